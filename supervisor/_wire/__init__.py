@@ -1,0 +1,1 @@
+"""API formats, in both directions. Synchronous, with no I/O."""

@@ -1,0 +1,184 @@
+"""Events. `msgspec.json.encode(event)` gives the form that `supervisor run --json` prints."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from supervisor.errors import FaultKind
+from supervisor.messages import Channel, Usage
+
+__all__ = [
+    "Action",
+    "Escalated",
+    "Event",
+    "EventsMissed",
+    "LoopDetected",
+    "Loopy",
+    "MonitorFailed",
+    "ProgressReported",
+    "ProviderFailed",
+    "ProviderRestored",
+    "RunFinished",
+    "RunRestarted",
+    "RunStarted",
+    "RunWaiting",
+    "Status",
+    "Steered",
+    "TokensQuarantined",
+    "ToolBlocked",
+    "ToolFinished",
+    "TurnAborted",
+    "TurnCommitted",
+]
+
+Action = Literal["steer", "block", "abort", "escalate", "halt"]
+Status = Literal["completed", "halted", "failed", "cancelled"]
+
+
+class Loopy(Struct, frozen=True):
+    """`loopy_value` and its parts, each in [0, 1]. Recurrence and cycles raise it; the others lower it."""
+
+    value: float = 0.0
+    recurrence: float = 0.0
+    cycles: float = 0.0
+    novelty: float = 1.0
+    progress: float = 1.0
+
+
+class Event(Struct, frozen=True, kw_only=True, tag_field="type"):
+    """`seq` counts one run's events from 1, with no gaps. `time` is in seconds since the epoch."""
+
+    run: str
+    agent: str
+    seq: int
+    time: float
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
+    provider: str | None
+    preset: str
+    parent: str | None = None
+
+
+class RunRestarted(Event, frozen=True, kw_only=True, tag="run_restarted"):
+    reason: str
+
+
+class RunWaiting(Event, frozen=True, kw_only=True, tag="run_waiting"):
+    """The run is idle until a message comes, or for `seconds` until a provider may be tried again."""
+
+    waiting_for: Literal["message", "provider"]
+    seconds: float | None = None
+
+
+class RunFinished(Event, frozen=True, kw_only=True, tag="run_finished"):
+    """`reason` is a short code, and `detail` says it in words."""
+
+    status: Status
+    output: str | None
+    reason: str | None
+    detail: str | None
+    usage: Usage
+
+
+class TurnCommitted(Event, frozen=True, kw_only=True, tag="turn_committed"):
+    """`usage` covers the turn's dropped attempts too."""
+
+    turn: int
+    provider: str
+    text: str
+    tools: tuple[str, ...]
+    finish: str
+    usage: Usage
+    loopy_value: float
+    loopy: Loopy
+
+
+class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
+    tool: str
+    call_id: str
+    is_error: bool
+    seconds: float
+
+
+class ProgressReported(Event, frozen=True, kw_only=True, tag="progress_reported"):
+    text: str
+
+
+class _Intervention(Event, frozen=True, kw_only=True):
+    """`evidence` says what `monitor` saw, and never quotes it."""
+
+    intervention: str
+    turn: int
+    monitor: str
+    kind: str
+    evidence: str
+
+
+class LoopDetected(_Intervention, frozen=True, kw_only=True, tag="loop_detected"):
+    """Opens an intervention. In observe-only mode `enforced` is false, and nothing follows."""
+
+    action: Action
+    enforced: bool
+    strikes: int
+    channel: Channel | None = None
+    offset: int | None = None
+    onset: int | None = None
+
+
+class TokensQuarantined(_Intervention, frozen=True, kw_only=True, tag="tokens_quarantined"):
+    """`chars` were never released; `late_chars` of them came after the verdict."""
+
+    chars: int
+    late_chars: int
+    retracted_chars: int
+
+
+class Steered(_Intervention, frozen=True, kw_only=True, tag="steered"):
+    note: str
+
+
+class ToolBlocked(_Intervention, frozen=True, kw_only=True, tag="tool_blocked"):
+    tool: str
+    call_id: str
+    signature: str
+
+
+class TurnAborted(_Intervention, frozen=True, kw_only=True, tag="turn_aborted"):
+    provider: str
+
+
+class Escalated(_Intervention, frozen=True, kw_only=True, tag="escalated"):
+    from_provider: str
+    to_provider: str
+
+
+class ProviderRestored(Event, frozen=True, kw_only=True, tag="provider_restored"):
+    """An escalated run went back to its first provider."""
+
+    provider: str
+
+
+class ProviderFailed(Event, frozen=True, kw_only=True, tag="provider_failed"):
+    provider: str
+    kind: FaultKind
+    detail: str
+    status: int | None
+    retry_after: float | None
+    breaker: Literal["closed", "open", "half_open"]
+
+
+class MonitorFailed(Event, frozen=True, kw_only=True, tag="monitor_failed"):
+    monitor: str
+    outcome: Literal["restarted", "bypassed", "halted"]
+    detail: str
+
+
+class EventsMissed(Event, frozen=True, kw_only=True, tag="events_missed"):
+    """This subscriber fell behind and lost `count` events. `run` and `seq` are those of the last one."""
+
+    count: int

@@ -1,0 +1,148 @@
+"""Messages, their parts, and the items that a consumer reads from a live turn."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+__all__ = [
+    "Channel",
+    "Image",
+    "Item",
+    "Marker",
+    "Message",
+    "Part",
+    "Reasoning",
+    "Retraction",
+    "Role",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "ToolSchema",
+    "Usage",
+]
+
+Role = Literal["system", "user", "assistant", "tool"]
+Channel = Literal["text", "reasoning", "arguments"]
+
+
+class Text(Struct, frozen=True, tag="text"):
+    """Visible text: a part of a message, or the next piece of a live reply."""
+
+    text: str
+
+
+class Image(Struct, frozen=True, tag="image", omit_defaults=True):
+    """An image, as an `https:` or a base64 `data:` URL."""
+
+    url: str
+    detail: str | None = None
+
+
+class Reasoning(Struct, frozen=True, tag="reasoning", omit_defaults=True):
+    """The model's thinking. `opaque` holds signatures, and returns only to the message's `origin`."""
+
+    text: str
+    opaque: dict[str, Any] | None = None
+
+
+class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
+    """A request to run a tool. `arguments` is JSON text as the model wrote it, so it may be invalid."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    opaque: dict[str, Any] | None = None
+
+
+Part = Text | Image | Reasoning | ToolCall
+
+
+class Message(Struct, frozen=True, tag="message", omit_defaults=True):
+    """One entry of a history. `origin` identifies the endpoint and model that wrote a reply."""
+
+    role: Role
+    content: str | tuple[Part, ...] = ""
+    tool_call_id: str | None = None
+    is_error: bool = False
+    name: str | None = None
+    origin: str | None = None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        if isinstance(self.content, str):
+            return (Text(self.content),) if self.content else ()
+        return tuple(self.content)
+
+    @property
+    def text(self) -> str:
+        """The text parts. A reply's are pieces of one stream; any other message's are paragraphs."""
+        if isinstance(self.content, str):
+            return self.content
+        separator = "" if self.role == "assistant" else "\n\n"
+        return separator.join(part.text for part in self.content if isinstance(part, Text))
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+class ToolSchema(Struct, frozen=True, omit_defaults=True):
+    """What a model is told about a tool. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    strict: bool | None = None
+
+
+class ToolResult(Struct, frozen=True):
+    """The outcome of a call. The model gets `text` and `images`; `value` is what the function returned."""
+
+    call: ToolCall
+    text: str
+    is_error: bool = False
+    blocked: bool = False
+    images: tuple[Image, ...] = ()
+    value: Any = None
+
+
+class Usage(Struct, frozen=True):
+    """Token counts. `input_tokens` includes `cached_tokens`.
+
+    `estimated` means that some request reported none, and was counted at four characters a token.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    estimated: bool = False
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.estimated or other.estimated,
+        )
+
+
+class Retraction(Struct, frozen=True, tag="retraction"):
+    """Withdraws all that the current attempt released: the last `chars` of text, and its reasoning."""
+
+    chars: int
+    reasoning_chars: int = 0
+
+
+class Marker(Struct, frozen=True, tag="marker"):
+    """Tells the person that an attempt was dropped. `provider` takes over; it is None after a halt."""
+
+    text: str
+    reason: Literal["loop", "provider_failed", "halt"]
+    provider: str | None = None
+
+
+Item = Text | Reasoning | Retraction | Marker

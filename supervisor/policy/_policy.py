@@ -1,0 +1,58 @@
+"""The policy of one run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from supervisor.policy._section import Count, Seconds, Section, Size
+from supervisor.policy._steps import ProgressPolicy, SignaturePolicy, TurnPolicy
+from supervisor.policy._stream import StreamPolicy
+
+Preset = Literal["chat", "reasoning", "agent", "code"]
+NoteKind = Literal["steer", "block", "abort", "re_ask"]
+_Wording = Annotated[str, Meta(min_length=1, max_length=2000)]
+
+
+class Policy(Section, frozen=True, kw_only=True):
+    """What counts as a loop, and what is done about one."""
+
+    preset: Preset = "agent"
+    observe_only: bool = False
+    """Report loops, but hold, add, block and retry nothing."""
+    buffered: bool = False
+    """Release a turn's text only when the turn has passed the monitors."""
+    strict: bool = False
+    """Halt when a monitor crashes twice, and do not go on without it."""
+
+    escalate_after: Count = 2
+    """Aborts and blocks on one provider, without progress, before the next fallback takes over."""
+    halt_after: Count = 4
+    """Aborts and blocks on the last provider, without progress, before the run halts."""
+    return_after: Count = 3
+    """Turns with progress before an escalated run returns to its first provider."""
+    max_turns: Count = 2000
+    """Turns per message from a person."""
+
+    hold_chars: Size = 4000
+    """The most suspect text that is held back at once."""
+    hold_seconds: Seconds = 8.0
+    """The longest that suspect text is held back."""
+    run_on_chars: Size = 32_000
+    """How far a retry may run on, held, after it trips on the same structured text again."""
+    max_reply_chars: Count = 4_000_000
+    """An attempt that grows past this is treated as a loop."""
+
+    note_gap: Size = 3
+    """Turns that must pass between two hints."""
+    notes: dict[NoteKind, _Wording | Annotated[tuple[_Wording, ...], Meta(min_length=1)]] = {}
+    """Your own wordings, used in rotation. `{seen}` stands for what the monitor saw."""
+
+    outage_seconds: Seconds = 120.0
+    """How long a turn waits when every provider is down."""
+    detector_seconds: Annotated[float, Meta(gt=0)] = 5.0
+    """How long your own detector may take before that counts as a crash."""
+
+    stream: StreamPolicy = field(default_factory=StreamPolicy)
+    turn: TurnPolicy = field(default_factory=TurnPolicy)
+    signature: SignaturePolicy = field(default_factory=SignaturePolicy)
+    progress: ProgressPolicy = field(default_factory=ProgressPolicy)

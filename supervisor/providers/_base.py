@@ -1,0 +1,51 @@
+"""What the supervisor needs from a source of replies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from supervisor._wire.types import Chunk, Request
+from supervisor.errors import ConfigError
+
+
+class Provider(ABC):
+    """Subclass this and write `stream` to add a provider of your own.
+
+    `options` go into every request. `retry_options` are laid over them after an abort, because a note
+    alone seldom breaks a loop. A request fails after `stall_seconds` without content, and at most
+    `max_concurrency` are in flight at once.
+    """
+
+    def __init__(
+        self,
+        *,
+        options: Mapping[str, Any] | None = None,
+        retry_options: Mapping[str, Any] | None = None,
+        stall_seconds: float = 120.0,
+        max_concurrency: int = 1024,
+    ) -> None:
+        for name, table in (("options", options), ("retry_options", retry_options)):
+            if table is not None and not isinstance(table, Mapping):
+                raise ConfigError(f"{name}: expected a mapping of request fields, got {table!r}")
+        if not isinstance(stall_seconds, int | float) or not stall_seconds > 0:
+            raise ConfigError(f"stall_seconds: expected a number above 0, got {stall_seconds!r}")
+        if not isinstance(max_concurrency, int) or max_concurrency < 1:
+            raise ConfigError(f"max_concurrency: expected a whole number from 1, got {max_concurrency!r}")
+        self.options = dict(options or {})
+        self.retry_options = dict(retry_options or {})
+        self.stall_seconds = stall_seconds
+        self.max_concurrency = max_concurrency
+
+    @abstractmethod
+    def stream(self, request: Request) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
+        """Yield `Delta`s and then one `Done`, or raise `ProviderError`.
+
+        Leaving the context must stop the generation at once, and may happen in a cancelled scope.
+        """
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Do slow set-up, such as loading weights. Called before each request, outside the stall limit."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Free connections. The provider may be used again afterwards."""
