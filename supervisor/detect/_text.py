@@ -1,0 +1,37 @@
+"""Bounded, script-neutral views of a text."""
+
+import re
+import unicodedata
+from hashlib import blake2b
+
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+# `\w` leaves out combining marks, which are the vowels of Hebrew, Arabic and the Indic scripts.
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
+_WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W{UNSPACED}]+|[{_MARKS}]+)+")
+
+
+def clip(text: str, limit: int) -> str:
+    """The text, or its head and tail if it is longer than `limit`."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - limit // 2] + text[len(text) - limit // 2 :]
+
+
+def encode(text: str) -> bytes:
+    """UTF-8 that tolerates the lone surrogates which JSON can carry."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def digest(text: str) -> bytes:
+    return blake2b(encode(text), digest_size=12).digest()
+
+
+def fold(text: str) -> str:
+    """The text without differences of case and width."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def words(text: str) -> list[str]:
+    """The folded words of a text, without punctuation."""
+    return _WORD.findall(fold(text))
