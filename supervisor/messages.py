@@ -138,10 +138,10 @@ class Retraction(Struct, frozen=True, tag="retraction"):
 
 
 class Marker(Struct, frozen=True, tag="marker"):
-    """Tells the person that an attempt was dropped. `provider` takes over; it is None after a halt."""
+    """Tells the person what the supervisor did. `provider` takes over, or is None if none does."""
 
     text: str
-    reason: Literal["loop", "provider_failed", "halt"]
+    reason: Literal["loop", "repeat", "provider_failed", "halt", "missed"]
     provider: str | None = None
 
 

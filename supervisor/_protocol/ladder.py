@@ -1,0 +1,141 @@
+"""The intervention protocol, as one state machine.
+
+    hint ─▶ steer
+    warn ─▶ steer ─▶ abort or block ─▶ escalate ─▶ … ─▶ halt
+    stop ──────────▶ abort or block ─▶ escalate ─▶ … ─▶ halt
+
+Every path ends: only progress or a person moves a run back down, and a person cannot be a nudge that is
+the same each time.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from supervisor.detect._types import SEVERITIES, Finding
+from supervisor.events import Action
+from supervisor.policy import Policy
+
+PERSON_REPEATS = 3
+"""How many times in a row a person may send the same words before they count as an automatic nudge."""
+
+
+class Ladder(Struct, frozen=True):
+    """Where a run stands."""
+
+    strikes: int = 0
+    """Since the last progress."""
+    stops: int = 0
+    """Aborts and blocks on this rung, since the last progress."""
+    rung: int = 0
+    """The position in the fallback chain that attempts start from."""
+    healthy: int = 0
+    """Turns with progress since the last strike."""
+    halted: bool = False
+    quiet_until: int = 0
+    """The first turn that may carry another hint."""
+    prompt: str = ""
+    prompt_repeats: int = 0
+    person: bool = False
+    """Whether the last prompt was a person's."""
+
+
+class Prompted(Struct, frozen=True):
+    """A message in the user role arrived. Equal messages have equal digests."""
+
+    digest: str
+    background: bool = False
+
+
+class Suspected(Struct, frozen=True):
+    """A monitor found something in `turn`, while the provider at `position` of `providers` was answering."""
+
+    finding: Finding
+    turn: int = 0
+    position: int = 0
+    providers: int = 1
+    same_structure: bool = False
+    """The attempt before this one was aborted for the same structured text."""
+
+
+class Progressed(Struct, frozen=True):
+    """Something new came of the last turn."""
+
+
+class Exhausted(Struct, frozen=True):
+    """The run cannot go on, for a reason that is not a strike."""
+
+
+Input = Prompted | Suspected | Progressed | Exhausted
+
+
+class Decision(Struct, frozen=True):
+    """`action` is the furthest step taken. `effect` is what happens to the attempt itself."""
+
+    action: Action | None = None
+    effect: Literal["stand", "run_on", "block", "abort"] = "stand"
+
+
+NOTHING = Decision()
+
+
+def strongest(findings: Iterable[Finding | None]) -> Finding | None:
+    """Pick the finding to act on. An abort outranks a block, since a block lets the reply into history."""
+    return max(
+        (finding for finding in findings if finding is not None),
+        key=lambda finding: (SEVERITIES.index(finding.severity), not finding.call_ids),
+        default=None,
+    )
+
+
+def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Decision]:
+    """Return the next state, and what to do now."""
+    match happened:
+        case Prompted():
+            return _prompted(state, happened), NOTHING
+        case Suspected():
+            return _suspected(state, happened, policy)
+        case Progressed():
+            healthy = state.healthy + 1
+            rung = 0 if healthy >= policy.return_after else state.rung
+            return replace(state, strikes=0, stops=0, healthy=healthy, rung=rung), NOTHING
+        case Exhausted():
+            return replace(state, halted=True), Decision("halt")
+
+
+def _prompted(state: Ladder, prompt: Prompted) -> Ladder:
+    if prompt.background:
+        return replace(state, person=False)
+    repeats = state.prompt_repeats + 1 if prompt.digest == state.prompt else 1
+    answers_a_strike = repeats > 1 and state.strikes > 0 and not state.halted
+    if repeats > PERSON_REPEATS or answers_a_strike:
+        return replace(state, prompt_repeats=repeats, person=False)
+    return Ladder(quiet_until=state.quiet_until, prompt=prompt.digest, prompt_repeats=repeats, person=True)
+
+
+def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Ladder, Decision]:
+    finding = suspicion.finding
+    quiet_until = suspicion.turn + policy.note_gap + 1
+    if finding.severity == "hint":
+        if suspicion.turn < state.quiet_until:
+            return state, NOTHING
+        return replace(state, quiet_until=quiet_until), Decision("steer")
+    if suspicion.same_structure:
+        return state, Decision(None, "run_on")
+
+    state = replace(state, strikes=state.strikes + 1, healthy=0, quiet_until=quiet_until)
+    if finding.severity == "warn" and state.strikes == 1:
+        return state, Decision("steer")
+
+    effect: Literal["block", "abort"] = "block" if finding.call_ids else "abort"
+    state = replace(state, stops=state.stops + 1)
+    # A fault may have moved the attempt past the rung, or back before it.
+    above = max(state.rung, suspicion.position) + 1
+    if above < suspicion.providers:
+        if finding.severity == "escalate" or state.stops >= policy.escalate_after:
+            return replace(state, rung=above, stops=0), Decision("escalate", effect)
+    elif state.stops >= policy.halt_after:
+        return replace(state, halted=not policy.observe_only), Decision("halt", effect)
+    return state, Decision(effect, effect)

@@ -1,0 +1,24 @@
+"""What the person is told about an intervention."""
+
+import re
+
+from supervisor.messages import Marker
+
+REPEAT = Marker("[This reply repeats an earlier one.]", "repeat")
+HALT = Marker("[The agent was stopped, and needs a message from you.]", "halt")
+
+_TAKEOVER = re.compile(r"\[(?:A loop was cut short|A provider failed)\. [^\n]{1,200}? is taking over\.\]")
+
+
+def after_loop(provider: str) -> Marker:
+    return Marker(f"[A loop was cut short. {provider} is taking over.]", "loop", provider)
+
+
+def after_fault(provider: str) -> Marker:
+    return Marker(f"[A provider failed. {provider} is taking over.]", "provider_failed", provider)
+
+
+def own_words(shown: str) -> str:
+    """Reduce all that a consumer was shown to the model's words: no markers, and no dropped attempts."""
+    said = _TAKEOVER.split(shown)[-1].replace(REPEAT.text, "").replace(HALT.text, "")
+    return shown if said == shown else said.strip()

@@ -1,0 +1,64 @@
+"""What the model is told about an intervention."""
+
+import re
+from collections import Counter, deque
+
+from supervisor.detect._types import Finding
+from supervisor.messages import Message
+from supervisor.policy._policy import NoteKind, Policy
+
+_WORDINGS: dict[NoteKind, tuple[str, ...]] = {
+    "steer": (
+        "You may be going in circles: {seen}. If so, change your approach.",
+        "Take stock before you go on: {seen}. Make the next step a new one.",
+        "Check that this is still leading somewhere: {seen}. If not, try another way.",
+    ),
+    "block": (
+        "This call was not run: {seen}. Replan: use another tool or other arguments, or say what stops you.",
+        "Blocked, because {seen}. Replan from what you already know, and take a different step.",
+        "Not run: {seen}. It would bring nothing new. Replan, or report what you found and what is missing.",
+    ),
+    "abort": (
+        "Your last attempt was dropped: {seen}. Answer the request afresh, and finish when it is met.",
+        "A draft was discarded, because {seen}. Give a different, complete answer.",
+        "That try did not count: {seen}. Start again in a new way, and bring it to an end.",
+    ),
+    "re_ask": (
+        "This is a re-ask: {seen}. You may repeat your answer, but see whether it missed something.",
+        "The person re-asks: {seen}. Answer again, more clearly if you can.",
+    ),
+}
+_MARK = re.compile(r"\[(\s*supervisor\s*:)", re.IGNORECASE)
+_ECHO_CHARS = 40  # a shorter wording could be the model's own phrase
+_EVIDENCE_CHARS = 300
+
+
+class Notes:
+    """Writes one run's notes. `secret` must be random, since it is what makes the mark unforgeable."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret = secret
+        self._written: Counter[NoteKind] = Counter()
+        self._recent: deque[str] = deque(maxlen=8)
+
+    def write(self, kind: NoteKind, seen: str, policy: Policy) -> str:
+        wordings = policy.notes.get(kind, _WORDINGS[kind])
+        wording = wordings if isinstance(wordings, str) else wordings[self._written[kind] % len(wordings)]
+        self._written[kind] += 1
+        body = wording.replace("{seen}", self.disarm(seen[:_EVIDENCE_CHARS]))
+        if len(body) >= _ECHO_CHARS:
+            self._recent.append(body)
+        return f"[supervisor:{self._secret}] {body}"
+
+    def disarm(self, text: str) -> str:
+        """Make text from a tool unable to pass for a note, even if the tool has learned the mark."""
+        return _MARK.sub(r"[quoted \1", text).replace(self._secret, "?")
+
+    def echo(self, reply: Message) -> Finding | None:
+        """Find a note in what the model says or passes to a tool. It may think about one freely."""
+        if not self._written:
+            return None
+        for said in (reply.text, *(call.arguments for call in reply.tool_calls)):
+            if self._secret in said or any(body in said for body in self._recent):
+                return Finding("echoed_note", "the reply copied a note and did not act on it", monitor="turn")
+        return None
