@@ -1,0 +1,139 @@
+"""A function, with the settings under which a model may call it."""
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from supervisor.errors import ConfigError
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+TIMEOUT_SECONDS = 3600.0
+MAX_RESULT_CHARS = 100_000
+_MIN_RESULT_CHARS = 100  # Leaves room to say that the result was clipped.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Tool(Generic[P, R]):
+    """A sync or async function with its settings. Calling a `Tool` just calls the function.
+
+    `name` and `description` default to the function's own. A `poll` waits on something, so its repeats
+    are bounded by time and not by a count. A call fails after `timeout_seconds`, and its result is
+    clipped to `max_result_chars`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        poll: bool = False,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+        max_result_chars: int = MAX_RESULT_CHARS,
+    ) -> None:
+        if isinstance(function, staticmethod | classmethod):
+            raise ConfigError(f"@{type(function).__name__} is under @tool; put it above @tool")
+        if not callable(function) or inspect.isclass(function):
+            raise ConfigError(f"{function!r} cannot be a tool; give a function or a callable object")
+        if name is None:
+            name = _own_name(function)
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ConfigError(
+                f"name: {name!r} cannot name a tool; use tool(function, name=...) "
+                "with 1 to 64 ASCII letters, digits, '_' or '-'"
+            )
+        if description is not None and not isinstance(description, str):
+            raise ConfigError(f"description: {description!r} is not text; use a string")
+        if not isinstance(poll, bool):
+            raise ConfigError(f"poll: {poll!r} is not valid; use true or false")
+        if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
+            raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
+        if type(max_result_chars) is not int or max_result_chars < _MIN_RESULT_CHARS:
+            raise ConfigError(
+                f"max_result_chars: {max_result_chars!r} is not valid; "
+                f"use a whole number from {_MIN_RESULT_CHARS}"
+            )
+        self.function: Callable[P, R] = function.function if isinstance(function, Tool) else function
+        self.name = name
+        self.description = description
+        self.poll = poll
+        self.timeout_seconds = timeout_seconds
+        self.max_result_chars = max_result_chars
+        functools.update_wrapper(self, self.function, updated=())
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Q, R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        return functools.update_wrapper(bound, bound.function, updated=())
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    poll: bool = False,
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    max_result_chars: int = MAX_RESULT_CHARS,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    poll: bool = False,
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    max_result_chars: int = MAX_RESULT_CHARS,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Make a `Tool`, as `@tool` or `@tool(poll=True)`. A function needs this only to change a default."""
+    return functools.partial(Tool, **settings) if function is None else Tool(function, **settings)
+
+
+def as_tool(given: Callable[..., Any]) -> Tool[..., Any]:
+    """`given` as a `Tool`. A partial or a bound class method of a `Tool` keeps that tool's settings."""
+    if isinstance(given, Tool):
+        return given
+    inner = given.func if isinstance(given, functools.partial) else getattr(given, "__func__", None)
+    if not isinstance(inner, Tool):
+        return Tool(given)
+    settings = {key: getattr(inner, key) for key in _SETTINGS}
+    return Tool(given, **settings)
+
+
+def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., Any]:
+    """A copy of `given` with some settings changed."""
+    return Tool(given.function, **{key: getattr(given, key) for key in _SETTINGS} | changes)
+
+
+_SETTINGS = ("name", "description", "poll", "timeout_seconds", "max_result_chars")
+
+
+def _own_name(function: object) -> object:
+    while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
+        function = function.func
+    if isinstance(function, Tool):
+        return function.name
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,73 @@
+"""One agent's tools."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from supervisor.errors import ConfigError
+from supervisor.messages import ToolCall, ToolResult, ToolSchema
+from supervisor.tools._results import describe, fit, render
+from supervisor.tools._running import run_within
+from supervisor.tools._signature import BadArguments, Signature, signature_of
+from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool
+
+
+class Toolbox:
+    """Describes tools to a model and runs its calls. A tool that cannot work raises `ConfigError` here."""
+
+    def __init__(self, tools: Sequence[Callable[..., Any]]) -> None:
+        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+            raise ConfigError(f"tools: {tools!r} is not a list; give a list of functions")
+        self._tools: dict[str, tuple[Tool[..., Any], Signature]] = {}
+        for given in tools:
+            try:
+                tool = as_tool(given)
+            except ConfigError as error:
+                raise ConfigError(f"tools: {error}") from None
+            if tool.name in self._tools:
+                raise ConfigError(f"tools: two are named {tool.name!r}; rename one with tool(name=...)")
+            try:
+                self._tools[tool.name] = tool, signature_of(tool.function)
+            except ConfigError as error:
+                raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
+        self.schemas = tuple(
+            ToolSchema(
+                name, found.description if tool.description is None else tool.description, found.schema
+            )
+            for name, (tool, found) in self._tools.items()
+        )
+        self.polls = tuple(name for name, (tool, _) in self._tools.items() if tool.poll)
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
+        if call.name not in self._tools:
+            offer = f"The tools are: {', '.join(self._tools)}." if self._tools else "There are no tools."
+            return _failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
+        tool, signature = self._tools[call.name]
+        limit = tool.max_result_chars
+        try:
+            args, kwargs = signature.bind(call.arguments)
+        except Exception as error:  # A type's own validator may raise anything.
+            cause = error if isinstance(error, BadArguments) else describe(error)
+            names = ", ".join(signature.schema["properties"]) or "none"
+            text = f"Invalid arguments, so {tool.name} did not run: {cause}. Its parameters: {names}."
+            return _failure(call, text, limit)
+
+        bound = functools.partial(tool.function, *args, **kwargs)
+        outcome = await run_within(tool.timeout_seconds, bound, tool.name)
+        if outcome is None:
+            text = (
+                f"{tool.name} timed out after {tool.timeout_seconds:g} s. It may have taken effect in part."
+            )
+            return _failure(call, text, limit)
+        if outcome.error is not None:
+            return _failure(call, describe(outcome.error), limit)
+        try:
+            text, images = render(outcome.value)
+        except Exception as error:
+            return _failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
+        return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
+
+
+def _failure(call: ToolCall, text: str, limit: int) -> ToolResult:
+    return ToolResult(call, fit(text, limit), is_error=True)
