@@ -8,6 +8,8 @@ from typing import Any
 from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError
 
+RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.7, "frequency_penalty": 0.5}
+
 
 class Provider(ABC):
     """Subclass this and write `stream` to add a provider of your own.
@@ -26,12 +28,14 @@ class Provider(ABC):
         max_concurrency: int = 1024,
     ) -> None:
         for name, table in (("options", options), ("retry_options", retry_options)):
-            if table is not None and not isinstance(table, Mapping):
-                raise ConfigError(f"{name}: expected a mapping of request fields, got {table!r}")
-        if not isinstance(stall_seconds, int | float) or not stall_seconds > 0:
-            raise ConfigError(f"stall_seconds: expected a number above 0, got {stall_seconds!r}")
-        if not isinstance(max_concurrency, int) or max_concurrency < 1:
-            raise ConfigError(f"max_concurrency: expected a whole number from 1, got {max_concurrency!r}")
+            if table is not None and not (isinstance(table, Mapping) and all(type(k) is str for k in table)):
+                raise ConfigError(f"{name}: not a mapping; give request fields by name, with their values")
+        if isinstance(stall_seconds, bool) or not (
+            isinstance(stall_seconds, int | float) and stall_seconds > 0
+        ):
+            raise ConfigError(f"stall_seconds: {stall_seconds!r} is not valid; use a number above 0")
+        if type(max_concurrency) is not int or max_concurrency < 1:
+            raise ConfigError(f"max_concurrency: {max_concurrency!r} is not valid; use a whole number from 1")
         self.options = dict(options or {})
         self.retry_options = dict(retry_options or {})
         self.stall_seconds = stall_seconds

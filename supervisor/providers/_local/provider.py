@@ -1,0 +1,142 @@
+"""The event loop's side of a local model."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
+from typing import Any
+
+from supervisor._wire.types import Chunk, Done, Request
+from supervisor.errors import ConfigError, ProviderError
+from supervisor.providers._base import RETRY_SAMPLING, Provider
+from supervisor.providers._local.engine import Engine
+from supervisor.providers._local.loading import load
+from supervisor.providers._local.options import parse_options
+from supervisor.providers._local.worker import Worker, checkpoint, enter_torch
+
+_DTYPES = ("auto", "float32", "float16", "bfloat16")
+
+
+class Local(Provider):
+    """A Hugging Face chat model, given by name or folder, run in this process by transformers.
+
+    The weights load on first use and stay loaded. `device` defaults to CUDA where there is one, and
+    `dtype` to float32 on a CPU and to the model's own elsewhere.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+        *,
+        device: str | None = None,
+        dtype: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        retry_options: Mapping[str, Any] | None = None,
+        stall_seconds: float = 300.0,
+        max_concurrency: int = 1,
+    ) -> None:
+        super().__init__(
+            options=options,
+            retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
+            stall_seconds=stall_seconds,
+            max_concurrency=max_concurrency,
+        )
+        if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
+            raise ConfigError(f"model: {model!r} is not a name; give a Hugging Face model's name or folder")
+        if device is not None and not isinstance(device, str):
+            raise ConfigError(f"device: {device!r} is not a name; use one such as 'cpu', 'cuda' or 'mps'")
+        if dtype is not None and dtype not in _DTYPES:
+            raise ConfigError(f"dtype: {dtype!r} is unknown; use one of {', '.join(_DTYPES)}")
+        parse_options(self.options)
+        parse_options(self.retry_options, "retry_options")
+        if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+            raise ConfigError(
+                f"model: a local model needs {missing[0]}; run pip install 'loop-supervisor[local]'"
+            )
+        self.model = os.path.expanduser(model)
+        self._device, self._dtype = device, dtype
+        self._engine: Future[Engine] | None = None
+        # An abandoned generation keeps its slot until it has really ended.
+        self._slots = threading.Semaphore(max_concurrency)
+
+    def __repr__(self) -> str:
+        return f"Local(model={self.model!r})"
+
+    async def prepare(self) -> None:
+        """Load the weights, once. If the caller is cancelled, loading goes on for the next one."""
+        await self._loaded()
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
+        try:
+            sampling = parse_options(request.options)
+        except ConfigError as error:
+            raise ProviderError("bad_request", str(error)) from None
+        engine = await self._loaded()
+        inbox = _Inbox()
+
+        def generate() -> None:
+            enter_torch()
+            with self._slots:
+                checkpoint()
+                try:
+                    engine.generate(request, sampling, inbox.put)
+                except ProviderError as error:
+                    inbox.put([error.with_traceback(None)])
+                except Exception as error:
+                    inbox.put([ProviderError("server", f"{self.model} failed: {_summary(error)}")])
+
+        worker = Worker(generate)
+        worker.start()
+        try:
+            yield inbox
+        finally:
+            worker.abandoned = True
+
+    async def _loaded(self) -> Engine:
+        if self._engine is None or (self._engine.done() and self._engine.exception()):
+            future = self._engine = Future()
+            future.set_running_or_notify_cancel()  # From here on, a waiter cannot cancel it.
+            Worker(lambda: self._load(future)).start()
+        if self._engine.done():
+            return self._engine.result()
+        return await asyncio.wrap_future(self._engine)
+
+    def _load(self, future: Future[Engine]) -> None:
+        try:
+            future.set_result(Engine(*load(self.model, self._device, self._dtype), f"local {self.model}"))
+        except Exception as error:
+            future.set_exception(ProviderError("unavailable", f"cannot load {self.model}: {_summary(error)}"))
+
+
+class _Inbox:
+    """Carries one reply from a worker to the event loop. What has arrived is read without waiting."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._queue: asyncio.Queue[Chunk | ProviderError] = asyncio.Queue()
+        self._ended = False
+
+    def put(self, items: Sequence[Chunk | ProviderError]) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            for item in items:
+                self._loop.call_soon_threadsafe(self._queue.put_nowait, item)
+
+    def __aiter__(self) -> "_Inbox":
+        return self
+
+    async def __anext__(self) -> Chunk:
+        if self._ended:
+            raise StopAsyncIteration
+        item = await self._queue.get()
+        self._ended = isinstance(item, Done | ProviderError)
+        if isinstance(item, ProviderError):
+            raise item
+        return item
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).split())[:400] or type(error).__name__
