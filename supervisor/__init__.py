@@ -1,0 +1,34 @@
+"""Run LLM agents under a supervisor that detects loops, and steers, retries or escalates."""
+
+from supervisor._runtime.agent import Agent
+from supervisor._runtime.context import Context
+from supervisor._runtime.conversation import Conversation, Turn
+from supervisor._runtime.run import Run, RunResult
+from supervisor._runtime.supervisor import Supervisor
+from supervisor.errors import ConfigError, Halted, ProvidersUnavailable, SupervisorError, UsageError
+from supervisor.messages import Image, Marker, Message, Reasoning, Retraction, Text
+from supervisor.policy import Policy
+from supervisor.tools import tool
+
+__all__ = [
+    "Agent",
+    "ConfigError",
+    "Context",
+    "Conversation",
+    "Halted",
+    "Image",
+    "Marker",
+    "Message",
+    "Policy",
+    "ProvidersUnavailable",
+    "Reasoning",
+    "Retraction",
+    "Run",
+    "RunResult",
+    "Supervisor",
+    "SupervisorError",
+    "Text",
+    "Turn",
+    "UsageError",
+    "tool",
+]

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from supervisor.messages import Message, Text, ToolCall, ToolResult
+from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
 _NO_RESULT = "No result was recorded for this call."
 _GO_ON = "Continue."
@@ -10,7 +10,8 @@ _NOTES_PER_MESSAGE = 4
 
 
 def result_message(result: ToolResult) -> Message:
-    content = (Text(result.text), *result.images) if result.images else result.text
+    parts: tuple[Part, ...] = (Text(result.text), *result.images)
+    content = parts if result.images else result.text
     return Message("tool", content, result.call.id, result.is_error, result.call.name)
 
 

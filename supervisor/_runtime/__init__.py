@@ -1,0 +1,1 @@
+"""The supervisor, its actors, the supervised turn and the agent loop."""

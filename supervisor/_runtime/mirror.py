@@ -1,0 +1,107 @@
+"""Keeps a session's history in step with the list of messages that a caller holds."""
+
+from collections.abc import Hashable, Sequence
+
+import anyio
+from msgspec.structs import replace
+
+from supervisor._protocol.markers import own_words
+from supervisor._runtime.session import Session
+from supervisor.detect._types import Committed, Observation, Results
+from supervisor.messages import Image, Message, Text, ToolCall, ToolResult
+
+REPLAYED = 256
+"""How much of a history that predates the conversation is given to the monitors."""
+
+
+class Mirror:
+    """The caller's list lacks our notes, hidden turns and signatures.
+
+    Where that list still starts as it did, providers get what they got before. From the first change
+    on, they get the caller's version, and the monitors keep their evidence either way.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._keys: list[Hashable] = []
+        self._ends: list[int] = []
+        """The length of the session's history after each of the caller's messages."""
+
+    def committed(self, reply: Message) -> None:
+        self._keys.append(_key(reply))
+        self._ends.append(len(self._session.transcript.messages))
+
+    async def follow(self, given: Sequence[Message], *, background: bool) -> None:
+        session = self._session
+        messages = [
+            message
+            for message in map(_without_markers, given)
+            if message.role != "assistant" or message.parts
+        ]
+        keys = [_key(message) for message in messages]
+        same = next((at for at, (a, b) in enumerate(zip(keys, self._keys, strict=False)) if a != b), None)
+        same = min(len(keys), len(self._keys)) if same is None else same
+        after_reply = 1 + max((at for at, m in enumerate(messages) if m.role == "assistant"), default=-1)
+
+        unseen = max(same, len(messages) - REPLAYED)
+        changed = same < len(self._keys)
+        if changed:
+            session.transcript.rewind(self._ends[same - 1] if same else 0)
+            del self._keys[same:], self._ends[same:]
+            unseen = max(same, after_reply)
+
+        for message, key in zip(messages[same:], keys[same:], strict=True):
+            if message.role == "user":
+                session.add_prompt(message)
+            elif message.role == "tool":
+                session.add_tool_message(message)
+            else:
+                # Signed thinking is bound to all that came before it, and that has changed.
+                session.transcript.add(replace(message, origin=None) if changed else message)
+            self._keys.append(key)
+            self._ends.append(len(session.transcript.messages))
+
+        if unseen == len(messages) and messages[-1].role == "user" and (changed or session.halt_error):
+            unseen -= 1  # asking for another answer to the same message is asking it again
+        if unseen < after_reply:
+            await session.observe(*self._evidence(messages, unseen, after_reply, False), quiet=True)
+        await session.observe(*self._evidence(messages, max(unseen, after_reply), len(messages), background))
+
+    def _evidence(self, messages: list[Message], start: int, end: int, background: bool) -> list[Observation]:
+        now = anyio.current_time()
+        earlier = (messages[at] for at in range(start - 1, -1, -1) if messages[at].role == "assistant")
+        calls: dict[str, ToolCall] = {call.id: call for call in next(earlier, Message("user")).tool_calls}
+        evidence: list[Observation] = []
+        for message in messages[start:end]:
+            if message.role == "user":
+                evidence.append(self._session.hear(message, background=background))
+            elif message.role == "assistant":
+                calls = {call.id: call for call in message.tool_calls}
+                evidence.append(Committed(message, now))
+            elif call := calls.get(message.tool_call_id or ""):
+                images = tuple(part for part in message.parts if isinstance(part, Image))
+                results = [ToolResult(call, message.text, message.is_error, images=images)]
+                if evidence and isinstance(last := evidence[-1], Results):
+                    results += last.results
+                    evidence.pop()
+                order = list(calls)
+                evidence.append(Results(tuple(sorted(results, key=lambda r: order.index(r.call.id))), now))
+        return evidence
+
+
+def _key(message: Message) -> Hashable:
+    """What survives a trip through a caller's dicts."""
+    images = tuple(part.url for part in message.parts if isinstance(part, Image))
+    calls = tuple((call.id, call.name, call.arguments) for call in message.tool_calls)
+    return message.role, message.text.strip(), images, calls, message.tool_call_id
+
+
+def _without_markers(message: Message) -> Message:
+    if (
+        message.role != "assistant"
+        or "[" not in message.text
+        or (said := own_words(message.text)) == message.text
+    ):
+        return message
+    others = (part for part in message.parts if not isinstance(part, Text))
+    return replace(message, content=(*([Text(said)] if said else []), *others))

@@ -1,0 +1,146 @@
+"""The turn, signature and progress actors, and the user's own detectors."""
+
+import functools
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from msgspec.structs import replace
+
+from supervisor._runtime.health import Health
+from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
+from supervisor.detect._types import Draft, Finding, Observation, Reading, StepDetector
+from supervisor.policy import Policy
+from supervisor.tools._running import run_within
+
+Detector = Callable[[Draft], Finding | Awaitable[Finding | None] | None]
+
+EVIDENCE = 512
+"""How many observations a restarted monitor is given back."""
+_INBOX = 8
+
+
+class _Letter:
+    """A draft to check or evidence to take in, and the place for the answer."""
+
+    __slots__ = ("answered", "body", "readings")
+
+    def __init__(self, body: Draft | tuple[Observation, ...]) -> None:
+        self.body = body
+        self.readings: list[Reading] = []
+        self.answered = anyio.Event()
+
+
+class _Actor:
+    """Owns one detector and the evidence that it has taken in."""
+
+    def __init__(self, name: str, build: Callable[[Policy], StepDetector]) -> None:
+        self.name = name
+        self._build = build
+        self._evidence: deque[Observation] = deque(maxlen=EVIDENCE)
+        self.detector: StepDetector | None = None
+
+    async def serve(self, inbox: MemoryObjectReceiveStream[_Letter], policy: Policy, health: Health) -> None:
+        # Shielded, so that a commit is never half observed. The owner ends it by closing the channel.
+        with anyio.CancelScope(shield=True), inbox:
+            async for letter in inbox:
+                while self.name not in health.bypassed:
+                    try:
+                        letter.readings = self._handle(letter.body, policy)
+                        break
+                    except Exception as error:
+                        self.detector = None
+                        health.crashed(self.name, error)
+                if not isinstance(letter.body, Draft):
+                    self._evidence.extend(letter.body)
+                letter.answered.set()
+
+    def _handle(self, body: Draft | tuple[Observation, ...], policy: Policy) -> list[Reading]:
+        if self.detector is None:
+            self.detector = self._build(policy)
+            for seen in self._evidence:
+                self.detector.observe(seen)
+        if isinstance(body, Draft):
+            return [Reading(self.detector.check(body))]
+        return [self.detector.observe(seen) for seen in body]
+
+
+class Monitors:
+    """One run's monitors, other than the stream's. Their evidence outlasts `stop`."""
+
+    def __init__(self) -> None:
+        self._actors = (
+            _Actor("signature", SignatureDetector),
+            _Actor("turn", TurnDetector),
+            _Actor("progress", ProgressDetector),
+        )
+        self._inboxes: list[MemoryObjectSendStream[_Letter]] = []
+        self._policy: Policy | None = None
+
+    def start(self, tasks: TaskGroup, policy: Policy, health: Health) -> None:
+        for actor in self._actors:
+            if policy != self._policy:
+                actor.detector = None
+            send, receive = anyio.create_memory_object_stream[_Letter](_INBOX)
+            self._inboxes.append(send)
+            tasks.start_soon(actor.serve, receive, policy, health, name=f"{actor.name} monitor")
+        self._policy = policy
+
+    def stop(self) -> None:
+        while self._inboxes:
+            self._inboxes.pop().close()
+
+    async def check(self, draft: Draft) -> list[Finding]:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return [reading.finding for reading in await self._ask(draft) if reading.finding]
+
+    async def observe(self, *seen: Observation) -> list[Reading]:
+        """Not cancellable. Each monitor's readings are in the order of `seen`."""
+        return await self._ask(seen)
+
+    async def _ask(self, body: Draft | tuple[Observation, ...]) -> list[Reading]:
+        letters = [_Letter(body) for _ in self._inboxes]
+        with anyio.CancelScope(shield=True):
+            for inbox, letter in zip(tuple(self._inboxes), letters, strict=True):
+                try:
+                    inbox.send_nowait(letter)
+                except anyio.WouldBlock:
+                    await inbox.send(letter)
+            for letter in letters:
+                if not letter.answered.is_set():
+                    await letter.answered.wait()
+        return [
+            replace(reading, finding=replace(reading.finding, monitor=actor.name))
+            if reading.finding
+            else reading
+            for actor, letter in zip(self._actors, letters, strict=False)
+            for reading in letter.readings
+        ]
+
+
+async def consult(
+    detectors: Sequence[Detector], draft: Draft, seconds: float, health: Health
+) -> list[Finding]:
+    """Ask the user's detectors. A plain function runs in a thread, so that a hang can be abandoned."""
+    findings = []
+    names: list[str] = ["stream", "turn", "signature", "progress"]
+    for detector in detectors:
+        name = getattr(detector, "__name__", type(detector).__name__)
+        names.append(name := f"{name}#{len(names) - 3}" if name in names else name)
+        while name not in health.bypassed:
+            outcome = await run_within(seconds, functools.partial(detector, draft), name)
+            if outcome is None:
+                health.crashed(name, TimeoutError(f"no answer within detector_seconds ({seconds:g})"))
+            elif outcome.error is not None:
+                health.crashed(name, outcome.error)
+            elif isinstance(found := outcome.value, Finding):
+                findings.append(replace(found, monitor=found.monitor or name))
+                break
+            elif found is None:
+                break
+            else:
+                health.crashed(name, TypeError(f"expected a Finding or None, got {type(found).__name__}"))
+    return findings

@@ -1,0 +1,104 @@
+"""Numbers a run's events, and hands them to subscribers and the log."""
+
+import difflib
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import structlog
+
+from supervisor import events
+from supervisor._runtime.feed import Feed, Subscription
+from supervisor.errors import ConfigError
+from supervisor.events import Event, EventsMissed
+
+BACKLOG = 2048
+BUFFER = 4096
+
+EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
+
+_TYPES = {
+    str(kind.__struct_config__.tag): kind
+    for kind in (getattr(events, name) for name in events.__all__)
+    if isinstance(kind, type) and issubclass(kind, Event) and kind is not Event
+}
+# Error texts are content too: providers and exceptions quote their input.
+_CONTENT = ("text", "output", "note", "detail")
+_LEVELS = {
+    "loop_detected": logging.WARNING,
+    "provider_failed": logging.WARNING,
+    "monitor_failed": logging.ERROR,
+    "turn_committed": logging.DEBUG,
+    "tool_finished": logging.DEBUG,
+}
+
+_stdlib = logging.getLogger("supervisor")
+_stdlib.addHandler(logging.NullHandler())
+_bridge = structlog.wrap_logger(
+    _stdlib,
+    processors=[structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)],
+    wrapper_class=structlog.stdlib.BoundLogger,
+)
+
+
+def event_feed(backlog: int) -> Feed[Event]:
+    def gap(count: int, last: Event) -> Event:
+        return EventsMissed(run=last.run, agent=last.agent, seq=last.seq, time=last.time, count=count)
+
+    return Feed(backlog, gap)
+
+
+def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: int) -> Subscription[Event]:
+    if buffer < 1:
+        raise ConfigError(f"buffer: expected 1 or more, got {buffer!r}")
+    if isinstance(types, str | type):
+        types = [types]
+    classes = (Event,) if types is None else tuple(map(_event_class, types))
+    return Subscription(feed, buffer, lambda e: isinstance(e, classes) and agent in (None, e.agent))
+
+
+def _event_class(wanted: str | type[Event]) -> type[Event]:
+    if isinstance(wanted, type) and issubclass(wanted, Event):
+        return wanted
+    if wanted in _TYPES:
+        return _TYPES[wanted]
+    choices = difflib.get_close_matches(str(wanted), _TYPES, 1) or sorted(_TYPES)
+    raise ConfigError(f"{wanted!r} is not an event type; use {' or '.join(choices)}")
+
+
+class Reporter:
+    """The source of one run's events."""
+
+    def __init__(self, run: str, agent: str, everyone: Feed[Event], log_content: bool) -> None:
+        self.run = run
+        self.agent = agent
+        self.feed = event_feed(BACKLOG)
+        self._everyone = everyone
+        self._log_content = log_content
+        self._seq = 0
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        self._seq += 1
+        event = kind(run=self.run, agent=self.agent, seq=self._seq, time=time.time(), **fields)
+        self.feed.publish(event)
+        self._everyone.publish(event)
+        try:
+            self._log(event)
+        except Exception:  # a fault in the host's log processors must not end a run
+            _stdlib.exception("could not log a %s event", event.type)
+
+    def _log(self, event: Event) -> None:
+        level = _LEVELS.get(event.type, logging.INFO)
+        # Unconfigured, structlog prints to standard output, which is not ours to write to.
+        if structlog.is_configured():
+            logger = structlog.get_logger("supervisor")
+        elif _stdlib.isEnabledFor(level):
+            logger = _bridge
+        else:
+            return
+        fields = msgspec.to_builtins(event)
+        for name in ("type", "time", *(() if self._log_content else _CONTENT)):
+            fields.pop(name, None)
+        getattr(logger, logging.getLevelName(level).lower())(event.type, **fields)

@@ -1,0 +1,266 @@
+"""One run's supervised state: its history, its monitors and its place on the ladder."""
+
+import hashlib
+import secrets
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+from msgspec.structs import replace
+
+from supervisor._protocol import ladder
+from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed, Prompted, Suspected
+from supervisor._protocol.notes import Notes
+from supervisor._protocol.transcript import Transcript, result_message
+from supervisor._runtime.health import Health
+from supervisor._runtime.monitors import Detector, Monitors, consult
+from supervisor._runtime.reporter import Reporter
+from supervisor._runtime.routing import Endpoint
+from supervisor.detect import call_signature
+from supervisor.detect._types import Draft, Finding, Observation, Prompt, Results
+from supervisor.errors import Halted, HaltReason
+from supervisor.events import Escalated, Event, LoopDetected, Loopy, ProviderRestored, Steered, ToolBlocked
+from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
+from supervisor.policy import Policy
+from supervisor.policy._policy import NoteKind
+
+QUARANTINE_ENTRIES = 16
+QUARANTINE_CHARS = 16_000
+
+_RE_ASK = Finding("re_ask", "the person has asked the same thing again", "hint", "turn")
+
+
+class Quarantined(Struct, frozen=True):
+    """The unreleased text of an aborted attempt, kept for audit. `chars` is its length before clipping."""
+
+    intervention: str
+    provider: str
+    text: str
+    chars: int
+
+
+class Settings(Struct, frozen=True):
+    chain: tuple[Endpoint, ...]
+    policy: Policy
+    detectors: tuple[Detector, ...] = ()
+    options: Mapping[str, Any] = {}
+
+
+class Intervention(Struct, frozen=True):
+    id: str
+    finding: Finding
+    decision: Decision
+    turn: int
+    position: int
+
+
+class Session:
+    """Shared by launched agents and conversations. `open` starts its monitors, and `close` stops them."""
+
+    settings: Settings
+    health: Health
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.reporter = reporter
+        self.transcript = Transcript()
+        self.notes = Notes(secrets.token_hex(4))
+        self.ladder = Ladder()
+        self.quarantine: deque[Quarantined] = deque(maxlen=QUARANTINE_ENTRIES)
+        self.usage = Usage()
+        self.loopy = Loopy()
+        self.replies: tuple[str, ...] = ()
+        self.prompt = ""
+        self.provider: str | None = None
+        self.turns = 0
+        self.halt_error: Halted | None = None
+        self._turns_at_person = 0
+        self._interventions = 0
+        self._monitors = Monitors()
+
+    @property
+    def policy(self) -> Policy:
+        return self.settings.policy
+
+    def open(self, tasks: TaskGroup, settings: Settings) -> None:
+        self.settings = settings
+        self.provider = settings.chain[0].name if settings.chain else None
+        self.ladder = replace(self.ladder, rung=min(self.ladder.rung, max(len(settings.chain) - 1, 0)))
+        self.health = Health(settings.policy.strict and not settings.policy.observe_only, self.reporter)
+        self._monitors.start(tasks, settings.policy, self.health)
+
+    def close(self) -> None:
+        self._monitors.stop()
+
+    # Evidence
+
+    def hear(self, message: Message, *, background: bool, from_code: bool = False) -> Prompt:
+        """Move the ladder for a message in the user role, and return it as evidence.
+
+        An agent's own code may ask new questions as a person does, but it earns no new turns by that.
+        """
+        digest = hashlib.sha256(repr(message.parts).encode()).hexdigest()
+        self._advance(Prompted(digest, background))
+        if self.ladder.person and not from_code:
+            self.renew_turns()
+        if self.halt_error and not self.ladder.halted:
+            self.halt_error = None
+            self.health.reset()
+        return Prompt(message.text, self.ladder.person, anyio.current_time())
+
+    def renew_turns(self) -> None:
+        self._turns_at_person = self.turns
+
+    def reopen(self) -> None:
+        """Lift a halt on the caller's word that a person has written, whatever the words were."""
+        self._advance(Prompted(""))
+        self.renew_turns()
+        self.halt_error = None
+
+    def add_prompt(self, message: Message) -> None:
+        self.transcript.add(message)
+        self.prompt = message.text
+
+    def add_result(self, result: ToolResult) -> None:
+        add = self.transcript.add if result.blocked else self.add_tool_message
+        add(result_message(result))
+
+    def add_tool_message(self, message: Message) -> None:
+        if not self.policy.observe_only:
+            parts = (Text(self.notes.disarm(p.text)) if isinstance(p, Text) else p for p in message.parts)
+            if (content := tuple(parts)) != message.parts:
+                message = replace(message, content=content)
+        self.transcript.add(message)
+
+    async def answer(self, results: Sequence[ToolResult]) -> None:
+        """Commit the results of the last reply's calls."""
+        for result in results:
+            self.add_result(result)
+        await self.observe(results_seen(results))
+
+    async def observe(self, *seen: Observation, quiet: bool = False) -> None:
+        """Give the monitors committed evidence. What they make of `quiet` evidence steers no one."""
+        readings = await self._monitors.observe(*seen)
+        progressed = any(reading.progressed for reading in readings)
+        if "progress" in self.health.bypassed:
+            # With no one to judge progress, strikes would only ever add up to a halt.
+            progressed = any(isinstance(s, Results) and not any(r.blocked for r in s.results) for s in seen)
+        if "turn" in self.health.bypassed:
+            self.replies = ()
+        if progressed and not self.halt_error:
+            self._advance(Progressed())
+        for reading in readings:
+            self.loopy = reading.loopy or self.loopy
+            self.replies = self.replies if reading.replies is None else reading.replies
+        if quiet:
+            return
+        if finding := ladder.strongest(reading.finding for reading in readings):
+            self.steer(self.decide(replace(finding, severity="hint")))
+        if any(reading.re_ask for reading in readings) and not self.policy.observe_only:
+            self.steer(self._intervention(_RE_ASK, Decision("steer"), 0), "re_ask")
+
+    async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:
+        """Put a finished reply before every monitor."""
+        detectors = self.settings.detectors
+        history = tuple(self.transcript.messages) if detectors else ()
+        draft = Draft(message, history, anyio.current_time(), self.loopy.value, retry)
+        findings = await self._monitors.check(draft)
+        findings += await consult(detectors, draft, self.policy.detector_seconds, self.health)
+        if echo := self.notes.echo(message):
+            findings.append(echo)
+        ids = {call.id for call in message.tool_calls}
+        return [replace(f, call_ids=tuple(i for i in f.call_ids if i in ids)) for f in findings]
+
+    # Interventions
+
+    def decide(self, finding: Finding, position: int = 0, *, same_structure: bool = False) -> Intervention:
+        """Move the ladder for a finding, and report it. The caller carries out the decision."""
+        providers = len(self.settings.chain)
+        decision = self._advance(Suspected(finding, self.turns, position, providers, same_structure))
+        if decision.action is None:
+            return Intervention("", finding, decision, self.turns, position)
+        intervention = self._intervention(finding, decision, position)
+        self.emit(
+            LoopDetected,
+            intervention,
+            action=decision.action,
+            enforced=not self.policy.observe_only,
+            strikes=self.ladder.strikes,
+            channel=finding.channel,
+            offset=finding.offset,
+            onset=finding.onset,
+        )
+        return replace(intervention, decision=ladder.NOTHING) if self.policy.observe_only else intervention
+
+    def steer(self, intervention: Intervention, kind: NoteKind = "steer") -> None:
+        if intervention.decision.action == "steer":
+            self.transcript.note = self.notes.write(kind, intervention.finding.evidence, self.policy)
+            self.emit(Steered, intervention, note=self.transcript.note)
+
+    def block(self, intervention: Intervention, calls: Sequence[ToolCall]) -> dict[str, ToolResult]:
+        """Write the results of calls that will not run."""
+        note = self.notes.write("block", intervention.finding.evidence, self.policy)
+        results = {}
+        for call in calls:
+            at_fault = call.id in intervention.finding.call_ids
+            text = note if at_fault else "Not run, because another call in this batch was blocked."
+            results[call.id] = ToolResult(call, text, is_error=True, blocked=True)
+            self.emit(
+                ToolBlocked, intervention, tool=call.name, call_id=call.id, signature=call_signature(call)
+            )
+        return results
+
+    def climb(self, intervention: Intervention) -> None:
+        """Carry out an escalation or a halt, if that was the decision."""
+        if intervention.decision.action == "escalate":
+            chain = self.settings.chain
+            names = chain[intervention.position].name, chain[self.ladder.rung].name
+            self.emit(Escalated, intervention, from_provider=names[0], to_provider=names[1])
+        elif intervention.decision.action == "halt":
+            self._halt("loop", f"{intervention.finding.evidence}, after {self.ladder.strikes} strikes")
+
+    def ensure_running(self, *, new_turn: bool = False) -> None:
+        """Raise `Halted` if the run may not go on."""
+        if self.halt_error:
+            raise Halted(self.halt_error.reason, str(self.halt_error))
+        if self.health.fatal:
+            self._halt("monitor_failed", self.health.fatal)
+        if new_turn and self.turns - self._turns_at_person >= self.policy.max_turns:
+            self._halt("max_turns", f"{self.policy.max_turns} turns passed with no word from a person")
+
+    def emit(self, kind: type[Event], intervention: Intervention, **fields: Any) -> None:
+        finding = intervention.finding
+        self.reporter.emit(
+            kind,
+            intervention=intervention.id,
+            turn=intervention.turn,
+            monitor=finding.monitor,
+            kind=finding.kind,
+            evidence=finding.evidence,
+            **fields,
+        )
+
+    def _intervention(self, finding: Finding, decision: Decision, position: int) -> Intervention:
+        self._interventions += 1
+        return Intervention(
+            f"{self.reporter.run}/{self._interventions}", finding, decision, self.turns, position
+        )
+
+    def _halt(self, reason: HaltReason, detail: str) -> NoReturn:
+        self._advance(Exhausted())
+        self.halt_error = Halted(reason, detail)
+        raise Halted(reason, detail)
+
+    def _advance(self, happened: ladder.Input) -> Decision:
+        escalated = self.ladder.rung > 0
+        self.ladder, decision = ladder.advance(self.ladder, happened, self.policy)
+        if escalated and not self.ladder.rung and not self.policy.observe_only:
+            self.reporter.emit(ProviderRestored, provider=self.settings.chain[0].name)
+        return decision
+
+
+def results_seen(results: Sequence[ToolResult]) -> Results:
+    """Results as evidence, without the tools' own objects, which monitors must not keep alive."""
+    return Results(tuple(replace(result, value=None) for result in results), anyio.current_time())

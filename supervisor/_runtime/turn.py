@@ -1,0 +1,243 @@
+"""The supervised turn: history goes in, and one committed reply comes out."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from supervisor._protocol import markers
+from supervisor._protocol.ladder import Decision, strongest
+from supervisor._protocol.retries import Trip
+from supervisor._runtime.attempt import Attempt
+from supervisor._runtime.routing import Endpoint, Route
+from supervisor._runtime.session import QUARANTINE_CHARS, Intervention, Quarantined, Session
+from supervisor._runtime.stream_monitor import StreamMonitor
+from supervisor._wire.types import Done, Request
+from supervisor.detect._types import Committed, Finding
+from supervisor.errors import Halted
+from supervisor.events import TokensQuarantined, TurnAborted, TurnCommitted
+from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, ToolSchema, Usage
+
+_PROVIDER_SIGNAL = Finding(
+    "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
+)
+
+
+class Reply(Struct, frozen=True):
+    """A committed reply. Its calls may run, except those that already have a result in `blocked`."""
+
+    message: Message
+    finish: str
+    blocked: dict[str, ToolResult]
+
+
+class SupervisedTurn:
+    """Makes attempts until one passes the monitors. Raises `Halted` or `ProvidersUnavailable` otherwise.
+
+    `release` gets the live items. A caller who runs tools itself passes `delivered`: the commit then
+    waits until the consumer has taken every item, and no reply comes back with a blocked call in it.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        tools: tuple[ToolSchema, ...],
+        release: Callable[[Item | Message], None],
+        *,
+        options: Mapping[str, Any] | None = None,
+        delivered: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._session = session
+        self._tools = tools
+        self._release = release
+        self._options = {**session.settings.options, **(options or {})}
+        self._delivered = delivered
+        self._route = Route(session.settings.chain, session.policy.outage_seconds, session.reporter)
+        self._last: Endpoint | None = None
+        self._position = 0
+        self._usage = Usage()
+        self._trip: Trip | None = None
+        """Why the last attempt was aborted."""
+        self._verdict: Intervention | None = None
+        self._marker: Callable[[str], Marker] | None = None
+        """Is shown once it is known who takes over."""
+
+    async def run(self) -> Reply:
+        try:
+            while True:
+                self._session.ensure_running(new_turn=True)
+                endpoint, attempt = await self._attempt()
+                if attempt.error:
+                    continue
+                if reply := await self._settle(endpoint, attempt):
+                    return reply
+        except Halted:
+            self._release(markers.HALT)
+            raise
+
+    async def _attempt(self) -> tuple[Endpoint, Attempt]:
+        session, policy = self._session, self._session.policy
+        async with self._route.take(0 if policy.observe_only else session.ladder.rung) as endpoint:
+            if self._marker is None and self._last not in (None, endpoint):
+                self._marker = markers.after_fault
+            if self._marker:
+                self._release(self._marker(endpoint.name))
+            self._marker, self._verdict, self._last = None, None, endpoint
+            self._position = session.settings.chain.index(endpoint)
+            session.provider = endpoint.name
+
+            options = {**endpoint.provider.options, **self._options}
+            changed = {}
+            if self._trip and endpoint.takes_retry_options:
+                changed = self._trip.sampling(endpoint.provider.retry_options)
+            request = Request(session.transcript.for_request(), self._tools, options | changed)
+            monitor = StreamMonitor(
+                policy,
+                session.health,
+                self._release,
+                prompt=session.prompt,
+                replies=session.replies,
+                loopy_value=session.loopy.value,
+            )
+            attempt = Attempt(request, monitor, policy, session.health, self._on_stream_stop)
+            try:
+                await attempt.run(endpoint.provider)
+            finally:
+                self._usage += (usage := attempt.usage)
+                session.usage += usage
+
+            if attempt.error is None:
+                self._route.answered(endpoint)
+            elif changed and attempt.error.kind == "bad_request":
+                endpoint.takes_retry_options = False  # some models refuse a temperature or a penalty
+            else:
+                self._route.failed(endpoint, attempt.error)
+            if attempt.error and self._retract(monitor):
+                self._marker = markers.after_fault
+        return endpoint, attempt
+
+    def _on_stream_stop(self, finding: Finding, monitor: StreamMonitor) -> Decision:
+        self._verdict = self._decide(finding, monitor)
+        return self._verdict.decision
+
+    def _decide(self, finding: Finding, monitor: StreamMonitor) -> Intervention:
+        again = self._trip is not None and self._trip.same_structure(Trip(finding, monitor.tail(Trip.SAMPLE)))
+        return self._session.decide(finding, self._position, same_structure=again)
+
+    async def _settle(self, endpoint: Endpoint, attempt: Attempt) -> Reply | None:
+        """Commit or drop an attempt. Return None when there must be another."""
+        session = self._session
+        intervention = await self._judge(attempt)
+        if session.health.fatal:
+            self._retract(attempt.monitor)
+            session.ensure_running()
+        if intervention and intervention.decision.effect == "abort":
+            self._abort(endpoint, attempt, intervention)
+            return None
+
+        assert attempt.done is not None, "a cut stream is always aborted"
+        calls = attempt.done.message.tool_calls
+        blocked: dict[str, ToolResult] = {}
+        if intervention and intervention.decision.effect == "block":
+            whole_batch = self._delivered is not None or intervention.decision.action == "halt"
+            blocked = session.block(
+                intervention,
+                [call for call in calls if whole_batch or call.id in intervention.finding.call_ids],
+            )
+        if blocked and self._delivered:
+            # The caller will never see this reply, so its text must not stand either.
+            if self._retract(attempt.monitor):
+                self._marker = markers.after_loop
+        else:
+            attempt.monitor.release_rest()
+            steered = intervention and intervention.decision.action == "steer" and intervention.finding
+            if steered and steered.severity == "warn" and not calls:
+                self._release(markers.REPEAT)
+            if self._delivered:
+                await self._delivered()
+
+        with anyio.CancelScope(shield=True):
+            if intervention:
+                session.steer(intervention)
+            await self._commit(endpoint, attempt.done)
+            all_blocked = bool(blocked) and len(blocked) == len(calls)
+            if all_blocked:
+                await session.answer(list(blocked.values()))
+        if intervention:
+            session.climb(intervention)
+            if intervention.decision.action == "escalate":
+                self._marker = markers.after_loop
+        if all_blocked:
+            return None
+        if self._marker:
+            self._release(self._marker(session.settings.chain[session.ladder.rung].name))
+        return Reply(attempt.done.message, attempt.done.finish, blocked)
+
+    async def _judge(self, attempt: Attempt) -> Intervention | None:
+        session, done = self._session, attempt.done
+        if attempt.running_on and (done is None or done.finish in ("length", "repetition")):
+            return session.decide(attempt.running_on, self._position)
+        if done is None:
+            return self._verdict
+
+        findings = await session.check(done.message, retry=self._trip is not None)
+        if self._verdict and not attempt.running_on:
+            return None  # observing, and this attempt has had its report
+        if attempt.running_on:
+            findings = [finding for finding in findings if not finding.structured]
+        if done.finish == "refusal":
+            findings = [finding for finding in findings if finding.kind != "empty"]
+        signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
+        while finding := strongest([signal, *findings, attempt.hint]):
+            if done.finish in ("length", "repetition"):
+                return session.decide(finding, self._position)
+            intervention = self._decide(finding, attempt.monitor)
+            if intervention.decision.effect != "run_on":
+                return intervention
+            findings.remove(finding)  # it has already ended by itself
+        return None
+
+    def _abort(self, endpoint: Endpoint, attempt: Attempt, intervention: Intervention) -> None:
+        session, monitor = self._session, attempt.monitor
+        text = monitor.unreleased()
+        session.quarantine.append(
+            Quarantined(intervention.id, endpoint.name, text[:QUARANTINE_CHARS], len(text))
+        )
+        session.emit(
+            TokensQuarantined,
+            intervention,
+            chars=len(text),
+            late_chars=attempt.late_chars,
+            retracted_chars=self._retract(monitor),
+        )
+        session.emit(TurnAborted, intervention, provider=endpoint.name)
+        session.climb(intervention)
+        session.transcript.note = session.notes.write("abort", intervention.finding.evidence, session.policy)
+        self._trip = Trip(intervention.finding, monitor.tail(Trip.SAMPLE))
+        self._marker = markers.after_loop
+
+    def _retract(self, monitor: StreamMonitor) -> int:
+        retraction = Retraction(monitor.released("text"), monitor.released("reasoning"))
+        if chars := retraction.chars + retraction.reasoning_chars:
+            self._release(retraction)
+        return chars
+
+    async def _commit(self, endpoint: Endpoint, done: Done) -> None:
+        session, message = self._session, done.message
+        session.transcript.add(message)
+        await session.observe(Committed(message, anyio.current_time()))
+        session.reporter.emit(
+            TurnCommitted,
+            turn=session.turns,
+            provider=endpoint.name,
+            text=message.text,
+            tools=tuple(call.name for call in message.tool_calls),
+            finish=done.finish,
+            usage=self._usage,
+            loopy_value=session.loopy.value,
+            loopy=session.loopy,
+        )
+        self._release(message)
+        session.turns += 1
+        self._usage, self._trip = Usage(), None
