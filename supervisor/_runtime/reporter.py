@@ -11,6 +11,7 @@ import structlog
 
 from supervisor import events
 from supervisor._runtime.feed import Feed, Subscription
+from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
 from supervisor.events import Event, EventsMissed
 
@@ -81,6 +82,7 @@ class Reporter:
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
         self._seq += 1
+        fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
         event = kind(run=self.run, agent=self.agent, seq=self._seq, time=time.time(), **fields)
         self.feed.publish(event)
         self._everyone.publish(event)

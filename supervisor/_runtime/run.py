@@ -1,5 +1,6 @@
 """A launched agent: its task, and the caller's handle on it."""
 
+import inspect
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
@@ -15,7 +16,7 @@ from supervisor._runtime.handle import Handle
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mailbox import Letter, Mailbox
 from supervisor._runtime.session import Session, Settings
-from supervisor.errors import ProvidersUnavailable, UsageError
+from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
 from supervisor.messages import Item, Message, Usage
 from supervisor.tools._results import describe
@@ -125,7 +126,7 @@ class Run(Handle):
         tasks = self._supervisor._task_group()
         self._scope = anyio.CancelScope()
         self._ended = anyio.Event()
-        self._result = None
+        self._result = self._cancelled_for = None
         self._mailbox.closed = self._items.ended = self._session.reporter.feed.ended = False
         self._session.open(tasks, self._settings)
         self._context = Context(self, opening)
@@ -154,7 +155,10 @@ class Run(Handle):
         try:
             with self._scope:
                 await anyio.lowlevel.checkpoint_if_cancelled()
-                output = await (self._agent.main or tool_loop)(ctx)
+                work = (self._agent.main or tool_loop)(ctx)
+                if not inspect.isawaitable(work):
+                    raise ConfigError("main: expected an async function that takes a Context")
+                output = await work
         except BaseException as caught:
             error = caught
             if is_interruption(caught):
@@ -162,6 +166,7 @@ class Run(Handle):
                 raise
         finally:
             self._context = None
+            finishing = self._mailbox.closed
             self._mailbox.close()
             try:
                 with anyio.CancelScope(shield=True):
@@ -171,6 +176,21 @@ class Run(Handle):
                         await next(iter(self._children)).result()
             finally:
                 self._end(self._outcome(ctx, output, error))
+                if letter := self._unread_by_halted_loop():
+                    self._reopen(letter)
+                    self._mailbox.closed = finishing
+                else:
+                    self._session.reporter.feed.end()
+                    self._items.end()
+
+    def _unread_by_halted_loop(self) -> Letter | None:
+        """A person's message that came just before a halt reopens the run, as it would have just after."""
+        if self.status != "halted" or self._cancelled_for or self._agent.main:
+            return None
+        letter = next((letter for letter in self._mailbox.letters if not letter.background), None)
+        if letter:
+            self._mailbox.letters.remove(letter)
+        return letter
 
     def _outcome(self, ctx: Context, output: Any, error: BaseException | None) -> RunResult:
         usage = self._session.usage
@@ -205,8 +225,6 @@ class Run(Handle):
         if self._parent:
             self._parent._children.discard(self)
         self._supervisor._retire(self)
-        self._session.reporter.feed.end()
-        self._items.end()
         self._ended.set()
 
 

@@ -1,0 +1,27 @@
+"""Every file in examples/ runs as a user would run it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+PRINTS = {
+    "tool_agent.py": ["blocked count_stock", "completed: We have 12."],
+    "custom_agent.py": ["completed:\nRivers carve valleys.\nOwls hunt by ear."],
+    "own_loop_chat.py": ["> Where can I park?\n[A loop was cut short. main is taking over.]\nYou can park"],
+    "fallback_chain.py": ["small -> second\nsecond failed: overloaded\ncompleted on third: Air scatters"],
+    "event_subscriber.py": ['"monitor":"gives_up"', '"agent":"second"'],
+}
+
+
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"models.py"}))
+def test_example(name):
+    env = {key: value for key, value in os.environ.items() if not key.endswith("MODEL")}
+    command = [sys.executable, "-W", "error", EXAMPLES / name]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    for expected in PRINTS[name]:
+        assert expected in done.stdout
