@@ -1,10 +1,50 @@
-"""The identity of a tool call."""
+"""The identity of a tool call, and how two calls differ."""
 
 import json
+import re
+from enum import IntEnum, auto
+from functools import lru_cache
 from hashlib import sha256
 
-from supervisor.detect._text import encode
+from msgspec import Struct
+
+from supervisor.detect._measures import jaccard
+from supervisor.detect._text import clip, encode, words
 from supervisor.messages import ToolCall
+
+_FIELDS = 16
+_FIELD_CHARS = 1_000
+_CACHED_CHARS = 16_000
+_ALIKE = 0.5
+_TWEAK_WORDS = 8
+_POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
+# A command's flags, and ranges of lines such as `10,20p`.
+_OPTION = re.compile(r"\s--?[A-Za-z][A-Za-z-]*|(?<=[ '\"])\d+,\d+(?=[a-z]\b)")
+
+
+class Action(Struct, frozen=True):
+    """A call, cut down to a bounded size."""
+
+    name: str
+    signature: str
+    fields: dict[str, str]
+
+
+class Change(IntEnum):
+    """How a call differs from an earlier one, from least to most."""
+
+    OPTION = auto()
+    """Only in its options: where it reads, how much, or a flag."""
+    TWEAK = auto()
+    """By a few words that were added, dropped or moved."""
+    REWORDING = auto()
+    """In some of its words, while most stay."""
+    DETAIL = auto()
+    """By another value here and there in a long text."""
+    TARGET = auto()
+    """By other values in the same places."""
+    WHOLE = auto()
 
 
 def call_signature(call: ToolCall) -> str:
@@ -13,17 +53,62 @@ def call_signature(call: ToolCall) -> str:
     Key order, spacing, escapes and `1.0` for `1` make no difference. Arguments that cannot be parsed
     count as the text that they are.
     """
-    return sha256(encode(f"{len(call.name)}:{call.name}{canonical(call.arguments)}")).hexdigest()
+    return action(call).signature
 
 
-def canonical(arguments: str) -> str:
+def action(call: ToolCall) -> Action:
+    parse = _parse_cached if len(call.arguments) <= _CACHED_CHARS else _parse
+    return parse(call.name, call.arguments)
+
+
+def change(old: Action, new: Action) -> Change:
+    if old.name != new.name:
+        return Change.WHOLE
+    changes = {
+        _field_change(key, old.fields.get(key, ""), new.fields.get(key, ""))
+        for key in old.fields.keys() | new.fields.keys()
+        if old.fields.get(key) != new.fields.get(key)
+    }
+    # No change in sight means that it lies in a part that was cut.
+    return max(changes, default=Change.WHOLE)
+
+
+def _field_change(key: str, old: str, new: str) -> Change:
+    if _POSITION.search(key) and _NUMBER.sub("", old) == _NUMBER.sub("", new):
+        return Change.OPTION
+    bare_old, bare_new = _OPTION.sub("", old), _OPTION.sub("", new)
+    if bare_old == bare_new != "":
+        return Change.OPTION
+    before, after = set(words(bare_old)), set(words(bare_new))
+    if not before or not after:
+        return Change.TWEAK if len(before | after) <= 1 else Change.WHOLE
+    replaced = bool(before - after and after - before)
+    alike = jaccard(before, after) >= _ALIKE
+    if replaced and (length := len(old.split())) == len(new.split()):
+        return Change.DETAIL if alike and length > _TWEAK_WORDS else Change.TARGET
+    if not alike:
+        return Change.WHOLE
+    return Change.REWORDING if replaced or len(before ^ after) > _TWEAK_WORDS else Change.TWEAK
+
+
+def _parse(name: str, arguments: str) -> Action:
     try:
         value = json.loads(arguments.strip() or "{}", parse_float=_number)
-        return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        canonical = _dump(value)
+        pairs = sorted(value.items())[:_FIELDS] if isinstance(value, dict) else [("", value)]
+        fields = {key: item if isinstance(item, str) else _dump(item) for key, item in pairs}
     except (ValueError, RecursionError):
-        return arguments.strip()
+        canonical = arguments.strip()
+        fields = {"": canonical}
+    signature = sha256(encode(f"{len(name)}:{name}{canonical}")).hexdigest()
+    return Action(name[:64], signature, {k[:64]: clip(text, _FIELD_CHARS) for k, text in fields.items()})
+
+
+# Three detectors look at each call, before and after it runs.
+_parse_cached = lru_cache(maxsize=64)(_parse)
+_dump = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 
 
 def _number(text: str) -> float:
     value = float(text)
-    return int(value) if value.is_integer() else value
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,40 +1,132 @@
 """The progress detector: measures how much that is new a run still produces."""
 
-from collections import deque
-
-from supervisor.detect._text import digest
-from supervisor.detect._types import Committed, Draft, Finding, Observation, Reading, Reported, Results
+from supervisor.detect._calls import action
+from supervisor.detect._ledger import Gain, Ledger, Step
+from supervisor.detect._replies import Replies
+from supervisor.detect._types import (
+    Committed,
+    Draft,
+    Finding,
+    Observation,
+    Prompt,
+    Reading,
+    Reported,
+    Results,
+)
 from supervisor.events import Loopy
 from supervisor.policy import Policy
 
+# How much of the budget a step uses. Retracing a route, or a search of many places, may be real work.
+_COST = {Gain.REPEAT: 1.0, Gain.DRIFT: 1.0, Gain.RECHECK: 0.5, Gain.MISS: 0.125}
+_SMOOTHING = 0.3
+_TURNS_TO_EARN_ONE = 10
+_REARM = 0.6
+
 
 class ProgressDetector:
-    """Gives `loopy_value`, and says when a run has made progress."""
+    """Gives `loopy_value`, says when a run has progressed, and stops one that has long brought nothing."""
 
     def __init__(self, policy: Policy | None = None) -> None:
-        self._seen: deque[bytes] = deque(maxlen=256)
-        self._value = 0.0
-
-    def check(self, draft: Draft) -> Finding | None:
-        if self._value < 0.95:
-            return None
-        ids = tuple(call.id for call in draft.message.tool_calls)
-        return Finding("no_progress", "many turns have brought nothing new", "stop", "progress", ids)
+        policy = policy or Policy()
+        self._policy = policy.progress
+        self._ledger = Ledger(policy.signature)
+        self._replies = Replies(policy.turn)
+        self._loopy = Loopy()
+        self._spent = 0.0
+        self._barren_turns = 0
+        self._productive_turns = 0
+        self._hinted = False
 
     def observe(self, seen: Observation) -> Reading:
-        new = isinstance(seen, Reported)
-        texts = None
-        if isinstance(seen, Results):
-            texts = [result.text for result in seen.results if not result.blocked]
-        elif isinstance(seen, Committed) and not seen.message.tool_calls:
-            texts = [seen.message.text]
-        for key in map(digest, texts or ()):
-            if key not in self._seen:
-                new = True
-                self._seen.append(key)
-        if new:
-            self._value = 0.0
-        elif texts is not None:
-            self._value += (1 - self._value) / 4
-        value = self._value
-        return Reading(progressed=new, loopy=Loopy(value, value, 0.0, 1 - value, 1 - value))
+        """Take in committed evidence. Every reading has `loopy` and `progressed`."""
+        step = self._ledger.observe(seen)
+        progressed = False
+        match seen:
+            case Prompt():
+                self._replies.prompted(seen)
+            case Reported():
+                progressed = self._count(Gain.NEW)
+            case Committed(message) if not message.tool_calls:
+                progressed = self._reply(message.text)
+            case Results() if step is not None:
+                progressed = self._step(step)
+            case Results() if seen.results:
+                self._count(Gain.REPEAT, recurs=True)
+        return Reading(self._hint(), progressed, self._loopy)
+
+    def check(self, draft: Draft) -> Finding | None:
+        """Stop more of the same once the budget is spent. A new answer or a new kind of call still passes."""
+        earned = min(self._policy.earned_budget, self._productive_turns // _TURNS_TO_EARN_ONE)
+        if self._spent < self._policy.budget + earned or not self._more_of_the_same(draft):
+            return None
+        evidence = f"the last {self._barren_turns} turns brought nothing new"
+        ids = tuple(call.id for call in draft.message.tool_calls)
+        return Finding("no_progress", evidence, "stop", "progress", ids)
+
+    def _more_of_the_same(self, draft: Draft) -> bool:
+        ledger, calls = self._ledger, draft.message.tool_calls
+        if not calls:
+            text = draft.message.text
+            unasked = self._replies.question is None
+            return unasked and bool(self._replies.duplicated(self._replies.parse(text), len(text)))
+        if not ledger.steps or ledger.steps[-1].number < ledger.occasion or ledger.waits(calls, draft.time):
+            return False
+        last = ledger.steps[-1]
+        # Where varying the arguments is what goes on, one more variant is nothing new.
+        varying = last.gain is Gain.DRIFT or (last.gain is Gain.MISS and last.failed)
+        varied = {entry.action.name for entry in last.entries if varying}
+        return all(
+            act.name in varied
+            or (ledger.made_since(act, ledger.occasion) and not ledger.rereads(act, draft.history))
+            for act in map(action, calls)
+        )
+
+    def _reply(self, text: str) -> bool:
+        if not text.strip():
+            return self._count(Gain.REPEAT)
+        unwanted = self._replies.duplicated(self._replies.parse(text), len(text))
+        if self._replies.add(text):
+            return self._count(Gain.NEW)
+        return self._count(Gain.REPEAT if unwanted else Gain.ASKED, recurs=True)
+
+    def _step(self, step: Step) -> bool:
+        recurs = step.gain in (Gain.REPEAT, Gain.DRIFT, Gain.RECHECK)
+        cycling = not step.progressed and self._ledger.period() > 0
+        return self._count(step.gain, recurs, cycling, step.failed)
+
+    def _count(self, gain: Gain, recurs: bool = False, cycling: bool = False, failed: bool = False) -> bool:
+        """Account for one turn, and say whether it was progress. A wait or a re-ask changes nothing."""
+        if gain in (Gain.ASKED, Gain.WAIT):
+            return False
+        progressed = gain >= Gain.DONE
+        if progressed:
+            self._spent, self._barren_turns = 0.0, 0
+            self._productive_turns += 1
+        else:
+            self._spent += _COST[gain]
+            self._barren_turns += 1
+        old = self._loopy
+        recurrence = _toward(old.recurrence, recurs)
+        cycles = _toward(old.cycles, cycling)
+        novelty = _toward(old.novelty, gain is Gain.NEW)
+        # A new error is worth something, and the success that follows it is worth more.
+        progress = _toward(old.progress, progressed / 2 if failed else progressed)
+        value = 0.3 * recurrence + 0.2 * cycles + 0.2 * (1 - novelty) + 0.3 * (1 - progress)
+        self._loopy = Loopy(min(1.0, value), recurrence, cycles, novelty, progress)
+        return progressed
+
+    def _hint(self) -> Finding | None:
+        value, limit = self._loopy.value, self._policy.hint_at
+        lingering = self._spent >= self._policy.budget / 4 and self._barren_turns >= self._policy.budget
+        if self._hinted:
+            self._hinted = lingering or value >= _REARM * limit
+        elif self._barren_turns and (lingering or value >= limit):
+            self._hinted = True
+            return Finding(
+                "stalling", "the last few turns have brought little that is new", "hint", "progress"
+            )
+        return None
+
+
+def _toward(average: float, sample: float) -> float:
+    return min(1.0, average + _SMOOTHING * (sample - average))

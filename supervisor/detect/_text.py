@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from hashlib import blake2b
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
@@ -9,6 +10,8 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf
 # `\w` leaves out combining marks, which are the vowels of Hebrew, Arabic and the Indic scripts.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W{UNSPACED}]+|[{_MARKS}]+)+")
+TOKEN = re.compile(rf"{_WORD.pattern}|[+=<>^%×÷]|(?<!\*)[*/-](?= ?\d)")
+UNSPACED_CHAR = re.compile(f"[{UNSPACED}]")
 
 
 def clip(text: str, limit: int) -> str:
@@ -35,3 +38,17 @@ def fold(text: str) -> str:
 def words(text: str) -> list[str]:
     """The folded words of a text, without punctuation."""
     return _WORD.findall(fold(text))
+
+
+def tokens(text: str) -> list[str]:
+    """The words, and the signs that change a sum or an expression."""
+    return TOKEN.findall(fold(text))
+
+
+def term(previous: str, token: str) -> str:
+    """A token as a unit of meaning. In an unspaced script, one character is too common to be one."""
+    return previous + token if UNSPACED_CHAR.match(token) and UNSPACED_CHAR.match(previous) else token
+
+
+def terms(sequence: Sequence[str]) -> frozenset[str]:
+    return frozenset(map(term, ["", *sequence], sequence))

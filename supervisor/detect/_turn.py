@@ -1,44 +1,157 @@
 """The turn detector: judges a finished reply."""
 
-from collections import deque
+import re
+from collections import Counter
+from itertools import takewhile
 
-from supervisor.detect._measures import token_jaccard
-from supervisor.detect._text import words
-from supervisor.detect._types import Committed, Draft, Finding, Observation, Prompt, Reading
+from supervisor.detect._calls import action
+from supervisor.detect._ledger import Gain, Ledger, calls_key, narration
+from supervisor.detect._replies import Replies, new_numbers
+from supervisor.detect._text import clip
+from supervisor.detect._types import (
+    SEVERITIES,
+    Committed,
+    Draft,
+    Finding,
+    Observation,
+    Prompt,
+    Reading,
+    Results,
+    Severity,
+)
+from supervisor.detect._whole import degenerate, nearly_equal, reworded, says_little, structured
+from supervisor.messages import Channel, Message, ToolCall
 from supervisor.policy import Policy
+
+_TERSE_CHARS = 30
+_FLOOD_CALLS = 32
+_REPETITION = re.compile(
+    r"\b(?:repeat\w*|times|twice|thrice|copies|veces|fois|mal|vezes|раза?|повтор\w*)\b"
+    r"|[\d二两三四五六七八九十百千]\s?[次遍回번]|重复|繰り返",
+    re.IGNORECASE,
+)
+_MANY = re.compile(r"\d\d|hundred|thousand|[百千]")
+_COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 class TurnDetector:
-    """Finds empty and duplicate replies."""
+    """Finds empty, degenerate and duplicate replies, copies of a call, and narration that goes nowhere."""
 
     def __init__(self, policy: Policy | None = None) -> None:
         self._policy = policy or Policy()
-        self._kept: deque[tuple[list[str], str]] = deque(maxlen=self._policy.turn.window)
-        self._question: list[str] = []
-        self._re_ask = False
-
-    def check(self, draft: Draft) -> Finding | None:
-        text, limits = draft.message.text, self._policy.turn
-        if draft.message.tool_calls:
-            return None
-        if not text.strip():
-            return Finding("empty", "the reply was empty", "stop", "turn")
-        for reply in self._replies():
-            short = len(text) <= limits.short_chars
-            if words(text) == words(reply) or (short and token_jaccard(text, reply) >= limits.similarity):
-                chat = self._policy.preset == "chat"
-                evidence = "the reply repeats an earlier one"
-                return Finding("duplicate_reply", evidence, "escalate" if chat else "warn", "turn")
-        return None
+        self._replies = Replies(self._policy.turn)
+        self._ledger = Ledger(self._policy.signature)
+        self._request = ""
+        self._bulky_tool = ""
 
     def observe(self, seen: Observation) -> Reading:
-        if isinstance(seen, Prompt):
-            self._question = words(seen.text)
-            self._re_ask = seen.person and any(self._question == asked for asked, _ in self._kept)
-            return Reading(re_ask=self._re_ask, replies=self._replies())
-        if isinstance(seen, Committed) and not seen.message.tool_calls:
-            self._kept.append((self._question, seen.message.text))
-        return Reading(replies=self._replies())
+        """Take in committed evidence. Every reading lists the replies that must not be duplicated."""
+        self._ledger.observe(seen)
+        re_ask, finding = False, None
+        match seen:
+            case Prompt():
+                re_ask = self._replies.prompted(seen)
+                if seen.person:
+                    self._request = clip(seen.text, 2_000).lower()
+            case Committed(message) if not message.tool_calls and message.text.strip():
+                self._replies.add(message.text)
+            case Results():
+                finding = self._bulky(seen)
+        return Reading(finding, re_ask=re_ask, replies=self._replies.forbidden)
 
-    def _replies(self) -> tuple[str, ...]:
-        return tuple(text for asked, text in self._kept if not (self._re_ask and asked == self._question))
+    def check(self, draft: Draft) -> Finding | None:
+        """Judge a reply, and return the most severe thing that is wrong with it."""
+        message = draft.message
+        if message.tool_calls:
+            found = [self._degenerate(message), self._copies(message.tool_calls), self._narration(draft)]
+        elif message.text.strip():
+            found = [self._degenerate(message), self._duplicate(draft)]
+        else:
+            return Finding("empty", "the reply was empty", self._policy.turn.empty, "turn")
+        return max(filter(None, found), key=lambda finding: SEVERITIES.index(finding.severity), default=None)
+
+    def _duplicate(self, draft: Draft) -> Finding | None:
+        text, replies = draft.message.text, self._replies
+        reply = replies.parse(text)
+        if earlier := replies.duplicated(reply, len(text)):
+            # Two questions can have the same terse answer, or the same answer but for a figure.
+            plausible = len(text.strip()) <= _TERSE_CHARS or all(new_numbers(old, reply) for old in earlier)
+            if draft.retry and replies.new_question and plausible:
+                return None
+            severity: Severity = "escalate" if self._policy.preset == "chat" else "warn"
+            return Finding("duplicate_reply", "the reply repeats an earlier one", severity, "turn")
+        # A person may well ask for a long text again with one small change.
+        unasked = replies.question is None and len(text) > self._policy.turn.short_chars
+        if unasked and any(nearly_equal(old.text, reply.text) for old in replies.kept):
+            return Finding("similar_reply", "the reply is nearly the same as an earlier one", "hint", "turn")
+        return None
+
+    def _degenerate(self, message: Message) -> Finding | None:
+        channels: dict[Channel, str] = {"text": message.text, "reasoning": message.reasoning}
+        for channel, text in channels.items():
+            if degenerate(text) and not (_REPETITION.search(self._request) or _MANY.search(self._request)):
+                # The text ended by itself, so a grid of zeros was most likely meant.
+                data = structured(text)
+                evidence = f"nearly all of the reply's {channel} is one thing repeated"
+                severity: Severity = "hint" if data else "stop"
+                return Finding("degenerate", evidence, severity, "turn", channel=channel, structured=data)
+        return None
+
+    def _copies(self, calls: tuple[ToolCall, ...]) -> Finding | None:
+        """Find copies of a call with no other new call between them, which might have changed its result."""
+        distinct_before: dict[str, int] = {}
+        copies: list[tuple[ToolCall, str]] = []
+        for call in calls:
+            signature = action(call).signature
+            if distinct_before.get(signature) == len(distinct_before):
+                copies.append((call, signature))
+            distinct_before[signature] = len(distinct_before) + (signature not in distinct_before)
+        counts = Counter(signature for _, signature in copies)
+        examples = {signature: call for call, signature in copies}
+        unmeant = {key for key, call in examples.items() if not self._meant(call, counts[key] + 1)}
+        if not unmeant:
+            return None
+        most = max(counts[key] for key in unmeant) + 1
+        ids = tuple(call.id for call, signature in copies if signature in unmeant)
+        evidence = f"one reply made the same call {most} times"
+        return Finding("duplicate_calls", evidence, "stop" if most > 2 else "hint", "turn", ids)
+
+    def _meant(self, call: ToolCall, times: int) -> bool:
+        """Whether there is a reason for a call to be made several times at once, as with dice or a key."""
+        if times > _FLOOD_CALLS:
+            return False
+        number = f"{times}|{_COUNTS[times]}" if times < len(_COUNTS) else str(times)
+        return (
+            call.name in self._policy.signature.poll_tools
+            or self._ledger.varies(action(call))
+            or bool(_REPETITION.search(self._request) or re.search(rf"\b(?:{number})\b", self._request))
+        )
+
+    def _narration(self, draft: Draft) -> Finding | None:
+        ledger, calls, said = self._ledger, draft.message.tool_calls, narration(draft.message)
+        since = max(ledger.occasion, ledger.last_progress)
+        barren = list(takewhile(lambda s: s.gain <= Gain.MISS and s.number >= since, reversed(ledger.steps)))
+        needed = self._policy.turn.narrations - 1 - (draft.loopy_value > 0.75)
+        steps = barren[: max(1, needed)]
+        if len(steps) < max(1, needed) or ledger.waits(calls, draft.time):
+            return None
+        if {step.calls for step in steps} == {calls_key(map(action, calls))}:
+            return None  # the signature detector's case
+        if not all(reworded(said, step.narration) for step in steps):
+            return None
+        # A search that finds nothing in one place after another may be just what was asked for.
+        searching = any(step.gain is Gain.MISS and not step.failed for step in steps)
+        evidence = f"much the same was said for {len(steps) + 1} turns, while the calls brought nothing new"
+        severity: Severity = "hint" if searching else "warn"
+        return Finding("repeated_narration", evidence, severity, "turn", tuple(call.id for call in calls))
+
+    def _bulky(self, seen: Results) -> Finding | None:
+        for result in seen.results:
+            large = len(result.text) >= self._policy.turn.bulky_chars
+            if large and result.call.name != self._bulky_tool and says_little(result.text):
+                self._bulky_tool = result.call.name
+                evidence = (
+                    f"a result of {len(result.text):,} characters says little, so a part of it would do"
+                )
+                return Finding("bulky_result", evidence, "hint", "turn", (result.call.id,))
+        return None

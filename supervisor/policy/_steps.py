@@ -1,10 +1,12 @@
 """Thresholds of the turn, signature and progress monitors."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from supervisor.policy._section import Count, Seconds, Section, Share
+from supervisor.policy._section import Count, Seconds, Section, Share, Size
+
+_Evidence = Annotated[float, Meta(gt=0)]
 
 
 class TurnPolicy(Section, frozen=True, kw_only=True):
@@ -16,6 +18,12 @@ class TurnPolicy(Section, frozen=True, kw_only=True):
     """The Jaccard similarity at which a short reply is a duplicate."""
     short_chars: Count = 500
     """The longest reply that counts as short."""
+    empty: Literal["stop", "warn"] = "stop"
+    """The severity of a reply with neither text nor a call."""
+    narrations: Annotated[int, Meta(ge=2)] = 5
+    """Which turn in a row with the same narration, and nothing new from its calls, is a strike."""
+    bulky_chars: Count = 20_000
+    """The size from which a result that says little earns a hint."""
 
 
 class SignaturePolicy(Section, frozen=True, kw_only=True):
@@ -25,11 +33,22 @@ class SignaturePolicy(Section, frozen=True, kw_only=True):
     """How many steps are kept."""
     repeats: Annotated[int, Meta(ge=2)] = 3
     """Which identical call in a row is blocked, when those before it had equal results."""
+    patience: _Evidence = 3.0
+    """How much evidence blocks a cycle or a drift. A step that repeats a call and its result adds about 1."""
     poll_tools: tuple[str, ...] = ()
     """Names of tools that wait on something, and so are bounded by time and not by a count."""
     poll_seconds: Seconds = 3600.0
     """How long a poll may go on returning the same result."""
+    wait_seconds: Annotated[float, Meta(gt=0)] = 60.0
+    """How far apart two equal results of any other tool must be to count as a poll."""
 
 
 class ProgressPolicy(Section, frozen=True, kw_only=True):
     """Thresholds of the progress monitor."""
+
+    hint_at: Share = 0.7
+    """The `loopy_value` at which the model gets a hint."""
+    budget: Count = 12
+    """How many turns in a row may bring nothing new."""
+    earned_budget: Size = 12
+    """The most that a productive run adds to its budget, at one turn for every ten with progress."""

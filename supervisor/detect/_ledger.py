@@ -1,0 +1,274 @@
+"""What each step of a run brought. The turn, signature and progress detectors each keep a ledger."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
+from enum import IntEnum, auto
+from itertools import islice
+
+from msgspec import Struct
+
+from supervisor.detect._calls import Action, Change, action, change
+from supervisor.detect._outcome import Outcome, Tone, outcome
+from supervisor.detect._text import clip
+from supervisor.detect._types import Committed, Observation, Prompt, Reported, Results
+from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.policy import SignaturePolicy
+
+MAX_PERIOD = 8
+_REMEMBERED = 2048
+_DETAILED_CALLS = 8
+_NARRATION_CHARS = 600
+_VISIBLE_MESSAGES = 1024
+
+# The largest change of arguments that is still the same attempt, by the result that it got again. The less
+# a result says, the likelier it is that it acknowledges different work.
+_SAME_ATTEMPT = {
+    Tone.FAILURE: Change.DETAIL,
+    Tone.NOTHING: Change.REWORDING,
+    Tone.CONTENT: Change.REWORDING,
+    Tone.BRIEF: Change.TWEAK,
+    Tone.BLANK: Change.OPTION,
+}
+
+
+class Gain(IntEnum):
+    """What a call brought, from least to most. A batch of calls brought what its best call did."""
+
+    REPEAT = auto()
+    """The same call and result as before, with no progress in between."""
+    DRIFT = auto()
+    """A variant of an earlier call, with the same result."""
+    MISS = auto()
+    """Another target, with a familiar failure, nothing, or the content that the last call got."""
+    RECHECK = auto()
+    """The same call and result as before, but after some progress."""
+    ASKED = auto()
+    """The same call and result as before, for the first time since a person wrote."""
+    WAIT = auto()
+    """A poll whose result has not moved."""
+    DONE = auto()
+    """A new action that succeeded with a familiar result."""
+    NEW = auto()
+    """A result not seen before."""
+
+
+class Entry(Struct, frozen=True):
+    """One call that ran."""
+
+    action: Action
+    outcome: Outcome
+    call_id: str
+    head: str
+    """The start of the result, by which it is recognised in a history."""
+
+
+class Step(Struct, frozen=True):
+    """A reply's calls and their results."""
+
+    number: int
+    calls: int
+    """Equal for steps with the same set of calls."""
+    results: int
+    entries: tuple[Entry, ...]
+    gain: Gain
+    narration: str
+    polled: bool
+
+    @property
+    def failed(self) -> bool:
+        return all(entry.outcome.tone is Tone.FAILURE for entry in self.entries)
+
+    @property
+    def progressed(self) -> bool:
+        return self.gain >= Gain.DONE
+
+
+class _Use(Struct, frozen=True):
+    step: int
+    time: float
+    count: int
+    """How often the call has had this result."""
+    call_id: str
+    head: str
+
+
+class _Recent(dict[Hashable, _Use]):
+    """A map that forgets its oldest keys."""
+
+    def put(self, key: Hashable, use: _Use) -> None:
+        self.pop(key, None)
+        self[key] = use
+        if len(self) > _REMEMBERED:
+            del self[next(iter(self))]
+
+
+def calls_key(actions: Iterable[Action]) -> int:
+    return hash(frozenset(act.signature for act in actions))
+
+
+def drifts(old: Action, new: Action, tone: Tone) -> bool:
+    """Whether `new` is a mere variant of a call whose result had this tone."""
+    return tone in _SAME_ATTEMPT and change(old, new) <= _SAME_ATTEMPT[tone]
+
+
+class Ledger:
+    """The last steps in detail, and digests of many more."""
+
+    def __init__(self, policy: SignaturePolicy) -> None:
+        self.policy = policy
+        self.steps: deque[Step] = deque(maxlen=max(policy.window, policy.repeats))
+        self.last_progress = 0
+        """The number of the last step that made progress, or that came before a report of some."""
+        self.occasion = 0
+        """The number of the first step since a person wrote, or a tick came after a pause."""
+        self.waiting_since: float | None = None
+        self._count = 0
+        self._calls = _Recent()
+        self._results = _Recent()
+        self._pairs = _Recent()
+        self._narration = ""
+        self._started: float | None = None
+        self._now = 0.0
+        self._last_sleep = 0
+        self._blocked_at = 0.0
+
+    def observe(self, seen: Observation) -> Step | None:
+        """Take in evidence, and return the step that it completes. Blocked calls make no step."""
+        pause, self._now = seen.time - self._now, seen.time
+        match seen:
+            case Prompt() if seen.person or pause >= self.policy.wait_seconds:
+                self.occasion, self.waiting_since = self._count + 1, None
+            case Reported():
+                self._count += 1
+                self.last_progress, self.waiting_since = self._count, None
+            case Committed():
+                self._narration, self._started = narration(seen.message), seen.time
+            case Results():
+                return self._step(seen)
+        return None
+
+    def made_since(self, act: Action, step: int) -> bool:
+        """Whether the call was made in that step or a later one."""
+        use = self._calls.get(act.signature)
+        return use is not None and use.step >= step
+
+    def varies(self, act: Action) -> bool:
+        """Whether the call has been seen to give different results."""
+        entries = (entry for step in self.steps for entry in step.entries)
+        return len({entry.outcome.key for entry in entries if entry.action.signature == act.signature}) > 1
+
+    def waits(self, calls: Sequence[ToolCall], now: float) -> bool:
+        """Whether these calls would be waiting on something, and so are bounded by time alone."""
+        if all(call.name in self.policy.poll_tools for call in calls):
+            return True
+        if not self.steps:
+            return False
+        last = self.steps[-1]
+        key = calls_key(map(action, calls))
+        twin = next((step for step in reversed(self.steps) if step.calls == key), None)
+        if twin is None:
+            return False
+        entry = twin.entries[0]
+        use = self._calls.get(entry.action.signature)
+        if twin.failed or use is None:
+            return False
+        return last.polled or twin.gain is Gain.WAIT or self._paused(use, now)
+
+    def period(self) -> int:
+        """The length of the shortest cycle of steps that has just come round twice, or 0."""
+        keys = [(step.calls, step.results) for step in self.steps]
+        sizes = range(1, min(MAX_PERIOD, len(keys) // 2) + 1)
+        return next((size for size in sizes if keys[-size:] == keys[-2 * size : -size]), 0)
+
+    def rereads(self, act: Action, history: Sequence[Message]) -> bool:
+        """Whether the call fetches a result that has left the model's view, as compaction makes happen.
+
+        That excuses a call twice at most, so a loop cannot hide behind one compaction after another.
+        """
+        use = self._calls.get(act.signature)
+        if use is None or use.count > 2 or not history:
+            return False
+        newest = islice(reversed(history), _VISIBLE_MESSAGES)
+        return not any(message.tool_call_id == use.call_id and use.head in message.text for message in newest)
+
+    def _step(self, seen: Results) -> Step | None:
+        ran = [result for result in seen.results if not result.blocked]
+        if not ran:
+            # The time spent being blocked must not pass for a pause between two polls.
+            self._blocked_at = seen.time
+            return None
+        entries = [_entry(result) for result in ran]
+        slow = self._started is not None and seen.time - self._started >= self.policy.wait_seconds / 4
+        if slow and any(entry.outcome.tone is not Tone.FAILURE for entry in entries):
+            self._last_sleep = self._count + 1
+        polled = any(result.call.name in self.policy.poll_tools for result in ran)
+        beside_poll = polled or (bool(self.steps) and self.steps[-1].polled)
+        gains = [self._gain(entry, seen.time, beside_poll) for entry in entries]
+        self._count += 1
+        step = Step(
+            self._count,
+            calls_key(entry.action for entry in entries),
+            hash(frozenset((entry.action.signature, entry.outcome.key) for entry in entries)),
+            tuple(entries[:_DETAILED_CALLS]),
+            max(gains),
+            self._narration,
+            polled,
+        )
+        self._record(step, entries, seen.time)
+        return step
+
+    def _record(self, step: Step, entries: list[Entry], now: float) -> None:
+        self.steps.append(step)
+        self._narration, self._started = "", None
+        for entry in entries:
+            pair = (entry.action.signature, entry.outcome.key)
+            count = self._pairs[pair].count + 1 if pair in self._pairs else 1
+            use = _Use(step.number, now, count, entry.call_id, entry.head)
+            self._calls.put(entry.action.signature, use)
+            self._results.put(entry.outcome.key, use)
+            self._pairs.put(pair, use)
+        if step.progressed:
+            self.last_progress, self.waiting_since = step.number, None
+        if self.waiting_since is None and (step.polled or step.gain is Gain.WAIT):
+            self.waiting_since = now
+
+    def _gain(self, entry: Entry, now: float, beside_poll: bool) -> Gain:
+        act, tone = entry.action, entry.outcome.tone
+        if entry.outcome.key not in self._results:
+            return Gain.NEW
+        use = self._pairs.get((act.signature, entry.outcome.key))
+        if act.name in self.policy.poll_tools:
+            return Gain.WAIT if use or self.made_since(act, 0) or beside_poll else Gain.DONE
+        if use is None:
+            return self._variant(entry)
+        if tone is not Tone.FAILURE and (beside_poll or self._paused(use, now)):
+            return Gain.WAIT
+        if use.step < self.occasion:
+            return Gain.ASKED
+        return Gain.RECHECK if use.step < self.last_progress else Gain.REPEAT
+
+    def _variant(self, entry: Entry) -> Gain:
+        """Judge a familiar result that comes from a call which has not had it before."""
+        tone = entry.outcome.tone
+        fruitless = tone in (Tone.FAILURE, Tone.NOTHING)
+        # A success after some other step may be one more edit, so only an unbroken series counts.
+        recent = list(self.steps)[-MAX_PERIOD if fruitless else -1 :]
+        earlier = [e.action for step in recent for e in step.entries if e.outcome.key == entry.outcome.key]
+        if any(drifts(old, entry.action, tone) for old in earlier[-3:]):
+            return Gain.DRIFT
+        return Gain.MISS if fruitless or (earlier and tone is Tone.CONTENT) else Gain.DONE
+
+    def _paused(self, use: _Use, now: float) -> bool:
+        """Whether the run has waited since `use`, inside a tool or between its turns."""
+        # A long cycle of ordinary turns also takes minutes, so each turn must have been slow.
+        needed = self.policy.wait_seconds * max(1, (self._count + 1 - use.step) / 3)
+        return self._last_sleep >= use.step or now - max(use.time, self._blocked_at) >= needed
+
+
+def narration(message: Message) -> str:
+    return clip(message.text.strip() or message.reasoning.strip(), _NARRATION_CHARS)
+
+
+def _entry(result: ToolResult) -> Entry:
+    act = action(result.call)
+    return Entry(act, outcome(result, act.fields.values()), result.call.id, result.text.strip()[:80])

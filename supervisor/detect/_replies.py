@@ -1,0 +1,138 @@
+"""Recent replies that had no tool call, and the questions that they answered."""
+
+import re
+from collections import deque
+from difflib import SequenceMatcher
+
+from msgspec import Struct
+
+from supervisor.detect._measures import jaccard, levenshtein
+from supervisor.detect._text import UNSPACED_CHAR, clip, digest, terms, tokens
+from supervisor.detect._types import Prompt
+from supervisor.policy import TurnPolicy
+
+KEPT_CHARS = 4_000
+_NORMALISED_CHARS = 16_000
+_QUESTION_TOKENS = 80
+_GO_ON = re.compile(
+    r"\b(?:continu\w*|proceed|go|going|on|next|more|and|yes|no|ok|okay|sure|weiter|sigue|да|дальше|продолж\w*)\b"
+    r"|继 续|繼 續|続|次|계속"
+)
+
+
+class Wording(Struct, frozen=True):
+    """A text without differences of case, spacing and punctuation."""
+
+    key: bytes
+    tokens: tuple[str, ...]
+    """Only those of a short text."""
+
+
+class Reply(Struct, frozen=True):
+    text: str
+    """The first `KEPT_CHARS` characters, as they were written."""
+    key: bytes
+    terms: frozenset[str]
+    question: Wording | None = None
+    """The person's message that this reply first answered."""
+
+
+class Replies:
+    """Knows which replies would be duplicates, and when the person has asked for one."""
+
+    def __init__(self, policy: TurnPolicy) -> None:
+        self._policy = policy
+        self.kept: deque[Reply] = deque(maxlen=policy.window)
+        self.question: Wording | None = None
+        """A person's message that has no answer yet."""
+        self._asked_again: set[bytes] = set()
+
+    @property
+    def forbidden(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(reply.text for reply in self.kept if reply.key not in self._asked_again))
+
+    @property
+    def new_question(self) -> bool:
+        return self.question is not None and not self._asked_again
+
+    def prompted(self, prompt: Prompt) -> bool:
+        """Take in a prompt, and say whether the model should be told that it is a re-ask."""
+        self.question, self._asked_again = None, set()
+        if not prompt.person:
+            return False
+        key, sequence = _normalise(prompt.text)
+        asked = self.question = Wording(key, tuple(sequence) if len(sequence) <= _QUESTION_TOKENS else ())
+        bare = _weight(sequence) <= 2 and not any(mark in prompt.text for mark in "?？؟")
+        # "Continue" asks for what comes next, however often it is said.
+        if not (bare and _GO_ON.search(" ".join(sequence))):
+            self._asked_again = {r.key for r in self.kept if r.question and _same_question(r.question, asked)}
+        return bool(self._asked_again) and not bare
+
+    def add(self, text: str) -> bool:
+        """Keep a reply, and say whether it is new."""
+        reply = self.parse(text)
+        earlier = self._matches(reply, len(text))
+        # A copy does not become the answer to a second question, or asking that again would excuse a loop.
+        copied = next((old for old in earlier if not new_numbers(old, reply)), None)
+        self.kept.append(Reply(reply.text, reply.key, reply.terms, (copied or self).question))
+        self.question, self._asked_again = None, set()
+        return not earlier
+
+    def duplicated(self, reply: Reply, chars: int) -> list[Reply]:
+        """The kept replies that this one duplicates, unless the person asked for one of them."""
+        matches = self._matches(reply, chars)
+        return [] if any(old.key in self._asked_again for old in matches) else matches
+
+    def parse(self, text: str) -> Reply:
+        key, sequence = _normalise(text)
+        comparable = len(text) <= 2 * self._policy.short_chars
+        return Reply(text[:KEPT_CHARS], key, terms(sequence) if comparable else frozenset())
+
+    def _matches(self, reply: Reply, chars: int) -> list[Reply]:
+        short = chars <= self._policy.short_chars and bool(reply.terms)
+        return [
+            old
+            for old in self.kept
+            if old.key == reply.key or (short and jaccard(old.terms, reply.terms) >= self._policy.similarity)
+        ]
+
+
+def new_numbers(old: Reply, new: Reply) -> bool:
+    return any(char.isdigit() for word in new.terms - old.terms for char in word)
+
+
+def _normalise(text: str) -> tuple[bytes, list[str]]:
+    text = text.strip()
+    sequence = tokens(clip(text, _NORMALISED_CHARS))
+    middle = text[_NORMALISED_CHARS // 2 : -_NORMALISED_CHARS // 2]
+    return digest((" ".join(sequence) or text) + middle), sequence
+
+
+def _weight(sequence: list[str] | tuple[str, ...]) -> float:
+    """The length in words, taking two characters of an unspaced script for one."""
+    return sum(0.5 if UNSPACED_CHAR.match(token) else 1 for token in sequence)
+
+
+def _same_question(a: Wording, b: Wording) -> bool:
+    """Equal, but for a typo or a word or two such as "please". Another name or number is another question."""
+    if a.key == b.key:
+        return True
+    if jaccard(set(a.tokens), set(b.tokens)) < 0.5 or not a.tokens:
+        return False
+    extra = 0.0
+    for tag, i, j, k, m in SequenceMatcher(None, a.tokens, b.tokens, autojunk=False).get_opcodes():
+        old, new = "".join(a.tokens[i:j]), "".join(b.tokens[k:m])
+        if tag == "equal":
+            continue
+        if not (old + new).isalpha() or (tag == "replace" and not _respelt(old, new)):
+            return False
+        if tag != "replace":
+            extra += _weight(a.tokens[i:j] + b.tokens[k:m])
+    return extra <= min(2, min(_weight(a.tokens), _weight(b.tokens)) / 2)
+
+
+def _respelt(a: str, b: str) -> bool:
+    short, long = sorted((a, b), key=len)
+    if len(short) <= 2:
+        return long.isascii() and len(long) <= 3 and long.endswith(short)  # "what's" for "what is"
+    return len(short) >= 5 and len(long) <= 32 and levenshtein(a, b) <= 1

@@ -1,0 +1,56 @@
+"""Checks of one whole text. Cheap measures nominate, and dearer ones confirm."""
+
+import re
+
+from supervisor.detect._measures import (
+    compression_distance,
+    compression_ratio,
+    cosine_similarity,
+    ngram_jaccard,
+    ngrams,
+    sequence_similarity,
+    shannon_entropy,
+    token_jaccard,
+)
+from supervisor.detect._text import clip, words
+
+_SAMPLE_CHARS = 16_000
+_DEGENERATE_CHARS = 1_000
+_STRUCTURE = re.compile(r"```|^[ \t]*[|{\[<]|^[\d \t,.;-]{8}", re.MULTILINE)
+_FIGURES = re.compile(r"[A-Za-z0-9+/=]{24,}|\d+")
+
+
+def degenerate(text: str) -> bool:
+    """Whether a long text is almost wholly one thing over and over."""
+    if len(text) < _DEGENERATE_CHARS:
+        return False
+    sample = clip(text, _SAMPLE_CHARS)
+    if compression_ratio(sample) < 12:
+        return False
+    sequence = words(sample)
+    return shannon_entropy(sample) < 0.5 or len(ngrams(sequence, 4)) <= len(sequence) / 20
+
+
+def structured(text: str) -> bool:
+    """Whether a text looks like a table, data or code."""
+    return _STRUCTURE.search(clip(text, _SAMPLE_CHARS)) is not None
+
+
+def reworded(a: str, b: str) -> bool:
+    """Whether two short texts say much the same."""
+    return bool(a and b) and (a == b or token_jaccard(a, b) >= 0.5 or cosine_similarity(a, b) >= 0.75)
+
+
+def nearly_equal(a: str, b: str) -> bool:
+    """Whether two long texts differ in only a few words."""
+    return (
+        min(len(a), len(b)) >= 0.8 * max(len(a), len(b))
+        and ngram_jaccard(a, b) >= 0.75
+        and compression_distance(a, b) <= 0.3
+        and sequence_similarity(a, b, floor=0.9) > 0
+    )
+
+
+def says_little(text: str) -> bool:
+    """Whether a text is one template, filled in with numbers and hashes, as a lock file is."""
+    return compression_ratio(_FIGURES.sub("", clip(text, _SAMPLE_CHARS))) >= 10

@@ -1,0 +1,180 @@
+"""Runs that are stuck."""
+
+import pytest
+
+from supervisor.policy import Policy, SignaturePolicy
+from tests.detect_steps.driver import Run
+
+
+def test_the_third_identical_call_is_blocked_and_stays_blocked():
+    run = Run()
+    found = [run.call("read", {"path": "secret.txt"}, "hello", seconds=10) for _ in range(12)]
+    assert run.strikes == [(turn, "repeated_call") for turn in range(2, 12)]
+    (finding,) = found[2]
+    assert (finding.severity, finding.monitor, finding.call_ids) == ("stop", "signature", ("c2.0",))
+    assert "secret" not in finding.evidence
+    assert not run.progressed
+    assert run.call("read", {"path": "other.txt"}, "bye") == []
+
+
+def test_the_number_of_repeats_can_be_set():
+    run = Run(Policy(signature=SignaturePolicy(repeats=9)))
+    for _ in range(9):
+        run.call("read", {}, "Error: no")
+    assert run.strikes == [(8, "repeated_call")]
+
+
+def test_a_batch_is_one_step_in_any_order():
+    run, steps = Run(), [("a", {}, "one"), ("b", {}, "two")]
+    assert run.batch(steps) == run.batch(steps[::-1]) == []
+    assert run.batch(steps)[0].call_ids == ("c2.0", "c2.1")
+
+
+def test_a_person_allows_one_more_call_and_a_nudge_none():
+    run = Run()
+    run.call("look", {}, "same")
+    run.call("look", {}, "same")
+    run.ask("Carry on.", person=False)
+    run.call("look", {}, "same")
+    run.ask("Look once more, please.")
+    run.call("look", {}, "same")
+    run.call("look", {}, "same")
+    assert run.strikes == [(2, "repeated_call"), (4, "repeated_call")]
+
+
+@pytest.mark.parametrize("period", range(2, 9))
+def test_cycles_are_stopped_within_three_laps(period):
+    run = Run()
+    for turn in range(3 * period + 1):
+        run.call("open", {"page": f"p{turn % period}"}, f"text {turn % period}")
+        run.time += 12
+    assert run.strikes[0][1] == "cycle"
+
+
+def test_the_same_words_with_the_same_calls_are_stopped_sooner():
+    def first_strike(say):
+        run = Run(Policy(signature=SignaturePolicy(patience=3.5)))
+        for turn in range(12):
+            run.call("open", {"page": f"p{turn % 2}"}, f"text {turn % 2}", say=say)
+        return run.strikes[0][0]
+
+    assert first_strike("I should look at the other page.") < first_strike("")
+
+
+def test_two_edits_that_undo_each_other():
+    run = Run()
+    for old, new in [("a", "b"), ("b", "a")] * 3:
+        run.call("edit", {"old": old, "new": new}, "ok")
+        run.call("test", {}, f"test_{new} failed")
+    assert run.strikes[0][1] == "cycle"
+
+
+@pytest.mark.parametrize(("pages", "kind"), [(4, "cycle"), (40, "no_progress")])
+def test_paging_that_wraps_around(pages, kind):
+    run = Run()
+    for turn in range(2 * pages + 2):
+        run.call("next", {}, f"page {turn % pages}")
+    turn, found = run.strikes[0]
+    assert found == kind
+    assert turn > pages
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Error: upstream said no (request id: r{n}x{n})",
+        "2031-02-03T04:05:0{n}.{n}Z ERROR the database is locked",
+        "1 failed in {n}.3{n}s",
+        "Exception in <Worker at 0x7f00ab{n}{n}cd>, job 1234567{n}-aaaa-4bbb-8ccc-0123456789ab",
+        "fetching  {n}0%|███▌      | {n}/10 [00:0{n}<00:09]\nerror: checksum mismatch",
+        "[=={bar}>     ] {n}5% failed: connection reset",
+        "cannot open /tmp/build-q{n}z/out.o",
+        '{{"state": "the order is still on hold", "timestamp": 170000000{n}, "elapsed_ms": 1{n}}}',
+        "Der Auftrag wurde um 10:11:1{n} abgelehnt",
+    ],
+)
+def test_results_that_differ_only_in_noise(template):
+    run = Run()
+    for n in range(1, 4):
+        run.call("try", {}, template.format(n=n, bar="=" * n))
+    assert run.strikes == [(2, "repeated_call")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        (lambda n: {"path": "a.txt", "offset": 900 + 50 * n}, lambda n: ""),
+        (
+            lambda n: {"path": "a.txt", "offset": 900 + n},
+            lambda n: f"Offset {900 + n} is past the end of a.txt",
+        ),
+        (lambda n: {"command": f"sed -n '{n}00,{n}50p' a.txt"}, lambda n: ""),
+        (lambda n: {"page": 7 + n}, lambda n: '{"items": []}'),
+        (lambda n: {"query": "cheap flights to Lima" + " please" * n}, lambda n: "The same ten links. " * 20),
+        (lambda n: {"command": "tar xf a.tar" + " -v" * n}, lambda n: "tar: a.tar: No such file"),
+    ],
+)
+def test_drifting_arguments(arguments, result):
+    run = Run()
+    for n in range(1, 9):
+        run.call("fetch", arguments(n), result(n))
+    assert run.strikes[0][1] == "drift"
+
+
+def test_reworded_narration_while_the_calls_vary():
+    run = Run()
+    for n, opening in enumerate(["Let me", "I will", "Now let me", "Let us", "I shall", "Let me now"]):
+        say = f"{opening} try a different way to reach the config file."
+        run.call(f"tool_{n}", {}, "Zugriff verweigert", say=say, is_error=True)
+    assert run.strikes == [(5, "repeated_narration")]
+
+
+def test_endless_fruitless_calls_get_a_hint_and_then_a_stop():
+    run = Run()
+    for n in range(120):
+        run.call("login", {"name": f"guess{n}"}, "Error: denied")
+    assert run.hints[0] == "stalling"
+    assert run.strikes[0][1] == "no_progress"
+    assert run.reply("I could not log in.") == []
+
+
+def test_a_loop_that_resumes_after_each_compaction():
+    run = Run()
+    for turn in range(24):
+        if turn % 3 == 0:
+            run.history = run.history[:1]
+        run.call("read", {"path": f"m{turn % 3}"}, f"source {turn % 3}")
+    assert run.strikes
+
+
+@pytest.mark.parametrize("declared", [("status",), ()])
+def test_polling_is_bounded_by_time(declared):
+    run = Run(Policy(signature=SignaturePolicy(poll_tools=declared, poll_seconds=1000)))
+    for _ in range(14):
+        run.call("status", {}, "running")
+        run.time += 120
+    assert [kind for _, kind in run.strikes] == ["poll_timeout"] * len(run.strikes)
+    assert run.strikes[0][0] == (9 if declared else 10)
+    assert run.strikes[-1][0] == 13
+
+
+def test_a_poll_cannot_wait_for_ever_by_varying_its_arguments():
+    run = Run(Policy(signature=SignaturePolicy(poll_tools=("status",), poll_seconds=100)))
+    for n in range(30):
+        run.call("status", {"try": n}, "running", seconds=10)
+    assert run.strikes[0][1] == "poll_timeout"
+
+
+def test_errors_minutes_apart_are_not_waiting():
+    run = Run()
+    for _ in range(3):
+        run.call("build", {}, "no good", is_error=True, seconds=300)
+    assert run.strikes == [(2, "repeated_call")]
+
+
+def test_two_agents_that_thank_each_other():
+    run = Run()
+    for _ in range(2):
+        run.ask("Thank you, that was helpful!", person=False)
+        run.reply("You are welcome, and thank you too!")
+    assert run.strikes == [(1, "duplicate_reply")]
