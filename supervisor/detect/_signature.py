@@ -81,7 +81,7 @@ class SignatureDetector:
             return None
         needed = self._policy.patience * (1 - _LOOPY_DISCOUNT * draft.loopy_value)
         twins = [step for step in ledger.steps if step.calls == key]
-        if len(twins) > 1 and twins[-2].number == last.number - 1:
+        if len(twins) > 1 and twins[-2].number == last.number - 1 and twins[-2].results == last.results:
             return None  # an unbroken series is for `repeats` alone to judge
         if twins and twins[-1].number >= since:
             # A move such as "next" has had different results, so only a whole cycle foretells the next one.
