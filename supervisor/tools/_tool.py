@@ -131,7 +131,7 @@ def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., A
 _SETTINGS = ("name", "description", "poll", "timeout_seconds", "max_result_chars")
 
 
-def _own_name(function: object) -> object:
+def _own_name(function: object) -> str:
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
         function = function.func
     if isinstance(function, Tool):

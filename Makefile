@@ -1,0 +1,74 @@
+# Every target sets up what it needs, from Python 3.11+ alone.
+# PYTHON=/path/to/python chooses the interpreter. ARGS="-k name" goes to pytest.
+
+DEV := .venv
+LOCAL := .venv-local
+
+.PHONY: help demo test lint test-real test-install clean dev-env local-env real-env
+
+help:
+	@echo "make demo          watch a real local model loop and recover"
+	@echo "make test          run the tests that need no torch, key or network"
+	@echo "make lint          check style, types and import layers"
+	@echo "make test-real     run the tests on a real model and a real llama-server"
+	@echo "make test-install  install from a wheel and from git, and run a config"
+	@echo "make clean         remove the environments and caches"
+
+demo: local-env
+	$(LOCAL)/bin/supervisor run configs/local.toml
+
+test: dev-env
+	$(DEV)/bin/python -m pytest $(ARGS)
+
+lint: dev-env
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy --strict supervisor
+	$(DEV)/bin/lint-imports
+
+test-real: real-env
+	$(LOCAL)/bin/python -m pytest -rs -m "model or server" $(ARGS)
+
+test-install: dev-env
+	$(DEV)/bin/python -m pytest -m install $(ARGS)
+
+clean:
+	rm -rf $(DEV) $(LOCAL) .cache .*_cache build dist
+
+dev-env:
+	@$(call install,$(DEV),dev,-e ".[dev]")
+
+local-env:
+	@$(call install,$(LOCAL),local,-e ".[local]")
+
+real-env: local-env
+	@$(call install,$(LOCAL),real,-e ".[dev]" gguf ml-dtypes numpy safetensors)
+
+# $(call install,FOLDER,STAMP,PIP ARGUMENTS). An environment is built again when the checkout has moved,
+# when PYTHON names another interpreter, or when its own interpreter is gone. Packages are installed
+# again when the files that choose them have changed.
+define install
+set -e; \
+home="$$(pwd -P) $(PYTHON)"; \
+if [ "$$(cat $(1)/.home 2>/dev/null)" != "$$home" ] || ! $(1)/bin/python -c "" 2>/dev/null; then \
+	found=; \
+	for python in $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python3.14 python); do \
+		if "$$python" -c "import sys, ensurepip, venv; sys.exit(sys.version_info < (3, 11))" 2>/dev/null; then \
+			found=$$python; break; \
+		fi; \
+	done; \
+	if [ -z "$$found" ]; then \
+		echo "No Python 3.11 or newer with venv and ensurepip was found (on Debian: python3-venv)." >&2; \
+		echo "Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python" >&2; \
+		exit 2; \
+	fi; \
+	"$$found" -m venv --clear $(1); \
+	echo "$$home" > $(1)/.home; \
+fi; \
+wanted=$$(cat pyproject.toml constraints.txt Makefile | cksum); \
+if [ "$$(cat $(1)/.$(2) 2>/dev/null)" != "$$wanted" ]; then \
+	echo "Installing into $(1). The first time can take a few minutes."; \
+	$(1)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt $(3); \
+	echo "$$wanted" > $(1)/.$(2); \
+fi
+endef

@@ -1,0 +1,136 @@
+"""The view for a terminal. Interventions and answers scroll by and stay; the panes below are redrawn."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import IO, cast
+
+import anyio
+from anyio.abc import TaskGroup
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from supervisor import events
+from supervisor._cli.output import Output, Stray
+from supervisor._cli.panes import STATUS_STYLES, Pane, draw
+from supervisor._cli.text import one_line, safe
+from supervisor._cli.wording import Labels, describe
+from supervisor._runtime.run import Run
+from supervisor._runtime.supervisor import Supervisor
+from supervisor.events import Event
+
+_FRAME_SECONDS = 0.1
+_LINES_PER_FRAME = 50
+_ROUTINE = (events.RunStarted, events.TurnCommitted, events.ToolFinished)
+_GRAVE = (events.LoopDetected, events.ProviderFailed, events.MonitorFailed)
+_CALM = (events.ProgressReported, events.ProviderRestored, events.RunWaiting)
+
+
+class LiveView:
+    def __init__(self, output: Output, supervisor: Supervisor, tasks: TaskGroup) -> None:
+        self._output = output
+        self._supervisor = supervisor
+        self._tasks = tasks
+        self._console = Console(file=cast(IO[str], output), force_terminal=True, markup=False, emoji=False)
+        self._labels = Labels()
+        self._panes: dict[str, Pane] = {}
+        self._runs: dict[str, Run] = {}
+        self._log: list[RenderableType] = []
+        self._stray = Stray()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, output: Output, supervisor: Supervisor) -> AsyncIterator["LiveView"]:
+        async with anyio.create_task_group() as tasks:
+            view = cls(output, supervisor, tasks)
+            live = Live(
+                console=view._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            try:
+                with live, view._stray.captured():
+                    tasks.start_soon(view._animate, live)
+                    yield view
+            finally:
+                tasks.cancel_scope.cancel()
+                view._print_last()
+
+    def show(self, event: Event) -> None:
+        label = self._labels.of(event)
+        if (pane := self._panes.get(event.run)) is None:
+            pane = self._panes[event.run] = Pane(label)
+            with suppress(KeyError):
+                run = self._runs[event.run] = self._supervisor.get_run(event.run)
+                self._tasks.start_soon(_follow, run, pane)
+        match event:
+            case events.TurnCommitted():
+                pane.turns += 1
+                pane.provider, pane.loopy_value = event.provider, event.loopy_value
+            case events.LoopDetected():
+                pane.loops += 1
+            case events.RunFinished():
+                pane.status = event.status
+                self._runs.pop(event.run, None)
+        if not isinstance(event, _ROUTINE):
+            self._take_stray()
+            self._log.append(_entry(label, event))
+
+    async def _animate(self, live: Live) -> None:
+        while True:
+            await self._output.drain()
+            self._measure()
+            for run in self._runs.values():
+                pane = self._panes[run.id]
+                pane.status, pane.provider, pane.loopy_value = run.status, run.provider or "", run.loopy_value
+            live.update(draw(list(self._panes.values()), self._stray.partial, self._console))
+            self._take_stray()
+            batch, self._log = self._log[:_LINES_PER_FRAME], self._log[_LINES_PER_FRAME:]
+            if batch:
+                self._console.print(Group(*batch))  # Redraws the panes too.
+            else:
+                live.refresh()
+            await anyio.sleep(_FRAME_SECONDS)
+
+    def _measure(self) -> None:
+        """Rich would ask the standard descriptors, which no longer lead to the terminal."""
+        with suppress(OSError):
+            columns, lines = os.get_terminal_size(self._output.descriptor)
+            self._console.size = (columns or 80, lines or 24)
+
+    def _take_stray(self) -> None:
+        if lines := self._stray.take_lines():
+            self._log.append(Text(safe("\n".join(lines)), "dim"))
+
+    def _print_last(self) -> None:
+        self._measure()
+        self._take_stray()
+        if self._stray.partial.strip():
+            self._log.append(Text(safe(self._stray.partial), "dim"))
+        self._console.print(Group(*self._log, draw(list(self._panes.values()), "", self._console)))
+
+
+async def _follow(run: Run, pane: Pane) -> None:
+    async with run.stream() as items:
+        async for item in items:
+            pane.read(item)
+
+
+def _entry(label: str, event: Event) -> RenderableType:
+    what, particulars = describe(event)
+    style = "red" if isinstance(event, _GRAVE) else "cyan" if isinstance(event, _CALM) else "yellow"
+    if isinstance(event, events.RunFinished):
+        style = STATUS_STYLES[event.status]
+    line = Table.grid(padding=(0, 1))
+    line.add_column(max_width=20, overflow="fold")
+    line.add_column(overflow="fold")
+    line.add_row(
+        Text(one_line(label), "bold"), Text.assemble((what, f"bold {style}"), " ", one_line(particulars))
+    )
+    if isinstance(event, events.RunFinished) and event.output:
+        return Group(line, Text(), Text(safe(event.output).strip("\n"), overflow="fold"), Text())
+    return line

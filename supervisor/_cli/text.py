@@ -1,0 +1,29 @@
+"""Text from models, tools and files, made harmless for a terminal."""
+
+import re
+import sys
+from contextlib import suppress
+
+from supervisor._wire.text import mend
+
+# Controls other than tab and newline, line separators, and the marks that reorder what follows them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def safe(text: str) -> str:
+    """Spell out each control character, as in `\\x1b`. Lines and tabs stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], mend(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return safe(text).replace("\n", " ").replace("\t", " ")
+
+
+def safe_json(text: str) -> str:
+    """The same JSON value, with nothing in it that a terminal obeys or a reader takes for a line's end."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def complain(level: str, message: str) -> None:
+    with suppress(OSError):
+        print(f"{level}: {one_line(message)}", file=sys.stderr, flush=True)

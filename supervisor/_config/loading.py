@@ -1,0 +1,54 @@
+"""A whole config file."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from supervisor._config.agents import AgentEntry, read_agents
+from supervisor._config.providers import ProviderEntry, read_providers
+from supervisor._config.reading import read_tables
+from supervisor._config.tables import Table, key, read_struct
+from supervisor.errors import ConfigError
+from supervisor.policy import Policy
+
+
+class Config(Struct, frozen=True):
+    """`warnings` are single lines about settings that are accepted but have no effect."""
+
+    providers: dict[str, ProviderEntry]
+    agents: tuple[AgentEntry, ...]
+    policy: Policy
+    warnings: tuple[str, ...]
+
+
+class _File(Struct):
+    providers: Table = {}
+    agents: Table = {}
+    tools: Table = {}
+    policy: Table = {}
+    journal: str | None = None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
+    try:
+        file = read_struct(read_tables(Path(path)), _File, "")
+        for section in ("providers", "agents", "tools"):
+            _check_named_tables(getattr(file, section), section)
+        folder = Path(path).absolute().parent
+        policy = read_struct(file.policy, Policy, "policy")
+        providers = read_providers(file.providers, folder)
+        agents = read_agents(file.agents, file.providers, file.policy, file.tools, folder)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    warnings = () if file.journal is None else (f"{path}: journal: has no effect yet, so nothing is stored",)
+    return Config(providers, agents, policy, warnings)
+
+
+def _check_named_tables(tables: Table, section: str) -> None:
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise ConfigError(f"{key(section, name)}: not a table; put it under a [{section}.NAME] heading")
+        if not name.strip():
+            raise ConfigError(f"{key(section, name)}: the name is empty; write [{section}.NAME]")

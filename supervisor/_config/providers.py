@@ -1,0 +1,87 @@
+"""The `[providers.NAME]` tables."""
+
+import graphlib
+import inspect
+import os
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from supervisor import providers
+from supervisor._config.tables import Table, check_keys, key, read_value, suggest, under
+from supervisor.errors import ConfigError
+from supervisor.providers import Provider
+
+_CLASSES = {"openai": "OpenAI", "anthropic": "Anthropic", "local": "Local"}
+
+
+class ProviderEntry(Struct, frozen=True):
+    provider: Provider
+    fallbacks: tuple[str, ...]
+
+
+def read_providers(tables: dict[str, Table], folder: Path) -> dict[str, ProviderEntry]:
+    fallbacks = _read_fallbacks(tables)
+    return {
+        name: ProviderEntry(_build(table, folder, key("providers", name)), fallbacks[name])
+        for name, table in tables.items()
+    }
+
+
+def check_provider(name: str, tables: dict[str, Table], where: str) -> None:
+    if name not in tables:
+        fix = suggest(name, tables) if tables else f"add a [{key('providers', name)}] table"
+        raise ConfigError(f"{where}: {name!r} is not a provider; {fix}")
+
+
+def _read_fallbacks(tables: dict[str, Table]) -> dict[str, tuple[str, ...]]:
+    fallbacks = {}
+    for name, table in tables.items():
+        where = f"{key('providers', name)}.fallbacks"
+        fallbacks[name] = read_value(table.get("fallbacks", ()), tuple[str, ...], where)
+        for fallback in fallbacks[name]:
+            check_provider(fallback, tables, where)
+    try:
+        graphlib.TopologicalSorter(fallbacks).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise ConfigError(
+            f"{key('providers', cycle[-2])}.fallbacks: circular ({' -> '.join(cycle)}); "
+            f"remove {cycle[-1]!r} here"
+        ) from None
+    return fallbacks
+
+
+def _build(table: Table, folder: Path, where: str) -> Provider:
+    if "api_key" in table:
+        raise ConfigError(
+            f"{where}.api_key: keys do not belong in this file; "
+            "put the key in an environment variable, and name that in api_key_env"
+        )
+    if "kind" not in table:
+        raise ConfigError(f"{where}.kind: missing; add it, as one of: {', '.join(_CLASSES)}")
+    if table["kind"] == "responses":
+        raise ConfigError(f"{where}.kind: 'responses' is not supported yet; use 'openai' (Chat Completions)")
+    kind = read_value(table["kind"], Literal["openai", "anthropic", "local"], f"{where}.kind")
+    constructor: type[Provider] = getattr(providers, _CLASSES[kind])
+
+    parameters = inspect.signature(constructor).parameters
+    check_keys(table, ["kind", "fallbacks", *(name for name in parameters if name != "api_key")], where)
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in table:
+            raise ConfigError(f'{where}.{name}: missing; add {name} = "..."')
+    arguments = {name: value for name, value in table.items() if name in parameters}
+    with under(where):
+        if kind == "local" and isinstance(arguments.get("model"), str):
+            arguments["model"] = _model_or_folder(arguments["model"], folder)
+        return constructor(**arguments)
+
+
+def _model_or_folder(model: str, folder: Path) -> str:
+    path = os.path.join(folder, os.path.expanduser(model))
+    if model and os.path.isdir(path):
+        return path
+    if model.startswith((".", "~")) or os.path.isabs(model):
+        raise ConfigError(f"model: there is no folder {path}; give a model's folder or its Hugging Face name")
+    return model

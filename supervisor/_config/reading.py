@@ -1,0 +1,72 @@
+"""From a path to TOML tables, however an editor saved the file."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from supervisor.errors import ConfigError
+
+MAX_BYTES = 16 * 2**20
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it begins with.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# The faulty line is never quoted, since it may hold a key.
+_SYNTAX_FIXES = (
+    ("[“”‘’]", "use straight quotes, not curly ones"),
+    ("[\xa0\u200b\u3000\ufeff]", "retype the line, which holds an invisible or non-breaking space"),
+    (r'"[^"]*\\', "double each backslash, or use 'single quotes'"),
+    (r"=\s*(True|False)\b", "write true and false in lower case"),
+    (r"""=\s*(?!true|false)[^\s"'\[{\d+-]""", 'put text in "quotes"'),
+)
+
+
+def read_tables(path: Path) -> dict[str, Any]:
+    text = _decode(_read(path))
+    text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
+    try:
+        return tomllib.loads(text.lstrip("\ufeff").removesuffix("\x1a"))
+    except RecursionError:
+        raise ConfigError("values are nested too deeply; flatten them") from None
+    except ValueError as error:
+        raise ConfigError(f"not valid TOML: {error}; {_syntax_fix(str(error), text)}") from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise ConfigError("no such file; give the path of a TOML config") from None
+    except IsADirectoryError:
+        raise ConfigError("this is a folder; give the path of a TOML config in it") from None
+    except OSError as error:
+        raise ConfigError(f"cannot be read ({error.strerror}); check the path and its permissions") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB; split it into several configs")
+    return data
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and 0 in data[:2]:  # A config begins in ASCII, so this is UTF-16 with no mark.
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ConfigError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _syntax_fix(message: str, text: str) -> str:
+    if "twice" in message or "overwrite" in message:
+        return "give each table and key once"
+    number = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    fixes = (fix for pattern, fix in _SYNTAX_FIXES if re.search(pattern, line[:1000]))
+    return next(fixes, "write [table] or key = value, and close each quote and bracket")
