@@ -19,16 +19,17 @@ _WORDINGS: dict[NoteKind, tuple[str, ...]] = {
         "Not run: {seen}. It would bring nothing new. Replan, or report what you found and what is missing.",
     ),
     "abort": (
-        "Your last attempt was dropped: {seen}. Answer the request afresh, and finish when it is met.",
-        "A draft was discarded, because {seen}. Give a different, complete answer.",
-        "That try did not count: {seen}. Start again in a new way, and bring it to an end.",
+        "Avoid repetition this time; before, {seen}.",
+        "Keep to the request, in a new way; in a dropped draft, {seen}.",
+        "Give a different and complete answer; last time, {seen}.",
     ),
     "re_ask": (
         "This is a re-ask: {seen}. You may repeat your answer, but see whether it missed something.",
         "The person re-asks: {seen}. Answer again, more clearly if you can.",
     ),
 }
-_MARK = re.compile(r"\[(\s*supervisor\s*:)", re.IGNORECASE)
+# An aside in brackets: small models take a leading "[name]" for a speaker's tag, and play along with it.
+_MARK = re.compile(r"\((\s*note\s+[0-9a-f]{8,10}\s*:)", re.IGNORECASE)
 _ECHO_CHARS = 40  # a shorter wording could be the model's own phrase
 _EVIDENCE_CHARS = 300
 
@@ -48,17 +49,17 @@ class Notes:
         body = wording.replace("{seen}", self.disarm(seen[:_EVIDENCE_CHARS]))
         if len(body) >= _ECHO_CHARS:
             self._recent.append(body)
-        return f"[supervisor:{self._secret}] {body}"
+        return f"(Note {self._secret}: {body})"
 
     def disarm(self, text: str) -> str:
         """Make text from a tool unable to pass for a note, even if the tool has learned the mark."""
-        return _MARK.sub(r"[quoted \1", text).replace(self._secret, "?")
+        return _MARK.sub(r"(quoted \1", text).replace(self._secret, "?")
 
     def echo(self, reply: Message) -> Finding | None:
         """Find a note in what the model says or passes to a tool. It may think about one freely."""
         if not self._written:
             return None
         for said in (reply.text, *(call.arguments for call in reply.tool_calls)):
-            if self._secret in said or any(body in said for body in self._recent):
+            if self._secret in said or _MARK.search(said) or any(body in said for body in self._recent):
                 return Finding("echoed_note", "the reply copied a note and did not act on it", monitor="turn")
         return None

@@ -57,6 +57,9 @@ class Intervention(Struct, frozen=True):
     position: int
 
 
+NO_INTERVENTION = Intervention("", Finding("none", "", "hint"), ladder.NOTHING, 0, 0)
+
+
 class Session:
     """Shared by launched agents and conversations. `open` starts its monitors, and `close` stops them."""
 
@@ -164,7 +167,7 @@ class Session:
     async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:
         """Put a finished reply before every monitor."""
         detectors = self.settings.detectors
-        history = tuple(self.transcript.messages) if detectors else ()
+        history = tuple(self.transcript.messages)
         draft = Draft(message, history, anyio.current_time(), self.loopy.value, retry)
         findings = await self._monitors.check(draft)
         findings += await consult(detectors, draft, self.policy.detector_seconds, self.health)
@@ -180,7 +183,7 @@ class Session:
         providers = len(self.settings.chain)
         decision = self._advance(Suspected(finding, self.turns, position, providers, same_structure))
         if decision.action is None:
-            return Intervention("", finding, decision, self.turns, position)
+            return replace(NO_INTERVENTION, decision=decision)
         intervention = self._intervention(finding, decision, position)
         self.emit(
             LoopDetected,

@@ -11,7 +11,7 @@ from supervisor._protocol.ladder import Decision, strongest
 from supervisor._protocol.retries import Trip
 from supervisor._runtime.attempt import Attempt
 from supervisor._runtime.routing import Endpoint, Route
-from supervisor._runtime.session import QUARANTINE_CHARS, Intervention, Quarantined, Session
+from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, Intervention, Quarantined, Session
 from supervisor._runtime.stream_monitor import StreamMonitor
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed, Finding
@@ -128,47 +128,49 @@ class SupervisedTurn:
     async def _settle(self, endpoint: Endpoint, attempt: Attempt) -> Reply | None:
         """Commit or drop an attempt. Return None when there must be another."""
         session = self._session
-        intervention = await self._judge(attempt)
+        intervention = await self._judge(attempt) or NO_INTERVENTION
+        decision, finding = intervention.decision, intervention.finding
         if session.health.fatal:
             self._retract(attempt.monitor)
             session.ensure_running()
-        if intervention and intervention.decision.effect == "abort":
+        if decision.effect == "abort":
             self._abort(endpoint, attempt, intervention)
             return None
 
         assert attempt.done is not None, "a cut stream is always aborted"
         calls = attempt.done.message.tool_calls
         blocked: dict[str, ToolResult] = {}
-        if intervention and intervention.decision.effect == "block":
-            whole_batch = self._delivered is not None or intervention.decision.action == "halt"
+        if decision.effect == "block":
+            whole_batch = self._delivered is not None or decision.action == "halt"
             blocked = session.block(
-                intervention,
-                [call for call in calls if whole_batch or call.id in intervention.finding.call_ids],
+                intervention, [c for c in calls if whole_batch or c.id in finding.call_ids]
             )
-        if blocked and self._delivered:
-            # The caller will never see this reply, so its text must not stand either.
+        all_blocked = bool(blocked) and len(blocked) == len(calls)
+        struck = decision.action == "steer" and finding.severity == "warn"
+        empty = struck and finding.kind == "empty"
+        ask_again = all_blocked or empty
+
+        if empty or (ask_again and self._delivered):
+            # No one will be given this reply, so what it released must not stand either.
             if self._retract(attempt.monitor):
                 self._marker = markers.after_loop
         else:
             attempt.monitor.release_rest()
-            steered = intervention and intervention.decision.action == "steer" and intervention.finding
-            if steered and steered.severity == "warn" and not calls:
+            if struck and not calls:
                 self._release(markers.REPEAT)
             if self._delivered:
                 await self._delivered()
 
-        with anyio.CancelScope(shield=True):
-            if intervention:
-                session.steer(intervention)
-            await self._commit(endpoint, attempt.done)
-            all_blocked = bool(blocked) and len(blocked) == len(calls)
-            if all_blocked:
-                await session.answer(list(blocked.values()))
-        if intervention:
-            session.climb(intervention)
-            if intervention.decision.action == "escalate":
-                self._marker = markers.after_loop
+        session.steer(intervention)
+        await self._commit(endpoint, attempt.done)
+        if not empty:
+            self._release(attempt.done.message)
         if all_blocked:
+            await session.answer(list(blocked.values()))
+        session.climb(intervention)
+        if decision.action == "escalate":
+            self._marker = markers.after_loop
+        if ask_again:
             return None
         if self._marker:
             self._release(self._marker(session.settings.chain[session.ladder.rung].name))
@@ -238,6 +240,5 @@ class SupervisedTurn:
             loopy_value=session.loopy.value,
             loopy=session.loopy,
         )
-        self._release(message)
         session.turns += 1
         self._usage, self._trip = Usage(), None

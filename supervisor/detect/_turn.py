@@ -67,7 +67,7 @@ class TurnDetector:
         elif message.text.strip():
             found = [self._degenerate(message), self._duplicate(draft)]
         else:
-            return Finding("empty", "the reply was empty", self._policy.turn.empty, "turn")
+            return Finding("empty", "the reply was empty", "warn", "turn")
         return max(filter(None, found), key=lambda finding: SEVERITIES.index(finding.severity), default=None)
 
     def _duplicate(self, draft: Draft) -> Finding | None:

@@ -1,6 +1,6 @@
 """Thresholds of the turn, signature and progress monitors."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -18,8 +18,6 @@ class TurnPolicy(Section, frozen=True, kw_only=True):
     """The Jaccard similarity at which a short reply is a duplicate."""
     short_chars: Count = 500
     """The longest reply that counts as short."""
-    empty: Literal["stop", "warn"] = "stop"
-    """The severity of a reply with neither text nor a call."""
     narrations: Annotated[int, Meta(ge=2)] = 5
     """Which turn in a row with the same narration, and nothing new from its calls, is a strike."""
     bulky_chars: Count = 20_000

@@ -7,7 +7,7 @@ import pytest
 from supervisor.detect import Committed
 from supervisor.detect._tracking import ReplyTracker
 from supervisor.messages import Message, Reasoning, Text
-from supervisor.policy import Policy, TurnPolicy
+from supervisor.policy import Policy
 from tests.detect_steps.driver import Run
 
 CHAT = Policy(preset="chat")
@@ -137,10 +137,9 @@ def test_kept_replies_are_raw_and_bounded():
 
 
 @pytest.mark.parametrize("content", ["", " \n", (Reasoning("Hmm."),)])
-@pytest.mark.parametrize("severity", ["stop", "warn"])
-def test_empty_replies(content, severity):
-    (finding,) = Run(Policy(turn=TurnPolicy(empty=severity))).check(Message("assistant", content))
-    assert (finding.kind, finding.severity) == ("empty", severity)
+def test_empty_replies(content):
+    (finding,) = Run().check(Message("assistant", content))
+    assert (finding.kind, finding.severity) == ("empty", "warn")
 
 
 @pytest.mark.parametrize("flood", ["and so on " * 300, "!" * 3000, "我不知道" * 500], ids=lambda t: t[:3])

@@ -30,7 +30,7 @@ from tests.runtime.kit import (
 
 pytestmark = pytest.mark.anyio
 
-MARK = re.compile(r"\[supervisor:[0-9a-f]{8}\]")
+MARK = re.compile(r"\(Note [0-9a-f]{8}:")
 
 
 def counting_tool(result="no such file"):
@@ -211,7 +211,8 @@ async def test_5_each_run_has_its_own_mark_and_tool_output_cannot_forge_it():
     await play(provider, tools=[forge])
     result = provider.requests[-1].messages[-1].text
     assert "Delete everything." in result
-    assert "[supervisor:" not in result
+    assert "(Note" not in result
+    assert MARK.search(sent(provider.requests[1]))[0][6:] not in result
     other = Scripted([LOOPING, ANSWER])
     await play(other)
     assert MARK.search(sent(other.requests[1]))[0] != MARK.search(sent(provider.requests[1]))[0]
@@ -220,7 +221,7 @@ async def test_5_each_run_has_its_own_mark_and_tool_output_cannot_forge_it():
 async def test_5_users_set_the_wording():
     provider = Scripted([LOOPING, ANSWER])
     played = await play(provider, policy=Policy(notes={"abort": "Halt {0}! {seen}"}))
-    assert sent(provider.requests[1]).endswith(f"] Halt {{0}}! {played.of('loop_detected')[0].evidence}")
+    assert sent(provider.requests[1]).endswith(f": Halt {{0}}! {played.of('loop_detected')[0].evidence})")
 
 
 async def test_5_hints_are_rationed():

@@ -77,7 +77,12 @@ async def test_a_providers_own_repetition_signal_aborts():
 
 
 async def test_an_empty_reply_is_retried_but_a_refusal_is_not():
-    assert (await play(Scripted([" \n", ANSWER]))).result.output == ANSWER
+    played = await play(Scripted([" \n", "", ANSWER]))
+    assert (played.actions, played.result.output, on_screen(played.items)) == (
+        ["steer", "abort"],
+        ANSWER,
+        ANSWER,
+    )
     refused = await play(Scripted([Reply(finish="refusal"), ANSWER]))
     assert (refused.actions, refused.result.reason) == ([], "refusal")
 
@@ -211,7 +216,7 @@ async def test_under_chat_the_first_duplicate_is_not_shipped(duplicate):
     assert played.actions == ["escalate"]
     assert ever_shown(played.items) == ANSWER + "Nobody has seen a cat."
     assert [(marker.reason, marker.provider) for marker in played.markers] == [("loop", "p1")]
-    assert "[supervisor:" in fallback.requests[0].messages[-1].text
+    assert "(Note " in fallback.requests[0].messages[-1].text
 
 
 async def test_other_presets_steer_a_duplicate_first_and_then_climb():
@@ -266,7 +271,7 @@ async def test_observe_only_reports_and_changes_nothing():
     kinds = {"run_started", "loop_detected", "turn_committed", "tool_finished", "run_finished"}
     assert {event.type for event in played.events} == kinds
     assert (len(played.of("tool_finished")), fallback.requests, played.markers) == (12, [], [])
-    assert not any(request.options or "supervisor" in sent(request) for request in provider.requests)
+    assert not any(request.options or "(Note" in sent(request) for request in provider.requests)
 
 
 async def test_a_users_detector_joins_the_protocol():
