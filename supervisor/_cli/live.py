@@ -9,7 +9,6 @@ import anyio
 from anyio.abc import TaskGroup
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from supervisor import events
@@ -125,11 +124,8 @@ def _entry(label: str, event: Event) -> RenderableType:
     style = "red" if isinstance(event, _GRAVE) else "cyan" if isinstance(event, _CALM) else "yellow"
     if isinstance(event, events.RunFinished):
         style = STATUS_STYLES[event.status]
-    line = Table.grid(padding=(0, 1))
-    line.add_column(max_width=20, overflow="fold")
-    line.add_column(overflow="fold")
-    line.add_row(
-        Text(one_line(label), "bold"), Text.assemble((what, f"bold {style}"), " ", one_line(particulars))
+    line = Text.assemble(
+        (one_line(label), "bold"), " ", (f"{what}:", f"bold {style}"), " ", one_line(particulars)
     )
     if isinstance(event, events.RunFinished) and event.output:
         return Group(line, Text(), Text(safe(event.output).strip("\n"), overflow="fold"), Text())

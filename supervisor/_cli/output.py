@@ -1,6 +1,5 @@
 """The process's standard streams."""
 
-import io
 import os
 import select
 import sys
@@ -31,8 +30,7 @@ class Output:
         self.encoding = encoding or getattr(sys.stdout, "encoding", None) or "utf-8"
         self.descriptor = os.dup(1)
         os.dup2(2, 1)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+        sys.stdout = sys.stderr
         self.error: OSError | None = None
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._queued = self._written = 0  # Each has one writer, so neither needs a lock.

@@ -36,7 +36,7 @@ def describe(event: Event) -> tuple[str, str]:
             about = "about " if usage.estimated else ""
             tokens = f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
             why = event.detail or event.reason
-            return event.status, f"{why} ({tokens})" if why else tokens
+            return event.status, f"{why} ({tokens})" if why and why != event.status else tokens
         case events.TurnCommitted():
             did = f"calls {', '.join(event.tools)}" if event.tools else f"{len(event.text):,} characters"
             return "turn", f"{event.turn} by {event.provider}, {did}, loopy_value {event.loopy_value:.2f}"

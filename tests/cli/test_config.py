@@ -1,0 +1,195 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from supervisor import ConfigError
+from supervisor._config import load_config
+from supervisor._config.reading import MAX_BYTES
+from supervisor.providers import _local
+from tests.cli.harness import CONFIG
+
+GOOD = CONFIG.format(url="http://127.0.0.1:8080/v1")
+BIG = '[providers.big]\nkind = "anthropic"\nmodel = "big"\nbase_url = "http://127.0.0.1:8081"\n'
+TOOLS = GOOD + 'tools = ["mine:status"]\n'
+CONFIGS = Path(__file__).parents[2] / "configs"
+FILES = {
+    "mine.py": "LIMIT = 3\ndef status(job: str): ...\ndef spread(*a): ...\nasync def main(ctx): ...\n",
+    "broken.py": "\nraise ValueError('two\\nlines')\n",
+    "quits.py": "raise SystemExit(0)\n",
+    "needy.py": "import not_installed_anywhere\n",
+    "tomllib.py": "def status(): ...\n",
+}
+
+
+def small(line):
+    return GOOD.replace('model = "small"', f'model = "small"\n{line}')
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("SMALL_KEY", raising=False)
+    for name, code in FILES.items():
+        (tmp_path / name).write_text(code)
+
+    def load(content):
+        path = tmp_path / "agents.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config(path)
+
+    yield load
+    for name in ("mine", "calendar_tools"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def local_extra(monkeypatch):
+    """Says whether torch and transformers look installed. Loading a config imports neither."""
+    return lambda found: monkeypatch.setattr(_local.provider, "find_spec", lambda _: found or None)
+
+
+BAD = [
+    ("", "agents", "add an [agents.NAME] table"),
+    ("[provider.a]\n" + GOOD, "provider", "did you mean 'providers'?"),
+    ("journal = 1\n" + GOOD, "journal", "use a string"),
+    ('[agents]\ntask = "x"', "agents.task", "under a [agents.NAME] heading"),
+    ('[[agents]]\ntask = "x"', "agents", "an array does not fit here; use a table"),
+    ('[agents."a b"]\ntask = "x"', 'agents."a b".provider', "missing"),
+    (small("stall_second = 1"), "providers.small.stall_second", "did you mean 'stall_seconds'?"),
+    (small('stall_seconds = "1"'), "providers.small.stall_seconds", "number"),
+    (small("options = 1"), "providers.small.options", "mapping"),
+    (small('api_key = "sk-secret"'), "providers.small.api_key", "api_key_env"),
+    (small('api_key_env = "SMALL_KEY"'), "providers.small.api_key_env", "SMALL_KEY"),
+    (small('fallbacks = "big"') + BIG, "providers.small.fallbacks", "use an array"),
+    (small('fallbacks = ["bigg"]') + BIG, "providers.small.fallbacks", "did you mean 'big'?"),
+    (small('fallbacks = ["small"]'), "providers.small.fallbacks", "circular (small -> small)"),
+    (
+        small('fallbacks = ["big"]') + BIG + 'fallbacks = ["small"]',
+        "providers.big.fallbacks",
+        "remove 'small'",
+    ),
+    (GOOD.replace('kind = "openai"', ""), "providers.small.kind", "openai, anthropic, local"),
+    (GOOD.replace('"openai"', '"OpenAI"'), "providers.small.kind", "did you mean 'openai'?"),
+    (GOOD.replace('"openai"', '"responses"'), "providers.small.kind", "'responses' is not supported"),
+    (GOOD.replace('model = "small"', ""), "providers.small.model", "missing"),
+    (GOOD.replace('model = "small"', "model = 3"), "providers.small.model", "3"),
+    (GOOD.replace("http://", ""), "providers.small.base_url", "http"),
+    (GOOD + '[providers.l]\nkind = "local"\nmodel = "./gone"', "providers.l.model", "there is no folder"),
+    (
+        GOOD.replace('provider = "small"', 'provider = "smal"'),
+        "agents.fixer.provider",
+        "did you mean 'small'?",
+    ),
+    (GOOD.replace("Fix the failing test", " "), "agents.fixer.task", "missing or empty"),
+    (GOOD + 'preset = "cod"', "agents.fixer.preset", "did you mean 'code'?"),
+    (GOOD + "tools = [1]", "agents.fixer.tools", "each item a string"),
+    (GOOD + 'tools = ["mine.status"]', "agents.fixer.tools", "is not module:function"),
+    (GOOD + 'tools = ["mine.py:status"]', "agents.fixer.tools", "is not module:function"),
+    (GOOD + 'tools = ["mien:status"]', "agents.fixer.tools", "did you mean 'mine'?"),
+    (GOOD + 'tools = ["mine:statu"]', "agents.fixer.tools", "did you mean 'status'?"),
+    (GOOD + 'tools = ["mine:LIMIT"]', "agents.fixer.tools", "name a function"),
+    (GOOD + 'tools = ["mine:spread"]', "agents.fixer.tools", "cannot fill *a"),
+    (GOOD + 'tools = ["mine:status", "mine:status"]', "agents.fixer.tools", "two are named"),
+    (GOOD + 'tools = ["tomllib:status"]', "agents.fixer.tools", "rename it"),
+    (GOOD + 'main = "broken:main"', "agents.fixer.main", "broken.py line 2 (ValueError: two lines)"),
+    (GOOD + 'main = "quits:main"', "agents.fixer.main", "SystemExit"),
+    (GOOD + 'detectors = ["needy:check"]', "agents.fixer.detectors", "install not_installed_anywhere"),
+    (GOOD + "[policy]\nmax_turns = 0", "policy.max_turns", "a whole number, at least 1"),
+    (GOOD + '[policy]\nstrict = "yes"', "policy.strict", "true or false"),
+    (GOOD + '[policy.notes]\nstear = "x"', "policy.notes.stear", "did you mean 'steer'?"),
+    (GOOD + '[policy.notes]\nsteer = ""', "policy.notes.steer", "a string of 1 to"),
+    (GOOD + "[agents.fixer.policy.turn]\nwindows = 3", "agents.fixer.policy.turn.windows", "'window'?"),
+    (TOOLS + "[tools.statu]\npoll = true", "tools.statu", "did you mean 'status'?"),
+    (TOOLS + "[tools.status]\ntimeout = 1", "tools.status.timeout", "did you mean 'timeout_seconds'?"),
+    (TOOLS + "[tools.status]\npoll = 1", "tools.status.poll", "true or false"),
+    (TOOLS + '[policy.signature]\npoll_tools = ["statu"]', "policy.signature.poll_tools", "'status'?"),
+    ("[agents.a", "not valid TOML", "close each quote and bracket"),
+    ("\n\ntask = “x”", "not valid TOML", "line 3, column 8); use straight quotes"),
+    ("api_key = sk-secret", "not valid TOML", 'put text in "quotes"'),
+    (GOOD + GOOD, "not valid TOML", "give each table and key once"),
+]
+
+
+@pytest.mark.parametrize(("config", "key", "fix"), BAD, ids=[f"{key}-{fix}" for _, key, fix in BAD])
+def test_a_fault_gets_one_line_with_the_file_the_key_and_the_fix(load, tmp_path, config, key, fix):
+    with pytest.raises(ConfigError) as caught:
+        load(config)
+    message = str(caught.value)
+    assert message.startswith(f"{tmp_path / 'agents.toml'}: {key}: ")
+    assert fix in message
+    assert "\n" not in message
+    assert "sk-secret" not in message
+
+
+def test_a_file_that_cannot_be_read_is_explained(load, tmp_path):
+    for path, cause in ((tmp_path / "gone.toml", "no such file"), (tmp_path, "this is a folder")):
+        with pytest.raises(ConfigError, match=cause):
+            load_config(path)
+    with pytest.raises(ConfigError, match="limit of 16 MiB"):
+        load(b"#" * (MAX_BYTES + 1))
+    with pytest.raises(ConfigError, match="line 2 is not UTF-8"):
+        load("\n# café".encode("cp1252"))
+    with pytest.raises(ConfigError, match="nested too deeply"):
+        load("a = " + "[" * 10_000)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_any_unicode_encoding_and_line_ending_reads_alike(load, encoding, newline):
+    text = GOOD.replace('"Fix the failing test"', '"""\nRépare\n测试"""').replace("\n", newline)
+    assert load(text.encode(encoding)).agents[0].task == "Répare\n测试"
+
+
+def test_provider_keys_reach_the_constructor(load, monkeypatch):
+    monkeypatch.setenv("SMALL_KEY", "key")
+    keys = 'api_key_env = "SMALL_KEY"\nstall_seconds = 7\nfallbacks = ["big"]\noptions = {seed = 1}'
+    providers = load(small(keys) + BIG).providers
+    assert [type(entry.provider).__name__ for entry in providers.values()] == ["OpenAI", "Anthropic"]
+    entry = providers["small"]
+    assert (entry.fallbacks, entry.provider.stall_seconds, entry.provider.options) == (
+        ("big",),
+        7,
+        {"seed": 1},
+    )
+
+
+def test_an_agents_policy_is_merged_over_the_files_at_every_depth(load):
+    config = load(
+        GOOD + "policy.turn.window = 3\n[policy]\nmax_turns = 9\nturn = {window = 5, similarity = 0.5}"
+    )
+    policy = config.agents[0].agent.policy
+    assert (policy.max_turns, policy.turn.window, policy.turn.similarity) == (9, 3, 0.5)
+    assert config.policy.turn.window == 5
+
+
+def test_a_custom_agent_needs_no_provider_or_task(load):
+    (entry,) = load('[agents.a]\nmain = "mine:main"').agents
+    assert (entry.agent.main.__name__, entry.task) == ("main", None)
+
+
+def test_a_missing_extra_is_named(load, local_extra):
+    local_extra(False)
+    with pytest.raises(ConfigError, match=r"providers\.l\..*\[local\]"):
+        load(GOOD + '[providers.l]\nkind = "local"')
+
+
+def test_a_model_folder_is_relative_to_the_file(load, local_extra, tmp_path):
+    local_extra(True)
+    (tmp_path / "weights").mkdir()
+    config = load(GOOD + '[providers.l]\nkind = "local"\nmodel = "weights"')
+    assert config.providers["l"].provider.model == str(tmp_path / "weights")
+
+
+@pytest.mark.usefixtures("load")
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("local", "Local"), ("ollama", "OpenAI"), ("openai", "OpenAI"), ("anthropic", "Anthropic")],
+)
+def test_the_ready_configs_load(name, kind, local_extra, monkeypatch):
+    local_extra(True)
+    for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(variable, "unused")
+    config = load_config(CONFIGS / f"{name}.toml")
+    assert {type(entry.provider).__name__ for entry in config.providers.values()} == {kind}
+    assert (len(config.agents), config.warnings) == (1, ())
