@@ -1,0 +1,64 @@
+"""Reads how much repetition a prompt asks for."""
+
+import re
+from functools import cached_property
+
+_EDGE = 2000
+_MOST = 10_000
+_COUNT = r"(?<![\d.])(\d{1,3}(?:[,. ]\d{3})+|\d+)"
+_TIMES = (
+    r"times\b(?! *[\d$\\({])|x(?! ?\w)|copies|repetitions|iterations|veces|vezes|fois|volte|-?mal\b|keer|razy"
+    r"|gånger|kez|kere|kali|lần|раз|φορές|مر[ةا]|بار|פעמים|बार|ครั้ง|[次遍回번]"
+)
+_COUNTED = re.compile(rf"{_COUNT} ?(?:{_TIMES})")
+_SPELLED = re.compile(
+    r"(?:ten|twelve|teen|ty|dozen|hundred|thousand)(?:[ -]\w+)? times|(?:cien|mil|cent|mille|cem|cento) "
+    r"(?:veces|fois|vezes|volte)|(?:hundert|tausend) ?mal|(?:сто|тысячу|цать|десят) раз|[十百千][次遍回]"
+)
+_INVITING = re.compile(
+    r"\brepeat\b|over and over|chorus|refrain|\bsong\b|lyrics|\bchant\b|mantra|repit[ae]|canci[oó]n|estribillo"
+    r"|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|\blied\b|herhaal|powtórz|tekrarla|ulangi"
+    r"|повтори|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा|重复|重複|副歌|歌[词詞]|繰り返|반복|후렴"
+)
+# A quantity is a number before a noun, the end of a range from 0 or 1, or a side of a grid.
+_QUANTITY = re.compile(
+    rf"{_COUNT}(?=[ -][^\W\d]{{4}}| ?[\u3040-\ud7af]| ?[x×] ?\d)"
+    rf"|(?:\b[01] ?[^\W\d]{{1,7}} ?|\b1[-–]|count to ){_COUNT}"
+)
+
+
+def _largest(numbers: list[str]) -> int:
+    values = (int(re.sub(r"\D", "", number)) for number in numbers if len(number) < 16)
+    return min(max(values, default=0), _MOST)
+
+
+class Request:
+    """The two ends of a prompt, where instructions are. Nothing is read until some text repeats."""
+
+    def __init__(self, prompt: str) -> None:
+        self._prompt = prompt if len(prompt) <= 2 * _EDGE else f"{prompt[:_EDGE]}\n{prompt[-_EDGE:]}"
+
+    @cached_property
+    def _text(self) -> str:
+        return self._prompt.casefold()
+
+    @cached_property
+    def times(self) -> int:
+        """How many times something is to be written or done, or 0."""
+        return _largest(_COUNTED.findall(self._text)) or (1000 if _SPELLED.search(self._text) else 0)
+
+    @cached_property
+    def count(self) -> int:
+        """The largest quantity, which may be how many items are wanted."""
+        return _largest([before or after for before, after in _QUANTITY.findall(self._text)])
+
+    @cached_property
+    def invites(self) -> bool:
+        """Whether it asks for repeats, or for a form that has them."""
+        return _INVITING.search(self._text) is not None
+
+    def quotes(self, unit: str) -> bool:
+        """Whether the prompt holds the words of `unit`, which is a loop's unit cut at any point."""
+        words = re.findall(r"[^\W\d_]+", (unit * 2).casefold())[1:-1] or re.findall(r"[^\s\d]", unit)
+        words = words[:40]
+        return bool(words) and sum(word in self._text for word in words) >= 0.9 * len(words)
