@@ -17,7 +17,7 @@ class StreamPolicy(Section, frozen=True, kw_only=True):
     """The least text, after the first copy, that makes an exact or a numbered repeat a loop."""
     max_period: Annotated[int, Meta(ge=1, le=16_000)] = 8000
     """The longest unit that is followed as an exact repeat."""
-    counter_chars: _Chars = 3000
+    counter_chars: _Chars = 3300
     """How long a template may run with only its numbers changing."""
     recycled_chars: _Chars = 1500
     """How far text that was already written twice may outweigh new text."""

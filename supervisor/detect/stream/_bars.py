@@ -7,7 +7,7 @@ from supervisor.policy import Policy
 # What a preset multiplies the bars by: for repeats, then for counters and recycled text.
 _PRESETS = {"chat": (0.9, 0.8), "agent": (1.0, 1.0), "reasoning": (1.0, 1.5), "code": (1.25, 1.5)}
 _TIGHTEST = 0.75
-_INTO_THIRD_COPY = 220
+_INTO_THIRD_COPY = 200
 _LEEWAY = 1.2
 _MANY = 10
 _MOST_REQUESTED = 200_000
@@ -36,7 +36,7 @@ class Bars:
 
     def least(self, lag: int) -> float:
         """A bound that no bar for a unit of `lag` characters is under. It is cheap, so it is tried first."""
-        return max(min(self._repeat, self._counter), lag + _INTO_THIRD_COPY, 1.25 * lag)
+        return max(min(self._repeat, self._counter), lag + _INTO_THIRD_COPY + lag // 16)
 
     def repeat(self, unit: str, shape: Shape) -> float:
         """Characters of copies of `unit`, after the first."""

@@ -104,7 +104,7 @@ class StreamDetector:
             stretch = width / len(plain) if width > len(plain) + 2 else 1
             self._exact_onset = max(0, self._offset - round(exact.run * stretch))
             self._exact_bar = 0.0
-        if template.add(masked, once > _FAMILIAR):
+        if template.add(masked, once > _FAMILIAR and "0" in template.text[-_LONGEST_TEMPLATE:]):
             self._template_onset = max(0, self._offset - template.run * width // max(1, len(masked)))
             self._template_due, self._numbered = 0, False
         if "`" in plain and exact.text[-len(plain) - 2 :].count("```") % 2:
@@ -112,8 +112,9 @@ class StreamDetector:
 
         if not recycling.score:
             recycling.onset = max(0, start - GRAM)
-        if once > _FAMILIAR or recycling.score:
-            if self._offset >= self._shaped_at:
+        if twice > _FAMILIAR or recycling.score:
+            # The shape cannot change while the text repeats exactly.
+            if self._offset >= self._shaped_at and not (self._exact_bar and exact.run):
                 self._reshape()
             numbers = 0 if self._numbered else masked.count("0")
             recycling.add(len(plain), once, twice, self._shape, numbers)
@@ -123,7 +124,7 @@ class StreamDetector:
             return found
         self._numbered = self._numbered and template.run > 0
         self._holding = self._holding or self._numbered
-        return None if self._hinted else self._circling(plain)
+        return None if self._hinted or self._fenced or self._holding else self._circling(plain)
 
     def _reshape(self) -> Shape:
         self._shaped_at = self._offset + _SAMPLE

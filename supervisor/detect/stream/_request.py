@@ -16,9 +16,10 @@ _SPELLED = re.compile(
     r"(?:veces|fois|vezes|volte)|(?:hundert|tausend) ?mal|(?:сто|тысячу|цать|десят) раз|[十百千][次遍回]"
 )
 _INVITING = re.compile(
-    r"\brepeat\b|over and over|chorus|refrain|\bsong\b|lyrics|\bchant\b|mantra|repit[ae]|canci[oó]n|estribillo"
-    r"|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|\blied\b|herhaal|powtórz|tekrarla|ulangi"
-    r"|повтори|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा|重复|重複|副歌|歌[词詞]|繰り返|반복|후렴"
+    r"\brepeat\b|over and over|chorus|refrain|\bsong\b|lyrics|\bchant\b|mantra|repit[ae]|canci[oó]n"
+    r"|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|\blied\b|herhaal|powtórz"
+    r"|tekrarla|ulangi|повтори|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा"
+    r"|重复|重複|副歌|歌[词詞]|繰り返|반복|후렴"
 )
 # A quantity is a number before a noun, the end of a range from 0 or 1, or a side of a grid.
 _QUANTITY = re.compile(

@@ -3,10 +3,11 @@
 import re
 from collections import deque
 
-_END = re.compile(r"[.!?](?=\s)|[\n。！？؟۔।։።׃]")
+_END = re.compile(r"[.!?\n。！？؟۔।։።׃](?:(?<![.!?])|(?=\s))")
+_DIGIT = re.compile(r"\d")
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]{{2,}}")
-_WORD = re.compile(r"""[^\s.,;:!?'"()*“”«»،]{3,}""")
+_PUNCTUATION = """.,;:!?'"()*“”«»،"""
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -29,8 +30,8 @@ def _terms(sentence: str) -> frozenset[str]:
     if not sentence.isascii():
         terms = [run[i : i + 2] for run in _UNSPACED_RUN.findall(sentence) for i in range(len(run) - 1)]
         sentence = _UNSPACED_RUN.sub(" ", sentence) if terms else sentence
-    terms += [word[:_STEM] for word in _WORD.findall(sentence.lower()) if word not in _STOP_WORDS]
-    return frozenset(terms)
+    terms += [word.strip(_PUNCTUATION)[:_STEM] for word in sentence.lower().split() if len(word) > 2]
+    return frozenset(terms) - _STOP_WORDS
 
 
 class Sentences:
@@ -46,25 +47,30 @@ class Sentences:
         """Characters since the first of the matches."""
 
     def add(self, piece: str) -> None:
-        start = max(0, len(self._open) - 1)
-        text = self._open + piece
         self.span += len(piece)
-        while end := _END.search(text, start):
-            sentence, text, start = text[: end.start()], text[end.end() :], 0
-            if len(sentence) >= 8:
-                self._compare(sentence, len(text))
-        self._open = text[-_LONGEST:]
+        *finished, rest = _END.split(self._open[-1:] + piece)
+        if finished:
+            finished[0] = self._open[:-1] + finished[0]
+            for sentence in finished:
+                if len(sentence) >= 8:
+                    self._compare(sentence, len(rest))
+            self._open = rest
+        else:
+            self._open = self._open[-_LONGEST:] + piece
 
     def _compare(self, sentence: str, after: int) -> None:
+        # Sentences with figures in them are working, which reuses its words. A list number is no figure.
+        if _DIGIT.search(sentence, 4):
+            self.matches = max(0, self.matches - 1)
+            return
         terms = _terms(sentence)
         size = len(terms)
         if size < _FEWEST_TERMS:
             return
-        # Sentences with figures in them are working, which reuses its words.
-        least = _ALIKE * size
-        if not re.search(r"\d", sentence[4:]) and any(
-            (shared := len(terms & other)) >= least and shared >= _ALIKE * (size + len(other) - shared)
-            for other in self._recent
+        shared = [*map(len, map(terms.intersection, self._recent))]
+        if max(shared, default=0) >= _ALIKE * size and any(
+            common >= _ALIKE * (size + len(other) - common)
+            for common, other in zip(shared, self._recent, strict=True)
         ):
             if not self.matches:
                 self.span = len(sentence) + after
