@@ -68,7 +68,7 @@ class Pieces:
         """Keep `piece`, and return what of it can be shown now."""
         if self._half or not piece.isascii():
             piece, self._half = self._half + piece, ""
-            if "\ud800" <= piece[-1] <= "\udbff":
+            if "\ud800" <= piece[-1:] <= "\udbff":
                 piece, self._half = piece[:-1], piece[-1]
             piece = mend(piece)
         self._pieces.append(piece)

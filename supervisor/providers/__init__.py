@@ -1,7 +1,9 @@
 """Sources of replies."""
 
 from supervisor._wire.types import Chunk, Delta, Done, Request
+from supervisor.providers._anthropic import Anthropic
 from supervisor.providers._base import Provider
 from supervisor.providers._local.provider import Local
+from supervisor.providers._openai import OpenAI
 
-__all__ = ["Chunk", "Delta", "Done", "Local", "Provider", "Request"]
+__all__ = ["Anthropic", "Chunk", "Delta", "Done", "Local", "OpenAI", "Provider", "Request"]

@@ -1,0 +1,117 @@
+"""Writes a Messages request."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from supervisor._wire.history import normalise
+from supervisor._wire.options import with_options
+from supervisor._wire.text import dumps, json_object
+from supervisor._wire.types import Request
+from supervisor.errors import ProviderError
+from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
+
+_Json = dict[str, Any]
+
+_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def encode_request(request: Request, *, model: str, origin: str, max_tokens: int) -> tuple[_Json, str]:
+    """The body, and a digest of its system prompt, tools and messages.
+
+    The API binds signed thinking to all that came before it, and refuses it anywhere else. So the
+    decoder stores the digest in each thinking block, and a block returns only while it still matches.
+    """
+    history = normalise(request, origin, _ID)
+    messages: list[_Json] = []
+    body: _Json = {"model": model, "max_tokens": max_tokens, "messages": messages, "stream": True}
+    options = dict(request.options)
+    if history[0].role == "system":
+        body["system"] = history.pop(0).text
+    if stop := options.pop("stop", None):
+        options.setdefault("stop_sequences", [stop] if isinstance(stop, str) else stop)
+    if request.tools:
+        body["tools"] = [_tool(tool) for tool in request.tools]
+    elif called := dict.fromkeys(call.name for message in history for call in message.tool_calls):
+        # A history with calls is refused unless tools are declared.
+        body["tools"] = [_tool(ToolSchema(name, "No longer available.", {})) for name in called]
+        options["tool_choice"] = {"type": "none"}
+    body = with_options(body, options)
+
+    digest = hashlib.sha256(dumps([body.get("system"), body.get("tools")]))
+    for is_reply, group in groupby(history, lambda message: message.role == "assistant"):
+        if is_reply:
+            binding = digest.hexdigest()
+            blocks = [block for reply in group for part in reply.parts if (block := _output(part, binding))]
+        else:
+            blocks = [block for message in group for block in _input(message)]
+        # An empty reply is refused. The API merges the neighbours that its absence leaves.
+        if any(block["type"] not in _THINKING for block in blocks):
+            messages.append({"role": "assistant" if is_reply else "user", "content": blocks})
+            digest.update(dumps(messages[-1]))
+    thinking = body.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") == "enabled" and _began_unthinking(messages):
+        del body["thinking"]
+    return body, digest.hexdigest()
+
+
+def _began_unthinking(messages: list[_Json]) -> bool:
+    """Whether a tool loop is under way that opened without thinking, which cannot then be switched on."""
+    opener = None
+    for message in reversed(messages):
+        first = message["content"][0]["type"]
+        if message["role"] == "assistant":
+            opener = first
+        elif first != "tool_result":
+            break
+    return opener is not None and opener not in _THINKING
+
+
+def _input(message: Message) -> Iterator[_Json]:
+    blocks = [
+        {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part)
+        for part in message.parts
+        if isinstance(part, Image) or (isinstance(part, Text) and part.text.strip())
+    ]
+    if message.role != "tool":
+        yield from blocks
+        return
+    result: _Json = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+    if message.is_error:
+        result |= {"is_error": True, "content": blocks or [{"type": "text", "text": "The call failed."}]}
+    elif blocks:
+        result["content"] = blocks
+    yield result
+
+
+def _output(part: Part, binding: str) -> _Json | None:
+    if isinstance(part, Text) and part.text.strip():
+        return {"type": "text", "text": part.text}
+    if isinstance(part, ToolCall):
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": json_object(part.arguments)}
+    if isinstance(part, Reasoning) and part.opaque and part.opaque.get("binding", binding) == binding:
+        if signature := part.opaque.get("signature"):
+            return {"type": "thinking", "thinking": part.text, "signature": signature}
+        return part.opaque.get("block")
+    return None
+
+
+def _image(image: Image) -> _Json:
+    if not image.url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": image.url}}
+    if not (match := _DATA_URL.match(image.url)):
+        raise ProviderError("bad_request", "an image's data: URL must have a media type, and be in base64")
+    source = {"type": "base64", "media_type": match[1], "data": image.url[match.end() :]}
+    return {"type": "image", "source": source}
+
+
+def _tool(tool: ToolSchema) -> _Json:
+    schema = {"type": "object", **tool.parameters}
+    entry: _Json = {"name": tool.name, "description": tool.description, "input_schema": schema}
+    if tool.strict is not None:
+        entry["strict"] = tool.strict
+    return entry

@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions API, and the dialects of the servers that copy it."""

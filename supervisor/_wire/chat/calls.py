@@ -1,0 +1,75 @@
+"""Assembles parallel tool calls from fragments, whose ids and indexes may be missing or reused."""
+
+from typing import Any
+
+from supervisor._wire.decoder import string
+from supervisor._wire.history import new_call_id
+from supervisor._wire.text import Pieces, dumps, json_object, mend
+from supervisor._wire.types import Delta
+from supervisor.errors import ProviderError
+from supervisor.messages import ToolCall
+
+MAX_CALLS = 4096
+
+
+class _Draft:
+    def __init__(self, position: int, index: Any) -> None:
+        self.position, self.index = position, index
+        self.id = self.name = ""
+        self.arguments = Pieces()
+        self.opaque: dict[str, Any] | None = None
+
+
+class CallAssembler:
+    def __init__(self) -> None:
+        self._drafts: list[_Draft] = []
+        self._by_id: dict[str, _Draft] = {}
+        self._by_index: dict[Any, _Draft] = {}
+
+    def add(self, fragment: dict[str, Any]) -> Delta:
+        function = fragment.get("function") or {}
+        call_id, name, index = string(fragment.get("id")), string(function.get("name")), fragment.get("index")
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        draft = self._find(call_id, index, name, arguments) or self._open(index)
+        if call_id and not draft.id:
+            draft.id, self._by_id[call_id] = call_id, draft
+        if name != draft.name:  # Some servers repeat the name, and a few send it in pieces.
+            draft.name += name
+        if extra := fragment.get("extra_content"):
+            draft.opaque = {"extra_content": extra}
+        return Delta(draft.arguments.add(arguments) if arguments else "", "arguments", draft.position)
+
+    def calls(self, *, cut_short: bool) -> list[ToolCall]:
+        """The calls, with distinct ids. `cut_short` drops the last if it is half written."""
+        drafts = [draft for draft in self._drafts if draft.name or draft.arguments.text]
+        if cut_short and drafts and json_object(drafts[-1].arguments.text) is None:
+            drafts.pop()
+        calls, taken = [], {""}
+        for draft in drafts:
+            call_id = new_call_id() if draft.id in taken else mend(draft.id)
+            taken.add(draft.id)
+            calls.append(ToolCall(call_id, mend(draft.name), draft.arguments.text or "{}", draft.opaque))
+        return calls
+
+    def _find(self, call_id: str, index: Any, name: str, arguments: str) -> _Draft | None:
+        draft = self._by_id.get(call_id)
+        if draft is None or (name and index is not None and index != draft.index):
+            draft = self._by_index.get(index) if index is not None else None
+            if index is None and self._drafts:
+                draft = self._drafts[-1]
+        if draft is None or not (name and draft.name):
+            return draft
+        if call_id and call_id != draft.id:
+            return None
+        # With nothing else to go by, a name that follows whole arguments starts another call.
+        anew = name != draft.name or arguments.startswith("{")
+        return None if anew and json_object(draft.arguments.text) is not None else draft
+
+    def _open(self, index: Any) -> _Draft:
+        if len(self._drafts) == MAX_CALLS:
+            raise ProviderError("truncated", f"the reply has over {MAX_CALLS} tool calls")
+        draft = self._by_index[index] = _Draft(len(self._drafts), index)
+        self._drafts.append(draft)
+        return draft

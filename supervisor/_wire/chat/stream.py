@@ -1,0 +1,155 @@
+"""Reads a Chat Completions reply, in any dialect, without being told which."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from supervisor._wire.chat.calls import CallAssembler
+from supervisor._wire.decoder import Decoder, count, string
+from supervisor._wire.faults import stream_fault
+from supervisor._wire.text import Pieces, loads, mend
+from supervisor._wire.thinking import ThinkingSplitter
+from supervisor._wire.types import Delta, Done
+from supervisor.errors import ProviderError
+from supervisor.messages import Message, Part, Reasoning, Text, Usage
+
+_FAILED = {"error", "abort", "aborted", "insufficient_system_resource"}
+_FINISH = {"content_filter": "refusal", "function_call": "stop", "tool_calls": "stop"}
+_GROWING = ("text", "summary")
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, origin: str) -> None:
+        super().__init__(origin)
+        self._channels = {"text": Pieces(), "reasoning": Pieces()}
+        self._thinking = ThinkingSplitter()
+        self._calls = CallAssembler()
+        self._opaque: dict[str, Any] = {}
+        self._details: list[dict[str, Any]] = []
+        self._usage: Usage | None = None
+        self._began = self._has_content = self._refused = False
+
+    def _on_event(self, name: bytes, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            self._complete()
+        elif not name or data.startswith(b"{"):
+            self._on_chunk(loads(data), "delta")
+
+    def _on_whole_reply(self, reply: dict[str, Any]) -> None:
+        self._on_chunk(reply, "message")
+
+    def _on_chunk(self, chunk: Any, key: str) -> None:
+        if isinstance(chunk, list) or chunk.get("error") or chunk.get("object") == "error":
+            raise stream_fault(chunk)
+        if usage := chunk.get("usage"):
+            self._on_usage(usage)
+        for choice in chunk.get("choices") or ():
+            self._began = True
+            if choice.get("error"):
+                raise stream_fault(choice)
+            if delta := choice.get(key):
+                self._on_delta(delta, whole=key == "message")
+            if finish := choice.get("finish_reason"):
+                if finish in _FAILED:
+                    raise ProviderError("server", f"the server gave up on the reply ({finish})")
+                self._finish = mend(string(finish))
+
+    def _on_usage(self, usage: Any) -> None:
+        cached = count(usage.get("prompt_tokens_details"), "cached_tokens")
+        sent, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        if sent or written:
+            # Gemini counts thinking in the total alone.
+            written = max(written, count(usage, "total_tokens") - sent)
+            self._usage = Usage(sent, written, cached or count(usage, "prompt_cache_hit_tokens"))
+
+    def _on_delta(self, delta: dict[str, Any], *, whole: bool) -> None:
+        content = delta.get("content")
+        if len(delta) == 1 and isinstance(content, str):  # Nearly every chunk is just this.
+            self._on_content(content)
+            return
+        self._on_reasoning(delta)
+        google = (delta.get("extra_content") or {}).get("google") or {}
+        if signature := google.get("thought_signature"):
+            self._opaque["extra_content"] = {"google": {"thought_signature": signature}}
+            self.chunks.append(Delta(""))
+        if isinstance(content, list):
+            self._on_parts(content)
+        elif google.get("thought") and not self._has_content and not string(content).lstrip().startswith("<"):
+            self._emit(Delta(string(content), "reasoning"))
+        else:
+            self._on_content(string(content))
+        if refusal := string(delta.get("refusal")):
+            self._refused = True
+            self._on_content(refusal)
+        for position, fragment in enumerate(delta.get("tool_calls") or ()):
+            self.chunks.append(self._calls.add({**fragment, "index": position} if whole else fragment))
+        if function := delta.get("function_call"):
+            self.chunks.append(self._calls.add({"function": function}))
+
+    def _on_content(self, text: str) -> None:
+        if text:
+            self._has_content = True
+            for delta in self._thinking.feed(text):
+                self._emit(delta)
+
+    def _on_parts(self, parts: list[Any]) -> None:
+        for part in parts:
+            thinking = part.get("thinking") or []
+            for piece in [{"text": thinking}] if isinstance(thinking, str) else thinking:
+                self._emit(Delta(string(piece.get("text")), "reasoning"))
+            self._on_content(string(part.get("text")))
+
+    def _on_reasoning(self, delta: dict[str, Any]) -> None:
+        """A server may send the same reasoning in several fields. It counts once."""
+        details = delta.get("reasoning_details") or ()
+        for detail in details:
+            self._merge_detail(detail)
+        for field in ("reasoning_content", "reasoning"):
+            if (text := delta.get(field)) and isinstance(text, str):
+                self._opaque["field"] = field
+                self._emit(Delta(text, "reasoning"))
+                return
+        if details:
+            self._emit(Delta("".join(string(d.get(key)) for d in details for key in _GROWING), "reasoning"))
+
+    def _merge_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams each block in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else None
+        if (
+            last is None
+            or last.get("signature")
+            or "data" in detail
+            or any(last.get(key) != detail.get(key) for key in ("type", "index"))
+        ):
+            self._details.append(last := {})
+        for key, value in detail.items():
+            if key in _GROWING:
+                last.setdefault(key, Pieces()).add(string(value))
+            elif value or key not in last:
+                last[key] = value
+
+    def _emit(self, delta: Delta) -> None:
+        text = self._channels[delta.channel].add(delta.text)
+        self.chunks.append(delta if text is delta.text else Delta(text, delta.channel))
+
+    def _done(self) -> Done:
+        if not self._began:
+            raise ProviderError("truncated", "the response holds no reply; check base_url")
+        for delta in self._thinking.flush():
+            self._emit(delta)
+        finish = "refusal" if self._refused else _FINISH.get(self._finish or "", self._finish or "stop")
+        calls = self._calls.calls(cut_short=finish in ("length", "refusal", "repetition"))
+        if self._details:
+            self._opaque["reasoning_details"] = [
+                {key: value.text if key in _GROWING else value for key, value in detail.items()}
+                for detail in self._details
+            ]
+        if calls and not calls[0].opaque and (extra := self._opaque.pop("extra_content", None)):
+            calls[0] = replace(calls[0], opaque={"extra_content": extra})
+        parts: list[Part] = []
+        if (reasoning := self._channels["reasoning"].text) or self._opaque:
+            parts.append(Reasoning(reasoning, self._opaque or None))
+        if text := self._channels["text"].text:
+            parts.append(Text(text))
+        message = Message("assistant", (*parts, *calls), origin=self._origin)
+        return Done(message, "tool_calls" if calls and finish == "stop" else finish, self._usage)

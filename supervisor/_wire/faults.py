@@ -1,0 +1,152 @@
+"""Reads what went wrong from a provider's error. Gateways mix the vendors' forms, so one reader knows all."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from supervisor._wire.text import dumps, loads, mend
+from supervisor.errors import FaultKind, ProviderError
+
+_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_(?:exceeded|reached)|usage_limit_exceeded"
+    r'|billing_error|"quotaId":"[^"]{0,200}PerDay|credit balance is too low'
+    r"|reached your specified (?:\w+ )?API usage limits"
+)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|input token count"
+    r"|exceeds? (?:the )?(?:available |model's )?context (?:size|window|length|limit)"
+    r"|longer than the (?:maximum model|model's context) length",
+    re.I,
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|API key not valid|pass a valid API key")
+_THIS_REQUEST = re.compile(
+    r"jinja|chat template|roles must alternate|input is not supported|moderation", re.I
+)
+_RETRY_DELAY = re.compile(r'"retryDelay":"([\d.]+)s"')
+_TITLE = re.compile(r"<title>([^<]{1,200})", re.I)
+
+# An error inside a 200 has no status of its own, but often has one of these for a type or a code.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "slow_down": 429,
+    "server_is_overloaded": 503,
+    "overloaded_error": 529,
+}
+_KIND_OF: dict[int, FaultKind] = {
+    401: "auth",
+    403: "auth",
+    404: "unavailable",
+    405: "unavailable",
+    407: "auth",
+    408: "server",
+    409: "server",
+    410: "unavailable",
+    413: "context_overflow",
+    429: "rate_limit",
+}
+
+
+def response_fault(status: int, headers: Mapping[str, str], body: bytes, now: float) -> ProviderError:
+    """The fault in a response that is not a 2xx. `now` is in seconds since the epoch."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    if status < 400:
+        target = headers.get("location", "another address")
+        message = f"HTTP {status}: redirects are not followed; point base_url at {target}"
+        return ProviderError("unavailable", mend(message), status=status)
+    try:
+        payload = loads(body)
+    except ValueError:
+        payload = describe_page(body)
+    error = _fault(status, payload, _retry_after(headers, now), f"HTTP {status}")
+    if headers.get("x-should-retry") == "false" and error.kind in ("rate_limit", "server"):
+        error.kind = "quota" if error.kind == "rate_limit" else "bad_request"
+    return error
+
+
+def stream_fault(payload: Any) -> ProviderError:
+    """The fault that an error inside a 200 reports."""
+    error = _unwrap(payload)
+    codes = [str(error.get(key)) for key in ("code", "type")] if isinstance(error, dict) else []
+    statuses = (int(code) if re.fullmatch("[45][0-9][0-9]", code) else _STATUS_OF.get(code) for code in codes)
+    return _fault(next(filter(None, statuses), None), payload, None, "error in the stream")
+
+
+def describe_page(body: bytes) -> str:
+    """What a body that is not JSON says. For HTML, that is its title."""
+    text = body.decode(errors="replace").strip()
+    if not text.startswith("<"):
+        return text
+    title = _TITLE.search(text)
+    return f"an HTML page titled {title[1].strip()!r}" if title else "an HTML page"
+
+
+def _fault(status: int | None, payload: Any, wait: float | None, prefix: str) -> ProviderError:
+    try:
+        whole = dumps(payload).decode()
+    except ProviderError:
+        whole = ""
+    if wait is None and (delay := _RETRY_DELAY.search(whole)):
+        wait = _seconds(delay[1])
+    kind = _kind(status or 500, whole, wait)
+    error = _unwrap(payload)
+    said = error.get("message") or error.get("detail") if isinstance(error, dict) else error
+    if not isinstance(said, str):
+        said = whole
+    message = f"{prefix}: {mend(said)}" if said else prefix
+    return ProviderError(kind, message, status=status, retry_after=None if kind == "quota" else wait)
+
+
+def _kind(status: int, whole: str, wait: float | None) -> FaultKind:
+    if _QUOTA.search(whole):
+        return "quota"
+    if status == 402:
+        return "quota" if wait is None else "rate_limit"
+    if status != 429 and _OVERFLOW.search(whole):
+        return "context_overflow"
+    if _BAD_KEY.search(whole):
+        return "auth"
+    if status in (403, 500) and _THIS_REQUEST.search(whole):
+        return "bad_request"
+    return _KIND_OF.get(status, "server" if status >= 500 else "bad_request")
+
+
+def _unwrap(payload: Any) -> Any:
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    return payload.get("error") or payload if isinstance(payload, dict) else payload
+
+
+def _retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    if (milliseconds := _seconds(headers.get("retry-after-ms", ""))) is not None:
+        return milliseconds / 1000
+    value = headers.get("retry-after", "")
+    if (moment := _timestamp(value)) is None:
+        return _seconds(value)
+    # The server's own clock, where it gives one, is proof against skew.
+    return max(0.0, moment - (_timestamp(headers.get("date", "")) or now))
+
+
+def _seconds(text: str) -> float | None:
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return max(0.0, value)
+    return None
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        moment = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

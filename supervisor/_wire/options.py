@@ -1,0 +1,27 @@
+"""Lays a caller's options over a request body."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from supervisor.errors import ProviderError
+
+_ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
+
+
+def reserved(options: Mapping[str, Any]) -> str | None:
+    """The first option that would take the history, the stream or its single reply from the supervisor."""
+    allowed: dict[str, tuple[Any, ...]] = {"messages": (), "stream": (True,), "n": (1, None)}
+    return next(
+        (key for key, values in allowed.items() if key in options and options[key] not in values), None
+    )
+
+
+def with_options(body: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """None removes a field. A list of `tools`, such as a vendor's own, adds to the request's."""
+    if key := reserved(options):
+        raise ProviderError("bad_request", f"options.{key}: the supervisor sets this field; remove it")
+    merged = {**body, **options}
+    if isinstance(options.get("tools"), list):
+        merged["tools"] = [*body.get("tools", ()), *options["tools"]]
+    unwanted = () if merged.get("tools") else _ONLY_WITH_TOOLS
+    return {key: value for key, value in merged.items() if value is not None and key not in unwanted}

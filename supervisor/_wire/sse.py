@@ -1,0 +1,62 @@
+"""Server-sent events."""
+
+from supervisor.errors import ProviderError
+
+MAX_EVENT_BYTES = 16 * 2**20
+
+
+class EventParser:
+    """Turns bytes, cut anywhere, into `(event name, data)` pairs. Comments yield nothing."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._after_cr = False
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
+        if not data:
+            return []
+        if self._after_cr and data.startswith(b"\n"):
+            data = data[1:]
+        self._after_cr = data.endswith(b"\r")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = data.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        events = []
+        for line in lines:
+            if not line:
+                if self._data:
+                    events.append((self._name, b"\n".join(self._data)))
+                self._name, self._data, self._size = b"", [], 0
+                continue
+            field, _, value = line.partition(b":")
+            value = value.removeprefix(b" ")
+            if field == b"event":
+                self._name = value
+                continue
+            if field == b"error":  # llama.cpp has written its errors so.
+                self._name = field
+            elif field.startswith(b"{"):  # A proxy gave up in mid-stream, and wrote its error bare.
+                value = line
+            elif field != b"data":
+                continue
+            self._data.append(value)
+            self._size += len(line)
+            self._check_size()
+        self._check_size()
+        return events
+
+    def end(self) -> list[tuple[bytes, bytes]]:
+        """The last event, if the stream stopped without the blank line after it."""
+        self._after_cr = False
+        return self.feed(b"\n\n")
+
+    def _check_size(self) -> None:
+        if max(self._size, len(self._line)) > MAX_EVENT_BYTES:
+            raise ProviderError("truncated", f"an event in the stream is over {MAX_EVENT_BYTES >> 20} MiB")

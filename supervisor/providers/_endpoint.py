@@ -1,0 +1,135 @@
+"""Where an HTTP provider's requests go, and the secrets that go with them."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import SplitResult, parse_qsl, urlsplit
+
+from supervisor.errors import ConfigError, ProviderError
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+_FRAMING = ("content-length", "transfer-encoding")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
+_MAX_ERROR_CHARS = 600
+
+
+class Endpoint:
+    """The checked address, key and headers. The vendor's key variable is read only for the vendor's host."""
+
+    def __init__(
+        self,
+        *,
+        base_url: str | None,
+        api_key: str | None,
+        api_key_env: str | None,
+        headers: Mapping[str, str] | None,
+        vendor_url: str,
+        vendor_env: str,
+    ) -> None:
+        self.url = _check_url(vendor_url if base_url is None else base_url)
+        self.host = self.url.hostname or ""
+        self.is_vendor = (self.url.scheme, self.host, self.url.port or 443) == (
+            "https",
+            urlsplit(vendor_url).hostname,
+            443,
+        )
+        self.headers = _check_headers({} if headers is None else headers)
+        if self.is_vendor and api_key is None and api_key_env is None:
+            if not os.environ.get(vendor_env) and not {"authorization", "x-api-key"} & set(self.headers):
+                raise ConfigError(f"api_key: {self.host} needs a key; set {vendor_env}, or give api_key_env")
+            api_key_env = vendor_env if os.environ.get(vendor_env) else None
+        self.key = _check_key(api_key, api_key_env)
+        others = [*self.headers.values(), *(value for _, value in parse_qsl(self.url.query))]
+        secrets = {word for value in others for word in value.split() if len(word) >= 8} | {self.key}
+        self._secrets = [
+            re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            for secret in sorted(filter(None, secrets), key=len, reverse=True)
+        ]
+
+    @property
+    def base_url(self) -> str:
+        """The address without its query, which may hold a key."""
+        return self.url._replace(query="").geturl()
+
+    def proxy(self) -> str | None:
+        """The proxy that the environment names for this address. Loopback never has one."""
+        from urllib.request import getproxies, proxy_bypass
+
+        if _is_loopback(self.host) or proxy_bypass(self.url.netloc):
+            return None
+        proxies = getproxies()
+        proxy = proxies.get(self.url.scheme) or proxies.get("all")
+        if not proxy:
+            return None
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        if not proxy.startswith(("http://", "https://")):
+            raise ProviderError("unavailable", "only an HTTP proxy can be used; set HTTPS_PROXY or NO_PROXY")
+        return proxy
+
+    def scrubbed(self, error: ProviderError) -> ProviderError:
+        """The same fault, as one short printable line with no secret in it."""
+        text = _USERINFO.sub("", str(error))
+        for secret in self._secrets:
+            text = re.sub(secret, "[hidden]", text)
+        text = " ".join(text.split())
+        text = "".join(c if c.isprintable() else "?" for c in text[:_MAX_ERROR_CHARS])
+        return ProviderError(error.kind, text, status=error.status, retry_after=error.retry_after)
+
+
+def _check_url(base_url: object) -> SplitResult:
+    # The value is never quoted, because it may hold a password.
+    try:
+        if not isinstance(base_url, str) or not base_url.isprintable() or " " in base_url.strip():
+            raise ValueError
+        url = urlsplit(base_url.strip())
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError
+    except ValueError:
+        raise ConfigError("base_url: not an HTTP address; write it like http://127.0.0.1:8080/v1") from None
+    if "@" in url.netloc:
+        raise ConfigError("base_url: holds a user name or password; use api_key_env or headers")
+    return url._replace(path=url.path.rstrip("/"), fragment="")
+
+
+def _check_headers(headers: object) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise ConfigError("headers: not a mapping; give header names with their values")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ConfigError("headers: a name is not valid; use letters, digits and hyphens")
+        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
+            raise ConfigError(f"headers.{name}: the value is not valid; use one line of ASCII text")
+        if name.lower() in _FRAMING:
+            raise ConfigError(f"headers.{name}: the HTTP client sets this header; remove it")
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def _check_key(api_key: object, api_key_env: object) -> str:
+    setting = "api_key" if api_key_env is None else "api_key_env"
+    if api_key_env is not None:
+        if api_key is not None:
+            raise ConfigError("api_key_env: api_key is given too; keep one of them")
+        if not isinstance(api_key_env, str) or not _VARIABLE.fullmatch(api_key_env):
+            raise ConfigError("api_key_env: not a variable's name; give the name, not the key itself")
+        api_key = os.environ.get(api_key_env, "").strip()
+        if not api_key:
+            # Some keys would pass for a name, but names are in capitals.
+            named = api_key_env if api_key_env.isupper() or len(api_key_env) < 24 else "the variable"
+            raise ConfigError(f"api_key_env: {named} is not set; export it with the key")
+    if api_key is None:
+        return ""
+    if not isinstance(api_key, str) or not _HEADER_VALUE.fullmatch(api_key.strip()):
+        raise ConfigError(f"{setting}: the key is not valid; use one line of ASCII text")
+    return api_key.strip()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,79 @@
+"""OpenAI, and every server that speaks its Chat Completions API."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from supervisor._wire.chat.request import Dialect, encode_request
+from supervisor._wire.chat.stream import ChatDecoder
+from supervisor._wire.decoder import Decoder
+from supervisor._wire.types import Request
+from supervisor.errors import ConfigError
+from supervisor.providers._base import RETRY_SAMPLING
+from supervisor.providers._endpoint import Endpoint
+from supervisor.providers._http import HttpProvider
+
+_ROUTE = "/chat/completions"
+_OLLAMA_PORT = 11434
+_DOMAINS: dict[str, Dialect] = {
+    "api.openai.com": "openai",
+    "openai.azure.com": "openai",
+    "openrouter.ai": "openrouter",
+    "deepseek.com": "deepseek",
+    "googleapis.com": "gemini",
+    "ollama.com": "ollama",
+}
+
+
+class OpenAI(HttpProvider):
+    """A model behind the Chat Completions API, at OpenAI or at `base_url`.
+
+    OPENAI_API_KEY is read only for OpenAI's own host. `dialect` is guessed from the address, and
+    affects only how requests are written: replies are understood in every dialect.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        dialect: Dialect | None = None,
+        options: Mapping[str, Any] | None = None,
+        retry_options: Mapping[str, Any] | None = None,
+        stall_seconds: float = 120.0,
+        max_concurrency: int = 1024,
+    ) -> None:
+        if dialect is not None and dialect not in get_args(Dialect):
+            raise ConfigError(f"dialect: {dialect!r} is unknown; use one of {', '.join(get_args(Dialect))}")
+        endpoint = Endpoint(
+            base_url=base_url,
+            api_key=api_key,
+            api_key_env=api_key_env,
+            headers=headers,
+            vendor_url="https://api.openai.com/v1",
+            vendor_env="OPENAI_API_KEY",
+        )
+        self.dialect = dialect or _guess(endpoint)
+        super().__init__(
+            model,
+            endpoint,
+            path=(endpoint.url.path or "/v1").removesuffix(_ROUTE) + _ROUTE,
+            headers={"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {},
+            options=options,
+            retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
+            stall_seconds=stall_seconds,
+            max_concurrency=max_concurrency,
+        )
+
+    def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
+        body = encode_request(request, model=self.model, origin=origin, dialect=self.dialect)
+        return body, ChatDecoder(origin)
+
+
+def _guess(endpoint: Endpoint) -> Dialect:
+    for domain, dialect in _DOMAINS.items():
+        if f".{endpoint.host}".endswith(f".{domain}"):
+            return dialect
+    return "ollama" if endpoint.url.port == _OLLAMA_PORT else "generic"
