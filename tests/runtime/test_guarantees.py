@@ -141,6 +141,14 @@ async def test_3_no_tool_runs_before_the_monitors_pass_its_turn():
     assert (look.runs, played.actions, played.result.output) == (0, ["block"], ANSWER)
 
 
+async def test_3_only_the_unblocked_calls_of_a_batch_run():
+    look = counting_tool()
+    provider = Scripted([Reply(calls=[call("look")] * 4), ANSWER])
+    played = await play(provider, tools=[look])
+    assert (look.runs, len(played.of("tool_blocked"))) == (1, 3)
+    assert_valid(provider.requests[1].messages)
+
+
 async def test_3_a_blocked_call_is_a_strike_and_its_result_is_no_progress():
     look = counting_tool()
     played = await play(Scripted([call("look")]), tools=[look])
@@ -301,7 +309,7 @@ async def test_8_a_crashed_monitor_restarts_on_its_committed_evidence(monkeypatc
 
 async def test_8_a_crashed_stream_monitor_still_finds_the_loop_at_the_same_place(monkeypatch):
     expected = (await play(Scripted([LOOPING, ANSWER]))).of("loop_detected")[0].offset
-    crash(monkeypatch, StreamDetector, "feed", {40})
+    crash(monkeypatch, StreamDetector, "feed", {expected // 4 - 5})
     played = await play(Scripted([LOOPING, ANSWER]))
     assert [event.outcome for event in played.of("monitor_failed")] == ["restarted"]
     assert played.of("loop_detected")[0].offset == expected
