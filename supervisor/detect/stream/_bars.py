@@ -10,6 +10,7 @@ _TIGHTEST = 0.75
 _INTO_THIRD_COPY = 200
 _LEEWAY = 1.2
 _MANY = 10
+_SHORT_UNIT = 400
 _MOST_REQUESTED = 200_000
 
 
@@ -42,13 +43,14 @@ class Bars:
         """Characters of copies of `unit`, after the first."""
         request, lag, structured = self._request, len(unit), self._policy.structured_factor
         factor = structured ** {Shape.CODE: 1, Shape.RECORDS: 4, Shape.GRID: 5}.get(shape, 0)
-        if request.invites or (shape is Shape.GRID and request.count):
+        if request.invites or (shape is Shape.GRID and request.count >= _MANY):
             factor *= self._policy.requested_factor
         # Structured and invited text must finish a third copy, where prose need only be well into it.
         bar = max(self._repeat * factor, self.least(lag), 2.1 * lag if factor > 1 else 0)
-        copies = request.times
+        # A long unit that the prompt neither holds nor invites is not what its "N times" was about.
+        copies = request.times if lag < _SHORT_UNIT or request.invites or request.quotes(unit) else 0
         if request.count > copies and (
-            request.invites or shape is Shape.RECORDS or (lag < 200 and request.quotes(unit))
+            request.invites or shape is Shape.RECORDS or (lag < _SHORT_UNIT and request.quotes(unit))
         ):
             copies = request.count
         return max(bar, min(_LEEWAY * copies * lag, _MOST_REQUESTED))

@@ -158,7 +158,7 @@ class StreamDetector:
         varies = variation(exact.text[-min(length + unit, max(_SAMPLE, 4 * unit)) :], fields)
         self._numbered = varies == "labels" and shape in (Shape.PROSE, Shape.CODE)
         if self._numbered:
-            bar = self._bars.repeat(exact.text[-unit:], shape)
+            bar = max(self._bars.repeat(exact.text[-unit:], shape), 2 * unit)
         else:
             bar = self._bars.counter(unit, shape)
         if length < bar or (varies == "data" and not self._numbered):

@@ -59,4 +59,6 @@ class Novelty:
         self._age += count
         if self._age >= _GENERATION:
             self._known, self._newer, self._age = self._newer, {}, 0
+        if not covered:
+            return 0.0, 0.0
         return (covered & low_bits).bit_count() / count, (covered >> 1 & low_bits).bit_count() / count

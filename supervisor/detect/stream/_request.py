@@ -60,6 +60,6 @@ class Request:
 
     def quotes(self, unit: str) -> bool:
         """Whether the prompt holds the words of `unit`, which is a loop's unit cut at any point."""
-        words = re.findall(r"[^\W\d_]+", (unit * 2).casefold())[1:-1] or re.findall(r"[^\s\d]", unit)
+        words = re.findall(r"[^\W\d_]+", (unit * 2).casefold())[1:-1] or re.findall(r"[^\s\d.,]", unit)
         words = words[:40]
         return bool(words) and sum(word in self._text for word in words) >= 0.9 * len(words)
