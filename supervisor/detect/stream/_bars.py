@@ -43,7 +43,7 @@ class Bars:
         """Characters of copies of `unit`, after the first."""
         request, lag, structured = self._request, len(unit), self._policy.structured_factor
         factor = structured ** {Shape.CODE: 1, Shape.RECORDS: 4, Shape.GRID: 5}.get(shape, 0)
-        if request.invites or (shape is Shape.GRID and request.count >= _MANY):
+        if request.invites or (shape is Shape.GRID and request.count):
             factor *= self._policy.requested_factor
         # Structured and invited text must finish a third copy, where prose need only be well into it.
         bar = max(self._repeat * factor, self.least(lag), 2.1 * lag if factor > 1 else 0)
