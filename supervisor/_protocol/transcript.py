@@ -6,7 +6,7 @@ from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
 _NO_RESULT = "No result was recorded for this call."
 _GO_ON = "Continue."
-_NOTES_PER_MESSAGE = 4
+_NOTES_PER_MESSAGE = 2  # a pile of notes is itself a pattern that a model will continue
 
 
 def result_message(result: ToolResult) -> Message:

@@ -1,13 +1,14 @@
 """Numbers a run's events, and hands them to subscribers and the log."""
 
 import difflib
+import functools
 import logging
+import sys
 import time
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-import structlog
 
 from supervisor import events
 from supervisor._runtime.feed import Feed, Subscription
@@ -36,12 +37,25 @@ _LEVELS = {
 }
 
 _stdlib = logging.getLogger("supervisor")
-_stdlib.addHandler(logging.NullHandler())
-_bridge = structlog.wrap_logger(
-    _stdlib,
-    processors=[structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)],
-    wrapper_class=structlog.stdlib.BoundLogger,
-)
+
+
+def _logger(level: int) -> Any:
+    """The host's structlog if it is configured, or else the standard library's logger if anyone listens.
+
+    Unconfigured, structlog prints to standard output, which is not ours to write to.
+    """
+    structlog = sys.modules.get("structlog")
+    if structlog is not None and structlog.is_configured():
+        return structlog.get_logger("supervisor")
+    return _bridge() if _stdlib.isEnabledFor(level) and _stdlib.hasHandlers() else None
+
+
+@functools.cache
+def _bridge() -> Any:
+    import structlog  # it imports Rich, which would nearly double this package's import time
+
+    renderer = structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)
+    return structlog.wrap_logger(_stdlib, processors=[renderer], wrapper_class=structlog.stdlib.BoundLogger)
 
 
 def event_feed(backlog: int) -> Feed[Event]:
@@ -93,12 +107,7 @@ class Reporter:
 
     def _log(self, event: Event) -> None:
         level = _LEVELS.get(event.type, logging.INFO)
-        # Unconfigured, structlog prints to standard output, which is not ours to write to.
-        if structlog.is_configured():
-            logger = structlog.get_logger("supervisor")
-        elif _stdlib.isEnabledFor(level):
-            logger = _bridge
-        else:
+        if (logger := _logger(level)) is None:
             return
         fields = msgspec.to_builtins(event)
         for name in ("type", "time", *(() if self._log_content else _CONTENT)):

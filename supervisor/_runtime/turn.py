@@ -215,7 +215,10 @@ class SupervisedTurn:
         )
         session.emit(TurnAborted, intervention, provider=endpoint.name)
         session.climb(intervention)
-        session.transcript.note = session.notes.write("abort", intervention.finding.evidence, session.policy)
+        if intervention.finding.kind != "echoed_note":  # another note would only invite another echo
+            session.transcript.note = session.notes.write(
+                "abort", intervention.finding.evidence, session.policy
+            )
         self._trip = Trip(intervention.finding, monitor.tail(Trip.SAMPLE))
         self._marker = markers.after_loop
 

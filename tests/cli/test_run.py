@@ -191,6 +191,5 @@ def test_importing_the_library_loads_no_extra_client_or_command():
     assert heavy & loaded_by("import supervisor") == set()
 
 
-@pytest.mark.xfail(strict=True, reason="the runtime imports structlog at once, and structlog imports Rich")
 def test_importing_the_library_does_not_load_rich():
     assert "rich" not in loaded_by("import supervisor")

@@ -206,7 +206,7 @@ async def test_5_notes_are_short_marked_last_and_varied_and_do_not_quote_the_loo
     system, user = provider.requests[-1].messages
     task, *notes = (part.text for part in user.parts)
     assert (system.text, user.role, task) == ("Be brief.", "user", "Tell me about the dog.")
-    assert len(set(notes)) == 3
+    assert len(notes) == len(set(notes)) == 2
     assert all(MARK.match(note) and len(note) < 300 and "glad" not in note for note in notes)
 
 
@@ -245,7 +245,9 @@ async def test_5_hints_are_rationed():
 
 
 async def test_5_an_echoed_note_is_a_strike():
-    played = await play(Scripted([LOOPING, lambda request: request.messages[-1].parts[-1].text, ANSWER]))
+    provider = Scripted([LOOPING, lambda request: request.messages[-1].parts[-1].text, ANSWER])
+    played = await play(provider)
+    assert provider.requests[2].messages == provider.requests[1].messages
     assert [(event.kind, event.strikes) for event in played.of("loop_detected")][1:] == [("echoed_note", 2)]
     assert played.result.output == ANSWER
 
