@@ -55,10 +55,13 @@ class CallAssembler:
 
     def _find(self, call_id: str, index: Any, name: str, arguments: str) -> _Draft | None:
         draft = self._by_id.get(call_id)
-        if draft is None or (name and index is not None and index != draft.index):
-            draft = self._by_index.get(index) if index is not None else None
-            if index is None and self._drafts:
-                draft = self._drafts[-1]
+        if index is None:
+            draft = draft or (self._drafts[-1] if self._drafts else None)
+        else:
+            indexed = self._by_index.get(index)
+            # Calls may share an id, and then only the index tells them apart.
+            if draft is None or (indexed.id == call_id if indexed else name):
+                draft = indexed
         if draft is None or not (name and draft.name):
             return draft
         if call_id and call_id != draft.id:
