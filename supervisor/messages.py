@@ -100,7 +100,10 @@ class ToolSchema(Struct, frozen=True, omit_defaults=True):
 
 
 class ToolResult(Struct, frozen=True):
-    """The outcome of a call. The model gets `text` and `images`; `value` is what the function returned."""
+    """The outcome of a call. The model gets `text` and `images`; `value` is what the function returned.
+
+    `progressed` is the tool's own word that it got something done, whatever its text.
+    """
 
     call: ToolCall
     text: str
@@ -108,6 +111,7 @@ class ToolResult(Struct, frozen=True):
     blocked: bool = False
     images: tuple[Image, ...] = ()
     value: Any = None
+    progressed: bool = False
 
 
 class Usage(Struct, frozen=True):

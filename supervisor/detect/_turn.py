@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from itertools import takewhile
 
+from supervisor.detect._bulky import bulky
 from supervisor.detect._calls import action
 from supervisor.detect._ledger import Gain, Ledger, calls_key, narration
 from supervisor.detect._replies import Replies, new_numbers
@@ -19,7 +20,7 @@ from supervisor.detect._types import (
     Results,
     Severity,
 )
-from supervisor.detect._whole import degenerate, nearly_equal, reworded, says_little, structured
+from supervisor.detect._whole import degenerate, nearly_equal, reworded, structured
 from supervisor.messages import Channel, Message, ToolCall
 from supervisor.policy import Policy
 
@@ -147,11 +148,10 @@ class TurnDetector:
 
     def _bulky(self, seen: Results) -> Finding | None:
         for result in seen.results:
-            large = len(result.text) >= self._policy.turn.bulky_chars
-            if large and result.call.name != self._bulky_tool and says_little(result.text):
+            if result.call.name != self._bulky_tool and bulky(result.text, self._policy):
                 self._bulky_tool = result.call.name
-                evidence = (
-                    f"a result of {len(result.text):,} characters says little, so a part of it would do"
-                )
+                clips = self._policy.turn.clip_bulky and not self._policy.observe_only
+                offer = "it is clipped" if clips else "a part would do, or turn.clip_bulky can clip it"
+                evidence = f"a result of {len(result.text):,} characters says little, so {offer}"
                 return Finding("bulky_result", evidence, "hint", "turn", (result.call.id,))
         return None

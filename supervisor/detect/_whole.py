@@ -17,7 +17,6 @@ from supervisor.detect._text import clip, words
 _SAMPLE_CHARS = 16_000
 _DEGENERATE_CHARS = 1_000
 _STRUCTURE = re.compile(r"```|^[ \t]*[|{\[<]|^[\d \t,.;-]{8}", re.MULTILINE)
-_FIGURES = re.compile(r"[A-Za-z0-9+/=]{24,}|\d+")
 
 
 def degenerate(text: str) -> bool:
@@ -49,8 +48,3 @@ def nearly_equal(a: str, b: str) -> bool:
         and compression_distance(a, b) <= 0.3
         and sequence_similarity(a, b, floor=0.9) > 0
     )
-
-
-def says_little(text: str) -> bool:
-    """Whether a text is one template, filled in with numbers and hashes, as a lock file is."""
-    return compression_ratio(_FIGURES.sub("", clip(text, _SAMPLE_CHARS))) >= 10

@@ -22,6 +22,8 @@ class TurnPolicy(Section, frozen=True, kw_only=True):
     """Which turn in a row with the same narration, and nothing new from its calls, is a strike."""
     bulky_chars: Count = 20_000
     """The size from which a result that says little earns a hint."""
+    clip_bulky: bool = False
+    """Keep only the head and tail of such a result in the history."""
 
 
 class SignaturePolicy(Section, frozen=True, kw_only=True):
