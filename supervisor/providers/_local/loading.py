@@ -1,5 +1,6 @@
 """Fetches and loads a model, quietly. Runs in a worker."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
         if not Path(name).is_dir():
             _fetch_weights(name)
         enter_torch()
-        torch = import_module("torch")
+        torch = _import_torch()
         checkpoint()
         transformers = import_module("transformers")
         silence("transformers")
@@ -40,6 +41,17 @@ def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
             )
             model = model.to(device).eval()
     return tokenizer, model
+
+
+def _import_torch() -> Any:
+    """OpenMP reads its wait policy as it loads. Spinning, the default, is ruinous once a core is shared."""
+    if "OMP_WAIT_POLICY" in os.environ:
+        return import_module("torch")
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    try:
+        return import_module("torch")
+    finally:
+        os.environ.pop("OMP_WAIT_POLICY", None)
 
 
 def _fetch_weights(name: str) -> None:

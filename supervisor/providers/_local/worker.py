@@ -3,6 +3,7 @@
 import atexit
 import logging
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -56,6 +57,9 @@ def _from_elsewhere(record: logging.LogRecord) -> bool:
 
 @cache
 def _watch_for_exit() -> None:
+    # An import of torch may end while exit waits. It makes finalizers, which run in good order only if
+    # weakref's own exit hook is there already; the first finalizer installs that.
+    weakref.finalize(_settle, int).detach()
     atexit.register(_settle)
 
 
