@@ -42,7 +42,7 @@ local-env:
 	@$(call install,$(LOCAL),local,-e ".[local]")
 
 real-env: local-env
-	@$(call install,$(LOCAL),real,-e ".[dev]" gguf ml-dtypes numpy safetensors)
+	@$(call install,$(LOCAL),real,-e ".[dev]" gguf numpy safetensors)
 
 # $(call install,FOLDER,STAMP,PIP ARGUMENTS). An environment is built again when the checkout has moved,
 # when PYTHON names another interpreter, or when its own interpreter is gone. Packages are installed

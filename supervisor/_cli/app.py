@@ -7,6 +7,11 @@ import typer
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+ConfigOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A TOML file whose policy table to use.")
+]
+PresetOption = Annotated[str | None, typer.Option(metavar="NAME", help="chat, reasoning, agent or code.")]
+
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -36,3 +41,18 @@ def run(
     except KeyboardInterrupt:
         code = 1
     raise typer.Exit(code)
+
+
+@app.command()
+def scan(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Files or folders; - is standard input.")
+    ],
+    json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each conversation.")] = False,
+    config: ConfigOption = None,
+    preset: PresetOption = None,
+) -> None:
+    """Audit recorded conversations. Exits 0 if none would be stopped, 1 if some would, and 2 on bad input."""
+    from supervisor._cli.scan import scan_files
+
+    raise typer.Exit(scan_files(files, json, config, preset))

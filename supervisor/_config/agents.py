@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from supervisor._config.imports import import_callable
 from supervisor._config.providers import check_provider
-from supervisor._config.tables import Table, check_keys, key, merged, read_struct, suggest, under
+from supervisor._config.tables import Table, check_keys, key, read_struct, suggest, under
 from supervisor._runtime.agent import Agent
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
+from supervisor.policy._section import merged
 from supervisor.tools import Tool
 from supervisor.tools._tool import as_tool, with_settings
 

@@ -46,6 +46,14 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     return Config(providers, agents, policy, warnings)
 
 
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Read only a config's `[policy]`, so that no code is imported and no key is needed."""
+    try:
+        return read_struct(read_struct(read_tables(Path(path)), _File, "").policy, Policy, "policy")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
 def _check_named_tables(tables: Table, section: str) -> None:
     for name, table in tables.items():
         if not isinstance(table, dict):

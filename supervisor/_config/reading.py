@@ -52,10 +52,15 @@ def _read(path: Path) -> bytes:
     return data
 
 
+def guess_encoding(head: bytes) -> str:
+    encoding = next((name for mark, name in _BOMS if head.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and 0 in head[:2]:  # TOML and JSON begin in ASCII, so this is UTF-16 with no mark.
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return encoding
+
+
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and 0 in data[:2]:  # A config begins in ASCII, so this is UTF-16 with no mark.
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    encoding = guess_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:

@@ -77,15 +77,6 @@ def read_value(value: object, kind: Any, where: str) -> Any:
     raise ConfigError(f"{where}: {found} does not fit here; use {_wanted(info)}")
 
 
-def merged(base: Table, over: Table) -> Table:
-    """`over` laid on `base`. Tables merge at every depth; any other value replaces."""
-    both = base | over
-    for name in base.keys() & over.keys():
-        if isinstance(base[name], dict) and isinstance(over[name], dict):
-            both[name] = merged(base[name], over[name])
-    return both
-
-
 @contextmanager
 def under(where: str) -> Iterator[None]:
     """Put a table's key before a constructor's error, which begins with its argument's name."""

@@ -66,18 +66,13 @@ class Agent:
         choose_policy(Policy(), policy, preset)
 
 
-def choose_policy(
-    inherited: Policy, policy: Policy | None, preset: Preset | None, polls: Sequence[str] = ()
-) -> Policy:
+def choose_policy(inherited: Policy, policy: Policy | None, preset: Preset | None) -> Policy:
     if not isinstance(policy, Policy | None):
         raise ConfigError(f"policy: expected a Policy, got {type(policy).__name__}")
     policy = policy or inherited
     if preset is not None and preset != policy.preset:
         Policy(preset=preset)  # older msgspec's replace() does not validate
         policy = replace(policy, preset=preset)
-    if polls:
-        names = tuple(dict.fromkeys((*policy.signature.poll_tools, *polls)))
-        policy = replace(policy, signature=replace(policy.signature, poll_tools=names))
     return policy
 
 

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from supervisor._protocol.ladder import strongest
 from supervisor._runtime.agent import Agent
 from supervisor._runtime.mailbox import Letter
-from supervisor._runtime.session import results_seen
 from supervisor._runtime.turn import Reply, SupervisedTurn
 from supervisor.detect._types import Committed, Reported
 from supervisor.errors import ConfigError, Halted, UsageError
@@ -127,7 +126,7 @@ class Context:
                 result = session.block(intervention, [call])[call.id]
             else:
                 result = await self._execute(call)
-            await session.observe(Committed(message, anyio.current_time()), results_seen([result]))
+            await session.observe(Committed(message, session.clock()), session.results_seen([result]))
             if intervention:
                 session.steer(intervention)
                 session.climb(intervention)
@@ -168,7 +167,7 @@ class Context:
         """Tell the monitors that the work has really moved on. This clears the run's strikes."""
         async with self._supervised():
             self._session.reporter.emit(ProgressReported, text=str(text))
-            await self._session.observe(Reported(str(text), anyio.current_time()))
+            await self._session.observe(Reported(str(text), self._session.clock()))
 
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[None]:

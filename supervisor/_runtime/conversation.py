@@ -13,7 +13,8 @@ from supervisor._runtime.feed import Buffer, Signal
 from supervisor._runtime.handle import Handle
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mirror import Mirror
-from supervisor._runtime.session import Session, Settings
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
 from supervisor._runtime.turn import SupervisedTurn
 from supervisor._wire.dicts import dump_reply, load_message, load_schemas
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 
-import anyio
 from msgspec.structs import replace
 
 from supervisor._protocol.markers import own_words
@@ -26,8 +25,11 @@ class Mirror:
         self._keys: list[Hashable] = []
         self._ends: list[int] = []
         """The length of the session's history after each of the caller's messages."""
+        self._calls: dict[str, ToolCall] = {}
+        """Those that the next results answer."""
 
     def committed(self, reply: Message) -> None:
+        self._calls = {call.id: call for call in reply.tool_calls}
         self._keys.append(_key(reply))
         self._ends.append(len(self._session.transcript.messages))
 
@@ -50,29 +52,35 @@ class Mirror:
             del self._keys[same:], self._ends[same:]
             unseen = max(same, after_reply)
 
-        for message, key in zip(messages[same:], keys[same:], strict=True):
-            if message.role == "user":
-                session.add_prompt(message)
-            elif message.role == "tool":
-                session.add_tool_message(message)
-            else:
-                # Signed thinking is bound to all that came before it, and that has changed.
-                session.transcript.add(replace(message, origin=None) if changed else message)
-            self._keys.append(key)
-            self._ends.append(len(session.transcript.messages))
+        for message in messages[same:]:
+            # Signed thinking is bound to all that came before it.
+            self._add(replace(message, origin=None) if changed else message)
 
         if unseen == len(messages) and messages[-1].role == "user" and (changed or session.halt_error):
             unseen -= 1  # asking for another answer to the same message is asking it again
+        earlier = (messages[at] for at in range(unseen - 1, -1, -1) if messages[at].role == "assistant")
+        self._calls = {call.id: call for call in next(earlier, Message("user")).tool_calls}
         if unseen < after_reply:
-            await session.observe(*self._evidence(messages, unseen, after_reply, False), quiet=True)
-        await session.observe(*self._evidence(messages, max(unseen, after_reply), len(messages), background))
+            await session.observe(*self._evidence(messages[unseen:after_reply], False), quiet=True)
+        await session.observe(*self._evidence(messages[max(unseen, after_reply) :], background))
 
-    def _evidence(self, messages: list[Message], start: int, end: int, background: bool) -> list[Observation]:
-        now = anyio.current_time()
-        earlier = (messages[at] for at in range(start - 1, -1, -1) if messages[at].role == "assistant")
-        calls: dict[str, ToolCall] = {call.id: call for call in next(earlier, Message("user")).tool_calls}
+    async def extend(self, messages: Sequence[Message]) -> None:
+        """Follow a list that is known to have only grown, by these messages."""
+        for message in messages:
+            self._add(message)
+        await self._session.observe(*self._evidence(messages, False))
+
+    def _add(self, message: Message) -> None:
+        session = self._session
+        adders = {"user": session.add_prompt, "tool": session.add_tool_message}
+        adders.get(message.role, session.transcript.add)(message)
+        self._keys.append(_key(message))
+        self._ends.append(len(session.transcript.messages))
+
+    def _evidence(self, messages: Sequence[Message], background: bool) -> list[Observation]:
+        now, calls = self._session.clock(), self._calls
         evidence: list[Observation] = []
-        for message in messages[start:end]:
+        for message in messages:
             if message.role == "user":
                 evidence.append(self._session.hear(message, background=background))
             elif message.role == "assistant":

@@ -15,7 +15,8 @@ from supervisor._runtime.feed import Subscription
 from supervisor._runtime.handle import Handle
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mailbox import Letter, Mailbox
-from supervisor._runtime.session import Session, Settings
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
 from supervisor.messages import Item, Message, Usage

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import anyio
@@ -16,9 +16,9 @@ from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed,
 from supervisor._protocol.notes import Notes
 from supervisor._protocol.transcript import Transcript, result_message
 from supervisor._runtime.health import Health
-from supervisor._runtime.monitors import Detector, Monitors, consult
+from supervisor._runtime.monitors import Monitors, consult
 from supervisor._runtime.reporter import Reporter
-from supervisor._runtime.routing import Endpoint
+from supervisor._runtime.settings import Settings
 from supervisor.detect import call_signature
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Results
 from supervisor.errors import Halted, HaltReason
@@ -40,13 +40,6 @@ class Quarantined(Struct, frozen=True):
     provider: str
     text: str
     chars: int
-
-
-class Settings(Struct, frozen=True):
-    chain: tuple[Endpoint, ...]
-    policy: Policy
-    detectors: tuple[Detector, ...] = ()
-    options: Mapping[str, Any] = {}
 
 
 class Intervention(Struct, frozen=True):
@@ -78,6 +71,10 @@ class Session:
         self.prompt = ""
         self.provider: str | None = None
         self.turns = 0
+        self.progress_turn = 0
+        """The first turn since the last progress, or the last word from a person."""
+        self.clock: Callable[[], float] = anyio.current_time
+        """The time that monitors are told. A replay sets it to the recording's."""
         self.halt_error: Halted | None = None
         self._turns_at_person = 0
         self._interventions = 0
@@ -106,12 +103,14 @@ class Session:
         """
         digest = hashlib.sha256(repr(message.parts).encode()).hexdigest()
         self._advance(Prompted(digest, background))
+        if self.ladder.person:
+            self.progress_turn = self.turns
         if self.ladder.person and not from_code:
             self.renew_turns()
         if self.halt_error and not self.ladder.halted:
             self.halt_error = None
             self.health.reset()
-        return Prompt(message.text, self.ladder.person, anyio.current_time())
+        return Prompt(message.text, self.ladder.person, self.clock())
 
     def renew_turns(self) -> None:
         self._turns_at_person = self.turns
@@ -141,7 +140,11 @@ class Session:
         """Commit the results of the last reply's calls."""
         for result in results:
             self.add_result(result)
-        await self.observe(results_seen(results))
+        await self.observe(self.results_seen(results))
+
+    def results_seen(self, results: Sequence[ToolResult]) -> Results:
+        """Results as evidence, without the tools' own objects, which monitors must not keep alive."""
+        return Results(tuple(replace(result, value=None) for result in results), self.clock())
 
     async def observe(self, *seen: Observation, quiet: bool = False) -> None:
         """Give the monitors committed evidence. What they make of `quiet` evidence steers no one."""
@@ -154,21 +157,22 @@ class Session:
             self.replies = ()
         if progressed and not self.halt_error:
             self._advance(Progressed())
+            self.progress_turn = self.turns
         for reading in readings:
             self.loopy = reading.loopy or self.loopy
             self.replies = self.replies if reading.replies is None else reading.replies
         if quiet:
             return
         if finding := ladder.strongest(reading.finding for reading in readings):
-            self.steer(self.decide(replace(finding, severity="hint")))
+            self.steer(self.decide(replace(finding, severity="hint"), turn=max(self.turns - 1, 0)))
         if any(reading.re_ask for reading in readings) and not self.policy.observe_only:
-            self.steer(self._intervention(_RE_ASK, Decision("steer"), 0), "re_ask")
+            self.steer(self._intervention(_RE_ASK, Decision("steer"), self.turns, 0), "re_ask")
 
     async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:
         """Put a finished reply before every monitor."""
         detectors = self.settings.detectors
         history = tuple(self.transcript.messages)
-        draft = Draft(message, history, anyio.current_time(), self.loopy.value, retry)
+        draft = Draft(message, history, self.clock(), self.loopy.value, retry)
         findings = await self._monitors.check(draft)
         findings += await consult(detectors, draft, self.policy.detector_seconds, self.health)
         if echo := self.notes.echo(message):
@@ -178,13 +182,16 @@ class Session:
 
     # Interventions
 
-    def decide(self, finding: Finding, position: int = 0, *, same_structure: bool = False) -> Intervention:
+    def decide(
+        self, finding: Finding, position: int = 0, *, turn: int | None = None, same_structure: bool = False
+    ) -> Intervention:
         """Move the ladder for a finding, and report it. The caller carries out the decision."""
         providers = len(self.settings.chain)
-        decision = self._advance(Suspected(finding, self.turns, position, providers, same_structure))
+        turn = self.turns if turn is None else turn
+        decision = self._advance(Suspected(finding, turn, position, providers, same_structure))
         if decision.action is None:
             return replace(NO_INTERVENTION, decision=decision)
-        intervention = self._intervention(finding, decision, position)
+        intervention = self._intervention(finding, decision, turn, position)
         self.emit(
             LoopDetected,
             intervention,
@@ -245,11 +252,9 @@ class Session:
             **fields,
         )
 
-    def _intervention(self, finding: Finding, decision: Decision, position: int) -> Intervention:
+    def _intervention(self, finding: Finding, decision: Decision, turn: int, position: int) -> Intervention:
         self._interventions += 1
-        return Intervention(
-            f"{self.reporter.run}/{self._interventions}", finding, decision, self.turns, position
-        )
+        return Intervention(f"{self.reporter.run}/{self._interventions}", finding, decision, turn, position)
 
     def _halt(self, reason: HaltReason, detail: str) -> NoReturn:
         self._advance(Exhausted())
@@ -262,8 +267,3 @@ class Session:
         if escalated and not self.ladder.rung and not self.policy.observe_only:
             self.reporter.emit(ProviderRestored, provider=self.settings.chain[0].name)
         return decision
-
-
-def results_seen(results: Sequence[ToolResult]) -> Results:
-    """Results as evidence, without the tools' own objects, which monitors must not keep alive."""
-    return Results(tuple(replace(result, value=None) for result in results), anyio.current_time())

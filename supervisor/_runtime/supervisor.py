@@ -21,7 +21,8 @@ from supervisor._runtime.monitors import Detector
 from supervisor._runtime.reporter import EventTypes, Reporter
 from supervisor._runtime.routing import Registry
 from supervisor._runtime.run import Run
-from supervisor._runtime.session import Session, Settings
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
 from supervisor.errors import ConfigError, UsageError
 from supervisor.events import Event
 from supervisor.policy import Policy, Preset
@@ -122,7 +123,7 @@ class Supervisor:
         """
         if not isinstance(name, str) or not name:
             raise ConfigError(f"a conversation's name must be a non-empty string, not {name!r}")
-        settings = Settings(
+        settings = Settings.resolve(
             self._registry.chain(provider),
             choose_policy(self._policy, policy, preset),
             self._detectors + check_detectors(detectors),
@@ -158,12 +159,13 @@ class Supervisor:
             raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
         if agent.main is None and task is not None:
             as_prompt(task)
-        inherited = parent._settings.policy if parent else self._policy
-        settings = Settings(
+        inherited = parent._settings.declared if parent else self._policy
+        settings = Settings.resolve(
             self._registry.chain(agent.provider) if agent.provider is not None else (),
-            choose_policy(inherited, agent.policy, agent.preset, agent._toolbox.polls),
+            choose_policy(inherited, agent.policy, agent.preset),
             self._detectors + agent.detectors,
             agent.options,
+            agent._toolbox.polls,
         )
         run = Run(self, agent, self._session(secrets.token_hex(6), agent.name), settings, parent)
         run._start(None if task is None else Letter(task, background=False))

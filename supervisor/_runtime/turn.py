@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-import anyio
 from msgspec import Struct
 
 from supervisor._protocol import markers
@@ -93,7 +92,7 @@ class SupervisedTurn:
                 changed = self._trip.sampling(endpoint.provider.retry_options)
             request = Request(session.transcript.for_request(), self._tools, options | changed)
             monitor = StreamMonitor(
-                policy,
+                session.settings.stream_policy(endpoint),
                 session.health,
                 self._release,
                 prompt=session.prompt,
@@ -231,10 +230,11 @@ class SupervisedTurn:
     async def _commit(self, endpoint: Endpoint, done: Done) -> None:
         session, message = self._session, done.message
         session.transcript.add(message)
-        await session.observe(Committed(message, anyio.current_time()))
+        session.turns += 1
+        await session.observe(Committed(message, session.clock()))
         session.reporter.emit(
             TurnCommitted,
-            turn=session.turns,
+            turn=session.turns - 1,
             provider=endpoint.name,
             text=message.text,
             tools=tuple(call.name for call in message.tool_calls),
@@ -243,5 +243,4 @@ class SupervisedTurn:
             loopy_value=session.loopy.value,
             loopy=session.loopy,
         )
-        session.turns += 1
         self._usage, self._trip = Usage(), None

@@ -1,10 +1,13 @@
 """The policy of one run."""
 
-from typing import Annotated, Literal
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, field
 
-from supervisor.policy._section import Count, Seconds, Section, Size
+from supervisor.errors import ConfigError
+from supervisor.policy._section import Count, Seconds, Section, Size, merged
 from supervisor.policy._steps import ProgressPolicy, SignaturePolicy, TurnPolicy
 from supervisor.policy._stream import StreamPolicy
 
@@ -56,3 +59,33 @@ class Policy(Section, frozen=True, kw_only=True):
     turn: TurnPolicy = field(default_factory=TurnPolicy)
     signature: SignaturePolicy = field(default_factory=SignaturePolicy)
     progress: ProgressPolicy = field(default_factory=ProgressPolicy)
+
+    models: dict[str, dict[str, Any]] = {}
+    """Settings to lay over these, for each pattern (such as `qwen3*`) that fits a model or provider."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for pattern, override in self.models.items():
+            if "models" in override:
+                raise ConfigError(f"models: the override for {pattern!r} cannot have models of its own")
+            try:
+                _overridden(self, [override])
+            except msgspec.ValidationError as error:
+                raise ConfigError(f"models: in the override for {pattern!r}: {error}") from None
+
+
+def for_model(policy: Policy, *names: str | None) -> Policy:
+    """Apply, in order, each override whose pattern fits one of `names`. Case is ignored."""
+    overrides = [
+        override
+        for pattern, override in policy.models.items()
+        if any(name and fnmatchcase(name.lower(), pattern.lower()) for name in names)
+    ]
+    return _overridden(policy, overrides) if overrides else policy
+
+
+def _overridden(policy: Policy, overrides: list[dict[str, Any]]) -> Policy:
+    table = msgspec.to_builtins(policy) | {"models": {}}
+    for override in overrides:
+        table = merged(table, override)
+    return msgspec.convert(table, Policy)

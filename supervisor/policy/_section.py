@@ -1,7 +1,7 @@
 """The base of every group of settings."""
 
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -26,3 +26,12 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             except msgspec.ValidationError as error:
                 raise ConfigError(f"{field.name}: {error}") from None
             msgspec.structs.force_setattr(self, field.name, value)
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`over` laid on `base`. dict[str, Any]s merge at every depth; any other value replaces."""
+    both = base | over
+    for name in base.keys() & over.keys():
+        if isinstance(base[name], dict) and isinstance(over[name], dict):
+            both[name] = merged(base[name], over[name])
+    return both

@@ -1,0 +1,58 @@
+"""`supervisor scan`."""
+
+import io
+import os
+import sys
+
+import anyio
+import msgspec
+
+from supervisor._cli.recordings import chosen_policy, progress_bar
+from supervisor._cli.scan_report import Report
+from supervisor._cli.text import complain, safe_json
+from supervisor._scan import sources
+from supervisor._scan.reader import read
+from supervisor._scan.recording import Problem
+from supervisor._scan.replay import replay
+from supervisor.errors import ConfigError
+from supervisor.policy import Policy
+
+
+def scan_files(paths: list[str], json: bool, config: str | None, preset: str | None) -> int:
+    """Return the exit code."""
+    try:
+        policy = chosen_policy(config, preset)
+    except ConfigError as error:
+        complain("error", str(error))
+        return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8" if json else None, errors="backslashreplace")
+    report = Report()
+    try:
+        anyio.run(_scan, paths, policy, json, report)
+        if not json:
+            print(report.summary(), flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        if not isinstance(error, BrokenPipeError):
+            complain("error", f"the output could not be written: {error.strerror}")
+            return 2
+    return 2 if report.problems else 1 if report.stopped else 0
+
+
+async def _scan(paths: list[str], policy: Policy, json: bool, report: Report) -> None:
+    found = sources.expand(paths)
+    with progress_bar("Scanning", sources.total_bytes(found)) as advance:
+        for item in read(found, advance):
+            if isinstance(item, Problem):
+                report.problems += 1
+                complain("error", str(item))
+                continue
+            replayed = await replay(item, policy)
+            for crash in replayed.crashes:
+                complain("warning", f"{item.place}: {crash}")
+            text = report.add(item, replayed.findings)
+            if json:
+                text = safe_json(msgspec.json.encode({"id": item.id, "findings": replayed.findings}).decode())
+            if text:
+                print(text, flush=True)

@@ -1,0 +1,98 @@
+"""A scan's findings in plain words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from supervisor._cli.text import one_line
+from supervisor._scan.recording import Recording
+from supervisor._scan.replay import Found
+from supervisor.messages import Message
+
+_EXCERPT = 100
+_CHARS_PER_TOKEN = 4
+
+
+class Report:
+    """Describes each recording that has findings, and keeps the totals."""
+
+    def __init__(self) -> None:
+        self.problems = self.stopped = 0
+        self._scanned = self._steered = self._saved_turns = self._saved_chars = 0
+
+    def add(self, recording: Recording, findings: Sequence[Found]) -> str:
+        """Return safe text for a terminal, or nothing if the recording is clean."""
+        self._scanned += 1
+        if not findings:
+            return ""
+        replies = [message for message in recording.messages if message.role == "assistant"]
+        stops = [found for found in findings if found.action != "steer"]
+        first = stops[0] if stops else findings[0]
+        name = str(recording.id)
+        lines = [name if recording.place.startswith(name) else f"{name} ({recording.place})"]
+        lines.append(
+            f"  turn {first.turn}: {first.action}, because {first.evidence} [{first.monitor}/{first.kind}]"
+        )
+        lines.append(f"  began {_beginning(first, replies[first.turn])}")
+        if stops:
+            turns, chars = _saving(first, replies)
+            self.stopped += 1
+            self._saved_turns += turns
+            self._saved_chars += chars
+            lines.append(f"  a stop here would have saved {_amount(turns, chars)}")
+        else:
+            self._steered += 1
+        if others := Counter(found.action for found in findings if found is not first):
+            halt = next((f", first at turn {found.turn}" for found in stops if found.action == "halt"), "")
+            counts = (f"{count} {action}{halt * (action == 'halt')}" for action, count in others.items())
+            lines.append(f"  also: {'; '.join(counts)}")
+        return "\n".join(map(one_line, lines)) + "\n"
+
+    def summary(self) -> str:
+        clean = self._scanned - self.stopped - self._steered
+        text = f"{_count(self._scanned, 'conversation')}: {self.stopped:,} with a stop, "
+        text += f"{self._steered:,} only steered, {clean:,} clean."
+        if self.problems:
+            text += f" {_count(self.problems, 'input')} could not be read."
+        if self.stopped:
+            text += f"\nStops would have saved {_amount(self._saved_turns, self._saved_chars)}."
+            text += f"\nSavings count output only, at {_CHARS_PER_TOKEN} characters a token, and no retries."
+        return text
+
+
+def _channel(found: Found, reply: Message) -> str:
+    """The text that a stream finding is about. Of several calls, that is the first one long enough."""
+    if found.channel == "arguments":
+        return next((c.arguments for c in reply.tool_calls if len(c.arguments) >= (found.offset or 0)), "")
+    return reply.reasoning if found.channel == "reasoning" else reply.text
+
+
+def _beginning(found: Found, reply: Message) -> str:
+    if found.onset is not None:
+        excerpt = _excerpt(_channel(found, reply)[found.onset : found.onset + 2 * _EXCERPT])
+        return f"at character {found.onset:,} of the {found.channel}, seen by {found.offset:,}: {excerpt}"
+    calls = ", ".join(f"{call.name} {call.arguments[: 2 * _EXCERPT]}" for call in reply.tool_calls)
+    return f"at turn {found.since}; turn {found.turn} was: {_excerpt(calls or reply.text[: 2 * _EXCERPT])}"
+
+
+def _excerpt(text: str) -> str:
+    text = " ".join(text.split()) or "(blank)"
+    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "..."
+
+
+def _saving(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
+    """A loop in a stream costs the rest of that channel. Any other costs the turns that came after."""
+    if found.offset is not None:
+        return 0, max(0, len(_channel(found, replies[found.turn])) - found.offset)
+    later = replies[found.turn + 1 :]
+    return len(later), sum(
+        len(r.text + r.reasoning) + sum(len(c.arguments) for c in r.tool_calls) for r in later
+    )
+
+
+def _amount(turns: int, chars: int) -> str:
+    written = f"{_count(chars, 'character')} (about {_count(chars // _CHARS_PER_TOKEN, 'token')})"
+    return f"up to {_count(turns, 'turn')} and {written}" if turns else written
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,98 @@
+"""A recording, played through the supervised turn in observe-only mode."""
+
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from supervisor._runtime.mirror import Mirror
+from supervisor._runtime.reporter import Reporter, event_feed
+from supervisor._runtime.routing import Endpoint
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
+from supervisor._runtime.turn import SupervisedTurn
+from supervisor._scan.recording import Recording
+from supervisor.events import Action, Event, LoopDetected, MonitorFailed
+from supervisor.messages import Channel, Message, Usage
+from supervisor.policy import Policy
+from supervisor.providers import Chunk, Done, Provider, Request
+
+
+class Found(Struct, frozen=True):
+    """What the supervisor would have done at `turn`. Nothing new had come of the turns from `since` on."""
+
+    turn: int
+    monitor: str
+    kind: str
+    action: Action
+    offset: int | None
+    onset: int | None
+    channel: Channel | None
+    since: int
+    evidence: str
+
+
+class Replayed(Struct, frozen=True):
+    findings: list[Found]
+    crashes: list[str]
+    """Monitors that failed on this recording, so that its findings may be incomplete."""
+
+
+class _Recorded(Provider):
+    def __init__(self, model: str | None) -> None:
+        super().__init__()
+        self.model = model
+        self.reply = Message("assistant")
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
+        async def whole() -> AsyncGenerator[Chunk, None]:
+            yield Done(self.reply, usage=Usage())
+
+        async with aclosing(whole()) as chunks:
+            yield chunks
+
+
+class _Collector(Reporter):
+    def __init__(self) -> None:
+        super().__init__("scan", "scan", event_feed(0), log_content=False)
+        self.session = Session(self)
+        self.replayed = Replayed([], [])
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        if kind is MonitorFailed:
+            self.replayed.crashes.append(f"the {fields['monitor']} monitor failed: {fields['detail']}")
+        elif kind is LoopDetected:
+            fields["since"] = min(self.session.progress_turn, fields["turn"])
+            if fields["monitor"] != "stream":
+                fields["offset"] = fields["onset"] = None
+            self.replayed.findings.append(Found(*(fields[name] for name in Found.__struct_fields__)))
+
+
+async def replay(recording: Recording, policy: Policy) -> Replayed:
+    """A recording cannot obey a note, so findings after the first are hypothetical."""
+    collector, provider = _Collector(), _Recorded(recording.model)
+    session, now = collector.session, 0.0
+    session.clock = lambda: now
+    settings = Settings.resolve((Endpoint("", provider, ()),), policy)
+    observing = replace(settings.policy, observe_only=True, buffered=True, max_turns=sys.maxsize)
+    mirror = Mirror(session)
+    async with anyio.create_task_group() as tasks:
+        session.open(tasks, replace(settings, policy=observing))
+        try:
+            inputs: list[Message] = []
+            for message, time in zip(recording.messages, recording.times, strict=True):
+                if message.role != "assistant":
+                    inputs.append(message)
+                    now = time
+                    continue
+                await mirror.extend(inputs)
+                inputs, provider.reply, now = [], message, time
+                mirror.committed((await SupervisedTurn(session, (), lambda _: None).run()).message)
+        finally:
+            session.close()
+    return collector.replayed
