@@ -5,7 +5,15 @@ from supervisor._runtime.context import Context
 from supervisor._runtime.conversation import Conversation, Turn
 from supervisor._runtime.run import Run, RunResult
 from supervisor._runtime.supervisor import Supervisor
-from supervisor.errors import ConfigError, Halted, ProvidersUnavailable, SupervisorError, UsageError
+from supervisor.detect import Draft, Finding
+from supervisor.errors import (
+    ConfigError,
+    Halted,
+    ProviderError,
+    ProvidersUnavailable,
+    SupervisorError,
+    UsageError,
+)
 from supervisor.messages import Image, Marker, Message, Reasoning, Retraction, Text
 from supervisor.policy import Policy
 from supervisor.tools import tool
@@ -15,11 +23,14 @@ __all__ = [
     "ConfigError",
     "Context",
     "Conversation",
+    "Draft",
+    "Finding",
     "Halted",
     "Image",
     "Marker",
     "Message",
     "Policy",
+    "ProviderError",
     "ProvidersUnavailable",
     "Reasoning",
     "Retraction",

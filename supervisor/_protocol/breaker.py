@@ -46,6 +46,10 @@ class Breaker:
     def end_probe(self) -> None:
         self._probing = False
 
+    def answering(self) -> None:
+        """The probe's reply has begun. Others need not wait for its end, though one more fault reopens."""
+        self._open_until = None
+
     def succeeded(self, now: float) -> None:
         # A request that was already in flight says nothing against a Retry-After that came since.
         if self.state(now) == "open" and self.error and self.error.kind == "rate_limit":

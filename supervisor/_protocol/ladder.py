@@ -20,6 +20,13 @@ from supervisor.policy import Policy
 
 PERSON_REPEATS = 3
 """How many times in a row a person may send the same words before they count as an automatic nudge."""
+_RECENT_PROMPTS = 12
+
+Source = Literal["person", "code", "aside", "background"]
+"""Who wrote a prompt. `code` is an agent, and an `aside` came between results and the reply to them.
+
+Both count as a person's only while they are new, since a program can alternate its prompts for ever.
+"""
 
 
 class Ladder(Struct, frozen=True):
@@ -36,8 +43,8 @@ class Ladder(Struct, frozen=True):
     halted: bool = False
     quiet_until: int = 0
     """The first turn that may carry another hint."""
-    prompt: str = ""
-    prompt_repeats: int = 0
+    prompts: tuple[str, ...] = ()
+    """Digests of the latest prompts."""
     person: bool = False
     """Whether the last prompt was a person's."""
 
@@ -46,7 +53,7 @@ class Prompted(Struct, frozen=True):
     """A message in the user role arrived. Equal messages have equal digests."""
 
     digest: str
-    background: bool = False
+    source: Source = "person"
 
 
 class Suspected(Struct, frozen=True):
@@ -105,14 +112,23 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
             return replace(state, halted=True), Decision("halt")
 
 
+def reopened(state: Ladder) -> Ladder:
+    """The foot of the ladder, with the memory that tells a person from a nudge."""
+    return Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)
+
+
 def _prompted(state: Ladder, prompt: Prompted) -> Ladder:
-    if prompt.background:
+    if prompt.source == "background":
         return replace(state, person=False)
-    repeats = state.prompt_repeats + 1 if prompt.digest == state.prompt else 1
-    answers_a_strike = repeats > 1 and state.strikes > 0 and not state.halted
-    if repeats > PERSON_REPEATS or answers_a_strike:
-        return replace(state, prompt_repeats=repeats, person=False)
-    return Ladder(quiet_until=state.quiet_until, prompt=prompt.digest, prompt_repeats=repeats, person=True)
+    earlier = state.prompts
+    if prompt.source == "aside":
+        automatic = prompt.digest in earlier
+    else:
+        window = earlier[-PERSON_REPEATS:] if prompt.source == "person" else earlier
+        answers_a_strike = earlier[-1:] == (prompt.digest,) and state.strikes > 0 and not state.halted
+        automatic = answers_a_strike or window.count(prompt.digest) >= PERSON_REPEATS
+    state = replace(state, prompts=(*earlier, prompt.digest)[-_RECENT_PROMPTS:], person=False)
+    return state if automatic else reopened(state)
 
 
 def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Ladder, Decision]:

@@ -53,7 +53,7 @@ class Attempt:
         """The stop that was put off, to see whether the text ends by itself."""
         self.late_chars = 0
 
-    async def run(self, provider: Provider) -> None:
+    async def run(self, provider: Provider, on_first_chunk: Callable[[], None]) -> None:
         try:
             await provider.prepare()
             self._last_content = anyio.current_time()
@@ -61,7 +61,7 @@ class Attempt:
                 tasks.start_soon(self._watch_clock, provider.stall_seconds, tasks.cancel_scope)
                 try:
                     async with provider.stream(self.request) as chunks:
-                        await self._read(chunks, tasks.cancel_scope)
+                        await self._read(chunks, tasks.cancel_scope, on_first_chunk)
                 except BaseException as error:
                     self._fail(error)
                 tasks.cancel_scope.cancel()
@@ -107,13 +107,17 @@ class Attempt:
         self._fail(ProviderError("stall", f"no content for {stall_seconds:g} seconds"))
         scope.cancel()
 
-    async def _read(self, chunks: AsyncIterator[Chunk], scope: anyio.CancelScope) -> None:
+    async def _read(
+        self, chunks: AsyncIterator[Chunk], scope: anyio.CancelScope, on_first_chunk: Callable[[], None]
+    ) -> None:
         count = 0
         async for chunk in chunks:
             if isinstance(chunk, Done):
                 self._finish(chunk)
                 return
             self._last_content = anyio.current_time()
+            if not count:
+                on_first_chunk()
             if chunk.text:
                 self._take(chunk)
             if self._cut:
@@ -121,6 +125,8 @@ class Attempt:
                 scope.cancel()
                 await self._drain(chunks)
                 return
+            if self._policy.observe_only and self.monitor.chars > self._policy.max_reply_chars:
+                raise ProviderError("context_overflow", "the reply grew past max_reply_chars")
             count += 1
             if not count % _CHUNKS_PER_YIELD:
                 await anyio.lowlevel.checkpoint()

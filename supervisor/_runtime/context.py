@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from supervisor._protocol.ladder import strongest
 from supervisor._runtime.agent import Agent
 from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.prompts import as_prompt
 from supervisor._runtime.turn import Reply, SupervisedTurn
 from supervisor.detect._types import Committed, Reported
 from supervisor.errors import ConfigError, Halted, UsageError
@@ -26,22 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PARALLEL_CALLS = 32
-
-
-def as_prompt(body: object) -> Message:
-    """Turn what was sent to an agent into a message in the user role. Typed values become JSON."""
-    if isinstance(body, Message):
-        if body.role != "user":
-            raise ConfigError(f"an agent is sent messages in the user role, not the {body.role} role")
-        return body
-    if isinstance(body, str):
-        if not body.strip():
-            raise ConfigError("the message is empty; a model needs something to answer")
-        return Message("user", body)
-    try:
-        return Message("user", msgspec.json.encode(body).decode())
-    except (TypeError, ValueError, msgspec.EncodeError) as error:
-        raise ConfigError(f"a model cannot be sent this message as JSON: {error}") from None
+_INTERRUPTED = "The call was interrupted. It may have taken effect in part."
 
 
 class Context:
@@ -58,6 +44,8 @@ class Context:
         self._received: Letter | None = opening
         self._reply: Reply | None = None
         self._lock = anyio.Lock(fast_acquire=True)
+        self._answering = anyio.Lock(fast_acquire=True)
+        self._scopes: set[anyio.CancelScope] = set()
         self.task: Any = opening.body if opening else None
         """What the run was launched with, or the message that reopened it."""
 
@@ -80,10 +68,10 @@ class Context:
         async with self._supervised(), self._lock:
             opening, self._opening = self._opening, None
             if prompt is not None:
-                heard = self._received and self._received.background and self._received.body is prompt
-                await self._prompt(Letter(prompt, background or bool(heard)), from_code=True)
-            elif opening:
-                await self._prompt(replace(opening, background=opening.background or background))
+                relayed = self._received if self._received and self._received.body is prompt else None
+                opening, self._received = relayed or Letter(prompt, "code"), None
+            if opening:
+                await self._prompt(replace(opening, source="background") if background else opening)
             self._reply = await SupervisedTurn(self._session, self._toolbox.schemas, self._run._release).run()
             return self._reply.message
 
@@ -100,13 +88,17 @@ class Context:
                 async with limiter:
                     results[call.id] = await self._execute(call)
 
-            async with anyio.create_task_group() as tasks:
-                for call in reply.message.tool_calls:
-                    if call.id not in reply.blocked:
-                        tasks.start_soon(run, call)
+            calls = reply.message.tool_calls
+            try:
+                async with anyio.create_task_group() as tasks:
+                    for call in calls:
+                        if call.id not in reply.blocked:
+                            tasks.start_soon(run, call)
+            finally:
+                # Even when cancelled: a model that is not told of a finished call would make it again.
+                ordered = [results.get(c.id) or ToolResult(c, _INTERRUPTED, is_error=True) for c in calls]
+                await self._session.answer(ordered)
             await anyio.lowlevel.checkpoint_if_cancelled()
-            ordered = [results[call.id] for call in reply.message.tool_calls]
-            await self._session.answer(ordered)
             return ordered
 
     async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
@@ -134,15 +126,16 @@ class Context:
 
     async def answer(self, prompt: Any = None, *, background: bool = False) -> Message:
         """Generate, and run the tools that are called, until a reply calls none."""
-        reply = await self.generate(prompt, background=background)
-        while reply.tool_calls:
-            await self.call_tools()
-            reply = await self.generate()
-        return reply
+        async with self._answering:
+            reply = await self.generate(prompt, background=background)
+            while reply.tool_calls:
+                await self.call_tools()
+                reply = await self.generate()
+            return reply
 
     async def send(self, to: "Run", message: Any) -> None:
         """Put any value in another run's mailbox. It never counts as a person's message."""
-        await to.send(message, background=True)
+        await to._post(Letter(message, "code"))
 
     @overload
     async def receive(self, kind: type[T], *, timeout: float | None = None) -> T: ...
@@ -153,8 +146,12 @@ class Context:
 
         Raises `TimeoutError` after `timeout` seconds, and `EOFError` once the run's `finish` was called.
         """
+        try:
+            isinstance(None, kind)
+        except TypeError:
+            raise ConfigError(f"receive takes a class or a union of classes, not {kind!r}") from None
         self._received = await self._next_letter(kind, timeout)
-        if not self._received.background:
+        if self._received.source == "person":
             self._session.renew_turns()
         return self._received.body
 
@@ -174,17 +171,29 @@ class Context:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self._run._context is not self:
             raise UsageError("this context's run has ended")
+        # The agent may call from a task of its own making, which the run's scope does not reach.
+        self._scopes.add(scope := anyio.CancelScope())
         try:
-            self._session.ensure_running()
-            yield
+            with scope:
+                self._session.ensure_running()
+                yield
         except Halted:
             self._run._scope.cancel()
             await anyio.lowlevel.checkpoint()
             raise
+        finally:
+            self._scopes.discard(scope)
+        if scope.cancelled_caught:
+            raise UsageError("this context's run has ended")
 
-    async def _prompt(self, letter: Letter, *, from_code: bool = False) -> None:
-        message = as_prompt(letter.body)
-        seen = self._session.hear(message, background=letter.background, from_code=from_code)
+    def _close(self) -> None:
+        for scope in self._scopes:
+            scope.cancel()
+
+    async def _prompt(self, letter: Letter) -> None:
+        message, history = as_prompt(letter.body), self._session.transcript.messages
+        after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
+        seen = self._session.hear(message, letter.source, after_results=after_results)
         self._session.add_prompt(message)
         await self._session.observe(seen)
 

@@ -40,6 +40,7 @@ class Conversation(Handle):
         self._started = False
         self._turn: Turn[Any] | None = None
         self._output: str | None = None
+        self._interrupted = False
 
     @overload
     def turn(
@@ -86,14 +87,22 @@ class Conversation(Handle):
         session.open(self._supervisor._task_group(), settings)
         self._open, session.reporter.feed.ended = True, False
         if self._started:
+            session.reporter.feed.forget()
             session.reporter.emit(RunRestarted, reason="reopened")
         else:
             session.reporter.emit(RunStarted, provider=session.provider, preset=settings.policy.preset)
         self._started = True
 
     async def _end(self, error: BaseException | None, *, shutdown: bool = False) -> None:
-        if self._turn:
-            await self._turn._stop()
+        try:
+            if self._turn:
+                await self._turn._stop(
+                    UsageError(f"conversation {self.id!r} was closed before the turn ended")
+                )
+        finally:  # asyncio's own cancellation passes through a shield
+            self._close(error, shutdown)
+
+    def _close(self, error: BaseException | None, shutdown: bool) -> None:
         if not self._open:
             return
         self._open = False
@@ -168,6 +177,8 @@ class Turn(Generic[M]):
     async def __aenter__(self) -> Self:
         conversation = self._conversation
         await anyio.lowlevel.checkpoint_if_cancelled()
+        if conversation._turn and conversation._turn._scope.cancel_called:
+            await conversation._turn._stop()  # its own wait was cancelled
         if not conversation._open:
             raise UsageError(f"conversation {conversation.id!r} is closed")
         if self._entered or conversation._turn is not None:
@@ -202,12 +213,15 @@ class Turn(Generic[M]):
             self._heard.clear()
         return item
 
-    async def _stop(self) -> None:
+    async def _stop(self, error: BaseException | None = None) -> None:
+        if not self._ended and not self._scope.cancel_called:
+            self._error = error
         self._scope.cancel()
         with anyio.CancelScope(shield=True):
             while not self._ended:
                 await self._changed.wait()
-        self._buffer.items.clear()
+        if self._reply is None:
+            self._buffer.items.clear()
         if self._conversation._turn is self:
             self._conversation._turn = None
 
@@ -215,13 +229,14 @@ class Turn(Generic[M]):
         conversation = self._conversation
         try:
             with self._scope:
-                await conversation._mirror.follow(self._messages, background=self._background)
+                cut_short = await conversation._mirror.follow(self._messages, background=self._background)
                 reply = await SupervisedTurn(
                     conversation._session,
                     self._tools,
                     self._release,
                     options=self._options,
                     delivered=self._delivered,
+                    may_repeat=cut_short or conversation._interrupted,
                 ).run()
                 conversation._mirror.committed(reply.message)
                 self._reply, self.finish, conversation._output = (
@@ -232,6 +247,7 @@ class Turn(Generic[M]):
         except Exception as error:
             self._error = error
         finally:
+            conversation._interrupted = self._reply is None and bool(self._heard)
             self._ended = True
             self._changed.notify()
 

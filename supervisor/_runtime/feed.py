@@ -77,6 +77,12 @@ class Feed(Generic[T]):
         for subscriber in self.subscribers:
             subscriber._put(item)
 
+    def forget(self) -> None:
+        """Start the backlog afresh."""
+        if self.backlog is not None:
+            self.backlog.items.clear()
+            self.backlog.missed = 0
+
     def end(self) -> None:
         """Let each present subscriber finish once it has read what it has."""
         self.ended = True

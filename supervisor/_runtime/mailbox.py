@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from supervisor._protocol.ladder import Source
 from supervisor._runtime.feed import Signal
 from supervisor.errors import UsageError
 
@@ -13,7 +14,7 @@ SIZE = 256
 
 class Letter(Struct, frozen=True):
     body: Any
-    background: bool
+    source: Source
 
 
 class Mailbox:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
+from supervisor._protocol.ladder import Source
 from supervisor._protocol.markers import own_words
 from supervisor._runtime.session import Session
 from supervisor.detect._types import Committed, Observation, Results
@@ -25,15 +26,19 @@ class Mirror:
         self._keys: list[Hashable] = []
         self._ends: list[int] = []
         """The length of the session's history after each of the caller's messages."""
+        self._reply: Message | None = None
+        self._reply_at = 0
         self._calls: dict[str, ToolCall] = {}
         """Those that the next results answer."""
 
     def committed(self, reply: Message) -> None:
         self._calls = {call.id: call for call in reply.tool_calls}
+        self._reply, self._reply_at = reply, len(self._keys)
         self._keys.append(_key(reply))
         self._ends.append(len(self._session.transcript.messages))
 
-    async def follow(self, given: Sequence[Message], *, background: bool) -> None:
+    async def follow(self, given: Sequence[Message], *, background: bool) -> bool:
+        """Return whether the caller has cut our last reply short, as when its speech was interrupted."""
         session = self._session
         messages = [
             message
@@ -47,6 +52,11 @@ class Mirror:
 
         unseen = max(same, len(messages) - REPLAYED)
         changed = same < len(self._keys)
+        ours = self._reply.text if self._reply and same == self._reply_at else ""
+        theirs = messages[same] if changed and same < len(messages) else None
+        cut_short = bool(
+            ours and theirs and theirs.role == "assistant" and ours.startswith(theirs.text.rstrip(" .…-—"))
+        )
         if changed:
             session.transcript.rewind(self._ends[same - 1] if same else 0)
             del self._keys[same:], self._ends[same:]
@@ -63,6 +73,7 @@ class Mirror:
         if unseen < after_reply:
             await session.observe(*self._evidence(messages[unseen:after_reply], False), quiet=True)
         await session.observe(*self._evidence(messages[max(unseen, after_reply) :], background))
+        return cut_short
 
     async def extend(self, messages: Sequence[Message]) -> None:
         """Follow a list that is known to have only grown, by these messages."""
@@ -82,7 +93,9 @@ class Mirror:
         evidence: list[Observation] = []
         for message in messages:
             if message.role == "user":
-                evidence.append(self._session.hear(message, background=background))
+                after_results = bool(evidence) and isinstance(evidence[-1], Results)
+                source: Source = "background" if background else "person"
+                evidence.append(self._session.hear(message, source, after_results=after_results))
             elif message.role == "assistant":
                 calls = {call.id: call for call in message.tool_calls}
                 evidence.append(Committed(message, now))

@@ -86,6 +86,7 @@ class Route:
         self._faults: Counter[Endpoint] = Counter()
         self._not_before: dict[Endpoint, float] = {}
         self._deadline = math.inf
+        self._probing = False
 
     @asynccontextmanager
     async def take(self, rung: int) -> AsyncIterator[Endpoint]:
@@ -97,22 +98,29 @@ class Route:
                 now = anyio.current_time()
                 if not self._usable(endpoint, order, now):
                     continue  # it broke while we queued
-                probe = endpoint.breaker.begin(now)
+                self._probing = endpoint.breaker.begin(now)
                 try:
                     yield endpoint
                 finally:
-                    if probe:
+                    if self._probing:
                         endpoint.breaker.end_probe()
                 return
+
+    def answering(self, endpoint: Endpoint) -> None:
+        if self._probing:
+            self._probing = False
+            endpoint.breaker.end_probe()
+            endpoint.breaker.answering()
 
     def answered(self, endpoint: Endpoint) -> None:
         endpoint.breaker.succeeded(anyio.current_time())
         self._errors.pop(endpoint, None)
         self._deadline = math.inf
 
-    def failed(self, endpoint: Endpoint, error: ProviderError) -> None:
+    def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
         now = anyio.current_time()
-        endpoint.breaker.failed(error, now)
+        if shared:
+            endpoint.breaker.failed(error, now)
         backoff = min(_FIRST_BACKOFF * 2 ** min(self._faults[endpoint], 16), _MAX_BACKOFF)
         hopeless = error.kind in LASTING_FAULTS | REQUEST_FAULTS
         self._not_before[endpoint] = math.inf if hopeless else now + backoff * random.uniform(0.75, 1)

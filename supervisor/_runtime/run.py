@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from supervisor._runtime import items
 from supervisor._runtime.agent import Agent
-from supervisor._runtime.context import Context, as_prompt, tool_loop
+from supervisor._runtime.context import Context, tool_loop
 from supervisor._runtime.feed import Subscription
 from supervisor._runtime.handle import Handle
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mailbox import Letter, Mailbox
+from supervisor._runtime.prompts import as_prompt
 from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
@@ -91,24 +92,10 @@ class Run(Handle):
     async def send(self, message: Any, *, background: bool = False) -> None:
         """Put a message in the run's mailbox, waiting while that is full.
 
-        It counts as a person's, and so resets the ladder and reopens a halted run, unless it is marked
-        as `background`. Raises `UsageError` if the run will never read it.
+        Unless it is marked as `background` it counts as a person's: it resets the ladder, and reopens a
+        run that halted or found no provider. Raises `UsageError` if the run will never read it.
         """
-        if self._agent.main is None:
-            as_prompt(message)
-        await anyio.lowlevel.checkpoint()
-        await self._mailbox.wait_for_room()
-        if self._context is None:
-            await self.result()
-            if self._context is None and self.status == "halted" and not background:
-                self._reopen(Letter(message, background))
-                return
-        if self._mailbox.closed:
-            state = "halted until a person writes" if self.status == "halted" else self.status
-            raise UsageError(
-                f"run {self.id} takes no more messages: it is {state if self._result else 'ending'}"
-            )
-        self._mailbox.put(Letter(message, background))
+        await self._post(Letter(message, "background" if background else "person"))
 
     def finish(self) -> None:
         """Say that no more messages will come. A waiting agent answers those it has, and completes."""
@@ -117,6 +104,32 @@ class Run(Handle):
     def cancel(self) -> None:
         """Stop the run and its children now. Does nothing if it has ended."""
         self._cancel("cancelled")
+
+    async def _post(self, letter: Letter) -> None:
+        if self._agent.main is None:
+            as_prompt(letter.body)
+        await anyio.lowlevel.checkpoint()
+        await self._mailbox.wait_for_room()
+        while self._context is None and self._result is None:
+            await self._ended.wait()
+        if self._reopens(letter):
+            self._reopen(letter)
+        elif self._mailbox.closed:
+            state = "halted until a person writes something new" if self.status == "halted" else self.status
+            raise UsageError(
+                f"run {self.id} takes no more messages: it is {state if self._result else 'ending'}"
+            )
+        else:
+            self._mailbox.put(letter)
+
+    def _reopens(self, letter: Letter) -> bool:
+        if self._result is None or letter.source != "person":
+            return False
+        if self._result.status != "halted":
+            return self._result.reason == "providers_unavailable"
+        return not (
+            isinstance(letter.body, str | Message) and self._session.is_a_nudge(as_prompt(letter.body))
+        )
 
     def _cancel(self, reason: str) -> None:
         if self._result is None:
@@ -167,6 +180,7 @@ class Run(Handle):
                 raise
         finally:
             self._context = None
+            ctx._close()
             finishing = self._mailbox.closed
             self._mailbox.close()
             try:
@@ -177,18 +191,18 @@ class Run(Handle):
                         await next(iter(self._children)).result()
             finally:
                 self._end(self._outcome(ctx, output, error))
-                if letter := self._unread_by_halted_loop():
+                if letter := self._unread_reopener():
                     self._reopen(letter)
                     self._mailbox.closed = finishing
                 else:
                     self._session.reporter.feed.end()
                     self._items.end()
 
-    def _unread_by_halted_loop(self) -> Letter | None:
+    def _unread_reopener(self) -> Letter | None:
         """A person's message that came just before a halt reopens the run, as it would have just after."""
-        if self.status != "halted" or self._cancelled_for or self._agent.main:
+        if self._cancelled_for or self._agent.main:
             return None
-        letter = next((letter for letter in self._mailbox.letters if not letter.background), None)
+        letter = next(filter(self._reopens, self._mailbox.letters), None)
         if letter:
             self._mailbox.letters.remove(letter)
         return letter

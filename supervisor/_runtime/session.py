@@ -1,6 +1,5 @@
 """One run's supervised state: its history, its monitors and its place on the ladder."""
 
-import hashlib
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,11 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from supervisor._protocol import ladder
-from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed, Prompted, Suspected
+from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed, Prompted, Source, Suspected
 from supervisor._protocol.notes import Notes
 from supervisor._protocol.transcript import Transcript, result_message
 from supervisor._runtime.health import Health
 from supervisor._runtime.monitors import Monitors, consult
+from supervisor._runtime.prompts import digest
 from supervisor._runtime.reporter import Reporter
 from supervisor._runtime.settings import Settings
 from supervisor.detect import call_signature
@@ -77,6 +77,7 @@ class Session:
         """The time that monitors are told. A replay sets it to the recording's."""
         self.halt_error: Halted | None = None
         self._turns_at_person = 0
+        self._person_asked = False
         self._interventions = 0
         self._monitors = Monitors()
 
@@ -96,28 +97,30 @@ class Session:
 
     # Evidence
 
-    def hear(self, message: Message, *, background: bool, from_code: bool = False) -> Prompt:
-        """Move the ladder for a message in the user role, and return it as evidence.
-
-        An agent's own code may ask new questions as a person does, but it earns no new turns by that.
-        """
-        digest = hashlib.sha256(repr(message.parts).encode()).hexdigest()
-        self._advance(Prompted(digest, background))
+    def hear(self, message: Message, source: Source, *, after_results: bool = False) -> Prompt:
+        """Move the ladder for a message in the user role, and return it as evidence."""
+        if after_results and source != "background" and not self.halt_error:
+            source = "aside"
+        self._advance(Prompted(digest(message, mask_numbers=source == "aside"), source))
+        self._person_asked = self.ladder.person and source == "person"
         if self.ladder.person:
             self.progress_turn = self.turns
-        if self.ladder.person and not from_code:
+        if self._person_asked:
             self.renew_turns()
         if self.halt_error and not self.ladder.halted:
             self.halt_error = None
             self.health.reset()
         return Prompt(message.text, self.ladder.person, self.clock())
 
+    def is_a_nudge(self, message: Message) -> bool:
+        return not ladder.advance(self.ladder, Prompted(digest(message)), self.policy)[0].person
+
     def renew_turns(self) -> None:
         self._turns_at_person = self.turns
 
     def reopen(self) -> None:
-        """Lift a halt on the caller's word that a person has written, whatever the words were."""
-        self._advance(Prompted(""))
+        """Lift a halt for a person's message, which the agent has yet to read."""
+        self.ladder = ladder.reopened(self.ladder)
         self.renew_turns()
         self.halt_error = None
 
@@ -165,7 +168,7 @@ class Session:
             return
         if finding := ladder.strongest(reading.finding for reading in readings):
             self.steer(self.decide(replace(finding, severity="hint"), turn=max(self.turns - 1, 0)))
-        if any(reading.re_ask for reading in readings) and not self.policy.observe_only:
+        if self._person_asked and any(r.re_ask for r in readings) and not self.policy.observe_only:
             self.steer(self._intervention(_RE_ASK, Decision("steer"), self.turns, 0), "re_ask")
 
     async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:

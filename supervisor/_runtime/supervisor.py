@@ -13,11 +13,11 @@ from anyio.abc import TaskGroup
 
 from supervisor._runtime import reporter
 from supervisor._runtime.agent import Agent, check_detectors, choose_policy
-from supervisor._runtime.context import as_prompt
 from supervisor._runtime.conversation import Conversation
 from supervisor._runtime.feed import Subscription
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.monitors import Detector
+from supervisor._runtime.prompts import as_prompt
 from supervisor._runtime.reporter import EventTypes, Reporter
 from supervisor._runtime.routing import Registry
 from supervisor._runtime.run import Run
@@ -142,10 +142,12 @@ class Supervisor:
             error = caught
             raise
         finally:
-            await conversation._end(error)
-            self._closed_conversations[name] = self._open_conversations.pop(name)
-            if len(self._closed_conversations) > KEPT_CONVERSATIONS:
-                self._closed_conversations.popitem(last=False)
+            try:
+                await conversation._end(error)
+            finally:
+                self._closed_conversations[name] = self._open_conversations.pop(name)
+                if len(self._closed_conversations) > KEPT_CONVERSATIONS:
+                    self._closed_conversations.popitem(last=False)
 
     def _launch(self, agent: Agent, task: Any, parent: Run | None) -> Run:
         self._task_group()
@@ -168,7 +170,7 @@ class Supervisor:
             agent._toolbox.polls,
         )
         run = Run(self, agent, self._session(secrets.token_hex(6), agent.name), settings, parent)
-        run._start(None if task is None else Letter(task, background=False))
+        run._start(None if task is None else Letter(task, "code" if parent else "person"))
         return run
 
     def _session(self, run: str, agent: str) -> Session:

@@ -36,6 +36,7 @@ class SupervisedTurn:
 
     `release` gets the live items. A caller who runs tools itself passes `delivered`: the commit then
     waits until the consumer has taken every item, and no reply comes back with a blocked call in it.
+    `may_repeat` says that the last reply was interrupted, so that giving it again is no duplicate.
     """
 
     def __init__(
@@ -46,12 +47,18 @@ class SupervisedTurn:
         *,
         options: Mapping[str, Any] | None = None,
         delivered: Callable[[], Awaitable[None]] | None = None,
+        may_repeat: bool = False,
     ) -> None:
         self._session = session
         self._tools = tools
         self._release = release
         self._options = {**session.settings.options, **(options or {})}
         self._delivered = delivered
+        self._may_repeat = may_repeat
+        self._provisional: StreamMonitor | None = None
+        """The attempt whose text is neither committed nor retracted."""
+        self._plain: set[Endpoint] = set()
+        """Providers that answered this turn's retry options with a 400."""
         self._route = Route(session.settings.chain, session.policy.outage_seconds, session.reporter)
         self._last: Endpoint | None = None
         self._position = 0
@@ -74,6 +81,8 @@ class SupervisedTurn:
         except Halted:
             self._release(markers.HALT)
             raise
+        finally:
+            self._retract()
 
     async def _attempt(self) -> tuple[Endpoint, Attempt]:
         session, policy = self._session, self._session.policy
@@ -88,31 +97,34 @@ class SupervisedTurn:
 
             options = {**endpoint.provider.options, **self._options}
             changed = {}
-            if self._trip and endpoint.takes_retry_options:
+            if self._trip and endpoint.takes_retry_options and endpoint not in self._plain:
                 changed = self._trip.sampling(endpoint.provider.retry_options)
             request = Request(session.transcript.for_request(), self._tools, options | changed)
-            monitor = StreamMonitor(
+            monitor = self._provisional = StreamMonitor(
                 session.settings.stream_policy(endpoint),
                 session.health,
                 self._release,
                 prompt=session.prompt,
-                replies=session.replies,
+                replies=() if self._may_repeat else session.replies,
                 loopy_value=session.loopy.value,
             )
             attempt = Attempt(request, monitor, policy, session.health, self._on_stream_stop)
             try:
-                await attempt.run(endpoint.provider)
+                await attempt.run(endpoint.provider, lambda: self._route.answering(endpoint))
             finally:
                 self._usage += (usage := attempt.usage)
                 session.usage += usage
 
             if attempt.error is None:
                 self._route.answered(endpoint)
+                if self._trip and endpoint in self._plain:
+                    endpoint.takes_retry_options = False  # some models refuse a temperature or a penalty
             elif changed and attempt.error.kind == "bad_request":
-                endpoint.takes_retry_options = False  # some models refuse a temperature or a penalty
+                self._plain.add(endpoint)
             else:
-                self._route.failed(endpoint, attempt.error)
-            if attempt.error and self._retract(monitor):
+                # A model that one agent chose for itself says nothing of the provider's own.
+                self._route.failed(endpoint, attempt.error, shared="model" not in self._options)
+            if attempt.error and self._retract():
                 self._marker = markers.after_fault
         return endpoint, attempt
 
@@ -130,7 +142,7 @@ class SupervisedTurn:
         intervention = await self._judge(attempt) or NO_INTERVENTION
         decision, finding = intervention.decision, intervention.finding
         if session.health.fatal:
-            self._retract(attempt.monitor)
+            self._retract()
             session.ensure_running()
         if decision.effect == "abort":
             self._abort(endpoint, attempt, intervention)
@@ -151,11 +163,11 @@ class SupervisedTurn:
 
         if empty or (ask_again and self._delivered):
             # No one will be given this reply, so what it released must not stand either.
-            if self._retract(attempt.monitor):
+            if self._retract():
                 self._marker = markers.after_loop
         else:
             attempt.monitor.release_rest()
-            if struck and not calls:
+            if struck and finding.kind == "duplicate_reply":
                 self._release(markers.REPEAT)
             if self._delivered:
                 await self._delivered()
@@ -187,8 +199,8 @@ class SupervisedTurn:
             return None  # observing, and this attempt has had its report
         if attempt.running_on:
             findings = [finding for finding in findings if not finding.structured]
-        if done.finish == "refusal":
-            findings = [finding for finding in findings if finding.kind != "empty"]
+        excused = {"empty": done.finish == "refusal", "duplicate_reply": self._may_repeat}
+        findings = [finding for finding in findings if not excused.get(finding.kind)]
         signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
         while finding := strongest([signal, *findings, attempt.hint]):
             if done.finish in ("length", "repetition"):
@@ -210,7 +222,7 @@ class SupervisedTurn:
             intervention,
             chars=len(text),
             late_chars=attempt.late_chars,
-            retracted_chars=self._retract(monitor),
+            retracted_chars=self._retract(),
         )
         session.emit(TurnAborted, intervention, provider=endpoint.name)
         session.climb(intervention)
@@ -221,7 +233,10 @@ class SupervisedTurn:
         self._trip = Trip(intervention.finding, monitor.tail(Trip.SAMPLE))
         self._marker = markers.after_loop
 
-    def _retract(self, monitor: StreamMonitor) -> int:
+    def _retract(self) -> int:
+        monitor, self._provisional = self._provisional, None
+        if monitor is None:
+            return 0
         retraction = Retraction(monitor.released("text"), monitor.released("reasoning"))
         if chars := retraction.chars + retraction.reasoning_chars:
             self._release(retraction)
@@ -230,6 +245,7 @@ class SupervisedTurn:
     async def _commit(self, endpoint: Endpoint, done: Done) -> None:
         session, message = self._session, done.message
         session.transcript.add(message)
+        self._provisional = None
         session.turns += 1
         await session.observe(Committed(message, session.clock()))
         session.reporter.emit(

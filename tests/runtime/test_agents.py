@@ -7,9 +7,9 @@ import anyio
 import msgspec
 import pytest
 
-from supervisor import Agent, ConfigError, Image, Message, Policy, Supervisor, Text, UsageError
+from supervisor import Agent, ConfigError, Image, Message, Policy, ProviderError, Supervisor, Text, UsageError
 from supervisor.testing import Reply, Scripted, call
-from tests.runtime.kit import ANSWER, LOOPING, next_reply, play, supervising, watch
+from tests.runtime.kit import ANSWER, LOOPING, next_reply, on_screen, play, supervising, watch
 
 pytestmark = pytest.mark.anyio
 
@@ -294,3 +294,126 @@ async def test_a_main_that_is_not_async_fails_with_the_cause():
 async def test_a_supervisor_must_be_running():
     with pytest.raises(UsageError, match="async with"):
         await Supervisor().launch(Agent("a", main=forever))
+
+
+async def test_a_worker_may_give_many_jobs_the_same_short_answer():
+    reviews = [
+        "Loved it",
+        "A joy to use",
+        "Five stars",
+        "Would buy again",
+        "Superb",
+        "Just right",
+        "Brilliant",
+    ]
+
+    async def worker(ctx):
+        while True:
+            await ctx.send(ctx.parent, (await ctx.generate(await ctx.receive(str))).text)
+
+    async def boss(ctx):
+        child = await ctx.launch(Agent("worker", provider="p0", main=worker))
+        for review in reviews:
+            await ctx.send(child, review)
+        return [await ctx.receive(timeout=60) for _ in reviews]
+
+    assert (await play(Scripted(["positive"]), main=boss)).result.output == ["positive"] * 7
+
+
+async def test_a_step_counter_in_the_prompt_does_not_hide_a_stuck_call():
+    async def main(ctx):
+        for step in range(100):
+            await ctx.generate(f"Step {step}. Keep going.")
+            await ctx.call_tools()
+
+    played = await play(Scripted([call("add", a=0, b=0)]), main=main, tools=[add])
+    assert played.result.status == "halted"
+    assert len(played.of("tool_finished")) < 5
+
+
+async def test_prompts_that_alternate_are_not_a_person():
+    async def main(ctx):
+        for step in range(100):
+            await ctx.generate(
+                ["Your colleague says: after you.", "Your colleague says: no, I insist."][step % 2]
+            )
+
+    played = await play(Scripted([ANSWER]), main=main)
+    assert played.result.status == "halted"
+    assert "re_ask" not in {event.kind for event in played.of("steered")}
+
+
+async def test_a_nudge_cannot_reopen_a_run_for_ever():
+    async def nudge(run):
+        for _ in range(20):
+            await run.result()
+            await run.send("continue")
+
+    async with supervising(Scripted([LOOPING])) as sup:
+        run = await sup.launch(Agent("a", provider="p0"), "Go.")
+        with pytest.raises(UsageError, match="something new"):
+            await nudge(run)
+        assert len((await watch(run)).of("run_restarted")) == 3
+
+
+async def test_a_chat_goes_on_after_its_provider_failed():
+    async with supervising(Scripted([ProviderError("auth", "bad key"), ANSWER])) as sup:
+        run = await sup.launch(Agent("a", provider="p0", interactive=True), "Where?")
+        assert (await run.result()).status == "failed"
+        await run.send("Try now.")
+        run.finish()
+        assert (await run.result()).output == ANSWER
+
+
+async def test_a_cancelled_generate_is_retracted():
+    async def main(ctx):
+        with anyio.move_on_after(1):
+            await ctx.generate()
+        await ctx.generate()
+
+    assert (
+        on_screen((await play(Scripted([Reply("It is probably", fail_at=2), ANSWER]), main=main)).items)
+        == ANSWER
+    )
+
+
+async def test_cancelled_calls_keep_the_results_that_were_ready():
+    async def main(ctx):
+        await ctx.generate()
+        with anyio.move_on_after(5):
+            await ctx.call_tools()
+        await ctx.generate()
+
+    provider = Scripted([Reply(calls=[call("add", a=1, b=1), call("add", a=99, b=1)]), ANSWER])
+    await play(provider, main=main, tools=[add])
+    done, interrupted = provider.requests[1].messages[2:]
+    assert (done.text, "may have taken effect" in interrupted.text) == ("2", True)
+
+
+async def test_concurrent_answers_take_turns():
+    async def main(ctx):
+        return [reply.text for reply in await asyncio.gather(ctx.answer("First?"), ctx.answer("Second?"))]
+
+    played = await play(Scripted([call("add", a=1, b=1), "It is two.", ANSWER]), main=main, tools=[add])
+    assert played.result.output == ["It is two.", ANSWER]
+
+
+async def test_work_in_a_stray_task_ends_with_its_run():
+    async def main(ctx):
+        task = asyncio.create_task(ctx.generate())
+        await anyio.sleep(1)
+        return [task]
+
+    async with supervising(Scripted([ANSWER], chunk_seconds=1)) as sup:
+        run = await sup.launch(Agent("a", provider="p0", main=main), "Go.")
+        with pytest.raises(UsageError, match="has ended"):
+            await (await run.result()).output[0]
+        assert (await watch(run)).events[-1].type == "run_finished"
+
+
+async def test_images_and_dicts_are_sent_as_messages_and_not_as_json():
+    provider, image = Scripted([ANSWER]), Image("data:image/png;base64,AA==")
+    for task in (["Look.", image], image, {"role": "user", "content": "Look."}):
+        await play(provider, task=task)
+    parts = [request.messages[0].parts for request in provider.requests]
+    assert parts == [(Text("Look."), image), (image,), (Text("Look."),)]

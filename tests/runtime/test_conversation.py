@@ -1,5 +1,7 @@
 """A caller's own loop."""
 
+import asyncio
+import contextlib
 import copy
 import json
 
@@ -211,3 +213,64 @@ async def test_turns_and_conversations_do_not_overlap():
             with pytest.raises(UsageError, match="only after"):
                 await say(chat, [user("Hi")])
             assert (await turn.result())["content"] == ANSWER
+
+
+@pytest.mark.parametrize("read_to_the_end", [False, True])
+async def test_an_interrupted_reply_may_be_given_again(read_to_the_end):
+    messages = [user("Where was the dog?")]
+    async with (
+        supervising(Scripted([ANSWER], chunk_seconds=1)) as sup,
+        sup.conversation("c", provider="p0", preset="chat") as chat,
+    ):
+        async with chat.turn(messages) as turn:
+            spoken = "".join([(await anext(turn)).text for _ in range(10)])
+            if read_to_the_end:
+                await turn.result()
+        messages += [{"role": "assistant", "content": spoken}, user("Sorry, I cut you off.")]
+        assert on_screen(await say(chat, messages)) == ANSWER
+    assert "loop_detected" not in await kinds(chat)
+
+
+async def test_asyncios_own_cancel_at_any_moment_leaves_the_conversation_usable():
+    async def leave_early(chat, name):
+        async with chat.turn([user(f"Where was {name}?")]) as turn:
+            await anext(turn)
+
+    async with supervising(Scripted([ANSWER])) as sup:
+        for moment in range(60):
+            async with sup.conversation(f"c{moment}", provider="p0") as chat:
+                task = asyncio.create_task(leave_early(chat, "the cat"))
+                for _ in range(moment):
+                    await asyncio.sleep(0)
+                task.cancel()
+                await asyncio.wait([task])
+                assert on_screen(await say(chat, [user("And the dog?")])) == ANSWER
+
+
+async def test_a_shutdown_does_not_pass_half_a_reply_off_as_whole():
+    async def talk(sup):
+        async with sup.conversation("c", provider="p0") as chat, chat.turn([user("Where?")]) as turn:
+            return await turn.result()
+
+    async with supervising(Scripted([ANSWER], chunk_seconds=1)) as sup:
+        task = asyncio.create_task(talk(sup))
+        await anyio.sleep(3)
+    with pytest.raises(UsageError, match="closed before the turn ended"):
+        await task
+
+
+@pytest.mark.parametrize(("screens", "stuck"), [("abababababababab", True), ("abcdefghijklmnop", False)])
+async def test_screenshots_after_results_count_only_while_they_are_new(screens, stuck):
+    messages = [user("Page through the report.")]
+    async with supervising(Scripted([call("next")])) as sup, sup.conversation("c", provider="p0") as chat:
+        with contextlib.suppress(Halted):
+            for screen in screens:
+                await say(chat, messages)
+                picture = {"type": "image_url", "image_url": f"data:image/png;base64,{screen}AAA"}
+                result = {
+                    "role": "tool",
+                    "tool_call_id": messages[-1]["tool_calls"][0]["id"],
+                    "content": "ok",
+                }
+                messages += [result, user([picture])]
+    assert ("tool_blocked" in await kinds(chat)) == stuck

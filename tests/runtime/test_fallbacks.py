@@ -171,3 +171,17 @@ async def test_a_bad_chain_is_refused_by_name(fallbacks, error):
 
     with pytest.raises(ConfigError, match=error):
         await launch()
+
+
+async def test_a_long_probe_does_not_keep_others_waiting():
+    provider = Scripted([DOWN, DOWN, DOWN, ANSWER], chunk_seconds=20)
+    async with supervising(provider) as sup:
+        runs = [await sup.launch(AGENT, "Go.") for _ in range(3)]
+        assert [(await run.result()).output for run in runs] == [ANSWER] * 3
+
+
+async def test_one_agents_own_model_does_not_bench_the_provider():
+    primary = Scripted([ProviderError("unavailable", "no such model"), ANSWER])
+    async with supervising(primary, Scripted(["From the fallback."])) as sup:
+        await (await sup.launch(Agent("odd", provider="p0", options={"model": "typo"}), "Go.")).result()
+        assert (await ask(sup)).result.output == ANSWER

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from supervisor import Agent, Policy, UsageError, tool
+from supervisor import Agent, ConfigError, Policy, UsageError, tool
 from supervisor.detect import Finding, call_signature
 from supervisor.errors import ProviderError
 from supervisor.messages import ToolCall
@@ -281,3 +281,46 @@ async def test_a_users_detector_joins_the_protocol():
 
     played = await play(Scripted(["So sorry.", ANSWER]), detectors=[no_apologies])
     assert (played.of("turn_aborted")[0].monitor, played.result.output) == ("no_apologies", ANSWER)
+
+
+async def test_an_unrelated_bad_request_does_not_end_retry_options():
+    refused = ProviderError("bad_request", "bad image")
+    provider = Scripted([LOOPING, refused, refused, LOOPING, ANSWER], retry_options=RETRY)
+    async with supervising(provider) as sup:
+        for _ in range(2):
+            await (await sup.launch(Agent("a", provider="p0"), "Go.")).result()
+    assert [request.options for request in provider.requests] == [{}, RETRY, {}, {}, RETRY]
+
+
+async def test_a_users_warning_is_not_called_a_repeat():
+    async def curt(draft):
+        return Finding("tone", "the reply is curt", "warn")
+
+    played = await play(Scripted([ANSWER]), detectors=[curt])
+    assert (played.actions, played.markers) == (["steer"], [])
+
+
+async def test_observing_an_endless_stream_is_bounded():
+    played = await play(Scripted([LOOPING]), policy=Policy(observe_only=True, max_reply_chars=5000))
+    assert (played.result.status, played.actions) == ("failed", ["abort"])
+    assert "max_reply_chars" in played.result.detail
+
+
+async def test_overrides_follow_the_model_that_answers():
+    primary, fallback = Scripted([LOOPING]), Scripted([LOOPING, ANSWER])
+    fallback.model = "Big-70B"
+    models = {
+        "p0": {"escalate_after": 1},
+        "big-*": {"stream": {"repeat_chars": 3000}},
+        "other": {"strict": True},
+    }
+    played = await play(primary, fallback, policy=Policy(models=models))
+    first, second = played.of("loop_detected")
+    assert first.action == "escalate"
+    assert second.offset > first.offset
+
+
+@pytest.mark.parametrize("override", [{"presett": "chat"}, {"stream": {"repeat_chars": -1}}, {"models": {}}])
+async def test_a_bad_override_is_refused_at_once(override):
+    with pytest.raises(ConfigError, match=r"models: .*'qwen\*'"):
+        Policy(models={"qwen*": override})

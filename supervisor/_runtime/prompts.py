@@ -1,0 +1,45 @@
+"""What is sent to an agent, as a message for its model."""
+
+import hashlib
+import re
+
+import msgspec
+
+from supervisor._wire.dicts import load_message
+from supervisor.errors import ConfigError
+from supervisor.messages import Image, Message, Text
+
+_DIGITS = re.compile(r"\d+")
+
+
+def as_prompt(body: object) -> Message:
+    """Take text, an image, a list of those, a user message in either form, or a value to send as JSON."""
+    if isinstance(body, dict) and "role" in body and "content" in body:
+        body = load_message(body, "the message")
+    elif isinstance(body, Image | Text):
+        body = Message("user", (body,))
+    elif isinstance(body, list | tuple) and any(isinstance(part, Image | Text) for part in body):
+        body = Message("user", tuple(Text(part) if isinstance(part, str) else part for part in body))
+    elif isinstance(body, str):
+        body = Message("user", body)
+    elif not isinstance(body, Message):
+        try:
+            return Message("user", msgspec.json.encode(body).decode())
+        except (TypeError, ValueError, msgspec.EncodeError) as error:
+            raise ConfigError(f"a model cannot be sent this message as JSON: {error}") from None
+
+    if body.role != "user":
+        raise ConfigError(f"an agent is sent messages in the user role, not the {body.role} role")
+    if not isinstance(body.content, str | tuple | list) or not all(
+        isinstance(p, Text | Image) for p in body.parts
+    ):
+        raise ConfigError("a message's content is a string, or a tuple of Text and Image parts")
+    if not body.text.strip() and not any(isinstance(part, Image) for part in body.parts):
+        raise ConfigError("the message is empty; a model needs something to answer")
+    return body
+
+
+def digest(message: Message, *, mask_numbers: bool = False) -> str:
+    text = _DIGITS.sub("0", message.text) if mask_numbers else message.text
+    images = [part.url for part in message.parts if isinstance(part, Image)]
+    return hashlib.sha256(repr((text, images)).encode()).hexdigest()[:16]
