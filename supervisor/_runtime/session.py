@@ -20,6 +20,7 @@ from supervisor._runtime.prompts import digest
 from supervisor._runtime.reporter import Reporter
 from supervisor._runtime.settings import Settings
 from supervisor.detect import call_signature
+from supervisor.detect._bulky import clipped
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Results
 from supervisor.errors import Halted, HaltReason
 from supervisor.events import Escalated, Event, LoopDetected, Loopy, ProviderRestored, Steered, ToolBlocked
@@ -134,7 +135,10 @@ class Session:
 
     def add_tool_message(self, message: Message) -> None:
         if not self.policy.observe_only:
-            parts = (Text(self.notes.disarm(p.text)) if isinstance(p, Text) else p for p in message.parts)
+            parts = (
+                Text(self.notes.disarm(clipped(p.text, self.policy))) if isinstance(p, Text) else p
+                for p in message.parts
+            )
             if (content := tuple(parts)) != message.parts:
                 message = replace(message, content=content)
         self.transcript.add(message)

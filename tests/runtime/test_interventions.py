@@ -324,3 +324,18 @@ async def test_overrides_follow_the_model_that_answers():
 async def test_a_bad_override_is_refused_at_once(override):
     with pytest.raises(ConfigError, match=r"models: .*'qwen\*'"):
         Policy(models={"qwen*": override})
+
+
+@pytest.mark.parametrize("clip", [False, True])
+async def test_a_lock_file_is_clipped_on_request(clip):
+    lock = "".join(
+        f'[[package]]\nname = "lib-{n}"\nversion = "1.{n}.0"\nhash = "{n**9:064x}"\n' for n in range(600)
+    )
+
+    async def read_lock() -> str:
+        return lock
+
+    provider = Scripted([call("read_lock"), ANSWER])
+    await play(provider, tools=[read_lock], policy=Policy(turn={"clip_bulky": clip}))
+    result = provider.requests[1].messages[-1].text
+    assert (lock in result, len(result) < 5000, result[:500]) == (not clip, clip, lock[:500])
