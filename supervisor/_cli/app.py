@@ -56,3 +56,21 @@ def scan(
     from supervisor._cli.scan import scan_files
 
     raise typer.Exit(scan_files(files, json, config, preset))
+
+
+@app.command()
+def calibrate(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Labelled recordings; - is standard input.")
+    ],
+    false_stop_rate: Annotated[
+        str, typer.Option(metavar="R", help="The share of clean recordings that may be stopped: 0.01 or 1%.")
+    ] = "0.01",
+    json: Annotated[bool, typer.Option("--json", help="Print the figures and the policy as JSON.")] = False,
+    config: ConfigOption = None,
+    preset: PresetOption = None,
+) -> None:
+    """Tune a policy on labelled recordings. Exits 0 if it reaches the rate, 1 if not, and 2 on bad input."""
+    from supervisor._cli.calibrate import calibrate_files
+
+    raise typer.Exit(calibrate_files(files, false_stop_rate, json, config, preset))
