@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from supervisor.detect._measures import jaccard
+from supervisor.detect._measures import jaccard, levenshtein
 from supervisor.detect._text import clip, encode, words
 from supervisor.messages import ToolCall
 
@@ -17,6 +17,7 @@ _FIELD_CHARS = 1_000
 _CACHED_CHARS = 16_000
 _ALIKE = 0.5
 _TWEAK_WORDS = 8
+_NAME_CHARS = 64
 _POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
 # A command's flags, and ranges of lines such as `10,20p`.
@@ -41,7 +42,7 @@ class Change(IntEnum):
     REWORDING = auto()
     """In some of its words, while most stay."""
     DETAIL = auto()
-    """By another value here and there in a long text."""
+    """By another value here and there in a long text, or another spelling of a name."""
     TARGET = auto()
     """By other values in the same places."""
     WHOLE = auto()
@@ -63,7 +64,7 @@ def action(call: ToolCall) -> Action:
 
 def change(old: Action, new: Action) -> Change:
     if old.name != new.name:
-        return Change.WHOLE
+        return Change.DETAIL if old.fields == new.fields and _respelt(old.name, new.name) else Change.WHOLE
     changes = {
         _field_change(key, old.fields.get(key, ""), new.fields.get(key, ""))
         for key in old.fields.keys() | new.fields.keys()
@@ -82,6 +83,8 @@ def _field_change(key: str, old: str, new: str) -> Change:
     before, after = set(words(bare_old)), set(words(bare_new))
     if not before or not after:
         return Change.TWEAK if len(before | after) <= 1 else Change.WHOLE
+    if before != after and not (before < after or after < before) and _respelt(old, new):
+        return Change.DETAIL
     replaced = bool(before - after and after - before)
     alike = jaccard(before, after) >= _ALIKE
     if replaced and (length := len(old.split())) == len(new.split()):
@@ -89,6 +92,14 @@ def _field_change(key: str, old: str, new: str) -> Change:
     if not alike:
         return Change.WHOLE
     return Change.REWORDING if replaced or len(before ^ after) > _TWEAK_WORDS else Change.TWEAK
+
+
+def _respelt(old: str, new: str) -> bool:
+    """Whether a short name is spelt a little longer or shorter, as when a model guesses at it."""
+    gap = abs(len(old) - len(new))
+    if not 0 < gap <= 2 or not 6 <= len(old) <= _NAME_CHARS or _NUMBER.findall(old) != _NUMBER.findall(new):
+        return False
+    return levenshtein(old.lower(), new.lower()) <= 2 and old[:3].lower() == new[:3].lower()
 
 
 def _parse(name: str, arguments: str) -> Action:
@@ -101,7 +112,11 @@ def _parse(name: str, arguments: str) -> Action:
         canonical = arguments.strip()
         fields = {"": canonical}
     signature = sha256(encode(f"{len(name)}:{name}{canonical}")).hexdigest()
-    return Action(name[:64], signature, {k[:64]: clip(text, _FIELD_CHARS) for k, text in fields.items()})
+    return Action(
+        name[:_NAME_CHARS],
+        signature,
+        {k[:_NAME_CHARS]: clip(text, _FIELD_CHARS) for k, text in fields.items()},
+    )
 
 
 # Three detectors look at each call, before and after it runs.

@@ -2,85 +2,27 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
-from enum import IntEnum, auto
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from supervisor.detect._calls import Action, Change, action, change
-from supervisor.detect._outcome import Outcome, Tone, outcome
-from supervisor.detect._text import clip
+from supervisor.detect._calls import Action, action
+from supervisor.detect._milestones import writes_file
+from supervisor.detect._outcome import Tone, outcome, same_failure
+from supervisor.detect._scenery import TurnCounter, renumbered, renumbering
+from supervisor.detect._step import Entry, Gain, Step, calls_key, drifts, narration
 from supervisor.detect._types import Committed, Observation, Prompt, Reported, Results
 from supervisor.messages import Message, ToolCall, ToolResult
 from supervisor.policy import SignaturePolicy
 
+Limit = Literal["repeats", "patience", "poll_seconds", "wait_seconds", "budget"]
+
 MAX_PERIOD = 8
 _REMEMBERED = 2048
 _DETAILED_CALLS = 8
-_NARRATION_CHARS = 600
 _VISIBLE_MESSAGES = 1024
-
-# The largest change of arguments that is still the same attempt, by the result that it got again. The less
-# a result says, the likelier it is that it acknowledges different work.
-_SAME_ATTEMPT = {
-    Tone.FAILURE: Change.DETAIL,
-    Tone.NOTHING: Change.REWORDING,
-    Tone.CONTENT: Change.REWORDING,
-    Tone.BRIEF: Change.TWEAK,
-    Tone.BLANK: Change.OPTION,
-}
-
-
-class Gain(IntEnum):
-    """What a call brought, from least to most. A batch of calls brought what its best call did."""
-
-    REPEAT = auto()
-    """The same call and result as before, with no progress in between."""
-    DRIFT = auto()
-    """A variant of an earlier call, with the same result."""
-    MISS = auto()
-    """Another target, with a familiar failure, nothing, or the content that the last call got."""
-    RECHECK = auto()
-    """The same call and result as before, but after some progress."""
-    ASKED = auto()
-    """The same call and result as before, for the first time since a person wrote."""
-    WAIT = auto()
-    """A poll whose result has not moved."""
-    DONE = auto()
-    """A new action that succeeded with a familiar result."""
-    NEW = auto()
-    """A result not seen before."""
-
-
-class Entry(Struct, frozen=True):
-    """One call that ran."""
-
-    action: Action
-    outcome: Outcome
-    call_id: str
-    head: str
-    """The start of the result, by which it is recognised in a history."""
-
-
-class Step(Struct, frozen=True):
-    """A reply's calls and their results."""
-
-    number: int
-    calls: int
-    """Equal for steps with the same set of calls."""
-    results: int
-    entries: tuple[Entry, ...]
-    gain: Gain
-    narration: str
-    polled: bool
-
-    @property
-    def failed(self) -> bool:
-        return all(entry.outcome.tone is Tone.FAILURE for entry in self.entries)
-
-    @property
-    def progressed(self) -> bool:
-        return self.gain >= Gain.DONE
 
 
 class _Use(Struct, frozen=True):
@@ -90,6 +32,8 @@ class _Use(Struct, frozen=True):
     """How often the call has had this result."""
     call_id: str
     head: str
+    failed: bool
+    most_passing: int | None
 
 
 class _Recent(dict[Hashable, _Use]):
@@ -102,21 +46,13 @@ class _Recent(dict[Hashable, _Use]):
             del self[next(iter(self))]
 
 
-def calls_key(actions: Iterable[Action]) -> int:
-    return hash(frozenset(act.signature for act in actions))
-
-
-def drifts(old: Action, new: Action, tone: Tone) -> bool:
-    """Whether `new` is a mere variant of a call whose result had this tone."""
-    return tone in _SAME_ATTEMPT and change(old, new) <= _SAME_ATTEMPT[tone]
-
-
 class Ledger:
     """The last steps in detail, and digests of many more."""
 
     def __init__(self, policy: SignaturePolicy) -> None:
         self.policy = policy
-        self.steps: deque[Step] = deque(maxlen=max(policy.window, policy.repeats))
+        most_repeats = max([policy.repeats, *(tool.repeats or 0 for tool in policy.tools.values())])
+        self.steps: deque[Step] = deque(maxlen=max(policy.window, most_repeats + MAX_PERIOD))
         self.last_progress = 0
         """The number of the last step that made progress, or that came before a report of some."""
         self.occasion = 0
@@ -130,7 +66,10 @@ class Ledger:
         self._started: float | None = None
         self._now = 0.0
         self._last_sleep = 0
+        self._last_novelty = 0
         self._blocked_at = 0.0
+        self._counter = TurnCounter()
+        self._first_numbers: dict[str, str] = {}
 
     def observe(self, seen: Observation) -> Step | None:
         """Take in evidence, and return the step that it completes. Blocked calls make no step."""
@@ -147,6 +86,28 @@ class Ledger:
                 return self._step(seen)
         return None
 
+    def action(self, call: ToolCall) -> Action:
+        """The call, with the numbers that the last page's elements had when it was first seen."""
+        return action(replace(call, arguments=renumbered(call.arguments, self._first_numbers)))
+
+    def limit(self, setting: Limit, calls: Iterable[Action | ToolCall], default: float = 0) -> float:
+        """The most lenient value of a threshold among these calls' tools."""
+        default = getattr(self.policy, setting, default)
+        own = (getattr(self.policy.tools.get(call.name), setting, None) for call in calls)
+        pick = min if setting == "wait_seconds" else max
+        return pick((default if value is None else value for value in own), default=default)
+
+    def series(self, key: int) -> int:
+        """How many of the last steps made just these calls, with equal results."""
+        count = 0
+        for step in reversed(self.steps):
+            if step.calls != key or step.results != self.steps[-1].results:
+                break
+            count += 1
+            if step.gain is Gain.ACHIEVED:
+                break
+        return count
+
     def made_since(self, act: Action, step: int) -> bool:
         """Whether the call was made in that step or a later one."""
         use = self._calls.get(act.signature)
@@ -154,8 +115,7 @@ class Ledger:
 
     def varies(self, act: Action) -> bool:
         """Whether the call has been seen to give different results."""
-        entries = (entry for step in self.steps for entry in step.entries)
-        return len({entry.outcome.key for entry in entries if entry.action.signature == act.signature}) > 1
+        return len({e.outcome.key for e in self._recent() if e.action.signature == act.signature}) > 1
 
     def waits(self, calls: Sequence[ToolCall], now: float) -> bool:
         """Whether these calls would be waiting on something, and so are bounded by time alone."""
@@ -164,7 +124,7 @@ class Ledger:
         if not self.steps:
             return False
         last = self.steps[-1]
-        key = calls_key(map(action, calls))
+        key = calls_key(map(self.action, calls))
         twin = next((step for step in reversed(self.steps) if step.calls == key), None)
         if twin is None:
             return False
@@ -172,7 +132,7 @@ class Ledger:
         use = self._calls.get(entry.action.signature)
         if twin.failed or use is None:
             return False
-        return last.polled or twin.gain is Gain.WAIT or self._paused(use, now)
+        return last.polled or twin.gain is Gain.WAIT or self._paused(entry.action, use, now)
 
     def period(self) -> int:
         """The length of the shortest cycle of steps that has just come round twice, or 0."""
@@ -197,13 +157,15 @@ class Ledger:
             # The time spent being blocked must not pass for a pause between two polls.
             self._blocked_at = seen.time
             return None
-        entries = [_entry(result) for result in ran]
+        entries = [self._entry(result, alone=len(ran) == 1) for result in ran]
         slow = self._started is not None and seen.time - self._started >= self.policy.wait_seconds / 4
         if slow and any(entry.outcome.tone is not Tone.FAILURE for entry in entries):
             self._last_sleep = self._count + 1
         polled = any(result.call.name in self.policy.poll_tools for result in ran)
         beside_poll = polled or (bool(self.steps) and self.steps[-1].polled)
-        gains = [self._gain(entry, seen.time, beside_poll) for entry in entries]
+        gains = [self._milestone(entry) or self._gain(entry, seen.time, beside_poll) for entry in entries]
+        if any(result.progressed for result in ran):
+            gains.append(Gain.ACHIEVED)
         self._count += 1
         step = Step(
             self._count,
@@ -217,13 +179,36 @@ class Ledger:
         self._record(step, entries, seen.time)
         return step
 
+    def _entry(self, result: ToolResult, alone: bool) -> Entry:
+        act, text = self.action(result.call), result.text
+        if alone:
+            text = self._counter.without_count(act.name + result.call.arguments, text)
+        got = outcome(replace(result, text=text), act.fields.values())
+        if got.lines:
+            earlier = (e.outcome for e in self._recent() if e.action.name == act.name)
+            got = next((replace(got, key=old.key) for old in earlier if same_failure(old, got)), got)
+        return Entry(act, got, result.call.id, result.text.strip()[:80])
+
+    def _recent(self) -> Iterable[Entry]:
+        return (entry for step in self.steps for entry in step.entries)
+
     def _record(self, step: Step, entries: list[Entry], now: float) -> None:
         self.steps.append(step)
+        if (page := step.entries[-1].outcome).elements:
+            first = next(entry.outcome for entry in self._recent() if entry.outcome.key == page.key)
+            self._first_numbers = renumbering(first.elements, page.elements)
         self._narration, self._started = "", None
         for entry in entries:
             pair = (entry.action.signature, entry.outcome.key)
             count = self._pairs[pair].count + 1 if pair in self._pairs else 1
-            use = _Use(step.number, now, count, entry.call_id, entry.head)
+            if count == 1 and step.progressed:
+                self._last_novelty = step.number
+            last = self._calls.get(entry.action.signature)
+            scores = [
+                n for n in (entry.outcome.passing, last.most_passing if last else None) if n is not None
+            ]
+            failed = entry.outcome.tone is Tone.FAILURE
+            use = _Use(step.number, now, count, entry.call_id, entry.head, failed, max(scores, default=None))
             self._calls.put(entry.action.signature, use)
             self._results.put(entry.outcome.key, use)
             self._pairs.put(pair, use)
@@ -231,6 +216,16 @@ class Ledger:
             self.last_progress, self.waiting_since = step.number, None
         if self.waiting_since is None and (step.polled or step.gain is Gain.WAIT):
             self.waiting_since = now
+
+    def _milestone(self, entry: Entry) -> Gain | None:
+        last, got = self._calls.get(entry.action.signature), entry.outcome
+        succeeded = got.tone is not Tone.FAILURE
+        if last is None:
+            return Gain.CHANGED if succeeded and writes_file(entry.action) else None
+        if got.passing is not None and last.most_passing is not None and got.passing > last.most_passing:
+            return Gain.ACHIEVED
+        # With nothing new done in between, a failure that comes and goes is no fix.
+        return Gain.ACHIEVED if last.failed and succeeded and last.step < self._last_novelty else None
 
     def _gain(self, entry: Entry, now: float, beside_poll: bool) -> Gain:
         act, tone = entry.action, entry.outcome.tone
@@ -241,7 +236,7 @@ class Ledger:
             return Gain.WAIT if use or self.made_since(act, 0) or beside_poll else Gain.DONE
         if use is None:
             return self._variant(entry)
-        if tone is not Tone.FAILURE and (beside_poll or self._paused(use, now)):
+        if tone is not Tone.FAILURE and (beside_poll or self._paused(act, use, now)):
             return Gain.WAIT
         if use.step < self.occasion:
             return Gain.ASKED
@@ -258,17 +253,8 @@ class Ledger:
             return Gain.DRIFT
         return Gain.MISS if fruitless or (earlier and tone is Tone.CONTENT) else Gain.DONE
 
-    def _paused(self, use: _Use, now: float) -> bool:
+    def _paused(self, act: Action, use: _Use, now: float) -> bool:
         """Whether the run has waited since `use`, inside a tool or between its turns."""
         # A long cycle of ordinary turns also takes minutes, so each turn must have been slow.
-        needed = self.policy.wait_seconds * max(1, (self._count + 1 - use.step) / 3)
+        needed = self.limit("wait_seconds", [act]) * max(1, (self._count + 1 - use.step) / 3)
         return self._last_sleep >= use.step or now - max(use.time, self._blocked_at) >= needed
-
-
-def narration(message: Message) -> str:
-    return clip(message.text.strip() or message.reasoning.strip(), _NARRATION_CHARS)
-
-
-def _entry(result: ToolResult) -> Entry:
-    act = action(result.call)
-    return Entry(act, outcome(result, act.fields.values()), result.call.id, result.text.strip()[:80])

@@ -7,10 +7,15 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from supervisor.detect._measures import jaccard
+from supervisor.detect._milestones import passing
+from supervisor.detect._scenery import unnumbered
 from supervisor.detect._text import clip, digest
 from supervisor.messages import ToolResult
 
-_MASKED_CHARS = 8_000
+_MASKED_CHARS = 64_000
+_COMPARED_LINES = 100
+_SAME_LINES = 0.8
 _BRIEF_CHARS = 400
 _EDGE_CHARS = 160
 _RECEIPT_CHARS = 40
@@ -77,6 +82,12 @@ class Outcome(Struct, frozen=True):
 
     key: bytes
     tone: Tone
+    passing: int | None = None
+    """How many tests passed."""
+    elements: tuple[str, ...] = ()
+    """The numbers of a page's elements."""
+    lines: tuple[int, ...] = ()
+    """Hashes of a failure's last lines."""
 
 
 def outcome(result: ToolResult, arguments: Iterable[str]) -> Outcome:
@@ -88,9 +99,18 @@ def outcome(result: ToolResult, arguments: Iterable[str]) -> Outcome:
         for value in arguments:
             text = _without(text, value)
     half = _MASKED_CHARS // 2
+    quiet, elements = _quiet(clip(text, _MASKED_CHARS), failed)
     # The middle of a huge result is compared as it is: a change there must not be missed.
-    parts = [masked(clip(text, _MASKED_CHARS), failed), text[half:-half], *(i.url for i in result.images)]
-    return Outcome(digest("\0".join(parts)), tone)
+    parts = [quiet, text[half:-half], *(image.url for image in result.images)]
+    lines = tuple(map(hash, quiet.splitlines()[-_COMPARED_LINES:])) if failed and not result.images else ()
+    return Outcome(digest("\0".join(parts)), tone, passing(text), elements, lines)
+
+
+def same_failure(old: Outcome, new: Outcome) -> bool:
+    """Whether two long failures end alike, and differ only in a few lines of what led up to that."""
+    if not new.lines or old.lines[-3:] != new.lines[-3:] or old.passing != new.passing:
+        return False
+    return jaccard(set(old.lines), set(new.lines)) >= _SAME_LINES
 
 
 def _tone(text: str) -> Tone:
@@ -108,8 +128,13 @@ def _tone(text: str) -> Tone:
     return Tone.BRIEF if len(text) <= _EDGE_CHARS else Tone.CONTENT
 
 
-@lru_cache(maxsize=64)
-def masked(text: str, failed: bool) -> str:
+@lru_cache(maxsize=32)
+def _quiet(text: str, failed: bool) -> tuple[str, tuple[str, ...]]:
+    bare, elements = unnumbered(text)
+    return masked(bare, failed), elements
+
+
+def masked(text: str, failed: bool = False) -> str:
     """The text without ids, timestamps and durations. Counters, percentages and cursors stay."""
     lines = [line.rstrip() for line in text.splitlines()]
     if failed:

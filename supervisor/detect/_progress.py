@@ -1,8 +1,8 @@
 """The progress detector: measures how much that is new a run still produces."""
 
-from supervisor.detect._calls import action
-from supervisor.detect._ledger import Gain, Ledger, Step
+from supervisor.detect._ledger import Ledger
 from supervisor.detect._replies import Replies
+from supervisor.detect._step import Gain, Step, calls_key
 from supervisor.detect._types import (
     Committed,
     Draft,
@@ -19,8 +19,12 @@ from supervisor.policy import Policy
 # How much of the budget a step uses. Retracing a route, or a search of many places, may be real work.
 _COST = {Gain.REPEAT: 1.0, Gain.DRIFT: 1.0, Gain.RECHECK: 0.5, Gain.MISS: 0.125}
 _SMOOTHING = 0.3
-_TURNS_TO_EARN_ONE = 10
+# How much a step counts toward a larger budget, and how much earns one more turn.
+_CREDIT = {Gain.DONE: 1, Gain.NEW: 1, Gain.CHANGED: 2, Gain.ACHIEVED: 5}
+_CREDIT_PER_TURN = 10
 _REARM = 0.6
+# A user who allows a longer series of one call than this means it to outlast the budget.
+_USUAL_REPEATS = 3
 
 
 class ProgressDetector:
@@ -30,11 +34,11 @@ class ProgressDetector:
         policy = policy or Policy()
         self._policy = policy.progress
         self._ledger = Ledger(policy.signature)
-        self._replies = Replies(policy.turn)
+        self._replies = Replies(policy)
         self._loopy = Loopy()
         self._spent = 0.0
         self._barren_turns = 0
-        self._productive_turns = 0
+        self._credit = 0
         self._hinted = False
 
     def observe(self, seen: Observation) -> Reading:
@@ -45,7 +49,7 @@ class ProgressDetector:
             case Prompt():
                 self._replies.prompted(seen)
             case Reported():
-                progressed = self._count(Gain.NEW)
+                progressed = self._count(Gain.ACHIEVED)
             case Committed(message) if not message.tool_calls:
                 progressed = self._reply(message.text)
             case Results() if step is not None:
@@ -56,8 +60,9 @@ class ProgressDetector:
 
     def check(self, draft: Draft) -> Finding | None:
         """Stop more of the same once the budget is spent. A new answer or a new kind of call still passes."""
-        earned = min(self._policy.earned_budget, self._productive_turns // _TURNS_TO_EARN_ONE)
-        if self._spent < self._policy.budget + earned or not self._more_of_the_same(draft):
+        earned = min(self._policy.earned_budget, self._credit // _CREDIT_PER_TURN)
+        budget = self._ledger.limit("budget", draft.message.tool_calls, self._policy.budget)
+        if self._spent < budget + earned or not self._more_of_the_same(draft):
             return None
         evidence = f"the last {self._barren_turns} turns brought nothing new"
         ids = tuple(call.id for call in draft.message.tool_calls)
@@ -71,6 +76,9 @@ class ProgressDetector:
             return unasked and bool(self._replies.duplicated(self._replies.parse(text), len(text)))
         if not ledger.steps or ledger.steps[-1].number < ledger.occasion or ledger.waits(calls, draft.time):
             return False
+        repeats = ledger.limit("repeats", calls)
+        if repeats > _USUAL_REPEATS and 0 < ledger.series(calls_key(map(ledger.action, calls))) < repeats - 1:
+            return False
         last = ledger.steps[-1]
         # Where varying the arguments is what goes on, one more variant is nothing new.
         varying = last.gain is Gain.DRIFT or (last.gain is Gain.MISS and last.failed)
@@ -78,15 +86,18 @@ class ProgressDetector:
         return all(
             act.name in varied
             or (ledger.made_since(act, ledger.occasion) and not ledger.rereads(act, draft.history))
-            for act in map(action, calls)
+            for act in map(ledger.action, calls)
         )
 
     def _reply(self, text: str) -> bool:
         if not text.strip():
             return self._count(Gain.REPEAT)
         unwanted = self._replies.duplicated(self._replies.parse(text), len(text))
+        answers_news = self._replies.news and self._replies.excused(text)
         if self._replies.add(text):
             return self._count(Gain.NEW)
+        if answers_news:
+            return self._count(Gain.DONE)
         return self._count(Gain.REPEAT if unwanted else Gain.ASKED, recurs=True)
 
     def _step(self, step: Step) -> bool:
@@ -101,16 +112,18 @@ class ProgressDetector:
         progressed = gain >= Gain.DONE
         if progressed:
             self._spent, self._barren_turns = 0.0, 0
-            self._productive_turns += 1
+            self._credit += _CREDIT[gain]
         else:
             self._spent += _COST[gain]
             self._barren_turns += 1
         old = self._loopy
         recurrence = _toward(old.recurrence, recurs)
         cycles = _toward(old.cycles, cycling)
-        novelty = _toward(old.novelty, gain is Gain.NEW)
+        novelty = _toward(old.novelty, gain >= Gain.NEW)
         # A new error is worth something, and the success that follows it is worth more.
-        progress = _toward(old.progress, progressed / 2 if failed else progressed)
+        progress = _toward(
+            old.progress, progressed / 2 if failed and gain is not Gain.ACHIEVED else progressed
+        )
         value = 0.3 * recurrence + 0.2 * cycles + 0.2 * (1 - novelty) + 0.3 * (1 - progress)
         self._loopy = Loopy(min(1.0, value), recurrence, cycles, novelty, progress)
         return progressed

@@ -6,14 +6,17 @@ from difflib import SequenceMatcher
 
 from msgspec import Struct
 
+from supervisor.detect._dialogue import command, weight
 from supervisor.detect._measures import jaccard, levenshtein
-from supervisor.detect._text import UNSPACED_CHAR, clip, digest, terms, tokens
+from supervisor.detect._outcome import masked
+from supervisor.detect._text import clip, digest, terms, tokens
 from supervisor.detect._types import Prompt
-from supervisor.policy import TurnPolicy
+from supervisor.policy import Policy
 
 KEPT_CHARS = 4_000
 _NORMALISED_CHARS = 16_000
 _QUESTION_TOKENS = 80
+_PROMPTS = 64
 _GO_ON = re.compile(
     r"\b(?:continu\w*|proceed|go|going|on|next|more|and|yes|no|ok|okay|sure|weiter|sigue|да|дальше|продолж\w*)\b"
     r"|继 续|繼 續|続|次|계속"
@@ -40,16 +43,22 @@ class Reply(Struct, frozen=True):
 class Replies:
     """Knows which replies would be duplicates, and when the person has asked for one."""
 
-    def __init__(self, policy: TurnPolicy) -> None:
-        self._policy = policy
-        self.kept: deque[Reply] = deque(maxlen=policy.window)
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy.turn
+        self._chat = policy.preset == "chat"
+        self.kept: deque[Reply] = deque(maxlen=policy.turn.window)
         self.question: Wording | None = None
         """A person's message that has no answer yet."""
         self._asked_again: set[bytes] = set()
+        self._prompts: deque[bytes] = deque(maxlen=_PROMPTS)
+        self._changed = False
+        self.news = False
+        """The unanswered message is none of the recent ones."""
 
     @property
     def forbidden(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(reply.text for reply in self.kept if reply.key not in self._asked_again))
+        texts = dict.fromkeys(reply.text for reply in self.kept if reply.key not in self._asked_again)
+        return tuple(text for text in texts if not self.excused(text))
 
     @property
     def new_question(self) -> bool:
@@ -58,11 +67,15 @@ class Replies:
     def prompted(self, prompt: Prompt) -> bool:
         """Take in a prompt, and say whether the model should be told that it is a re-ask."""
         self.question, self._asked_again = None, set()
+        heard = digest(masked(clip(prompt.text, _NORMALISED_CHARS)))
+        self._changed = not self._prompts or heard != self._prompts[-1]
+        self.news = heard not in self._prompts
+        self._prompts.append(heard)
         if not prompt.person:
             return False
         key, sequence = _normalise(prompt.text)
         asked = self.question = Wording(key, tuple(sequence) if len(sequence) <= _QUESTION_TOKENS else ())
-        bare = _weight(sequence) <= 2 and not any(mark in prompt.text for mark in "?？؟")
+        bare = weight(sequence) <= 2 and not any(mark in prompt.text for mark in "?？؟")
         # "Continue" asks for what comes next, however often it is said.
         if not (bare and _GO_ON.search(" ".join(sequence))):
             self._asked_again = {r.key for r in self.kept if r.question and _same_question(r.question, asked)}
@@ -76,12 +89,26 @@ class Replies:
         copied = next((old for old in earlier if not new_numbers(old, reply)), None)
         self.kept.append(Reply(reply.text, reply.key, reply.terms, (copied or self).question))
         self.question, self._asked_again = None, set()
+        self._changed = self.news = False
         return not earlier
 
+    def excused(self, text: str) -> bool:
+        """Whether a reply is a label or a move that may well be right again. None is, under `chat`."""
+        if self._chat or (said := command(text)) is None:
+            return False
+        # As with a call, a person or an environment gets two tries at the same thing.
+        tries = 1 if self.question is None else 2
+        return self._changed or [command(old.text) for old in self.kept][-tries:] != [said] * tries
+
     def duplicated(self, reply: Reply, chars: int) -> list[Reply]:
-        """The kept replies that this one duplicates, unless the person asked for one of them."""
+        """The kept replies that this one duplicates, unless there is a reason to give it again."""
         matches = self._matches(reply, chars)
-        return [] if any(old.key in self._asked_again for old in matches) else matches
+        if not matches or any(old.key in self._asked_again for old in matches) or self.excused(reply.text):
+            return []
+        if self._changed and not self._chat:
+            # A batch job fills one form of words with each input's own facts.
+            return [old for old in matches if not new_numbers(old, reply)]
+        return matches
 
     def parse(self, text: str) -> Reply:
         key, sequence = _normalise(text)
@@ -108,11 +135,6 @@ def _normalise(text: str) -> tuple[bytes, list[str]]:
     return digest((" ".join(sequence) or text) + middle), sequence
 
 
-def _weight(sequence: list[str] | tuple[str, ...]) -> float:
-    """The length in words, taking two characters of an unspaced script for one."""
-    return sum(0.5 if UNSPACED_CHAR.match(token) else 1 for token in sequence)
-
-
 def _same_question(a: Wording, b: Wording) -> bool:
     """Equal, but for a typo or a word or two such as "please". Another name or number is another question."""
     if a.key == b.key:
@@ -127,8 +149,8 @@ def _same_question(a: Wording, b: Wording) -> bool:
         if not (old + new).isalpha() or (tag == "replace" and not _respelt(old, new)):
             return False
         if tag != "replace":
-            extra += _weight(a.tokens[i:j] + b.tokens[k:m])
-    return extra <= min(2, min(_weight(a.tokens), _weight(b.tokens)) / 2)
+            extra += weight(a.tokens[i:j] + b.tokens[k:m])
+    return extra <= min(2, min(weight(a.tokens), weight(b.tokens)) / 2)
 
 
 def _respelt(a: str, b: str) -> bool:

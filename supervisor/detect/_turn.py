@@ -1,13 +1,15 @@
 """The turn detector: judges a finished reply."""
 
+import math
 import re
 from collections import Counter
 from itertools import takewhile
 
 from supervisor.detect._bulky import bulky
 from supervisor.detect._calls import action
-from supervisor.detect._ledger import Gain, Ledger, calls_key, narration
+from supervisor.detect._ledger import Ledger
 from supervisor.detect._replies import Replies, new_numbers
+from supervisor.detect._step import Gain, calls_key, narration
 from supervisor.detect._text import clip
 from supervisor.detect._types import (
     SEVERITIES,
@@ -21,17 +23,13 @@ from supervisor.detect._types import (
     Severity,
 )
 from supervisor.detect._whole import degenerate, nearly_equal, reworded, structured
+from supervisor.detect.stream._request import Request
 from supervisor.messages import Channel, Message, ToolCall
 from supervisor.policy import Policy
 
 _TERSE_CHARS = 30
 _FLOOD_CALLS = 32
-_REPETITION = re.compile(
-    r"\b(?:repeat\w*|times|twice|thrice|copies|veces|fois|mal|vezes|раза?|повтор\w*)\b"
-    r"|[\d二两三四五六七八九十百千]\s?[次遍回번]|重复|繰り返",
-    re.IGNORECASE,
-)
-_MANY = re.compile(r"\d\d|hundred|thousand|[百千]")
+_MANY = 10
 _COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
@@ -40,7 +38,7 @@ class TurnDetector:
 
     def __init__(self, policy: Policy | None = None) -> None:
         self._policy = policy or Policy()
-        self._replies = Replies(self._policy.turn)
+        self._replies = Replies(self._policy)
         self._ledger = Ledger(self._policy.signature)
         self._request = ""
         self._bulky_tool = ""
@@ -90,7 +88,7 @@ class TurnDetector:
     def _degenerate(self, message: Message) -> Finding | None:
         channels: dict[Channel, str] = {"text": message.text, "reasoning": message.reasoning}
         for channel, text in channels.items():
-            if degenerate(text) and not (_REPETITION.search(self._request) or _MANY.search(self._request)):
+            if degenerate(text) and not self._asks_for_repeats(_MANY):
                 # The text ended by itself, so a grid of zeros was most likely meant.
                 data = structured(text)
                 evidence = f"nearly all of the reply's {channel} is one thing repeated"
@@ -125,8 +123,14 @@ class TurnDetector:
         return (
             call.name in self._policy.signature.poll_tools
             or self._ledger.varies(action(call))
-            or bool(_REPETITION.search(self._request) or re.search(rf"\b(?:{number})\b", self._request))
+            or self._asks_for_repeats()
+            or re.search(rf"(?<![\da-z])(?:{number})(?![\da-z])", self._request) is not None
         )
+
+    def _asks_for_repeats(self, quantity: float = math.inf) -> bool:
+        """Whether the prompt invites repeats, or names at least this quantity of anything."""
+        request = Request(self._request)
+        return request.invites or request.times > 1 or request.count >= quantity
 
     def _narration(self, draft: Draft) -> Finding | None:
         ledger, calls, said = self._ledger, draft.message.tool_calls, narration(draft.message)
@@ -136,7 +140,7 @@ class TurnDetector:
         steps = barren[: max(1, needed)]
         if len(steps) < max(1, needed) or ledger.waits(calls, draft.time):
             return None
-        if {step.calls for step in steps} == {calls_key(map(action, calls))}:
+        if {step.calls for step in steps} == {calls_key(map(ledger.action, calls))}:
             return None  # the signature detector's case
         if not all(reworded(said, step.narration) for step in steps):
             return None

@@ -1,5 +1,6 @@
 """Checks of one whole text. Cheap measures nominate, and dearer ones confirm."""
 
+import math
 import re
 
 from supervisor.detect._measures import (
@@ -24,10 +25,12 @@ def degenerate(text: str) -> bool:
     if len(text) < _DEGENERATE_CHARS:
         return False
     sample = clip(text, _SAMPLE_CHARS)
+    if shannon_entropy(sample) < 0.5:
+        return True
     if compression_ratio(sample) < 12:
         return False
     sequence = words(sample)
-    return shannon_entropy(sample) < 0.5 or len(ngrams(sequence, 4)) <= len(sequence) / 20
+    return len(ngrams(sequence, 4)) <= len(sequence) / 20
 
 
 def structured(text: str) -> bool:
@@ -41,10 +44,13 @@ def reworded(a: str, b: str) -> bool:
 
 
 def nearly_equal(a: str, b: str) -> bool:
-    """Whether two long texts differ in only a few words."""
+    """Whether two long texts differ in only a few words. The first measure that says no ends the cascade."""
     return (
-        min(len(a), len(b)) >= 0.8 * max(len(a), len(b))
+        abs(shannon_entropy(a) - shannon_entropy(b)) <= 0.25
+        and math.isclose(compression_ratio(a), compression_ratio(b), rel_tol=0.25)
+        and token_jaccard(a, b) >= 0.75
         and ngram_jaccard(a, b) >= 0.75
+        and cosine_similarity(a, b) >= 0.9
         and compression_distance(a, b) <= 0.3
         and sequence_similarity(a, b, floor=0.9) > 0
     )

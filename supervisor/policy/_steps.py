@@ -6,7 +6,8 @@ from msgspec import Meta
 
 from supervisor.policy._section import Count, Seconds, Section, Share, Size
 
-_Evidence = Annotated[float, Meta(gt=0)]
+_Positive = Annotated[float, Meta(gt=0)]
+_Repeats = Annotated[int, Meta(ge=2, le=10_000)]
 
 
 class TurnPolicy(Section, frozen=True, kw_only=True):
@@ -26,21 +27,33 @@ class TurnPolicy(Section, frozen=True, kw_only=True):
     """Keep only the head and tail of such a result in the history."""
 
 
+class ToolPolicy(Section, frozen=True, kw_only=True):
+    """One tool's own thresholds. Each replaces the `signature` setting of its name, or `progress.budget`."""
+
+    repeats: _Repeats | None = None
+    patience: _Positive | None = None
+    poll_seconds: Seconds | None = None
+    wait_seconds: _Positive | None = None
+    budget: Count | None = None
+
+
 class SignaturePolicy(Section, frozen=True, kw_only=True):
     """Thresholds of the signature monitor."""
 
     window: Annotated[int, Meta(ge=10)] = 32
     """How many steps are kept."""
-    repeats: Annotated[int, Meta(ge=2)] = 3
+    repeats: _Repeats = 3
     """Which identical call in a row is blocked, when those before it had equal results."""
-    patience: _Evidence = 3.0
+    patience: _Positive = 2.5
     """How much evidence blocks a cycle or a drift. A step that repeats a call and its result adds about 1."""
     poll_tools: tuple[str, ...] = ()
     """Names of tools that wait on something, and so are bounded by time and not by a count."""
     poll_seconds: Seconds = 3600.0
     """How long a poll may go on returning the same result."""
-    wait_seconds: Annotated[float, Meta(gt=0)] = 60.0
+    wait_seconds: _Positive = 60.0
     """How far apart two equal results of any other tool must be to count as a poll."""
+    tools: dict[str, ToolPolicy] = {}
+    """Thresholds by the name of a tool. A batch gets the most lenient of its tools'."""
 
 
 class ProgressPolicy(Section, frozen=True, kw_only=True):
@@ -51,4 +64,4 @@ class ProgressPolicy(Section, frozen=True, kw_only=True):
     budget: Count = 12
     """How many turns in a row may bring nothing new."""
     earned_budget: Size = 12
-    """The most that a productive run adds to its budget, at one turn for every ten with progress."""
+    """The most that a productive run adds to its budget, at about one turn for every ten with progress."""

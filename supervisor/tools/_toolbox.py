@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from supervisor.errors import ConfigError
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
+from supervisor.tools._progress import listening
 from supervisor.tools._results import describe, fit, render
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
@@ -40,6 +43,11 @@ class Toolbox:
 
     async def run(self, call: ToolCall) -> ToolResult:
         """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
+        with listening() as report:
+            result = await self._run(call)
+        return replace(result, progressed=report.is_set())
+
+    async def _run(self, call: ToolCall) -> ToolResult:
         if call.name not in self._tools:
             offer = f"The tools are: {', '.join(self._tools)}." if self._tools else "There are no tools."
             return _failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from supervisor._protocol.ladder import PERSON_REPEATS
 from supervisor.detect import (
     Committed,
     Draft,
@@ -39,6 +40,10 @@ class Run:
         return [(turn, finding.kind) for turn, finding in self.findings if finding.severity != "hint"]
 
     @property
+    def stops(self) -> list[int]:
+        return [turn for turn, finding in self.findings if finding.severity in ("stop", "escalate")]
+
+    @property
     def hints(self) -> list[str]:
         return [finding.kind for _, finding in self.findings if finding.severity == "hint"]
 
@@ -59,6 +64,12 @@ class Run:
 
     def reply(self, text: str, retry: bool = False) -> list[Finding]:
         return self._commit(Message("assistant", text), retry)
+
+    def exchange(self, text: str, response: str) -> None:
+        """Reply, and get a message that is taken for a person's unless it keeps coming."""
+        self.reply(text)
+        earlier = [message.text for message in self.history if message.role == "user"]
+        self.ask(response, person=earlier[-PERSON_REPEATS:] != [response] * PERSON_REPEATS)
 
     def call(self, name: str, arguments: Any, result: str, **options: Any) -> list[Finding]:
         return self.batch([(name, arguments, result)], **options)

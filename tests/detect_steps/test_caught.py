@@ -53,7 +53,7 @@ def test_cycles_are_stopped_within_three_laps(period):
 
 def test_the_same_words_with_the_same_calls_are_stopped_sooner():
     def first_strike(say):
-        run = Run(Policy(signature=SignaturePolicy(patience=3.5)))
+        run = Run(Policy(signature=SignaturePolicy(patience=3.0)))
         for turn in range(12):
             run.call("open", {"page": f"p{turn % 2}"}, f"text {turn % 2}", say=say)
         return run.strikes[0][0]
@@ -178,3 +178,30 @@ def test_two_agents_that_thank_each_other():
         run.ask("Thank you, that was helpful!", person=False)
         run.reply("You are welcome, and thank you too!")
     assert run.strikes == [(1, "duplicate_reply")]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda guess: (guess, {"path": "a.txt"}), lambda guess: ("load", {"name": guess})],
+    ids=["a tool's name", "an argument"],
+)
+def test_guessing_at_the_spelling_of_a_name(call):
+    run = Run()
+    for guess in ["readfile", "read_file", "read_files", "readfiles", "read-files", "readFile", "read-file"]:
+        run.call(*call(guess), "no", is_error=True)
+    assert run.strikes[0][1] == "drift"
+
+
+def test_a_long_failure_that_differs_only_in_a_line_of_its_log():
+    run = Run()
+    for mirror in ["north", "south", "east"]:
+        log = [f"using mirror {mirror}", *(f"compiling unit {n}" for n in range(30)), "error: no linker"]
+        run.call("build", {}, "\n".join(log))
+    assert run.strikes == [(2, "repeated_call")]
+
+
+def test_a_call_that_was_getting_somewhere_gets_one_more_try():
+    run = Run()
+    for screen in [1, 2, 3, 3, 3, 3]:
+        run.call("scroll", {}, f"screen {screen}")
+    assert run.strikes == [(5, "repeated_call")]

@@ -58,7 +58,7 @@ def test_a_productive_run_earns_a_larger_budget():
 
 
 def test_a_high_loopy_value_tightens_the_signature_detector():
-    detector = SignatureDetector(Policy(signature=SignaturePolicy(patience=3.25)))
+    detector = SignatureDetector(Policy(signature=SignaturePolicy(patience=2.75)))
     calls = [ToolCall("c", name) for name in "ababab"]
     for call in calls[:-1]:
         detector.observe(Results((ToolResult(call, call.name),)))

@@ -1,0 +1,93 @@
+"""Numbers that an environment changes by itself: those of a page's elements, and a count of turns."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+_ELEMENT = re.compile(r"^([ \t*|-]{0,80}\[[a-z]?)(\d{1,9})(?=\])", re.MULTILINE)
+_FEWEST_ELEMENTS = 5
+_MOST_ELEMENTS = 2_000
+_EDGE_CHARS = 200
+_FIGURE = re.compile(r"(?<![\d.])\d{1,6}(?!\.?\d)")
+_WORD = re.compile(r"[^\W\d]+")
+_DIGITS = re.compile(r"\d+")
+_WITNESSES = 3
+
+
+def unnumbered(text: str) -> tuple[str, tuple[str, ...]]:
+    """A page without the numbers that start its lines, as in `[12] link`, and those numbers."""
+    numbers = tuple(match[2] for match in _ELEMENT.finditer(text))
+    if len(numbers) < _FEWEST_ELEMENTS:
+        return text, ()
+    bare = _ELEMENT.sub(r"\1", text)
+    # In a log of equal lines, the numbers are the news.
+    if 2 * len(set(bare.splitlines())) <= len(numbers):
+        return text, ()
+    return bare, numbers[:_MOST_ELEMENTS]
+
+
+def renumbering(first: Sequence[str], now: Sequence[str]) -> dict[str, str]:
+    """What each new number on a page was when the page was first seen."""
+    old = set(first)
+    return {new: was for new, was in zip(now, first, strict=False) if new not in old}
+
+
+def renumbered(text: str, numbers: dict[str, str]) -> str:
+    return _DIGITS.sub(lambda match: numbers.get(match[0], match[0]), text) if numbers else text
+
+
+class _Count(Struct, frozen=True):
+    """A figure that would rise or fall by one with each turn."""
+
+    label: str
+    direction: int
+    origin: int
+
+
+class _Turn(Struct, frozen=True):
+    counts: frozenset[_Count]
+    action: int
+    scene: int
+
+
+class TurnCounter:
+    """Learns which figure merely counts turns: it moves by one, whatever was done and whatever was seen.
+
+    A figure that has only moved under one action, such as a page number, may be what that action achieves.
+    """
+
+    def __init__(self) -> None:
+        self._turn = 0
+        self._recent: deque[_Turn] = deque(maxlen=8)
+        self._known: frozenset[_Count] = frozenset()
+
+    def without_count(self, action: str, text: str) -> str:
+        """Take in the next turn, and return its result with the count of turns masked."""
+        self._turn += 1
+        found = self._counts(text)
+        turn = _Turn(frozenset(found), _shape(action), _shape(text))
+        self._recent.append(turn)
+        self._known = frozenset(count for count in found if count in self._known or self._proven(count))
+        for start, end in sorted({found[count] for count in self._known}, reverse=True):
+            text = f"{text[:start]}#{text[end:]}"
+        return text
+
+    def _counts(self, text: str) -> dict[_Count, tuple[int, int]]:
+        tail = max(_EDGE_CHARS, len(text) - _EDGE_CHARS)
+        found = {}
+        for match in (*_FIGURE.finditer(text, 0, _EDGE_CHARS), *_FIGURE.finditer(text, tail)):
+            line = text[max(0, match.start() - 24) : match.start()].rpartition("\n")[2]
+            label = "".join(_WORD.findall(line)[-1:])[-4:]
+            for direction in (1, -1):
+                found[_Count(label, direction, int(match[0]) - direction * self._turn)] = match.span()
+        return found
+
+    def _proven(self, count: _Count) -> bool:
+        turns = [turn for turn in self._recent if count in turn.counts]
+        return min(len({turn.action for turn in turns}), len({turn.scene for turn in turns})) >= _WITNESSES
+
+
+def _shape(text: str) -> int:
+    return hash(_DIGITS.sub("", text[: 10 * _EDGE_CHARS]))
