@@ -1,0 +1,1 @@
+"""A labelled set of loops and look-alikes, and a scorer for any detector. See README.md."""
