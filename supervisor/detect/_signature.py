@@ -21,8 +21,6 @@ _SAME_WORDS = 0.5
 _DRIFT_MARGIN = 1.0
 _LOOPY_DISCOUNT = 0.125
 _PAUSE_STEPS = 1
-# Work on code goes back to the same files and commands more than other work does.
-_CODE_PATIENCE = 1.4
 
 
 class SignatureDetector:
@@ -33,7 +31,7 @@ class SignatureDetector:
 
     def __init__(self, policy: Policy | None = None) -> None:
         policy = policy or Policy()
-        self._calls = _Judge(policy.signature, _CODE_PATIENCE if policy.preset == "code" else 1.0)
+        self._calls = _Judge(policy.signature)
         self._dialogue = None if policy.preset == "chat" else Dialogue()
         # A person may ask the same thing three times.
         self._moves = _Judge(replace(policy.signature, repeats=max(4, policy.signature.repeats)))
@@ -62,8 +60,7 @@ class SignatureDetector:
 class _Judge:
     """Gives the kind and the evidence of what is wrong with a step."""
 
-    def __init__(self, policy: SignaturePolicy, leniency: float = 1.0) -> None:
-        self._leniency = leniency
+    def __init__(self, policy: SignaturePolicy) -> None:
         self.ledger = Ledger(policy)
 
     def judge(self, calls: Sequence[ToolCall], draft: Draft) -> tuple[str, str] | None:
@@ -108,9 +105,7 @@ class _Judge:
         # Whatever came before, one second look is never a loop.
         if last.number < max(ledger.occasion, ledger.last_progress + 2):
             return None
-        needed = (
-            self._leniency * ledger.limit("patience", actions) * (1 - _LOOPY_DISCOUNT * draft.loopy_value)
-        )
+        needed = ledger.limit("patience", actions) * (1 - _LOOPY_DISCOUNT * draft.loopy_value)
         twins = [step for step in ledger.steps if step.calls == key]
         if twins and twins[-1].number >= since:
             # A move such as "next" has had different results, so only a whole cycle foretells the next one.

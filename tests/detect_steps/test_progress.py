@@ -46,10 +46,11 @@ def test_a_failure_that_comes_and_goes_by_itself_is_no_fix():
 
 def test_two_fixes_that_break_each_other_are_a_cycle():
     run = Run()
-    for good, bad in ["ab", "ba"] * 5:
+    for lap, (good, bad) in enumerate(["ab", "ba"] * 5):
         run.call("edit", {"favour": good}, "ok")
         for suite in "ab":
             run.call("test", {"suite": suite}, "Error: broken" if suite == bad else "fine")
+            assert lap < 2 or not run.progressed
     assert run.strikes[0][1] == "cycle"
 
 

@@ -1,4 +1,4 @@
-"""Presets, thresholds for one tool, and clipping."""
+"""Thresholds for one tool, and clipping."""
 
 import hashlib
 import random
@@ -18,8 +18,8 @@ PROSE = "".join(random.Random(0).choices("abcdefgh ", k=30_000))
 CLIPS = Policy(turn={"clip_bulky": True})
 
 
-def first_strike(steps, preset="agent", gap=0, **own):
-    run = Run(Policy(preset=preset, signature={"tools": {"mine": own}, "poll_tools": ["poll"]}))
+def first_strike(steps, gap=0, **own):
+    run = Run(Policy(signature={"tools": {"mine": own}, "poll_tools": ["poll"]}))
     for batch in steps * 60:
         run.batch([(name, {"page": page}, f"text {page}") for name, page in batch])
         run.time += gap
@@ -46,12 +46,6 @@ def test_a_tool_has_its_own_times():
     assert first_strike([[("mine", 1)]], gap=10, wait_seconds=5) is None
     assert first_strike([[("mine", 1)]], gap=10, wait_seconds=5, poll_seconds=100) == (12, "poll_timeout")
     assert first_strike([[("poll", 1)]], gap=10, poll_seconds=100) is None
-
-
-def test_code_is_more_patient_with_cycles_but_not_with_one_call():
-    cycle = [[("a", 1)], [("b", 2)]]
-    assert [first_strike(cycle, preset)[0] for preset in ("agent", "code")] == [5, 6]
-    assert first_strike([[("a", 1)]], "code") == (2, "repeated_call")
 
 
 def test_thresholds_for_a_tool_come_from_toml(tmp_path):
