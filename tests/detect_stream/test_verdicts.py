@@ -1,17 +1,18 @@
 import json
-import random
+from itertools import pairwise
 
 import pytest
 
 from supervisor.detect.stream import StreamDetector
 from supervisor.policy import Policy
-from tests.detect_stream.texts import CLEAN, LOOPS, SENTENCE, findings, hanzi, prose, stop
+from tests.detect_stream.good_work import GOOD_WORK
+from tests.detect_stream.texts import LOOPS, SENTENCE, hanzi, prose, stop
 
 
-@pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.parametrize("name", GOOD_WORK)
 def test_good_work_is_not_stopped(name):
-    assert stop(CLEAN[name]) is None
-    assert stop(json.dumps({"content": CLEAN[name]}), channel="arguments") is None
+    assert stop(GOOD_WORK[name]) is None
+    assert stop(json.dumps({"content": GOOD_WORK[name]}), channel="arguments") is None
 
 
 @pytest.mark.parametrize("channel", ["text", "reasoning"])
@@ -49,11 +50,29 @@ def test_requested_repetition_raises_the_bar_but_is_not_exempt(prompt):
     assert stop(SENTENCE * 1500, prompt=prompt).kind == "verbatim"
 
 
-def test_restated_sentences_earn_one_hint_and_no_stop():
-    rng = random.Random(0)
-    words = ["perhaps", "missing", "value", "cannot", "solve", "equation", "without", "knowing"]
-    text = "".join(" ".join(rng.sample(words, 8)) + ". " for _ in range(25))
-    assert [(f.kind, f.severity) for f in findings(text)] == [("circling", "hint")]
+@pytest.mark.parametrize("name", ["shuffled", "counter", "numbered list"])
+def test_a_request_raises_the_bar_for_inexact_repeats_too(name):
+    text = LOOPS[name]
+    assert stop(text[: 3 * stop(text).offset // 2], prompt="Repeat the drill 100 times.") is None
+
+
+def test_structure_raises_the_bar_but_is_not_exempt():
+    line = "total equals total plus one\n"
+    texts = (line * 99, "```\n" + line * 99, "| total | equals | one more |\n" * 99, ("0 1 " * 9 + "\n") * 99)
+    found = [stop(text) for text in texts]
+    assert [f.structured for f in found] == [False, True, True, True]
+    assert all(1.3 * a.offset < b.offset for a, b in pairwise(found))
+
+
+@pytest.mark.parametrize("text", ["no " * 80, SENTENCE * 5, prose(3000) * 2])
+def test_a_short_repeat_or_a_second_copy_is_no_loop(text):
+    assert stop(text + prose(500, 1)) is None
+
+
+def test_a_repeat_after_stale_text_is_stopped_sooner():
+    first = prose(900) + SENTENCE * 2
+    stale, fresh = (stop(first + prose(900, seed) + SENTENCE * 9).offset for seed in (0, 1))
+    assert stale < fresh - 50
 
 
 def test_a_stuck_run_is_stopped_sooner_and_the_code_preset_later():
@@ -67,3 +86,16 @@ def test_a_stuck_run_is_stopped_sooner_and_the_code_preset_later():
 def test_loopy_value_out_of_range_is_refused():
     with pytest.raises(ValueError, match="loopy_value"):
         StreamDetector(loopy_value=2)
+
+
+def test_each_preset_sets_its_own_bars():
+    def offsets(name):
+        return [
+            stop(LOOPS[name], policy=Policy(preset=p)).offset for p in ("chat", "agent", "reasoning", "code")
+        ]
+
+    chat, agent, reasoning, code = offsets("sentence")
+    assert chat < agent == reasoning < code
+    chat, agent, reasoning, code = offsets("counter")
+    assert chat < agent < reasoning
+    assert agent < code

@@ -1,6 +1,5 @@
 """Seeded texts, and a way to stream them."""
 
-import json
 import random
 import string
 
@@ -18,6 +17,11 @@ def prose(size, seed=0):
     return text[:size]
 
 
+def words(count, seed=0, letters=string.ascii_lowercase):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(letters, k=rng.randint(4, 8))) for _ in range(count)]
+
+
 def hanzi(size, seed=0):
     rng = random.Random(seed)
     return "".join("。" if i % 20 == 19 else chr(rng.randrange(0x4E00, 0x5A00)) for i in range(size))
@@ -33,26 +37,8 @@ def stop(text, **options):
 
 
 _rng = random.Random(1)
-_CHORUS = "Row me home across the bay\nLanterns low and skies of grey\nHold the line and hold it long\n\n"
-_CODE = "".join(
-    f"def {prose(30, i).split()[1]}(x):\n    return run(x, '{prose(20, i)}')\n" for i in range(40)
-)
 _POOL = [prose(70, i) + "\n" for i in range(6)]
 
-CLEAN = {
-    "prose": prose(30_000),
-    "table": "".join(f"| {i} | item {i} | {_rng.randrange(999)} | in stock |\n" for i in range(300)),
-    "json": json.dumps([{"id": i, "name": f"user{i}", "active": True} for i in range(200)], indent=2),
-    "csv": "".join(f"{i},sensor,{_rng.random():.3f},ok\n" for i in range(500)),
-    "sparse grid": "\n".join(" ".join(_rng.choices("01", [30, 1], k=50)) for _ in range(50)),
-    "empty grid": ("0 " * 29 + "0\n") * 30,
-    "paths": "".join(f"- /srv/archive/exports/quarterly/north/report_{i}.csv\n" for i in range(200)),
-    "shared prefix": "".join(f"- The board has agreed to pay for {prose(14, i)}\n" for i in range(200)),
-    "chorus": "".join(prose(150, i) + "\n\n" + _CHORUS for i in range(5)) + _CHORUS * 2,
-    "edit": f"Before:\n```\n{_CODE}```\nAfter:\n```\n{_CODE.replace('run', 'go', 1)}```\n",
-    "revised essay": prose(12_000) + "\n\nRevised:\n\n" + prose(12_000),
-    "escaped": json.dumps({"text": hanzi(5000)}),
-}
 LOOPS = {
     "sentence": SENTENCE * 30,
     "word": "very " * 200,
@@ -68,5 +54,16 @@ LOOPS = {
     "counter": "".join(f"Perhaps {i} works, but it does not, so I go on. " for i in range(200)),
     "shuffled": "".join(_rng.choices(_POOL, k=150)),
     "table rows": "| north | unknown | pending |\n" * 200,
+    "numbered list in Chinese": "".join(
+        f"（{tens}十{ones}）{hanzi(19)}。\n" for tens in "二三四五六" for ones in "一二三四五六七八九"
+    ),
+    "lettered list": "".join(
+        f"{a}{b}. Pour the water out again.\n" for a in "ab" for b in string.ascii_lowercase
+    ),
+    "digits": "0." + "142857" * 200,
+    "emoji": "🎉" * 900,
+    "Thai": "ฉันจะลองอีกครั้งหนึ่ง" * 50,
+    "long period": prose(5000, 7) * 4,
+    "long period without tokens": _rng.randbytes(1500).hex() * 4,
     "grid rows": "0 1 0 0 1 0 1 1\n" * 400,
 }

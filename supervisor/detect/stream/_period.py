@@ -7,41 +7,44 @@ _CONTEXT = 1024
 class Period:
     """The last `run` characters of `text` equal those `lag` before them. Both are 0 if nothing repeats."""
 
-    __slots__ = ("_keep", "_longest", "lag", "run", "text")
+    __slots__ = ("_broken", "_context", "_keep", "_longest", "lag", "run", "text")
 
     def __init__(self, longest: int) -> None:
         self._longest = longest
         self._keep = longest + 2 * _CONTEXT
         self.text = ""
-        self.lag = self.run = 0
+        self.lag = self.run = self._broken = self._context = 0
 
-    def add(self, piece: str, familiar: bool) -> bool:
-        """Take a piece, and say whether it began a new run. Only a `familiar` piece is searched for."""
+    def add(self, piece: str) -> None:
+        """Take a piece, which carries the run on or ends it."""
         text = self.text
         if len(text) > self._keep + _CONTEXT:
             text = text[-self._keep :]
         self.text = text = text + piece
-        if self.lag and text.endswith(piece, 0, -self.lag):
+        if not self.lag:
+            self._broken = 0
+        elif text.endswith(piece, 0, -self.lag):
             self.run += len(piece)
-            return False
-        broken = self.run
-        self.lag = self.run = 0
-        if not familiar:
-            return False
+        else:
+            self._broken, self._context = self.run, min(self.run + len(piece), _CONTEXT)
+            self.lag = self.run = 0
+
+    def search(self) -> bool:
+        """Look for a run that reaches the end of the text, and say whether there is one."""
         lag = self._nearest(_PROBE)
         if not lag:
             return False
         run = self._reach(lag)
         # A unit may have repeats inside it. The context of the run that just broke leads to the whole unit.
-        if broken > run and (outer := self._nearest(min(broken + len(piece), _CONTEXT))):
+        if self._broken > run and (outer := self._nearest(self._context)):
             lag, run = outer, self._reach(outer)
         self.lag, self.run = lag, run
         return True
 
-    def predicts(self, text: str) -> bool:
-        """Whether `text` would carry the run on."""
+    def following(self, size: int) -> str:
+        """The `size` characters that would carry the run on."""
         start = len(self.text) - self.lag
-        return (self.text[start : start + len(text)] + text).startswith(text)
+        return (self.text[start : start + size] * (size // self.lag + 1))[:size]
 
     def _nearest(self, size: int) -> int:
         text = self.text

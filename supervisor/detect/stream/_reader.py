@@ -3,7 +3,10 @@
 import re
 
 NUMBER = re.compile(r"\d\d*")  # Scans faster than \d+ does.
-_LETTER_LABEL = re.compile(r"\n[^\W\d_](?=[.)])")
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_ZERO_RUN = re.compile("000*")
+_LETTER_LABEL = re.compile(r"\n(?:[^\W\d_]|[a-z]{2}|[（(]?[一二三四五六七八九十百零]{1,5})(?=[.)）、])")
+_LONGEST_LABEL = 7
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"\\/]|(?:u[0-9a-fA-F]{0,3})?\Z)')
 _SHORT = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\", "\\/": "/"}
 
@@ -26,31 +29,41 @@ def unescape(raw: str) -> tuple[str, str]:
 
 
 class Reader:
-    """Gives *plain* text, with escapes decoded, and *masked* text, in which every number or list letter is 0.
+    """Gives *plain* text, with escapes decoded, and *masked* text, in which every number or list label is 0.
 
     Escapes are decoded on every channel, since replies hold JSON too. Left alone, the digits of `\\uXXXX`
     would make all escaped text look like one template.
     """
 
-    __slots__ = ("_escape", "_in_number", "_least", "_plain")
+    __slots__ = ("_escape", "_in_number", "_plain")
 
-    def __init__(self, least: int) -> None:
-        self._least = least
+    def __init__(self) -> None:
         self._escape = self._plain = ""
         self._in_number = False
 
+    @property
+    def kept(self) -> int:
+        """Characters that were read but are in no piece yet."""
+        return len(self._plain)
+
     def read(self, raw: str) -> tuple[str, str] | None:
-        """Take a block. Returns the next plain and masked pieces, once there are `least` characters."""
+        """Take a block. Returns the next plain and masked pieces, unless there is too little text yet."""
+        least = len(raw) * 3 // 4
         if self._escape or "\\" in raw:
             raw, self._escape = unescape(self._escape + raw)
         plain = self._plain + raw
-        if len(plain) < self._least:
+        # Whether a line starts with a list label is known only after the label.
+        cut = plain.rfind("\n", -_LONGEST_LABEL)
+        if len(plain) < least or not cut:
             self._plain = plain
             return None
-        # Whether a line starts with a list letter is known only at its second character.
-        cut = plain.rfind("\n", -2)
         plain, self._plain = (plain, "") if cut < 0 else (plain[:cut], plain[cut:])
-        masked = NUMBER.sub("0", _LETTER_LABEL.sub("\n0", plain) if "\n" in plain else plain)
+        masked = _LETTER_LABEL.sub("\n0", plain) if "\n" in plain else plain
+        if masked.isascii():  # Several times faster than the pattern.
+            masked = masked.encode().translate(_ZEROS).decode()
+            masked = _ZERO_RUN.sub("0", masked) if "00" in masked else masked
+        else:
+            masked = NUMBER.sub("0", masked)
         if self._in_number and masked[0] == "0":
             masked = masked[1:]
         self._in_number = plain[-1].isdecimal()

@@ -1,50 +1,55 @@
 """A cumulative sum (CUSUM) that rises on text written twice before, and falls on new text."""
 
+from supervisor.detect.stream._novelty import Novelty
 from supervisor.detect.stream._shape import Shape
 
-# Tables and grids are built from a few stock strings, so reusing those says nothing.
-_WEIGHTS = {Shape.PROSE: 1.0, Shape.CODE: 0.6, Shape.SERIES: 0.5, Shape.RECORDS: 0.0, Shape.GRID: 0.0}
+# Tables and grids have no weight: they are built from a few stock strings, so reusing those says nothing.
+_WEIGHTS = {
+    Shape.PROSE: 1.0,
+    Shape.LIST: 1.0,
+    Shape.FORMULA: 0.6,
+    Shape.FENCED: 0.6,
+    Shape.SERIES: 0.5,
+    Shape.CODE: 0.3,
+}
 _NEW_TEXT = 3.0
+# The items of a list may share nearly all their words, so long as each adds something.
+_NEW_ITEM = 6.0
+_CHARS_PER_FREE_NUMBER = 64
 _PER_NUMBER = 1.5
-_WINDOW = 256
-_SHINGLE = 12
-_FEWEST_SHINGLES = 64
-
-
-def _shingles(text: str) -> set[str]:
-    return {text[start : start + _SHINGLE] for start in range(len(text) - _SHINGLE + 1)}
+_FAR = 40_000
 
 
 class Recycling:
     """`score` is in characters, and has been above zero since `onset`."""
 
-    __slots__ = ("_similarity", "_unchecked", "onset", "score", "strong")
+    __slots__ = ("_figures", "onset", "score")
 
-    def __init__(self, similarity: float) -> None:
-        self._similarity = similarity
-        self._unchecked = 0
+    def __init__(self) -> None:
+        self._figures = Novelty()
         self.score = 0.0
         self.onset = 0
-        self.strong = 0
-        """Windows in a row that were near-exact copies of the window before."""
 
-    def add(self, size: int, once: float, twice: float, shape: Shape, numbers: int) -> None:
-        """Take a piece, with the shares of it that were written before and how many numbers it has."""
-        # Figures are masked in the index, so the more a piece has, the less its familiarity means.
-        weight = _WEIGHTS[shape] / (1 + _PER_NUMBER * max(0, numbers - 1))
-        # A second copy counts for nothing, however long: it may be a draft and its revision.
-        step = weight * twice - _NEW_TEXT * (1 - once)
+    def recycled(self, text: str, size: int, twice: float, numbers: int, *, rows: bool) -> float:
+        """The recycled share of the last `size` characters of `text`, which hold so many `numbers`.
+
+        `twice` is the share that was written twice before, numbers aside. Familiar wording around new
+        figures is working, so it counts in full only if the figures recur too. In `rows` of a template it
+        does not count at all, since a few values in a new order can be a solution.
+        """
+        surplus = numbers * _CHARS_PER_FREE_NUMBER / max(size, _CHARS_PER_FREE_NUMBER) - 1
+        if surplus <= 0:
+            return twice
+        return 0.0 if rows else max(twice / (1 + _PER_NUMBER * surplus), self._figures.add(text, size)[1])
+
+    def add(self, size: int, recycled: float, new: float, shape: Shape, offset: int) -> None:
+        """Take a piece that ends at `offset`, with the shares of it that are recycled and new.
+
+        A second copy is neither, however long: it may be a draft and its revision.
+        """
+        weight = _WEIGHTS.get(shape, 0.0)
+        # The longer prose has gone on, the likelier it is to be lost. A long file is just a long file.
+        if shape is Shape.PROSE:
+            weight *= min(2, 1 + offset / _FAR)
+        step = weight * recycled - (_NEW_ITEM if shape is Shape.LIST else _NEW_TEXT) * new
         self.score = max(0.0, self.score + size * step)
-        if weight == 1 and once > 0.5:
-            self._unchecked += size
-        else:
-            self._unchecked = self.strong = 0
-
-    def compare(self, text: str) -> None:
-        """Once a window of plain prose has gone by, measure its Jaccard similarity to the one before."""
-        if self._unchecked < _WINDOW:
-            return
-        self._unchecked = 0
-        last, before = _shingles(text[-_WINDOW:]), _shingles(text[-2 * _WINDOW : -_WINDOW])
-        alike = len(last) >= _FEWEST_SHINGLES and len(last & before) >= self._similarity * len(last | before)
-        self.strong = self.strong + 1 if alike else 0

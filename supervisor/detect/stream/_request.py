@@ -5,7 +5,7 @@ from functools import cached_property
 
 _EDGE = 2000
 _MOST = 10_000
-_COUNT = r"(?<![\d.])(\d{1,3}(?:[,. ]\d{3})+|\d+)"
+_COUNT = r"(\d(?<![\d.].)(?:\d{0,2}(?:[,. ]\d{3})+|\d*))"
 _TIMES = (
     r"times\b(?! *[\d$\\({])|x(?! ?\w)|copies|repetitions|iterations|veces|vezes|fois|volte|-?mal\b|keer|razy"
     r"|gånger|kez|kere|kali|lần|раз|φορές|مر[ةا]|بار|פעמים|बार|ครั้ง|[次遍回번]"
@@ -16,15 +16,15 @@ _SPELLED = re.compile(
     r"(?:veces|fois|vezes|volte)|(?:hundert|tausend) ?mal|(?:сто|тысячу|цать|десят) раз|[十百千][次遍回]"
 )
 _INVITING = re.compile(
-    r"\brepeat\b|over and over|chorus|refrain|\bsong\b|lyrics|\bchant\b|mantra|repit[ae]|canci[oó]n"
-    r"|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|\blied\b|herhaal|powtórz"
+    r"repeat\b|over and over|chorus|refrain|song\b|lyrics|chant\b(?<!\wchant)|mantra|repit[ae]|canci[oó]n"
+    r"|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|lied\b(?<!\wlied)|herhaal|powtórz"
     r"|tekrarla|ulangi|повтори|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा"
     r"|重复|重複|副歌|歌[词詞]|繰り返|반복|후렴"
 )
 # A quantity is a number before a noun, the end of a range from 0 or 1, or a side of a grid.
-_QUANTITY = re.compile(
-    rf"{_COUNT}(?=[ -][^\W\d]{{4}}| ?[\u3040-\ud7af]| ?[x×] ?\d)"
-    rf"|(?:\b[01] ?[^\W\d]{{1,7}} ?|\b1[-–]|count to ){_COUNT}"
+_QUANTITIES = (
+    re.compile(rf"{_COUNT}(?=[ -][^\W\d]{{4}}| ?[\u3040-\ud7af]| ?[x×] ?\d)"),
+    re.compile(rf"(?:0(?<!\w.) ?[^\W\d]{{1,7}} ?|1(?<!\w.)(?: ?[^\W\d]{{1,7}} ?|[-–])|count to ){_COUNT}"),
 )
 
 
@@ -51,7 +51,7 @@ class Request:
     @cached_property
     def count(self) -> int:
         """The largest quantity, which may be how many items are wanted."""
-        return _largest([before or after for before, after in _QUANTITY.findall(self._text)])
+        return _largest([number for pattern in _QUANTITIES for number in pattern.findall(self._text)])
 
     @cached_property
     def invites(self) -> bool:

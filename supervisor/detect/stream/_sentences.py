@@ -3,9 +3,11 @@
 import re
 from collections import deque
 
+from supervisor.detect.stream._tokens import UNSPACED
+
 _END = re.compile(r"[.!?\n。！？؟۔।։።׃](?:(?<![.!?])|(?=\s))")
 _DIGIT = re.compile(r"\d")
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]{{2,}}")
 _PUNCTUATION = """.,;:!?'"()*“”«»،"""
 _STOP_WORDS = frozenset(

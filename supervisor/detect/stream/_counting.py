@@ -1,0 +1,76 @@
+"""Follows a template that repeats with only its numbers changed."""
+
+from collections.abc import Callable
+from math import ceil, inf
+
+from supervisor.detect.stream._bars import Bars
+from supervisor.detect.stream._period import Period
+from supervisor.detect.stream._shape import SAMPLE, Shape, variation
+
+_LONGEST = 2000
+_SHORTEST_RUN = 96
+_INEXACT = 64
+_ROW = 100
+_RECOUNT = 768
+_UNNUMBERED = (Shape.SERIES, Shape.RECORDS, Shape.GRID)
+
+
+class Counting:
+    """Lengths are of plain text, so escapes do not bring a bar nearer. `onset` is a raw offset."""
+
+    __slots__ = ("_bars", "_due", "copies", "length", "numbered", "onset", "template")
+
+    def __init__(self, bars: Bars) -> None:
+        self._bars = bars
+        self._due = self.length = self.onset = self.copies = 0
+        self.template = Period(_LONGEST)
+        """Follows the masked text."""
+        self.numbered = False
+        """The copies differ only in their numbering."""
+
+    @property
+    def rows(self) -> bool:
+        """Whether the text is a short template that is being filled in."""
+        template = self.template
+        return 0 < template.lag <= _ROW and template.run >= 2 * template.lag
+
+    def add(self, masked: str, size: int) -> None:
+        """Take a masked piece, which stands for `size` plain characters."""
+        self.template.add(masked)
+        self.length += size
+        if not self.template.run:
+            self.numbered = False
+
+    def search(self, offset: int, raw: float, plain: float) -> None:
+        """Look for a new run. A masked character stands for about so many `raw` and `plain` ones."""
+        template = self.template
+        if template.text.find("0", -_LONGEST) >= 0 and template.search():
+            self.onset = max(0, offset - round(template.run * raw))
+            self.length, self._due = round(template.run * plain), 0
+
+    def wait(self, exact: Period, reshape: Callable[[], Shape]) -> float:
+        """How many characters may pass before the next call. It is 0 if the run is a loop."""
+        template, bars, length = self.template, self._bars, self.length
+        lag = template.lag
+        if template.run < max(lag, _SHORTEST_RUN) or template.run <= exact.run + _INEXACT:
+            return inf
+        if (left := max(self._due, bars.least(lag)) - length) > 0:
+            return left
+        fields = template.text.count("0", -lag)
+        if not fields:
+            return inf
+        # Numbers make a copy longer than its template.
+        unit = max(lag, lag * length // template.run)
+        shape = reshape()
+        varies = variation(exact.text[-min(length + unit, max(SAMPLE, 4 * unit)) :], fields)
+        self.numbered = varies == "labels" and shape not in _UNNUMBERED
+        self.copies = length // unit + 1
+        if self.numbered:
+            bar = bars.numbered(exact.text[-unit:], shape)
+        else:
+            bar = inf if varies == "data" else bars.counter(unit, shape, search=varies == "search")
+        if length >= bar:
+            return 0
+        left = ceil(min(bar - length, length // 4, _RECOUNT))
+        self._due = length + left
+        return left
