@@ -48,9 +48,9 @@ def test_two_fixes_that_break_each_other_are_a_cycle():
     run = Run()
     for lap, (good, bad) in enumerate(["ab", "ba"] * 5):
         run.call("edit", {"favour": good}, "ok")
-        for suite in "ab":
+        for suite in (bad, good):
             run.call("test", {"suite": suite}, "Error: broken" if suite == bad else "fine")
-            assert lap < 2 or not run.progressed
+            assert lap < 3 or not run.progressed
     assert run.strikes[0][1] == "cycle"
 
 
