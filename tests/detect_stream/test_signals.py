@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from supervisor.policy import Policy, StreamPolicy
-from tests.detect_stream.texts import LOOPS, findings, hanzi, prose, stop, words
+from tests.detect_stream.texts import LOOPS, findings, prose, stop, words
 
 NEVER = 10**9
 
