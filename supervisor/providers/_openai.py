@@ -1,13 +1,14 @@
 """OpenAI, and every server that speaks its Chat Completions API."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, get_args
 
-from supervisor._wire.chat.request import Dialect, encode_request
+from supervisor._wire.chat.request import Dialect, dialect_asked_for, encode_request
 from supervisor._wire.chat.stream import ChatDecoder
 from supervisor._wire.decoder import Decoder
-from supervisor._wire.types import Request
-from supervisor.errors import ConfigError
+from supervisor._wire.types import Chunk, Request
+from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import RETRY_SAMPLING
 from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
@@ -27,8 +28,8 @@ _DOMAINS: dict[str, Dialect] = {
 class OpenAI(HttpProvider):
     """A model behind the Chat Completions API, at OpenAI or at `base_url`.
 
-    OPENAI_API_KEY is read only for OpenAI's own host. `dialect` is guessed from the address, and
-    affects only how requests are written: replies are understood in every dialect.
+    OPENAI_API_KEY is read only for OpenAI's own host. `dialect` is guessed from the address or from a
+    refusal, and affects only how requests are written: replies are understood in every dialect.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class OpenAI(HttpProvider):
             vendor_env="OPENAI_API_KEY",
         )
         self.dialect = dialect or _guess(endpoint)
+        self._may_learn = dialect is None and self.dialect == "generic"
         super().__init__(
             model,
             endpoint,
@@ -66,6 +68,25 @@ class OpenAI(HttpProvider):
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
         )
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
+        async with AsyncExitStack() as stack:
+            written_in = self.dialect
+            try:
+                chunks = await stack.enter_async_context(super().stream(request))
+            except ProviderError as error:
+                # A gateway's address hides who is behind it, but the refusal names the missing field.
+                asked = dialect_asked_for(error) if self._may_learn else None
+                if asked is None or asked == written_in:
+                    raise
+                self.dialect = asked
+                try:
+                    chunks = await stack.enter_async_context(super().stream(request))
+                except ProviderError:
+                    self.dialect = written_in
+                    raise
+            yield chunks
 
     def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
         body = encode_request(request, model=self.model, origin=origin, dialect=self.dialect)

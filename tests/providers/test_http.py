@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from supervisor.errors import ProviderError
-from supervisor.messages import Message, ToolSchema, Usage
+from supervisor.messages import Message, ToolCall, ToolSchema, Usage
 from supervisor.providers import Anthropic, OpenAI
 from tests.providers.asking import ask, request
 from tests.servers import APIS, Call, Raw, Reply, serve
@@ -222,3 +222,22 @@ async def test_base_url_may_be_written_in_any_usual_way(kind, given, path):
         await ask(provider)
         await provider.aclose()
         assert server.requests[0].path == path
+
+
+@pytest.mark.parametrize(
+    ("said", "dialect"),
+    [
+        ("Missing `reasoning_content` field in the assistant message", "deepseek"),
+        ("Function call is missing a thought_signature", "gemini"),
+    ],
+)
+async def test_a_dialect_behind_a_gateway_is_learnt_from_its_refusal(said, dialect):
+    history = "Hi", Message("assistant", (ToolCall("a", "read", "{}"),))
+    refusal = Raw(400, {"error": {"message": said}})
+    async with serve(refusal, refusal, refusal, refusal, "One", "Two") as server:
+        assert (await failure(server.provider("openai", dialect="generic"))).kind == "bad_request"
+        provider = server.provider("openai")
+        assert ((await failure(provider)).kind, provider.dialect) == ("bad_request", "generic")
+        assert [(await ask(provider, *history)).message.text for _ in range(2)] == ["One", "Two"]
+    field = b"reasoning_content" if dialect == "deepseek" else b"thought_signature"
+    assert [field in r.raw for r in server.requests[3:]] == [False, True, True]

@@ -89,6 +89,8 @@ class AnthropicDecoder(Decoder):
             self.chunks.append(Delta(""))
 
     def _on_delta(self, block: _Block, delta: dict[str, Any]) -> None:
+        if all(value == "" for key, value in delta.items() if key != "type"):
+            return  # Empty content is a keep-alive, and must not hide a stall.
         kind = delta.get("type")
         if kind == "text_delta" and block.kind == "text":
             self._on_text(block, string(delta["text"]))

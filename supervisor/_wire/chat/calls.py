@@ -26,20 +26,24 @@ class CallAssembler:
         self._by_id: dict[str, _Draft] = {}
         self._by_index: dict[Any, _Draft] = {}
 
-    def add(self, fragment: dict[str, Any]) -> Delta:
+    def add(self, fragment: dict[str, Any]) -> list[Delta]:
+        """A fragment that brings nothing new is a keep-alive, and gives no delta."""
         function = fragment.get("function") or {}
         call_id, name, index = string(fragment.get("id")), string(function.get("name")), fragment.get("index")
         arguments = function.get("arguments")
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
         draft = self._find(call_id, index, name, arguments) or self._open(index)
+        known = draft.id, draft.name, draft.opaque
         if call_id and not draft.id:
             draft.id, self._by_id[call_id] = call_id, draft
         if name != draft.name:  # Some servers repeat the name, and a few send it in pieces.
             draft.name += name
         if extra := fragment.get("extra_content"):
             draft.opaque = {"extra_content": extra}
-        return Delta(draft.arguments.add(arguments) if arguments else "", "arguments", draft.position)
+        if not arguments and known == (draft.id, draft.name, draft.opaque):
+            return []
+        return [Delta(draft.arguments.add(arguments), "arguments", draft.position)]
 
     def calls(self, *, cut_short: bool) -> list[ToolCall]:
         """The calls, with distinct ids. `cut_short` drops the last if it is half written."""

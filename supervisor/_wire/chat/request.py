@@ -7,6 +7,7 @@ from typing import Any, Literal
 from supervisor._wire.history import normalise
 from supervisor._wire.options import with_options
 from supervisor._wire.types import Request
+from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Reasoning, Text, ToolCall, ToolSchema
 
 Dialect = Literal["generic", "openai", "vllm", "llama.cpp", "ollama", "openrouter", "deepseek", "gemini"]
@@ -24,6 +25,15 @@ _REASONING_FIELD = {
     "llama.cpp": "reasoning_content",
     "deepseek": "reasoning_content",
 }
+
+
+def dialect_asked_for(error: ProviderError) -> Dialect | None:
+    """The dialect whose own field a refusal names."""
+    if error.kind != "bad_request":
+        return None
+    if re.search("thought.?signature", str(error), re.I):
+        return "gemini"
+    return "deepseek" if "reasoning_content" in str(error) else None
 
 
 def encode_request(request: Request, *, model: str, origin: str, dialect: Dialect) -> _Json:

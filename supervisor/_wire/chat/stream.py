@@ -82,9 +82,9 @@ class ChatDecoder(Decoder):
             self._refused = True
             self._on_content(refusal)
         for position, fragment in enumerate(delta.get("tool_calls") or ()):
-            self.chunks.append(self._calls.add({**fragment, "index": position} if whole else fragment))
+            self.chunks.extend(self._calls.add({**fragment, "index": position} if whole else fragment))
         if function := delta.get("function_call"):
-            self.chunks.append(self._calls.add({"function": function}))
+            self.chunks.extend(self._calls.add({"function": function}))
 
     def _on_content(self, text: str) -> None:
         if text:
@@ -110,6 +110,8 @@ class ChatDecoder(Decoder):
                 self._emit(Delta(text, "reasoning"))
                 return
         if details:
+            if any(detail.get("signature") or detail.get("data") for detail in details):
+                self.chunks.append(Delta(""))
             self._emit(Delta("".join(string(d.get(key)) for d in details for key in _GROWING), "reasoning"))
 
     def _merge_detail(self, detail: dict[str, Any]) -> None:
@@ -129,6 +131,8 @@ class ChatDecoder(Decoder):
                 last[key] = value
 
     def _emit(self, delta: Delta) -> None:
+        if not delta.text:  # Empty content is a keep-alive, and must not hide a stall.
+            return
         text = self._channels[delta.channel].add(delta.text)
         self.chunks.append(delta if text is delta.text else Delta(text, delta.channel))
 
