@@ -36,6 +36,8 @@ class Pane:
         self.loops = 0
         self.text = ""
         self.reasoning = ""
+        self.lead = ""
+        """The marker that came before the text. `note` comes after it."""
         self.note = "no text yet"
         self._stale = True
 
@@ -46,14 +48,17 @@ class Pane:
     def read(self, item: Item | Message) -> None:
         """A committed turn stays in view until the next one begins."""
         if self._stale:
-            self.text = self.reasoning = self.note = ""
+            self.text = self.reasoning = self.lead = self.note = ""
         self._stale = isinstance(item, Message)
+        if self.note and isinstance(item, messages.Text | messages.Reasoning):
+            self.lead, self.note = self.note, ""
         match item:
             case messages.Text():
                 self.text = (self.text + item.text)[-_TAIL_CHARS:]
             case messages.Reasoning():
                 self.reasoning = (self.reasoning + item.text)[-_TAIL_CHARS:]
             case messages.Retraction():
+                self.lead = ""
                 self.text = self.text[: max(0, len(self.text) - item.chars)]
                 self.reasoning = self.reasoning[: max(0, len(self.reasoning) - item.reasoning_chars)]
             case messages.Marker():
@@ -110,7 +115,11 @@ def _panel(pane: Pane, height: int, console: Console) -> Panel:
         Text(safe(pane.text).strip("\n")) if pane.text else Text(safe(pane.reasoning).strip(), "dim italic")
     )
     lines = list(text.wrap(console, width)) if text else []
-    if pane.note:
-        lines.append(Text(one_line(pane.note[:500]), "dim", no_wrap=True, overflow="ellipsis"))
+    above, below = _aside(pane.lead), _aside(pane.note)
+    lines = above + (lines + below)[len(above) - height :]
     title = Text(one_line(pane.label), "bold")
-    return Panel(Group(*lines[-height:]), title=title, title_align="left", border_style="dim")
+    return Panel(Group(*lines), title=title, title_align="left", border_style="dim")
+
+
+def _aside(text: str) -> list[Text]:
+    return [Text(one_line(text[:500]), "dim", no_wrap=True, overflow="ellipsis")] if text else []

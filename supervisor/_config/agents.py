@@ -10,6 +10,7 @@ from supervisor._config.imports import import_callable
 from supervisor._config.providers import check_provider
 from supervisor._config.tables import Table, check_keys, key, read_struct, suggest, under
 from supervisor._runtime.agent import Agent
+from supervisor._wire.options import reserved
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
 from supervisor.policy._section import merged
@@ -79,6 +80,8 @@ def _read_table(table: Table, providers: dict[str, Table], where: str) -> _Agent
         raise ConfigError(f"{where}.provider: missing; add it, with the name of a [providers.NAME] table")
     if agent.main is None and not (agent.task or "").strip():
         raise ConfigError(f'{where}.task: missing or empty; add task = "what the agent should do"')
+    if option := reserved(agent.options):
+        raise ConfigError(f"{where}.options.{option}: the supervisor sets this field; remove it")
     return agent
 
 

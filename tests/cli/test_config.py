@@ -193,3 +193,9 @@ def test_the_ready_configs_load(name, kind, local_extra, monkeypatch):
     config = load_config(CONFIGS / f"{name}.toml")
     assert {type(entry.provider).__name__ for entry in config.providers.values()} == {kind}
     assert (len(config.agents), config.warnings) == (1, ())
+
+
+def test_an_agent_option_that_no_request_may_have_is_refused_before_the_run(tmp_path):
+    (tmp_path / "agents.toml").write_text(GOOD + "options = { stream = false }")
+    with pytest.raises(ConfigError, match=r"agents\.fixer\.options\.stream: the supervisor sets this field"):
+        load_config(tmp_path / "agents.toml")

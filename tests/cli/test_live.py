@@ -1,5 +1,4 @@
 import io
-import itertools
 import os
 import pty
 import re
@@ -14,6 +13,7 @@ from rich.console import Console
 from supervisor._cli.panes import Pane, draw
 from supervisor.messages import Marker, Message, Reasoning, Retraction, Text
 from tests.cli.harness import CONFIG, call, model_server
+from tests.servers import Reply
 
 HOSTILE = "[bold]x[/nope] :dog: \x1b]0;title\x07"
 SPELLED = r"[bold]x[/nope] :dog: \x1b]0;title\x07"
@@ -48,7 +48,14 @@ def test_a_retraction_takes_text_and_reasoning_off_the_screen():
     assert "again again" in drawn([pane])
     for item in (Retraction(12_000, 3), Marker("big takes over", "loop"), Text("fresh")):
         pane.read(item)
-    assert re.findall("old turn|hmm|again|fresh|big takes over", drawn([pane])) == ["fresh", "big takes over"]
+    assert re.findall("old turn|hmm|again|fresh|big takes over", drawn([pane])) == ["big takes over", "fresh"]
+
+
+def test_markers_keep_their_place_around_a_long_text():
+    pane = Pane("fixer")
+    for item in (Marker("before", "loop"), Text("word\n" * 99 + "last"), Marker("after", "loop")):
+        pane.read(item)
+    assert re.findall("before|last|after", drawn([pane])) == ["before", "last", "after"]
 
 
 def test_names_and_text_are_neither_markup_nor_escapes():
@@ -75,15 +82,17 @@ def test_a_terminal_streams_text_and_keeps_the_interventions_and_the_whole_answe
     shown = threading.Event()
     answer = [HOSTILE, *(f"{7**n:x}" for n in range(30, 70))]
 
-    def looping():
-        yield "Provisional words. "
-        shown.wait(30)
-        yield from itertools.repeat("I will look at the test again. ", 5000)
+    class Looping(Reply):
+        def pieces(self, text, channel):
+            if channel == "text":
+                yield "Provisional words. "
+                shown.wait(30)
+                yield from ["I will look at the test again. "] * 5000
 
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (20, 100))
     raw = b""
-    with model_server(call("shout"), looping(), "\n".join(answer)) as (url, _):
+    with model_server(call("shout"), Looping(), "\n".join(answer)) as (url, _):
         config = CONFIG.format(url=url) + 'tools = ["mine:shout"]'
         code = f"def shout(): print('printed', {HOSTILE!r})"
         process = start(config, code=code, stdout=theirs, stderr=theirs, env={"TERM": "xterm"})

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import signal
@@ -10,6 +9,7 @@ from importlib import metadata
 import pytest
 
 from tests.cli.harness import CONFIG, call, model_server
+from tests.servers import Reply
 
 CUSTOM = '[agents.a]\nmain = "mine:main"\n'
 HELLO = "async def main(ctx): return 'hello'"
@@ -62,7 +62,7 @@ def test_json_output_holds_only_events_whatever_a_tool_prints(run):
 
 
 def test_a_pipe_gets_plain_lines_about_a_loop_and_the_answer(run):
-    loop = itertools.repeat("I will look at the test again. ", 5000)
+    loop = Reply(loop="I will look at the test again. ")
     with model_server(loop, "Fixed.\n[fixer] failed: no") as (url, _):
         code, out, err = run(CONFIG.format(url=url))
     assert (code, err) == (0, "")
@@ -88,6 +88,49 @@ def test_one_failure_exits_1_and_spares_the_other_agents(run):
         "a": "completed",
         "b": "failed",
     }
+
+
+def test_a_wait_that_no_run_can_answer_ends_in_children_first(run):
+    code = """
+from supervisor import Agent
+async def child(ctx):
+    try:
+        await ctx.receive()
+    except EOFError:
+        await ctx.send(ctx.parent, "last word")
+async def main(ctx):
+    await ctx.launch(Agent("child", main=child))
+    await ctx.send(ctx.run, 7)
+    heard = await ctx.receive(str)
+    try:
+        await ctx.receive(str)
+    except EOFError:
+        return heard
+"""
+    code, out, err = run(CUSTOM, "--json", code=code)
+    assert (code, events(out)[-1]["output"]) == (0, "last word")
+    assert err.splitlines() == [
+        f"warning: {name} waits for a message that no run is left to send" for name in ("child", "a")
+    ]
+
+
+def test_a_wait_that_can_end_by_itself_is_left_alone(run):
+    code = """
+import asyncio, contextlib
+from supervisor import Agent
+async def later(ctx, to):
+    await asyncio.sleep(0.4)
+    await ctx.send(to, "hi")
+async def main(ctx):
+    with contextlib.suppress(TimeoutError):
+        await ctx.receive(timeout=0.4)
+    task = asyncio.create_task(later(ctx, ctx.run))
+    first = await ctx.receive()
+    await ctx.launch(Agent("child", main=lambda child: later(child, child.parent)))
+    return first + await ctx.receive()
+"""
+    code, out, err = run(CUSTOM, "--json", code=code)
+    assert (code, events(out)[-1]["output"], err) == (0, "hihi", "")
 
 
 def test_a_bad_config_exits_2_with_one_safe_line(run):

@@ -1,0 +1,147 @@
+"""Scripted replies, and their events in each API."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Api = Literal["openai", "anthropic"]
+Fault = Literal["error", "end", "cut", "stall"]
+APIS: tuple[Api, ...] = ("openai", "anthropic")
+FAULTS: tuple[Fault, ...] = ("error", "end", "cut", "stall")
+_LOOP_LIMIT = 200_000  # Chunks. A client that never leaves fails its test, and does not hang it.
+
+
+@dataclass(frozen=True)
+class Call:
+    """`arguments` may be text, to send invalid JSON. Without an `id` it gets one in the API's style."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A streamed reply, `size` characters a chunk and `delay` seconds apart.
+
+    `loop` repeats for ever at the end of `loop_in`; for `arguments`, that is the last call's. After `at`
+    events, `fault` strikes: an `error` inside the 200, a clean `end`, a `cut` socket, or a `stall` with
+    keep-alives. `finish` is sent as given, in place of the usual reason.
+    """
+
+    text: str = ""
+    reasoning: str = ""
+    calls: Sequence[Call] = ()
+    loop: str = ""
+    loop_in: Literal["text", "reasoning", "arguments"] = "text"
+    finish: str | None = None
+    usage: tuple[int, int] = (11, 7)
+    size: int = 4
+    delay: float = 0.0
+    fault: Fault | None = None
+    at: int = 0
+
+    def failing(self, fault: Fault, at: int) -> "Reply":
+        return replace(self, fault=fault, at=at)
+
+    def positions(self, api: Api) -> range:
+        """Every `at` that spoils this reply. After the event with the finish reason, a reply is whole."""
+        assert not self.loop
+        after_finish = 2 if api == "openai" else 1
+        return range(len(list(self.events(api))) - after_finish)
+
+    def events(self, api: Api, serial: int = 0) -> Iterator[bytes]:
+        return _openai_events(self, serial) if api == "openai" else _anthropic_events(self, serial)
+
+    def pieces(self, text: str, channel: str | None) -> Iterator[str]:
+        yield from (text[i : i + self.size] for i in range(0, len(text), self.size))
+        if self.loop and self.loop_in == channel:
+            yield from itertools.islice(itertools.cycle(self.pieces(self.loop, None)), _LOOP_LIMIT)
+
+    def arguments(self, index: int) -> Iterator[str]:
+        given = self.calls[index].arguments
+        text = given if isinstance(given, str) else json.dumps(given)
+        return self.pieces(text, "arguments" if index == len(self.calls) - 1 else None)
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Any response. `body` is bytes, text, or a value for JSON. Status 0 hangs up without answering."""
+
+    status: int
+    body: Any = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def data_line(payload: Any) -> bytes:
+    return f"data: {json.dumps(payload)}\n\n".encode()
+
+
+def named_event(name: str, **fields: Any) -> bytes:
+    return f"event: {name}\n".encode() + data_line({"type": name, **fields})
+
+
+def _openai_events(reply: Reply, serial: int) -> Iterator[bytes]:
+    head = {
+        "id": f"chatcmpl-{serial}",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": "test-model",
+    }
+
+    def chunk(finish: str | None = None, **delta: Any) -> bytes:
+        return data_line({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    yield chunk(role="assistant", content="")
+    yield from (chunk(reasoning_content=piece) for piece in reply.pieces(reply.reasoning, "reasoning"))
+    yield from (chunk(content=piece) for piece in reply.pieces(reply.text, "text"))
+    for index, call in enumerate(reply.calls):
+        opening = {"index": index, "id": call.id or f"call_{serial}_{index}", "type": "function"}
+        yield chunk(tool_calls=[{**opening, "function": {"name": call.name, "arguments": ""}}])
+        for piece in reply.arguments(index):
+            yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+    yield chunk(reply.finish or ("tool_calls" if reply.calls else "stop"))
+    sent, written = reply.usage
+    usage = {"prompt_tokens": sent, "completion_tokens": written, "total_tokens": sent + written}
+    yield data_line({**head, "choices": [], "usage": usage})
+    yield b"data: [DONE]\n\n"
+
+
+def _anthropic_events(reply: Reply, serial: int) -> Iterator[bytes]:
+    indexes = itertools.count()
+
+    def block(start: dict, kind: str, key: str, pieces: Iterator[str], *last: dict) -> Iterator[bytes]:
+        index = next(indexes)
+        yield named_event("content_block_start", index=index, content_block=start)
+        for delta in itertools.chain(({"type": kind, key: piece} for piece in pieces), last):
+            yield named_event("content_block_delta", index=index, delta=delta)
+        yield named_event("content_block_stop", index=index)
+
+    sent, written = reply.usage
+    message = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": "test-model"}
+    usage = {"input_tokens": sent, "output_tokens": 1}
+    yield named_event(
+        "message_start", message={**message, "content": [], "stop_reason": None, "usage": usage}
+    )
+    looping = reply.loop and reply.loop_in
+    if reply.reasoning or looping == "reasoning":
+        start = {"type": "thinking", "thinking": "", "signature": ""}
+        signature = {"type": "signature_delta", "signature": f"signature-{serial}"}
+        yield from block(
+            start, "thinking_delta", "thinking", reply.pieces(reply.reasoning, "reasoning"), signature
+        )
+    if reply.text or looping == "text":
+        yield from block({"type": "text", "text": ""}, "text_delta", "text", reply.pieces(reply.text, "text"))
+    for index, call in enumerate(reply.calls):
+        start = {
+            "type": "tool_use",
+            "id": call.id or f"toolu_{serial}_{index}",
+            "name": call.name,
+            "input": {},
+        }
+        yield from block(start, "input_json_delta", "partial_json", reply.arguments(index))
+    finish = reply.finish or ("tool_use" if reply.calls else "end_turn")
+    yield named_event("message_delta", delta={"stop_reason": finish}, usage={"output_tokens": written})
+    yield named_event("message_stop")
