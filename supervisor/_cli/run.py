@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 import anyio
 
-from supervisor._cli.idle import IdleWatch
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.text import complain
@@ -64,8 +63,7 @@ class _Command:
         return all(run.status == "completed" for run in self._runs)
 
     async def _supervise(self, supervisor: Supervisor) -> None:
-        async with supervisor, anyio.create_task_group() as tasks:
-            await tasks.start(IdleWatch(supervisor).run)
+        async with supervisor:
             for name, source in self._config.providers.items():
                 supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
             for entry in self._config.agents:
@@ -74,7 +72,6 @@ class _Command:
                 self._stop()
             for run in self._runs:
                 await run.result()
-            tasks.cancel_scope.cancel()
 
     def _stop(self) -> None:
         self._stopping = True

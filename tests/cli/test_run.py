@@ -90,49 +90,6 @@ def test_one_failure_exits_1_and_spares_the_other_agents(run):
     }
 
 
-def test_a_wait_that_no_run_can_answer_ends_in_children_first(run):
-    code = """
-from supervisor import Agent
-async def child(ctx):
-    try:
-        await ctx.receive()
-    except EOFError:
-        await ctx.send(ctx.parent, "last word")
-async def main(ctx):
-    await ctx.launch(Agent("child", main=child))
-    await ctx.send(ctx.run, 7)
-    heard = await ctx.receive(str)
-    try:
-        await ctx.receive(str)
-    except EOFError:
-        return heard
-"""
-    code, out, err = run(CUSTOM, "--json", code=code)
-    assert (code, events(out)[-1]["output"]) == (0, "last word")
-    assert err.splitlines() == [
-        f"warning: {name} waits for a message that no run is left to send" for name in ("child", "a")
-    ]
-
-
-def test_a_wait_that_can_end_by_itself_is_left_alone(run):
-    code = """
-import asyncio, contextlib
-from supervisor import Agent
-async def later(ctx, to):
-    await asyncio.sleep(0.4)
-    await ctx.send(to, "hi")
-async def main(ctx):
-    with contextlib.suppress(TimeoutError):
-        await ctx.receive(timeout=0.4)
-    task = asyncio.create_task(later(ctx, ctx.run))
-    first = await ctx.receive()
-    await ctx.launch(Agent("child", main=lambda child: later(child, child.parent)))
-    return first + await ctx.receive()
-"""
-    code, out, err = run(CUSTOM, "--json", code=code)
-    assert (code, events(out)[-1]["output"], err) == (0, "hihi", "")
-
-
 def test_a_bad_config_exits_2_with_one_safe_line(run):
     code, out, err = run('"agents\\n\\u009b" = 1', "--json")
     assert (code, out) == (2, "")
