@@ -64,9 +64,9 @@ def read_agents(
     for name in tools:
         _check_tools([name], known, key("tools", name))
     if not any(agent.main for agent in agents.values()):  # A custom agent's children may have other tools.
-        _check_tools(_polls(policy), known, "policy.signature.poll_tools")
+        _check_policy_tools(policy, known, "policy")
         for name, agent in agents.items():
-            _check_tools(_polls(agent.policy), known, f"{key('agents', name)}.policy.signature.poll_tools")
+            _check_policy_tools(agent.policy, known, f"{key('agents', name)}.policy")
     return tuple(
         _build(name, agent, toolsets[name], policies.get(name), folder) for name, agent in agents.items()
     )
@@ -95,9 +95,9 @@ def _tool(reference: str, settings: dict[str, Table], folder: Path, where: str) 
         return with_settings(tool, settings.get(tool.name, {}))
 
 
-def _polls(policy: Table) -> Iterable[str]:
-    names: Iterable[str] = policy.get("signature", {}).get("poll_tools", ())
-    return names
+def _check_policy_tools(policy: Table, known: Collection[str], where: str) -> None:
+    for setting in ("poll_tools", "tools"):
+        _check_tools(policy.get("signature", {}).get(setting, ()), known, f"{where}.signature.{setting}")
 
 
 def _check_tools(names: Iterable[str], known: Collection[str], where: str) -> None:

@@ -224,6 +224,10 @@ class Run(Handle):
             return RunResult("completed", output, usage, finish, "the reply was cut off at the token limit")
         if finish == "refusal":
             return RunResult("completed", output, usage, finish, "the provider declined to answer")
+        if finish not in (None, "stop", "tool_calls"):
+            return RunResult(
+                "completed", output, usage, finish, "the provider ended the reply for its own reason"
+            )
         return RunResult("completed", output, usage)
 
     def _end(self, result: RunResult) -> None:

@@ -19,9 +19,13 @@ _ALIKE = 0.5
 _TWEAK_WORDS = 8
 _NAME_CHARS = 64
 _POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
+_SLEEP = re.compile(r"(?:^|[;&|\n] ?)sleep \d")
 _NUMBER = re.compile(r"\d+")
-# A command's flags, and ranges of lines such as `10,20p`.
-_OPTION = re.compile(r"\s--?[A-Za-z][A-Za-z-]*|(?<=[ '\"])\d+,\d+(?=[a-z]\b)")
+# A command's flags, ranges of lines such as `10,20p`, and a position in a URL.
+_OPTION = re.compile(
+    r"\s--?[A-Za-z][A-Za-z-]*|(?<=[ '\"])\d+,\d+(?=[a-z]\b)|[?&/](?:page|offset|start|skip)[=/]\d+"
+)
+_PAUSE = re.compile(r"(?<![a-z])(?:sleep|wait)(?![a-z])")
 
 
 class Action(Struct, frozen=True):
@@ -60,6 +64,11 @@ def call_signature(call: ToolCall) -> str:
 def action(call: ToolCall) -> Action:
     parse = _parse_cached if len(call.arguments) <= _CACHED_CHARS else _parse
     return parse(call.name, call.arguments)
+
+
+def pauses(act: Action) -> bool:
+    """Whether a call says that it lets time pass, by its name or by a command such as `sleep 30`."""
+    return bool(_PAUSE.search(act.name.lower())) or any(map(_SLEEP.search, act.fields.values()))
 
 
 def change(old: Action, new: Action) -> Change:

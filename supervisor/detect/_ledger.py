@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from supervisor.detect._calls import Action, action
 from supervisor.detect._milestones import writes_file
-from supervisor.detect._outcome import Tone, outcome, same_failure
+from supervisor.detect._outcome import Tone, only_echoes, outcome, same_failure
 from supervisor.detect._scenery import TurnCounter, renumbered, renumbering
 from supervisor.detect._step import Entry, Gain, Step, calls_key, drifts, narration
 from supervisor.detect._types import Committed, Observation, Prompt, Reported, Results
@@ -23,6 +23,7 @@ MAX_PERIOD = 8
 _REMEMBERED = 2048
 _DETAILED_CALLS = 8
 _VISIBLE_MESSAGES = 1024
+_ECHO_CHARS = 16_000
 
 
 class _Use(Struct, frozen=True):
@@ -70,6 +71,7 @@ class Ledger:
         self._blocked_at = 0.0
         self._counter = TurnCounter()
         self._first_numbers: dict[str, str] = {}
+        self._last_text = ""
 
     def observe(self, seen: Observation) -> Step | None:
         """Take in evidence, and return the step that it completes. Blocked calls make no step."""
@@ -187,6 +189,13 @@ class Ledger:
         if got.lines:
             earlier = (e.outcome for e in self._recent() if e.action.name == act.name)
             got = next((replace(got, key=old.key) for old in earlier if same_failure(old, got)), got)
+        comparable = alone and not result.images and len(text) <= _ECHO_CHARS
+        last_text, self._last_text = self._last_text, text if comparable else ""
+        if last_text and self._last_text and got.tone is Tone.CONTENT and self.steps:
+            last = self.steps[-1].entries[0]
+            asked = " ".join((*last.action.fields.values(), *act.fields.values()))
+            if drifts(last.action, act, got.tone) and only_echoes(last_text, text, asked):
+                got = replace(got, key=last.outcome.key)
         return Entry(act, got, result.call.id, result.text.strip()[:80])
 
     def _recent(self) -> Iterable[Entry]:

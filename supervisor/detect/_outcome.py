@@ -10,7 +10,7 @@ from msgspec import Struct
 from supervisor.detect._measures import jaccard
 from supervisor.detect._milestones import passing
 from supervisor.detect._scenery import unnumbered
-from supervisor.detect._text import clip, digest
+from supervisor.detect._text import clip, digest, words
 from supervisor.messages import ToolResult
 
 _MASKED_CHARS = 64_000
@@ -111,6 +111,15 @@ def same_failure(old: Outcome, new: Outcome) -> bool:
     if not new.lines or old.lines[-3:] != new.lines[-3:] or old.passing != new.passing:
         return False
     return jaccard(set(old.lines), set(new.lines)) >= _SAME_LINES
+
+
+def only_echoes(old: str, new: str, arguments: str) -> bool:
+    """Whether two results differ only by words of their calls' `arguments`, as in "no match for X"."""
+    if abs(len(old) - len(new)) > 2 * len(arguments) or len(arguments) > len(new):
+        return False
+    asked = set(words(arguments))
+    before, after = (words(_quiet(text.strip(), False)[0]) for text in (old, new))
+    return before != after and [w for w in before if w not in asked] == [w for w in after if w not in asked]
 
 
 def _tone(text: str) -> Tone:

@@ -21,6 +21,13 @@ _GO_ON = re.compile(
     r"\b(?:continu\w*|proceed|go|going|on|next|more|and|yes|no|ok|okay|sure|weiter|sigue|да|дальше|продолж\w*)\b"
     r"|继 续|繼 續|続|次|계속"
 )
+_SAY_AGAIN = re.compile(
+    r"\brepeat\b|\b(?:say|read|tell|send|show|give|come)\b.*\b(?:again|once more|one more time)|pardon"
+    r"|n t (?:catch|hear)\b|^(?:what|huh|sorry|eh|wie bitte|comment|qué|что)$"
+    r"|\brep[ie]t[aei]|répét|répèt|wiederhol|ripet|повтори|再 说|再 說|重 复|も う 一 度|다시 말"
+)
+_COMPLAINT = re.compile(r"\b(?:don t|do not|stop|never|why|keep|always|no|nicht|pas|не)\b|不 要|别")
+_REQUEST_WORDS = 12
 
 
 class Wording(Struct, frozen=True):
@@ -79,6 +86,14 @@ class Replies:
         # "Continue" asks for what comes next, however often it is said.
         if not (bare and _GO_ON.search(" ".join(sequence))):
             self._asked_again = {r.key for r in self.kept if r.question and _same_question(r.question, asked)}
+        said = " ".join(sequence)
+        if (
+            self.kept
+            and weight(sequence) <= _REQUEST_WORDS
+            and _SAY_AGAIN.search(said)
+            and not _COMPLAINT.search(said)
+        ):
+            self._asked_again.add(self.kept[-1].key)
         return bool(self._asked_again) and not bare
 
     def add(self, text: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from supervisor.detect._calls import Action
+from supervisor.detect._calls import Action, pauses
 from supervisor.detect._dialogue import Dialogue, as_call
 from supervisor.detect._ledger import Ledger
 from supervisor.detect._measures import token_jaccard
@@ -21,6 +21,8 @@ _SAME_WORDS = 0.5
 _DRIFT_MARGIN = 1.0
 _LOOPY_DISCOUNT = 0.125
 _PAUSE_STEPS = 1
+# A call that sleeps is waiting, though its naps be short or a recording have no times to show them.
+_SLEEP_STEPS = 5
 
 
 class SignatureDetector:
@@ -93,7 +95,8 @@ class _Judge:
         # A wait or a move that was getting somewhere just now may only have paused.
         before = list(ledger.steps)[-series - 1 : -series]
         moving = any(step.calls == ledger.steps[-1].calls and not step.failed for step in before)
-        if series + 1 < ledger.limit("repeats", actions) + _PAUSE_STEPS * moving:
+        sleeping = not ledger.steps[-1].failed and any(map(pauses, actions))
+        if series + 1 < ledger.limit("repeats", actions) + _PAUSE_STEPS * moving + _SLEEP_STEPS * sleeping:
             return None
         evidence = f"the same call was made {series + 1} times in a row with no change in its result"
         return "repeated_call", evidence

@@ -104,6 +104,7 @@ BAD = [
     (TOOLS + "[tools.status]\ntimeout = 1", "tools.status.timeout", "did you mean 'timeout_seconds'?"),
     (TOOLS + "[tools.status]\npoll = 1", "tools.status.poll", "true or false"),
     (TOOLS + '[policy.signature]\npoll_tools = ["statu"]', "policy.signature.poll_tools", "'status'?"),
+    (TOOLS + "[policy.signature.tools.statu]\nrepeats = 5", "policy.signature.tools", "'status'?"),
     ("[agents.a", "not valid TOML", "close each quote and bracket"),
     ("\n\ntask = “x”", "not valid TOML", "line 3, column 8); use straight quotes"),
     ("api_key = sk-secret", "not valid TOML", 'put text in "quotes"'),

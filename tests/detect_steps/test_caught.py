@@ -205,3 +205,36 @@ def test_a_call_that_was_getting_somewhere_gets_one_more_try():
     for screen in [1, 2, 3, 3, 3, 3]:
         run.call("scroll", {}, f"screen {screen}")
     assert run.strikes == [(5, "repeated_call")]
+
+
+def shop_page(body, turn):
+    return (
+        f"Harbour Books | Fiction | Travel | Cooking | Gift cards\n{body}\nHelp | Returns | Jobs | Press (took {turn}7 ms)"
+        * 2
+    )
+
+
+def test_a_page_that_only_echoes_the_page_number_is_no_news():
+    run = Run()
+    for page in range(8, 20):
+        run.call(
+            "open",
+            {"url": f"https://books.test/all?page={page}"},
+            shop_page(f"Página {page}: sin libros", page),
+        )
+    assert run.strikes[0] == (6, "drift")
+
+
+def test_a_page_that_only_echoes_a_reworded_query_is_no_news():
+    run, words = Run(), ["старые", "морские", "карты", "атлас", "балтика"]
+    for turn in range(10):
+        query = " ".join((words * 3)[turn : turn + 4 + turn % 2])
+        run.call("search", {"query": query}, shop_page(f"По запросу {query} пусто", turn))
+    assert run.stops
+
+
+def test_a_sleep_buys_a_few_more_tries_but_not_for_ever():
+    run = Run()
+    for _ in range(9):
+        run.call("shell", {"command": "sleep 2; ci status"}, "queued")
+    assert run.stops == [7, 8]

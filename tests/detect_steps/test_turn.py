@@ -223,3 +223,27 @@ def test_a_long_reply_is_released_where_it_departs():
     answers = held([LONG[:2000]], LONG[:1000] + " Quite another matter." * 5, 10)
     assert all(answers[:100])
     assert not any(answers[101:])
+
+
+@pytest.mark.parametrize(
+    ("request_", "wanted"),
+    [
+        ("Sorry, can you repeat that?", True),
+        ("Say that again please", True),
+        ("What?", True),
+        ("¿Puedes repetir?", True),
+        ("请再说一遍", True),
+        ("Stop, you keep saying that again and again", False),
+        ("Don't repeat yourself.", False),
+        ("Try again.", False),
+        ("What about the museum?", False),
+    ],
+)
+def test_a_person_may_ask_to_hear_the_last_reply_again(request_, wanted):
+    run, answer = (
+        Run(Policy(preset="chat"), "Where is my hotel?"),
+        "It is on the harbour front, next to the ferry.",
+    )
+    run.reply(answer)
+    assert run.ask(request_).re_ask == wanted
+    assert [finding.kind for finding in run.reply(answer)] == ([] if wanted else ["duplicate_reply"])

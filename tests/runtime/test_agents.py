@@ -62,9 +62,10 @@ async def test_a_task_may_hold_images_or_be_a_typed_value():
     ]
 
 
-async def test_a_reply_cut_off_by_the_token_limit_says_so():
-    result = (await play(Scripted([Reply(ANSWER, finish="length")]))).result
-    assert (result.status, result.reason, result.output) == ("completed", "length", ANSWER)
+@pytest.mark.parametrize("finish", ["length", "pause_turn"])
+async def test_a_reply_that_was_cut_off_says_so(finish):
+    result = (await play(Scripted([Reply(ANSWER, finish=finish)]))).result
+    assert (result.status, result.reason, result.output) == ("completed", finish, ANSWER)
 
 
 async def test_an_interactive_agent_waits_answers_each_message_and_finishes():
