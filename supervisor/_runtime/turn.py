@@ -21,6 +21,8 @@ from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, T
 _PROVIDER_SIGNAL = Finding(
     "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
 )
+_FINAL = ("refusal", "length")
+"""An empty reply that ended so would only be empty again."""
 
 
 class Reply(Struct, frozen=True):
@@ -158,12 +160,13 @@ class SupervisedTurn:
             )
         all_blocked = bool(blocked) and len(blocked) == len(calls)
         struck = decision.action == "steer" and finding.severity == "warn"
-        empty = struck and finding.kind == "empty"
+        empty = not (calls or attempt.done.message.text.strip() or session.policy.observe_only)
+        empty = empty and attempt.done.finish not in _FINAL
         ask_again = all_blocked or empty
 
         if empty or (ask_again and self._delivered):
             # No one will be given this reply, so what it released must not stand either.
-            if self._retract():
+            if self._retract() and decision.action:
                 self._marker = markers.after_loop
         else:
             attempt.monitor.release_rest()
@@ -199,7 +202,7 @@ class SupervisedTurn:
             return None  # observing, and this attempt has had its report
         if attempt.running_on:
             findings = [finding for finding in findings if not finding.structured]
-        excused = {"empty": done.finish == "refusal", "duplicate_reply": self._may_repeat}
+        excused = {"empty": done.finish in _FINAL, "duplicate_reply": self._may_repeat}
         findings = [finding for finding in findings if not excused.get(finding.kind)]
         signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
         while finding := strongest([signal, *findings, attempt.hint]):

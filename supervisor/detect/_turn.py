@@ -42,11 +42,15 @@ class TurnDetector:
         self._ledger = Ledger(self._policy.signature)
         self._request = ""
         self._bulky_tool = ""
+        self._silent = False
+        """The last reply had neither text nor a call."""
 
     def observe(self, seen: Observation) -> Reading:
         """Take in committed evidence. Every reading lists the replies that must not be duplicated."""
         self._ledger.observe(seen)
         re_ask, finding = False, None
+        if isinstance(seen, Committed):
+            self._silent = not (seen.message.tool_calls or seen.message.text.strip())
         match seen:
             case Prompt():
                 re_ask = self._replies.prompted(seen)
@@ -65,6 +69,8 @@ class TurnDetector:
             found = [self._degenerate(message), self._copies(message.tool_calls), self._narration(draft)]
         elif message.text.strip():
             found = [self._degenerate(message), self._duplicate(draft)]
+        elif message.reasoning.strip() and not self._silent:
+            found = [self._degenerate(message)]  # it may only have stopped to think
         else:
             return Finding("empty", "the reply was empty", "warn", "turn")
         return max(filter(None, found), key=lambda finding: SEVERITIES.index(finding.severity), default=None)

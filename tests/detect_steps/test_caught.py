@@ -208,10 +208,8 @@ def test_a_call_that_was_getting_somewhere_gets_one_more_try():
 
 
 def shop_page(body, turn):
-    return (
-        f"Harbour Books | Fiction | Travel | Cooking | Gift cards\n{body}\nHelp | Returns | Jobs | Press (took {turn}7 ms)"
-        * 2
-    )
+    menu = "Harbour Books | Fiction | Travel | Cooking | Gift cards | Help | Returns | Jobs | Press"
+    return f"{menu}\n{body}\n{menu} (took {turn}7 ms)"
 
 
 def test_a_page_that_only_echoes_the_page_number_is_no_news():

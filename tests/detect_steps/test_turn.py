@@ -136,7 +136,7 @@ def test_kept_replies_are_raw_and_bounded():
     assert replies == (LONG[:4000],)
 
 
-@pytest.mark.parametrize("content", ["", " \n", (Reasoning("Hmm."),)])
+@pytest.mark.parametrize("content", ["", " \n"])
 def test_empty_replies(content):
     (finding,) = Run().check(Message("assistant", content))
     assert (finding.kind, finding.severity) == ("empty", "warn")

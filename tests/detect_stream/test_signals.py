@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from supervisor.policy import Policy, StreamPolicy
-from tests.detect_stream.texts import LOOPS, findings, prose, stop, words
+from tests.detect_stream.texts import LOOPS, findings, hanzi, prose, stop, words
 
 NEVER = 10**9
 
@@ -120,3 +120,43 @@ def test_sentences_that_share_only_stop_words_are_not_alike():
     )
     text = "".join(" ".join(rng.sample([*glue, *words(2, seed)], 14)) + ". " for seed in range(40))
     assert findings(text) == []
+
+
+def drawn(choices, count, joint):
+    rng = random.Random(3)
+    return joint.join(rng.choice(choices) for _ in range(count))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        drawn(words(40, seed=5), 3000, " "),
+        drawn([f"{hanzi(9, seed)}。" for seed in range(14)], 900, ""),
+    ],
+    ids=["words", "clauses"],
+)
+def test_the_same_few_words_in_ever_new_orders_are_stopped(text):
+    assert stop(text).offset < 5000
+    assert stop(text, policy=Policy(stream={"recycled_chars": 20_000})) is None
+
+
+def test_a_column_of_labels_gets_longer_and_a_retry_of_it_may_run_on():
+    labels = ["positive", "negative", "neutral"]
+    assert stop(drawn(labels, 500, "\n")) is None
+    assert stop(drawn(labels, 2000, "\n"), prompt="Label each of these 2000 reviews.") is None
+    assert stop(drawn(labels, 2000, "\n")).structured
+
+
+def test_a_calculation_that_keeps_reaching_new_values_is_not_recycled_text():
+    value, lines = 97, []
+    while value != 1:
+        said = "even, so we halve it and get" if value % 2 == 0 else "odd, so we triple it and add one to get"
+        old, value = value, value // 2 if value % 2 == 0 else 3 * value + 1
+        lines.append(f"Round {len(lines) + 1}: {old} is {said} {value}.")
+    assert stop("\n".join(lines)) is None
+
+
+@pytest.mark.parametrize("prompt", ["Write the 8 times table up to 300.", "La tabla del 8 hasta 300."])
+def test_the_end_of_a_range_in_the_prompt_is_a_count(prompt):
+    table = "\n".join(f"8 x {n} = {8 * n}" for n in range(1, 301))
+    assert (stop(table, prompt=prompt), stop(table).kind) == (None, "counter")

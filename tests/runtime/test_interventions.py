@@ -87,6 +87,14 @@ async def test_an_empty_reply_is_retried_but_a_refusal_is_not():
     assert (refused.actions, refused.result.reason) == ([], "refusal")
 
 
+async def test_a_reply_that_only_thinks_is_asked_again_and_only_a_series_is_a_loop():
+    once = await play(Scripted([Reply(reasoning="Let me see."), ANSWER]))
+    assert (once.actions, once.markers, once.result.output) == ([], [], ANSWER)
+    assert (await play(Scripted([Reply(reasoning="Let me see.")]))).result.status == "halted"
+    cut_off = await play(Scripted([Reply(reasoning="Let me see.", finish="length"), ANSWER]))
+    assert (cut_off.result.reason, cut_off.result.output) == ("length", "")
+
+
 async def test_a_reply_past_the_size_limit_is_aborted():
     played = await play(Scripted([ANSWER, "Short."]), policy=Policy(max_reply_chars=20))
     assert (played.of("turn_aborted")[0].kind, played.result.output) == ("runaway", "Short.")

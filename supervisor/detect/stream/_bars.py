@@ -18,6 +18,7 @@ _SERIES_COPIES = 8
 _GRID_ROWS = 64
 _LEEWAY = 1.2
 _MANY = 10
+_CHARS_PER_LABEL = 12
 _SHORT_UNIT = 400
 _LONG_UNIT = 640
 _MOST_REQUESTED = 200_000
@@ -51,6 +52,12 @@ class Bars:
     def leniency(self) -> float:
         """How far the prompt raises the bars for text that is repeated inexactly."""
         return self._policy.requested_factor if self.invited else 1
+
+    @property
+    def label_leniency(self) -> float:
+        """The same for a series of labels or moves, of which a prompt may want one for each of its items."""
+        wanted = min(_CHARS_PER_LABEL * self._request.count, _MOST_REQUESTED) / self.recycled
+        return max(self.leniency, self._policy.structured_factor**3, wanted)
 
     def least(self, lag: int, stale: int = 0) -> float:
         """A bound that no bar for a unit of `lag` characters is under. It is cheap, so it is tried first."""

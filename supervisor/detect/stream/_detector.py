@@ -12,6 +12,7 @@ from supervisor.detect.stream._period import Period
 from supervisor.detect.stream._reader import Reader
 from supervisor.detect.stream._recycling import Recycling
 from supervisor.detect.stream._shape import SAMPLE, WORDS, Shape, encoded, shape_of
+from supervisor.detect.stream._vocabulary import STRETCH, Vocabulary, few_labels
 from supervisor.detect.stream._windows import Windows
 from supervisor.messages import Channel
 from supervisor.policy import Policy
@@ -27,6 +28,7 @@ _HOLD_AFTER = 96
 _HOLD_LONG_UNITS_AFTER = 1280
 _WARNING = 0.6
 _RECYCLING = 600
+_WORKING_FIGURES = 8
 _default_policy = cache(Policy)
 
 
@@ -56,6 +58,7 @@ class StreamDetector:
         self._counting = Counting(self._bars)
         self._recycling = Recycling()
         self._windows = Windows(policy.stream.similarity)
+        self._vocabulary = Vocabulary()
         self._circling = Circling(policy.stream.sentence_matches)
         self._pending = self._expected = self._expected_raw = ""
         self._block = _LARGE_BLOCK
@@ -141,6 +144,8 @@ class StreamDetector:
                 return found
         elif once < _FAMILIAR:
             self._block = _LARGE_BLOCK
+        if self._offset >= self._vocabulary.due and (found := self._churn(once > _FAMILIAR)):
+            return found
         # Text that is recycled word for word has its own warning.
         if self._hinted or self._fenced or self._holding or recycling.score > _RECYCLING:
             return None
@@ -221,6 +226,8 @@ class StreamDetector:
         if not share or self._counting.numbered or (share < _WARNING and matched < 1):
             return None
         leniency = self._bars.leniency
+        if max(share, matched) >= leniency or not self._hinted:
+            leniency = self._leniency()
         if max(share, matched) >= leniency:
             evidence = (
                 f"the last {self._offset - recycling.onset} characters almost wholly repeated earlier output"
@@ -230,9 +237,30 @@ class StreamDetector:
             return self._find("low_novelty", "the output was adding little new", recycling.onset, "hint")
         return None
 
+    def _churn(self, familiar: bool) -> Finding | None:
+        vocabulary = self._vocabulary
+        vocabulary.add(self._exact.text, self._counting.template.text, self._offset, familiar=familiar)
+        if vocabulary.closed and (self._holding or self._reshape() not in WORDS):
+            vocabulary.closed = 0
+        # Text that is about to be stopped as recycled is left to that rule, which knows its onset better.
+        if self._recycling.score >= _WARNING * self._bars.recycled:
+            return None
+        if not vocabulary.closed or vocabulary.closed < self._bars.recycled * self._leniency():
+            return None
+        evidence = f"the last {vocabulary.closed} characters only rearranged words that were already used"
+        return self._find("churn", evidence, self._offset - vocabulary.closed - STRETCH)
+
+    def _leniency(self) -> float:
+        return self._bars.label_leniency if few_labels(self._exact.text[-SAMPLE:]) else self._bars.leniency
+
     def _find(self, kind: str, evidence: str, onset: int, severity: Severity = "stop") -> Finding:
         self._hinted = True
         self._stopped = severity == "stop"
+        structured = self._channel == "arguments" or self._shape not in WORDS
+        if kind != "verbatim" and not self._counting.numbered:
+            # Working with figures, or a column of labels, may be a long answer that will end by itself.
+            figures = self._counting.template.text.count("0", -SAMPLE)
+            structured = structured or figures >= _WORKING_FIGURES or few_labels(self._exact.text[-SAMPLE:])
         return Finding(
             kind,
             evidence,
@@ -241,5 +269,5 @@ class StreamDetector:
             channel=self._channel,
             offset=self._offset,
             onset=max(0, onset),
-            structured=self._channel == "arguments" or self._shape not in WORDS,
+            structured=structured,
         )

@@ -1,6 +1,7 @@
 """A cumulative sum (CUSUM) that rises on text written twice before, and falls on new text."""
 
 from supervisor.detect.stream._novelty import Novelty
+from supervisor.detect.stream._reader import NUMBER
 from supervisor.detect.stream._shape import Shape
 
 # Tables and grids have no weight: they are built from a few stock strings, so reusing those says nothing.
@@ -18,15 +19,21 @@ _NEW_ITEM = 6.0
 _CHARS_PER_FREE_NUMBER = 64
 _PER_NUMBER = 1.5
 _FAR = 40_000
+# A calculation that keeps reaching new values is getting somewhere, however stock its sentences.
+_WORKING = 0.25
+_FRESH = 0.4
+_FEWEST_FRESH = 3
+_KEPT_NUMBERS = 512
 
 
 class Recycling:
     """`score` is in characters, and has been above zero since `onset`."""
 
-    __slots__ = ("_figures", "onset", "score")
+    __slots__ = ("_figures", "_numbers", "onset", "score")
 
     def __init__(self) -> None:
         self._figures = Novelty()
+        self._numbers: set[str] = set()
         self.score = 0.0
         self.onset = 0
 
@@ -40,7 +47,15 @@ class Recycling:
         surplus = numbers * _CHARS_PER_FREE_NUMBER / max(size, _CHARS_PER_FREE_NUMBER) - 1
         if surplus <= 0:
             return twice
-        return 0.0 if rows else max(twice / (1 + _PER_NUMBER * surplus), self._figures.add(text, size)[1])
+        if rows:
+            return 0.0
+        share = max(twice / (1 + _PER_NUMBER * surplus), self._figures.add(text, size)[1])
+        if len(self._numbers) > _KEPT_NUMBERS:
+            self._numbers.clear()
+        present = set(NUMBER.findall(text, max(0, len(text) - size)))
+        fresh = len(present - self._numbers)
+        self._numbers |= present
+        return share * _WORKING if fresh >= max(_FEWEST_FRESH, _FRESH * len(present)) else share
 
     def add(self, size: int, recycled: float, new: float, shape: Shape, offset: int) -> None:
         """Take a piece that ends at `offset`, with the shares of it that are recycled and new.

@@ -24,7 +24,8 @@ _INVITING = re.compile(
 # A quantity is a number before a noun, the end of a range from 0 or 1, or a side of a grid.
 _QUANTITIES = (
     re.compile(rf"{_COUNT}(?=[ -][^\W\d]{{4}}| ?[\u3040-\ud7af]| ?[x×] ?\d)"),
-    re.compile(rf"(?:0(?<!\w.) ?[^\W\d]{{1,7}} ?|1(?<!\w.)(?: ?[^\W\d]{{1,7}} ?|[-–])|count to ){_COUNT}"),
+    re.compile(rf"(?:0(?<!\w.) ?[^\W\d]{{1,7}} ?|1(?<!\w.)(?: ?[^\W\d]{{1,7}} ?|[-–])){_COUNT}"),
+    re.compile(rf"(?:count to|up to|hasta|jusqu.à| bis|até|fino a| до) {_COUNT}"),
 )
 
 
