@@ -11,6 +11,7 @@ from supervisor._config.reading import read_tables
 from supervisor._config.tables import Table, key, read_struct
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
+from supervisor.policy._policy import with_polls
 
 
 class Config(Struct, frozen=True):
@@ -47,9 +48,12 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Read only a config's `[policy]`, so that no code is imported and no key is needed."""
+    """Read only a config's `[policy]` and its polls, so that no code is imported and no key is needed."""
     try:
-        return read_struct(read_struct(read_tables(Path(path)), _File, "").policy, Policy, "policy")
+        file = read_struct(read_tables(Path(path)), _File, "")
+        _check_named_tables(file.tools, "tools")
+        polls = [name for name, table in file.tools.items() if table.get("poll") is True]
+        return with_polls(read_struct(file.policy, Policy, "policy"), polls)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 

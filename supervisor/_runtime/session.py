@@ -22,6 +22,7 @@ from supervisor._runtime.settings import Settings
 from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Results
+from supervisor.detect.stream._request import followed_up, standing_orders
 from supervisor.errors import Halted, HaltReason
 from supervisor.events import Escalated, Event, LoopDetected, Loopy, ProviderRestored, Steered, ToolBlocked
 from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
@@ -69,7 +70,7 @@ class Session:
         self.usage = Usage()
         self.loopy = Loopy()
         self.replies: tuple[str, ...] = ()
-        self.prompt = ""
+        self._request = ""
         self.provider: str | None = None
         self.turns = 0
         self.progress_turn = 0
@@ -127,7 +128,14 @@ class Session:
 
     def add_prompt(self, message: Message) -> None:
         self.transcript.add(message)
-        self.prompt = message.text
+        self._request = followed_up(self._request, message.text)
+
+    @property
+    def prompt(self) -> str:
+        """What the model has been asked for, by which the stream monitor knows repetition that is wanted."""
+        first = self.transcript.messages[:1]
+        orders = standing_orders(first[0].text) if first and first[0].role == "system" else ""
+        return f"{orders}\n{self._request}" if orders else self._request
 
     def add_result(self, result: ToolResult) -> None:
         add = self.transcript.add if result.blocked else self.add_tool_message

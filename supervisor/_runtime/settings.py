@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from supervisor._runtime.monitors import Detector
 from supervisor._runtime.routing import Endpoint
 from supervisor.policy import Policy
-from supervisor.policy._policy import for_model
+from supervisor.policy._policy import for_model, with_polls
 
 
 class Settings(Struct, frozen=True):
@@ -31,10 +31,7 @@ class Settings(Struct, frozen=True):
         polls: Sequence[str] = (),
     ) -> Self:
         policy = _for_endpoint(declared, chain[0]) if chain else declared
-        if polls:
-            names = tuple(dict.fromkeys((*policy.signature.poll_tools, *polls)))
-            policy = replace(policy, signature=replace(policy.signature, poll_tools=names))
-        return cls(chain, declared, policy, detectors, options or {})
+        return cls(chain, declared, with_polls(policy, polls), detectors, options or {})
 
     def stream_policy(self, endpoint: Endpoint) -> Policy:
         """The stream monitor lives for one attempt, so it can follow whichever model answers."""

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from supervisor._scan.recording import BadRecord
+from supervisor._scan.recording import BadRecord, Recording
 from supervisor._wire.text import mend
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
@@ -23,6 +23,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_FINISHES = {"max_tokens": "length", "content_filter": "refusal"}
 _MILLISECONDS_FROM = 1e11
 
 
@@ -31,9 +32,15 @@ class _Function(Struct):
     arguments: Any = None
 
 
+class _Custom(Struct):
+    name: str
+    input: Any = None
+
+
 class _Call(Struct):
-    function: _Function
+    function: _Function | None = None
     id: str | int | None = None
+    custom: _Custom | None = None
 
 
 class _Message(Struct):
@@ -46,6 +53,10 @@ class _Message(Struct):
     tool_call_id: str | int | None = None
     is_error: bool | None = None
     timestamp: Any = None
+    finish_reason: Any = None
+    stop_reason: Any = None
+    audio: dict[str, Any] | None = None
+    refusal: str | None = None
 
 
 class Chat:
@@ -54,6 +65,7 @@ class Chat:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.times: list[float] = []
+        self.finishes: dict[int, str] = {}
         self._waiting: deque[tuple[object, str]] = deque()
 
     def add(self, given: object) -> None:
@@ -77,11 +89,18 @@ class Chat:
             if (parts := _parts(blocks)) or not results:
                 self._append(Message(role, parts), time)
 
+    def recording(self, name: str | int, place: str, **fields: Any) -> Recording:
+        return Recording(
+            name, place, tuple(self.messages), tuple(self.times), finishes=self.finishes, **fields
+        )
+
     def _add_reply(self, raw: _Message, blocks: list[dict[str, Any]], time: float | None) -> None:
         thoughts = (_string(block, "thinking") for block in blocks if block.get("type") == "thinking")
         thought = "".join(thoughts) or raw.reasoning_content or raw.reasoning
         parts: list[Part] = [Reasoning(mend(thought))] if thought and isinstance(thought, str) else []
-        parts += _parts(blocks)
+        parts += _parts(blocks or _blocks(raw.refusal or (raw.audio or {}).get("transcript")))
+        if (finish := raw.finish_reason or raw.stop_reason) and isinstance(finish, str):
+            self.finishes[len(self.messages)] = _FINISHES.get(finish, finish)
         calls = [
             _Call(_Function(_string(block, "name"), block.get("input")), block.get("id"))
             for block in blocks
@@ -91,9 +110,12 @@ class Chat:
         for call in calls or raw.tool_calls or ([_Call(raw.function_call)] if raw.function_call else []):
             own_id = f"call_{len(self.messages)}_{len(self._waiting)}"
             self._waiting.append((call.id, own_id))
-            arguments = call.function.arguments
+            function = _Function(call.custom.name, call.custom.input) if call.custom else call.function
+            if function is None:
+                raise BadRecord('a tool call has no "function"')
+            arguments = function.arguments
             text = (arguments or "{}") if isinstance(arguments, str | None) else _json(arguments)
-            parts.append(ToolCall(own_id, mend(call.function.name), mend(text)))
+            parts.append(ToolCall(own_id, mend(function.name), mend(text)))
         self._append(Message("assistant", tuple(parts)), time)
 
     def _add_result(

@@ -9,6 +9,13 @@ Raw = dict[str, Any]
 _COMMAND_BLOCK = re.compile(
     r"^```(?:bash|sh|mswea_bash_command)[ \t]*\r?\n(.*?)\r?\n```", re.DOTALL | re.MULTILINE
 )
+_RESPONSES_ITEMS = (
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+)
 
 
 def swe_agent(history: list[Raw]) -> Iterator[Raw]:
@@ -57,6 +64,50 @@ def _with_calls(messages: Iterable[Raw], action: Callable[[Raw], tuple[Any, str]
             message = message | {"role": "tool"}
         called = found is not None
         yield message
+
+
+def is_responses_item(value: object) -> bool:
+    return isinstance(value, dict) and "role" not in value and value.get("type") in _RESPONSES_ITEMS
+
+
+def responses(items: Iterable[Any]) -> Iterator[Any]:
+    """OpenAI's Responses API lists a reply's reasoning, text and calls as items of their own."""
+    reply: Raw | None = None
+    for item in items:
+        kind = item["type"] if is_responses_item(item) else None
+        if kind == "reasoning":
+            summary = item.get("summary")
+            thought = (
+                "".join(str(_table(part).get("text", "")) for part in summary)
+                if isinstance(summary, list)
+                else ""
+            )
+            if reply:
+                yield reply
+            reply = {"role": "assistant", "reasoning_content": thought}
+        elif kind in ("function_call", "custom_tool_call"):
+            function = {"name": item.get("name"), "arguments": item.get("arguments", item.get("input"))}
+            reply = reply or {"role": "assistant"}
+            reply["tool_calls"] = [
+                *(reply.get("tool_calls") or ()),
+                {"id": item.get("call_id"), "function": function},
+            ]
+        elif _table(item).get("type") == "message" and item.get("role") == "assistant":
+            if reply and ("content" in reply or "tool_calls" in reply):
+                yield reply
+                reply = None
+            reply = (reply or {}) | item
+        else:
+            if reply:
+                yield reply
+            reply = None
+            yield (
+                {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+                if kind
+                else item
+            )
+    if reply:
+        yield reply
 
 
 def is_openhands_event(value: object) -> bool:

@@ -104,17 +104,11 @@ def _recording(value: object, place: str) -> Recording:
     else:
         raise BadRecord('not a conversation; expected a list of messages, or an object with "messages"')
     given = record.get("id", record.get("instance_id"))
-    name = (
-        mend(given)
-        if isinstance(given, str)
-        else given
-        if type(given) is int and abs(given) < 2**63
-        else place
-    )
+    name = mend(given) if isinstance(given, str) else given if type(given) is int else place
     model = record.get("model") if isinstance(record.get("model"), str) else None
-    chat = _chat(messages)
-    label, onset = record.get("label"), record.get("onset")
-    return Recording(name, place, tuple(chat.messages), tuple(chat.times), model, label, onset)
+    return _chat(messages).recording(
+        name, place, model=model, label=record.get("label"), onset=record.get("onset")
+    )
 
 
 def _tables(record: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -126,7 +120,7 @@ def _tables(record: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 def _chat(messages: Iterable[object]) -> Chat:
     chat = Chat()
-    for number, message in enumerate(messages):
+    for number, message in enumerate(harnesses.responses(messages)):
         try:
             chat.add(message)
         except BadRecord as error:
@@ -139,30 +133,30 @@ class _Loose:
 
     def __init__(self) -> None:
         self.folder: str | None = None
-        self._chat = Chat()
+        self._messages: list[dict[str, Any]] = []
         self._events: list[dict[str, Any]] = []
         self._name = self._place = self._last_file = ""
 
     def take(self, value: Any, name: str, line: int) -> bool:
         is_event = harnesses.is_openhands_event(value) and "messages" not in value
-        if not is_event and not (isinstance(value, dict) and "role" in value and "messages" not in value):
+        is_message = isinstance(value, dict) and "role" in value and "messages" not in value
+        if not (is_event or is_message or harnesses.is_responses_item(value)):
             return False
+        if is_message:
+            Chat().add(value)  # so that a bad one is named by its own line, and spoils no other
         if not self._place:
             self._place = self.folder or f"{name}:{line}"
             self._name = self.folder or (self._place if name == self._last_file else name)
             self._last_file = name
-        if is_event:
-            self._events.append(value)
-        else:
-            self._chat.add(value)
+        (self._events if is_event else self._messages).append(value)
         return True
 
     def flush(self) -> Iterator[Recording | Problem]:
-        chat, events, place = self._chat, self._events, self._place
-        self._chat, self._events, self._place = Chat(), [], ""
+        messages, events, place = self._messages, self._events, self._place
+        self._messages, self._events, self._place = [], [], ""
         try:
-            for each in (chat, _chat(harnesses.openhands(events))):
+            for each in (_chat(messages), _chat(harnesses.openhands(events))):
                 if each.messages:
-                    yield Recording(self._name, place, tuple(each.messages), tuple(each.times))
+                    yield each.recording(self._name, place)
         except BadRecord as error:
             yield Problem(place, str(error))

@@ -20,6 +20,8 @@ class Recording(Struct, frozen=True):
     model: str | None = None
     label: Any = None
     onset: Any = None
+    finishes: dict[int, str] = {}
+    """Why each reply ended, by its place in `messages`, where that was recorded."""
 
 
 class Problem(Struct, frozen=True):

@@ -46,12 +46,12 @@ class _Recorded(Provider):
     def __init__(self, model: str | None) -> None:
         super().__init__()
         self.model = model
-        self.reply = Message("assistant")
+        self.reply = Done(Message("assistant"))
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
         async def whole() -> AsyncGenerator[Chunk, None]:
-            yield Done(self.reply, usage=Usage())
+            yield self.reply
 
         async with aclosing(whole()) as chunks:
             yield chunks
@@ -85,13 +85,14 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
         session.open(tasks, replace(settings, policy=observing))
         try:
             inputs: list[Message] = []
-            for message, time in zip(recording.messages, recording.times, strict=True):
+            for at, (message, time) in enumerate(zip(recording.messages, recording.times, strict=True)):
                 if message.role != "assistant":
                     inputs.append(message)
                     now = time
                     continue
                 await mirror.extend(inputs)
-                inputs, provider.reply, now = [], message, time
+                provider.reply = Done(message, recording.finishes.get(at, "stop"), Usage())
+                inputs, now = [], time
                 mirror.committed((await SupervisedTurn(session, (), lambda _: None).run()).message)
         finally:
             session.close()

@@ -1,10 +1,12 @@
 """The policy of one run."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from supervisor.errors import ConfigError
 from supervisor.policy._section import Count, Seconds, Section, Size, merged
@@ -72,6 +74,13 @@ class Policy(Section, frozen=True, kw_only=True):
                 _overridden(self, [override])
             except msgspec.ValidationError as error:
                 raise ConfigError(f"models: in the override for {pattern!r}: {error}") from None
+
+
+def with_polls(policy: Policy, polls: Sequence[str]) -> Policy:
+    if not polls:
+        return policy
+    names = tuple(dict.fromkeys((*policy.signature.poll_tools, *polls)))
+    return replace(policy, signature=replace(policy.signature, poll_tools=names))
 
 
 def for_model(policy: Policy, *names: str | None) -> Policy:

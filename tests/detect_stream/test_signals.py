@@ -160,3 +160,41 @@ def test_a_calculation_that_keeps_reaching_new_values_is_not_recycled_text():
 def test_the_end_of_a_range_in_the_prompt_is_a_count(prompt):
     table = "\n".join(f"8 x {n} = {8 * n}" for n in range(1, 301))
     assert (stop(table, prompt=prompt), stop(table).kind) == (None, "counter")
+
+
+@pytest.mark.parametrize("pieces", ["!?.,;", ["</div>", "</span>", "</p>", "</li>"], "🙂🎉🔥✨"])
+def test_a_flood_of_symbols_or_closing_tags_in_any_order_is_stopped(pieces):
+    assert stop(drawn(pieces, 12_000, "")).offset < 8000
+
+
+def test_a_drawing_in_symbols_is_no_flood():
+    rng = random.Random(2)
+    assert stop("\n".join("".join(rng.choices("#. ", k=80)) for _ in range(150))) is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [
+        ("Give me 100 lines of placeholder text.", "Placeholder text goes here.\n" * 100),
+        ("Count to 1000", ", ".join(map(str, range(1, 1001)))),
+        ("Napisz sto razy: Nie będę rozmawiać.", "Nie będę rozmawiać.\n" * 100),
+        (
+            "Do the whole of 99 green bottles.",
+            "".join(
+                f"{n} green bottles hanging on the wall,\nand if one green bottle should accidentally fall,\n"
+                f"there'll be {n - 1} green bottles hanging on the wall.\n\n"
+                for n in range(99, 0, -1)
+            ),
+        ),
+    ],
+    ids=["lines", "count", "spelled", "verses"],
+)
+def test_a_quantity_in_the_prompt_is_allowed_for(prompt, text):
+    assert stop(text, prompt=prompt) is None
+    assert stop(text) is not None
+
+
+def test_a_repeat_of_the_prompts_own_quotation_may_run_on_in_a_retry():
+    text = "En puhu tunnilla.\n" * 100
+    assert stop(text, prompt="Kirjoita ”En puhu tunnilla.” sata kertaa, siis “En puhu tunnilla.”").structured
+    assert not stop(text, prompt="Kerro tarina.").structured

@@ -42,6 +42,27 @@ def legacy_functions():
     return [{"role": "user", "content": TASK}, *[reply, {"role": "function", "content": ERROR}] * TURNS]
 
 
+def responses():
+    items = [{"role": "user", "content": TASK}]
+    for turn in range(TURNS):
+        items += [
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": THOUGHT}]},
+            {"type": "function_call", "call_id": f"c{turn}", "name": "bash", "arguments": ARGUMENTS},
+            {"type": "function_call_output", "call_id": f"c{turn}", "output": ERROR},
+        ]
+    return items
+
+
+def custom_tools():
+    messages = openai()
+    for message in messages[1::2]:
+        message["tool_calls"] = [
+            {"id": message["tool_calls"][0]["id"], "custom": {"name": "bash", "input": ARGUMENTS}}
+        ]
+    return messages
+
+
 def swe_agent_calls():
     history = openai()
     for message in history[2::2]:

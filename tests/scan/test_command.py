@@ -71,6 +71,14 @@ def test_recorded_text_cannot_drive_the_terminal(scan):
         assert (code, "\x1b" in out, "\x9b" in out) == (1, False, False)
 
 
+def test_a_recorded_finish_reason_and_a_spoken_reply_are_read(scan):
+    signalled = {"role": "assistant", "content": "La la", "finish_reason": "repetition"}
+    spoken = {"role": "assistant", "content": None, "audio": {"transcript": ANSWER}}
+    out = scan("-", "--json", stdin=lines([signalled], [spoken]).encode())[1]
+    kinds = [[found["kind"] for found in json.loads(line)["findings"]] for line in out.splitlines()]
+    assert kinds == [["provider_signal"], []]
+
+
 def test_bad_input_exits_2_and_the_rest_is_scanned(scan, tmp_path):
     (tmp_path / "a.jsonl").write_text(lines(CLEAN) + "{oops\n" + lines(STUCK), "utf-8")
     code, out, err = scan("gone.json", "a.jsonl", "--json")
@@ -81,9 +89,7 @@ def test_bad_input_exits_2_and_the_rest_is_scanned(scan, tmp_path):
 
 
 def test_the_policy_comes_from_a_config_without_its_keys_or_code(scan, tmp_path):
-    config = (
-        '[providers.a]\nkind = "openai"\napi_key_env = "UNSET"\n[policy.signature]\npoll_tools = ["bash"]\n'
-    )
+    config = '[providers.a]\nkind = "openai"\napi_key_env = "UNSET"\n[tools.bash]\npoll = true\n'
     (tmp_path / "c.toml").write_text(config)
     polling = lines(STUCK).replace(samples.ERROR, "queued")
     assert scan("-", "--config", "c.toml", stdin=polling.encode())[0] == 0

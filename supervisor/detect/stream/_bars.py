@@ -1,6 +1,6 @@
 """How much repetition of each kind makes a loop."""
 
-from supervisor.detect.stream._request import Request
+from supervisor.detect.stream._request import MANY, Request
 from supervisor.detect.stream._shape import Shape
 from supervisor.policy import Policy
 
@@ -17,7 +17,6 @@ _SEARCH = 2.25
 _SERIES_COPIES = 8
 _GRID_ROWS = 64
 _LEEWAY = 1.2
-_MANY = 10
 _CHARS_PER_LABEL = 12
 _SHORT_UNIT = 400
 _LONG_UNIT = 640
@@ -46,7 +45,7 @@ class Bars:
     @property
     def invited(self) -> bool:
         """Whether the prompt asks for repeats."""
-        return self._request.invites or self._request.times >= _MANY
+        return self._request.invites or self._request.times >= MANY
 
     @property
     def leniency(self) -> float:
@@ -58,6 +57,14 @@ class Bars:
         """The same for a series of labels or moves, of which a prompt may want one for each of its items."""
         wanted = min(_CHARS_PER_LABEL * self._request.count, _MOST_REQUESTED) / self.recycled
         return max(self.leniency, self._policy.structured_factor**3, wanted)
+
+    def wants(self, items: int) -> bool:
+        """Whether the prompt names a quantity that so many items do not yet exceed."""
+        return items <= _LEEWAY * self._request.count
+
+    def dictated(self, unit: str) -> bool:
+        """Whether `unit` is quoted in the prompt, which may ask for it in words that were not understood."""
+        return len(unit) < _SHORT_UNIT and self._request.quotes(unit, between_marks=True)
 
     def least(self, lag: int, stale: int = 0) -> float:
         """A bound that no bar for a unit of `lag` characters is under. It is cheap, so it is tried first."""
@@ -88,6 +95,8 @@ class Bars:
             request.invites or shape is Shape.RECORDS or (lag < _SHORT_UNIT and request.quotes(unit))
         ):
             copies = request.count
+        if lag < _SHORT_UNIT and "\n" in unit:
+            copies = max(copies, request.lines // unit.count("\n"))
         return max(bar, min(_LEEWAY * copies * lag, _MOST_REQUESTED))
 
     def numbered(self, unit: str, shape: Shape) -> float:

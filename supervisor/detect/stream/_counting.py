@@ -60,7 +60,7 @@ class Counting:
         if not fields:
             return inf
         # Numbers make a copy longer than its template.
-        unit = max(lag, lag * length // template.run)
+        unit = max(lag, ceil(lag * length / template.run))
         shape = reshape()
         varies = variation(exact.text[-min(length + unit, max(SAMPLE, 4 * unit)) :], fields)
         self.numbered = varies == "labels" and shape not in _UNNUMBERED

@@ -225,6 +225,9 @@ class StreamDetector:
         share, matched = recycling.score / self._bars.recycled, self._windows.matches / self._bars.windows
         if not share or self._counting.numbered or (share < _WARNING and matched < 1):
             return None
+        template = self._counting.template
+        if template.run >= 2 * template.lag > 0 and self._bars.wants(template.run // template.lag):
+            return None
         leniency = self._bars.leniency
         if max(share, matched) >= leniency or not self._hinted:
             leniency = self._leniency()
@@ -240,6 +243,10 @@ class StreamDetector:
     def _churn(self, familiar: bool) -> Finding | None:
         vocabulary = self._vocabulary
         vocabulary.add(self._exact.text, self._counting.template.text, self._offset, familiar=familiar)
+        if vocabulary.filler >= self._bars.recycled * self._bars.label_leniency and not self._holding:
+            self._reshape()
+            evidence = f"the last {vocabulary.filler} characters were only symbols or closing tags"
+            return self._find("churn", evidence, self._offset - vocabulary.filler)
         if vocabulary.closed and (self._holding or self._reshape() not in WORDS):
             vocabulary.closed = 0
         # Text that is about to be stopped as recycled is left to that rule, which knows its onset better.
@@ -257,7 +264,9 @@ class StreamDetector:
         self._hinted = True
         self._stopped = severity == "stop"
         structured = self._channel == "arguments" or self._shape not in WORDS
-        if kind != "verbatim" and not self._counting.numbered:
+        if kind == "verbatim":
+            structured = structured or self._bars.dictated(self._exact.text[-self._exact.lag :])
+        elif not self._counting.numbered:
             # Working with figures, or a column of labels, may be a long answer that will end by itself.
             figures = self._counting.template.text.count("0", -SAMPLE)
             structured = structured or figures >= _WORKING_FIGURES or few_labels(self._exact.text[-SAMPLE:])

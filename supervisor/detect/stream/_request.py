@@ -1,10 +1,13 @@
 """Reads how much repetition a prompt asks for."""
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 _EDGE = 2000
 _MOST = 10_000
+_FOLLOW_UP = 60
+_CONTEXT = 80
+MANY = 10
 _COUNT = r"(\d(?<![\d.].)(?:\d{0,2}(?:[,. ]\d{3})+|\d*))"
 _TIMES = (
     r"times\b(?! *[\d$\\({])|x(?! ?\w)|copies|repetitions|iterations|veces|vezes|fois|volte|-?mal\b|keer|razy"
@@ -14,7 +17,10 @@ _COUNTED = re.compile(rf"{_COUNT} ?(?:{_TIMES})")
 _SPELLED = re.compile(
     r"(?:ten|twelve|teen|ty|dozen|hundred|thousand)(?:[ -]\w+)? times|(?:cien|mil|cent|mille|cem|cento) "
     r"(?:veces|fois|vezes|volte)|(?:hundert|tausend) ?mal|(?:сто|тысячу|цать|десят) раз|[十百千][次遍回]"
+    r"|(?:sto|tysiąc|dziesiąt) razy|(?:مائة|مئة|ألف|ين) مرة"
 )
+_LINES = re.compile(rf"{_COUNT} ?(?:lines|rows|líneas|linhas|lignes|zeilen|righe|строк|行|줄)")
+_QUOTATION = re.compile(r"""["“„«「『]([^"“”«»「」『』\n]{1,400})["“”»」』]""")
 _INVITING = re.compile(
     r"repeat\b|over and over|chorus|refrain|song\b|lyrics|chant\b(?<!\wchant)|mantra|repit[ae]|canci[oó]n"
     r"|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|lied\b(?<!\wlied)|herhaal|powtórz"
@@ -32,6 +38,19 @@ _QUANTITIES = (
 def _largest(numbers: list[str]) -> int:
     values = (int(re.sub(r"\D", "", number)) for number in numbers if len(number) < 16)
     return min(max(values, default=0), _MOST)
+
+
+def followed_up(earlier: str, prompt: str) -> str:
+    """What is being asked for. A few words such as "yes, please" leave the earlier request standing."""
+    return f"{earlier[-_EDGE:]}\n{prompt}" if earlier and len(prompt) <= _FOLLOW_UP else prompt
+
+
+@lru_cache(maxsize=16)
+def standing_orders(instructions: str) -> str:
+    """The parts of a system prompt that ask for many copies. The rest may well forbid repeats."""
+    text = instructions[: 2 * _EDGE].casefold()
+    orders = (found for found in _COUNTED.finditer(text) if _largest([found[1]]) >= MANY)
+    return "\n".join(text[max(0, found.start() - _CONTEXT) : found.end()] for found in orders)
 
 
 class Request:
@@ -55,12 +74,18 @@ class Request:
         return _largest([number for pattern in _QUANTITIES for number in pattern.findall(self._text)])
 
     @cached_property
+    def lines(self) -> int:
+        """How many lines are wanted, or 0."""
+        return _largest(_LINES.findall(self._text))
+
+    @cached_property
     def invites(self) -> bool:
         """Whether it asks for repeats, or for a form that has them."""
         return _INVITING.search(self._text) is not None
 
-    def quotes(self, unit: str) -> bool:
+    def quotes(self, unit: str, *, between_marks: bool = False) -> bool:
         """Whether the prompt holds the words of `unit`, which is a loop's unit cut at any point."""
         words = re.findall(r"[^\W\d_]+", (unit * 2).casefold())[1:-1] or re.findall(r"[^\s\d.,]", unit)
         words = words[:40]
-        return bool(words) and sum(word in self._text for word in words) >= 0.9 * len(words)
+        text = " ".join(_QUOTATION.findall(self._text)) if between_marks else self._text
+        return bool(words) and sum(word in text for word in words) >= 0.9 * len(words)

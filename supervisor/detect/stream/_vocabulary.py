@@ -13,6 +13,9 @@ _MOST_RARE = 0.03
 _MOST_FIGURES = 0.08
 _LARGEST = 2000
 _LABELS = 12
+_ROWS = 4
+_LETTER = re.compile(r"[^\W_]")
+_CLOSING_TAGS = re.compile(r"/?\w*+>?(?:\s*+</\w++>)++\s*+(?:</?\w*+)?")
 
 
 def few_labels(text: str) -> bool:
@@ -22,22 +25,30 @@ def few_labels(text: str) -> bool:
     return 1 < len(set(tokens)) <= _LABELS and 2 * breaks >= len(tokens)
 
 
+def _is_filler(text: str) -> bool:
+    """Symbols in rows are a drawing, so only an unbroken flood of them counts."""
+    if not _LETTER.search(text):
+        return text.count("\n") < _ROWS
+    return "</" in text[-32:] and _CLOSING_TAGS.fullmatch(text, 16, len(text) - 16) is not None
+
+
 class Vocabulary:
     """`closed` is how many of the last characters brought almost no word but those used three times already.
 
-    In a script without spaces, a word is a whole clause.
+    In a script without spaces, a word is a whole clause. `filler` is how many said nothing at all.
     """
 
-    __slots__ = ("_counts", "closed", "due")
+    __slots__ = ("_counts", "closed", "due", "filler")
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
-        self.closed = 0
+        self.closed = self.filler = 0
         self.due = STRETCH
 
     def add(self, plain: str, masked: str, offset: int, *, familiar: bool) -> None:
         """Take the last `STRETCH` characters of `plain`. It is `familiar` if its n-grams are."""
         self.due = offset + STRETCH
+        self.filler = self.filler + STRETCH if _is_filler(plain[-STRETCH:]) else 0
         glance = () if familiar else plain[-_GLANCE:].split()
         if len(glance) >= _FEWEST_TOKENS and len(set(glance)) >= _VARIED * len(glance):
             self.closed = 0
