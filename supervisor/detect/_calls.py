@@ -18,8 +18,20 @@ _CACHED_CHARS = 16_000
 _ALIKE = 0.5
 _TWEAK_WORDS = 8
 _NAME_CHARS = 64
-_POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
-_SLEEP = re.compile(r"(?:^|[;&|\n] ?)sleep \d")
+POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
+CURSOR = re.compile(r"cursor|(?:page|next|continuation)_?token", re.IGNORECASE)
+_SLEEP = re.compile(
+    r"(?:^|[;&|\n] ?)(?:\w{1,9}-)?sleep (?:-(?P<flag>\w+) )?(?P<amount>\d{1,9}(?:\.\d+)?)(?P<unit>[a-z]*)",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(r"\d{1,9}(?:\.\d+)?")
+# Seconds in the unit that an argument's name, a flag or a suffix gives.
+_UNITS = (
+    (re.compile(r"milli|ms$"), 0.001),
+    (re.compile(r"min|^m$"), 60),
+    (re.compile(r"hour|^h$"), 3600),
+    (re.compile(r"sec|^s?$|_s$|duration|delay|time"), 1),
+)
 _NUMBER = re.compile(r"\d+")
 # A command's flags, ranges of lines such as `10,20p`, and a position in a URL.
 _OPTION = re.compile(
@@ -71,6 +83,19 @@ def pauses(act: Action) -> bool:
     return bool(_PAUSE.search(act.name.lower())) or any(map(_SLEEP.search, act.fields.values()))
 
 
+def sleep_seconds(act: Action) -> float:
+    """How long a call says that it sleeps, or 0."""
+    if _PAUSE.search(act.name.lower()):
+        amounts = [(value, key) for key, value in act.fields.items() if _AMOUNT.fullmatch(value)]
+    else:
+        found = (match for value in act.fields.values() for match in _SLEEP.finditer(value))
+        amounts = [(match["amount"], match["flag"] or match["unit"]) for match in found]
+    return sum(
+        float(amount) * next((size for pattern, size in _UNITS if pattern.search(unit.lower())), 0)
+        for amount, unit in amounts
+    )
+
+
 def change(old: Action, new: Action) -> Change:
     if old.name != new.name:
         return Change.DETAIL if old.fields == new.fields and _respelt(old.name, new.name) else Change.WHOLE
@@ -84,7 +109,7 @@ def change(old: Action, new: Action) -> Change:
 
 
 def _field_change(key: str, old: str, new: str) -> Change:
-    if _POSITION.search(key) and _NUMBER.sub("", old) == _NUMBER.sub("", new):
+    if CURSOR.search(key) or (POSITION.search(key) and _NUMBER.sub("", old) == _NUMBER.sub("", new)):
         return Change.OPTION
     bare_old, bare_new = _OPTION.sub("", old), _OPTION.sub("", new)
     if bare_old == bare_new != "":

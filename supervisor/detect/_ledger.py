@@ -1,18 +1,20 @@
 """What each step of a run brought. The turn, signature and progress detectors each keep a ledger."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import islice, takewhile
 from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisor.detect._calls import Action, action
+from supervisor.detect._asked import times_asked
+from supervisor.detect._calls import Action, action, sleep_seconds
+from supervisor.detect._failures import jitters
 from supervisor.detect._milestones import writes_file
-from supervisor.detect._outcome import Tone, only_echoes, outcome, same_failure
+from supervisor.detect._outcome import Outcome, Tone, only_echoes, outcome, same_failure
+from supervisor.detect._paging import Pager
 from supervisor.detect._scenery import TurnCounter, renumbered, renumbering
-from supervisor.detect._step import Entry, Gain, Step, calls_key, drifts, narration
+from supervisor.detect._step import Entry, Gain, Recent, Step, Use, calls_key, drifts, narration
 from supervisor.detect._types import Committed, Observation, Prompt, Reported, Results
 from supervisor.messages import Message, ToolCall, ToolResult
 from supervisor.policy import SignaturePolicy
@@ -20,31 +22,10 @@ from supervisor.policy import SignaturePolicy
 Limit = Literal["repeats", "patience", "poll_seconds", "wait_seconds", "budget"]
 
 MAX_PERIOD = 8
-_REMEMBERED = 2048
 _DETAILED_CALLS = 8
 _VISIBLE_MESSAGES = 1024
 _ECHO_CHARS = 16_000
-
-
-class _Use(Struct, frozen=True):
-    step: int
-    time: float
-    count: int
-    """How often the call has had this result."""
-    call_id: str
-    head: str
-    failed: bool
-    most_passing: int | None
-
-
-class _Recent(dict[Hashable, _Use]):
-    """A map that forgets its oldest keys."""
-
-    def put(self, key: Hashable, use: _Use) -> None:
-        self.pop(key, None)
-        self[key] = use
-        if len(self) > _REMEMBERED:
-            del self[next(iter(self))]
+_ASKED_FAILURES = 20
 
 
 class Ledger:
@@ -60,9 +41,9 @@ class Ledger:
         """The number of the first step since a person wrote, or a tick came after a pause."""
         self.waiting_since: float | None = None
         self._count = 0
-        self._calls = _Recent()
-        self._results = _Recent()
-        self._pairs = _Recent()
+        self._calls = Recent()
+        self._results = Recent()
+        self._pairs = Recent()
         self._narration = ""
         self._started: float | None = None
         self._now = 0.0
@@ -72,10 +53,17 @@ class Ledger:
         self._counter = TurnCounter()
         self._first_numbers: dict[str, str] = {}
         self._last_text = ""
+        self._pager = Pager()
+        self._asked_times = 0
+        self._asked_at = 0
+        self._unclocked = 0.0
+        self._stepped_at = 0.0
 
     def observe(self, seen: Observation) -> Step | None:
         """Take in evidence, and return the step that it completes. Blocked calls make no step."""
         pause, self._now = seen.time - self._now, seen.time
+        if isinstance(seen, Prompt) and seen.person and (times := times_asked(seen.text)):
+            self._asked_times, self._asked_at = times, self._count + 1
         match seen:
             case Prompt() if seen.person or pause >= self.policy.wait_seconds:
                 self.occasion, self.waiting_since = self._count + 1, None
@@ -83,10 +71,21 @@ class Ledger:
                 self._count += 1
                 self.last_progress, self.waiting_since = self._count, None
             case Committed():
-                self._narration, self._started = narration(seen.message), seen.time
+                self._narration, self._started = narration(seen.message), self.clock(seen.time)
             case Results():
                 return self._step(seen)
         return None
+
+    def clock(self, time: float) -> float:
+        """The time, with the sleeps that calls declared and that a recording's times do not show."""
+        return time + self._unclocked
+
+    def asked_for(self, act: Action) -> bool:
+        """Whether a person asked for more repeats than this call has had."""
+        use = self._calls.get(act.signature)
+        if use is None or use.step < self._asked_at:
+            return False
+        return use.runs < (min(self._asked_times, _ASKED_FAILURES) if use.failed else self._asked_times)
 
     def action(self, call: ToolCall) -> Action:
         """The call, with the numbers that the last page's elements had when it was first seen."""
@@ -132,9 +131,10 @@ class Ledger:
             return False
         entry = twin.entries[0]
         use = self._calls.get(entry.action.signature)
-        if twin.failed or use is None:
+        if use is None:
             return False
-        return last.polled or twin.gain is Gain.WAIT or self._paused(entry.action, use, now)
+        beside_poll = last.polled and not twin.failed
+        return beside_poll or twin.gain is Gain.WAIT or self._paused(entry.action, use, self.clock(now))
 
     def period(self) -> int:
         """The length of the shortest cycle of steps that has just come round twice, or 0."""
@@ -157,15 +157,13 @@ class Ledger:
         ran = [result for result in seen.results if not result.blocked]
         if not ran:
             # The time spent being blocked must not pass for a pause between two polls.
-            self._blocked_at = seen.time
+            self._blocked_at = self.clock(seen.time)
             return None
         entries = [self._entry(result, alone=len(ran) == 1) for result in ran]
-        slow = self._started is not None and seen.time - self._started >= self.policy.wait_seconds / 4
-        if slow and any(entry.outcome.tone is not Tone.FAILURE for entry in entries):
-            self._last_sleep = self._count + 1
+        now = self._pass_time(entries, seen.time)
         polled = any(result.call.name in self.policy.poll_tools for result in ran)
         beside_poll = polled or (bool(self.steps) and self.steps[-1].polled)
-        gains = [self._milestone(entry) or self._gain(entry, seen.time, beside_poll) for entry in entries]
+        gains = [self._milestone(entry) or self._gain(entry, now, beside_poll) for entry in entries]
         if any(result.progressed for result in ran):
             gains.append(Gain.ACHIEVED)
         self._count += 1
@@ -178,8 +176,20 @@ class Ledger:
             self._narration,
             polled,
         )
-        self._record(step, entries, seen.time)
+        self._record(step, entries, now)
         return step
+
+    def _pass_time(self, entries: Sequence[Entry], time: float) -> float:
+        """Note whether the step slept, and return the time at its end."""
+        ran_for = 0.0 if self._started is None else self.clock(time) - self._started
+        # A script that is being written may hold a sleep, and a failure may be slow because it timed out.
+        declared = max((sleep_seconds(e.action) for e in entries if not writes_file(e.action)), default=0)
+        succeeded = any(entry.outcome.tone is not Tone.FAILURE for entry in entries)
+        if max(declared, ran_for * succeeded) >= self.policy.wait_seconds / 4:
+            self._last_sleep = self._count + 1
+        self._unclocked += max(0.0, declared - max(0.0, time - self._stepped_at))
+        self._stepped_at = time
+        return self.clock(time)
 
     def _entry(self, result: ToolResult, alone: bool) -> Entry:
         act, text = self.action(result.call), result.text
@@ -189,6 +199,7 @@ class Ledger:
         if got.lines:
             earlier = (e.outcome for e in self._recent() if e.action.name == act.name)
             got = next((replace(got, key=old.key) for old in earlier if same_failure(old, got)), got)
+            got = self._renumbered_failure(act, got)
         comparable = alone and not result.images and len(text) <= _ECHO_CHARS
         last_text, self._last_text = self._last_text, text if comparable else ""
         if last_text and self._last_text and got.tone is Tone.CONTENT and self.steps:
@@ -196,7 +207,21 @@ class Ledger:
             asked = " ".join((*last.action.fields.values(), *act.fields.values()))
             if drifts(last.action, act, got.tone) and only_echoes(last_text, text, asked):
                 got = replace(got, key=last.outcome.key)
-        return Entry(act, got, result.call.id, result.text.strip()[:80])
+        stale = alone and not result.images and self._pager.stale(act, text, got.tone)
+        return Entry(act, got, result.call.id, result.text.strip()[:80], stale)
+
+    def _renumbered_failure(self, act: Action, got: Outcome) -> Outcome:
+        """Give a failure the key of this call's last one, if no number that moved is a measure."""
+        old = next((e.outcome for e in reversed([*self._recent()]) if e.action == act), None)
+        if old is None or old.figures is None or got.figures is None or old.passing != got.passing:
+            return got
+        key = calls_key([act])
+        row = [
+            s.entries[0].outcome.figures for s in takewhile(lambda s: s.calls == key, reversed(self.steps))
+        ]
+        series = [each for each in reversed(row) if each and each.wording == got.figures.wording]
+        same = old.figures == got.figures or (old.figures in series and jitters([*series, got.figures]))
+        return replace(got, key=old.key) if same else got
 
     def _recent(self) -> Iterable[Entry]:
         return (entry for step in self.steps for entry in step.entries)
@@ -217,7 +242,18 @@ class Ledger:
                 n for n in (entry.outcome.passing, last.most_passing if last else None) if n is not None
             ]
             failed = entry.outcome.tone is Tone.FAILURE
-            use = _Use(step.number, now, count, entry.call_id, entry.head, failed, max(scores, default=None))
+            use = Use(
+                step.number,
+                now,
+                count,
+                entry.call_id,
+                entry.head,
+                failed,
+                max(scores, default=None),
+                entry.outcome.is_error,
+                entry.outcome.gist,
+                runs=last.runs + 1 if last and last.step >= self._asked_at else 1,
+            )
             self._calls.put(entry.action.signature, use)
             self._results.put(entry.outcome.key, use)
             self._pairs.put(pair, use)
@@ -238,16 +274,25 @@ class Ledger:
 
     def _gain(self, entry: Entry, now: float, beside_poll: bool) -> Gain:
         act, tone = entry.action, entry.outcome.tone
+        last = self._calls.get(act.signature)
+        if entry.stale and last is None and act.name not in self.policy.poll_tools:
+            return Gain.DRIFT
         if entry.outcome.key not in self._results:
+            # A new id or time may be the very thing that was wanted, so it only drains the budget slowly.
+            if last and last.gist == entry.outcome.gist and last.step >= self.last_progress:
+                excused = beside_poll or self.asked_for(act) or self._paused(act, last, now)
+                return Gain.NEW if excused else Gain.MISS
             return Gain.NEW
         use = self._pairs.get((act.signature, entry.outcome.key))
         if act.name in self.policy.poll_tools:
             return Gain.WAIT if use or self.made_since(act, 0) or beside_poll else Gain.DONE
         if use is None:
             return self._variant(entry)
-        if tone is not Tone.FAILURE and (beside_poll or self._paused(act, use, now)):
+        # The time that an error took to arrive is no pause: the call may have timed out.
+        until = self._started if entry.outcome.is_error and self._started is not None else now
+        if (beside_poll and tone is not Tone.FAILURE) or self._paused(act, use, until):
             return Gain.WAIT
-        if use.step < self.occasion:
+        if use.step < self.occasion or self.asked_for(act):
             return Gain.ASKED
         return Gain.RECHECK if use.step < self.last_progress else Gain.REPEAT
 
@@ -262,8 +307,12 @@ class Ledger:
             return Gain.DRIFT
         return Gain.MISS if fruitless or (earlier and tone is Tone.CONTENT) else Gain.DONE
 
-    def _paused(self, act: Action, use: _Use, now: float) -> bool:
+    def _paused(self, act: Action, use: Use, now: float) -> bool:
         """Whether the run has waited since `use`, inside a tool or between its turns."""
         # A long cycle of ordinary turns also takes minutes, so each turn must have been slow.
-        needed = self.limit("wait_seconds", [act]) * max(1, (self._count + 1 - use.step) / 3)
+        turns = self._count + 1 - use.step
+        waited = 0.0 if self.waiting_since is None else now - self.waiting_since
+        # A shorter gap may only be a slow model, so it excuses a series for a shorter time.
+        brisk = turns == 1 and not use.is_error and waited <= self.limit("poll_seconds", [act]) / 6
+        needed = self.limit("wait_seconds", [act]) * max(turns, 1 if brisk else 3) / 3
         return self._last_sleep >= use.step or now - max(use.time, self._blocked_at) >= needed

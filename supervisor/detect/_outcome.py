@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from supervisor.detect._failures import Figures, figures
 from supervisor.detect._measures import jaccard
 from supervisor.detect._milestones import passing
 from supervisor.detect._scenery import unnumbered
@@ -19,10 +20,13 @@ _SAME_LINES = 0.8
 _BRIEF_CHARS = 400
 _EDGE_CHARS = 160
 _RECEIPT_CHARS = 40
+_FEWEST_RECORDS = 6
+_LONG_CHARS = 1_000
+_MASK = "\x1a"
 
 # Many harnesses never set `is_error`. These words only add weight to a result that has already repeated.
 _FAILURE = re.compile(
-    r"(?<!\b0 )(?<!no )(?<!without )"
+    r"\"(?:ok|success)\": ?false|(?<!\b0 )(?<!no )(?<!without )(?!failed\"[,}])"
     r"(?:error|exception|traceback|fail(?:ed|ure)|fatal|denied|refused|timed out|invalid|unable to|cannot"
     r"|could not|not found|no such|does(?: not|n't) exist|fehler|erreur|ошибка|错误|失败|エラー|失敗|오류)"
     r"(?![a-z_]|[\"']?\s?[:=]\s?(?:0\b|null|none|false|\[\]|\"\"))"
@@ -33,12 +37,22 @@ _NOTHING = re.compile(
 _SUCCESS = re.compile(r"\b(?:ok|true|success\w*)\b")
 _BLANK = frozenset(["", '""', "null", "none"])
 
+# A `stamp` says when or how fast the call itself ran. The rest may be what a successful call was made for.
 _NOISE = re.compile(
     r"""(?<![A-Za-z0-9])(?:
       (?P<kept>(?i:cursor|offset|token|after|next|page)\w{0,12}["']?\s?[:=]\s?["']?[\w=+/:.-]{1,200})
-    | (?i:pid|(?:request|req|trace|span|correlation|session)[ _-]?id)["']?[ :=\#]{1,3}["']?[\w-]{1,64}
-    | (?i:timestamp|time|ts|(?<=_)at|elapsed|duration|took|latency)(?:_[a-z]{1,7})?
-      ["']?\ ?[:=]\ ?\d+(?:\.\d+)?(?![\d:/-])
+    | (?P<stamp>
+        (?i:pid|(?:request|req|trace|span|correlation|session)[ _-]?id)["']?[ :=\#]{1,3}["']?[\w-]{1,64}
+      | (?i:timestamp|time|ts|date|now|(?<=_)at|elapsed|duration|took|latency)(?:_[a-z]{1,7})?
+        ["']?\ ?[:=\ ]\ ?
+        (?:["']?(?:\d{4}[-/]\d\d[-/]\d\d[T\ ])?\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?
+          |\d+(?:\.\d+)?(?![\d:/-]))
+      | (?=[0-9])(?<![:=]\ )(?<![:=]\ ["'])(?<![:=]["'])(?<!=)(?:
+          (?:\d{4}[-/]\d\d[-/]\d\d[T\ ]|^|(?<=^\[)|(?!00)(?=\d\d))\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?Z?
+        | (?:\d{1,9}\.\d{1,9}\ ?(?:[nµum]?s|sec(?:ond)?s?)|\d{1,9}\ ?[nµum]s)\b
+        | 0x[0-9a-fA-F]{6,16}\b
+        )
+      )
     | (?=[0-9])(?:
         (?:\d{4}[-/]\d\d[-/]\d\d[T\ ])?\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?Z?
       | \d\d:\d\d<[\d:?]{1,8}
@@ -60,7 +74,7 @@ _BAR = re.compile(r"[█▉▊▋▌▍▎▏░▒▓━╸╺]|%\||\[[#=>. -]{
 _AMOUNT = re.compile(r"\d\s?%|\d/\d")
 _BAR_PARTS = re.compile(r"[\d.]{1,8}\s?%|[|\[][^\w\n]{3,200}[|\]]|[█▉▊▋▌▍▎▏░▒▓━╸╺]+|\d{1,12}/\d{1,12}")
 _DIGIT = re.compile(r"\d")
-_PADDED = re.compile(r" {2,8}#")
+_PADDED = re.compile(" {2,8}" + _MASK)
 
 
 class Tone(Enum):
@@ -88,6 +102,12 @@ class Outcome(Struct, frozen=True):
     """The numbers of a page's elements."""
     lines: tuple[int, ...] = ()
     """Hashes of a failure's last lines."""
+    figures: Figures | None = None
+    """Of a failure."""
+    gist: bytes = b""
+    """Equal for successes that differ only in ids, times and durations, which may or may not be news."""
+    is_error: bool = False
+    """The tool itself said that it failed, so the tone is no guess."""
 
 
 def outcome(result: ToolResult, arguments: Iterable[str]) -> Outcome:
@@ -99,11 +119,14 @@ def outcome(result: ToolResult, arguments: Iterable[str]) -> Outcome:
         for value in arguments:
             text = _without(text, value)
     half = _MASKED_CHARS // 2
-    quiet, elements = _quiet(clip(text, _MASKED_CHARS), failed)
+    quiet, gist, elements = _quiet(clip(text, _MASKED_CHARS), failed)
     # The middle of a huge result is compared as it is: a change there must not be missed.
-    parts = [quiet, text[half:-half], *(image.url for image in result.images)]
-    lines = tuple(map(hash, quiet.splitlines()[-_COMPARED_LINES:])) if failed and not result.images else ()
-    return Outcome(digest("\0".join(parts)), tone, passing(text), elements, lines)
+    rest = "\0".join(["", text[half:-half], *(image.url for image in result.images)])
+    key = digest(quiet + rest)
+    if not failed or result.images:
+        return Outcome(key, tone, passing(text), elements, gist=digest(gist + rest), is_error=result.is_error)
+    lines = tuple(map(hash, quiet.splitlines()[-_COMPARED_LINES:]))
+    return Outcome(key, tone, passing(text), elements, lines, figures(quiet + rest), key, result.is_error)
 
 
 def same_failure(old: Outcome, new: Outcome) -> bool:
@@ -138,19 +161,37 @@ def _tone(text: str) -> Tone:
 
 
 @lru_cache(maxsize=32)
-def _quiet(text: str, failed: bool) -> tuple[str, tuple[str, ...]]:
+def _quiet(text: str, failed: bool) -> tuple[str, str, tuple[str, ...]]:
+    """The text without what is surely noise, the text without all that may be, and its elements' numbers.
+
+    Counters, percentages and cursors always stay.
+    """
     bare, elements = unnumbered(text)
-    return masked(bare, failed), elements
-
-
-def masked(text: str, failed: bool = False) -> str:
-    """The text without ids, timestamps and durations. Counters, percentages and cursors stay."""
-    lines = [line.rstrip() for line in text.splitlines()]
+    lines = [line.rstrip() for line in bare.splitlines()]
     if failed:
-        lines = list(_without_bars(lines))
-    quiet = "\n".join(_mask_line(line, failed) if _DIGIT.search(line) else line for line in lines)
+        quiet = "\n".join(_FAILURE_NOISE.sub(_MASK, _mask(line)) for line in _without_bars(lines))
+        return quiet, quiet, elements
+    gist = "\n".join(map(_mask, lines))
     # A success that is mostly ids or times, such as a listing or a clock, has them as its content.
-    return quiet if failed or 3 * len(quiet) >= len(text) else text
+    if 3 * len(gist) < len(bare):
+        return bare, bare, elements
+    plain = "\n".join(lines)
+    if gist == plain:
+        return plain, gist, elements
+    # So has one whose records differ in nothing else, such as a page of a log.
+    records = gist.split(_MASK)
+    if len(records) >= _FEWEST_RECORDS and 2 * len({record.strip() for record in records}) <= len(records):
+        return plain, gist, elements
+    if len(plain) > _LONG_CHARS:
+        return gist, gist, elements
+    return "\n".join(_mask(line, only_stamps=True) for line in lines), gist, elements
+
+
+def _mask(line: str, only_stamps: bool = False) -> str:
+    def mask(match: re.Match[str]) -> str:
+        return match[0] if match["kept"] or (only_stamps and not match["stamp"]) else _MASK
+
+    return _PADDED.sub(" " + _MASK, _NOISE.sub(mask, line)) if _DIGIT.search(line) else line
 
 
 def _without_bars(lines: Iterable[str]) -> Iterable[str]:
@@ -165,11 +206,6 @@ def _is_bar(line: str) -> bool:
     return _BAR.search(line) is not None and _AMOUNT.search(line) is not None
 
 
-def _mask_line(line: str, failed: bool) -> str:
-    line = _PADDED.sub(" #", _NOISE.sub(lambda match: match["kept"] or "#", line))
-    return _FAILURE_NOISE.sub("#", line) if failed else line
-
-
 def _without(text: str, value: str) -> str:
     if not value or value not in text:
         return text
@@ -178,3 +214,8 @@ def _without(text: str, value: str) -> str:
         inside_word = first[-1:].isalnum() or piece[:1].isalnum()
         first += (value if inside_word else "#") + piece
     return first
+
+
+def masked(text: str) -> str:
+    """The text without ids, timestamps and durations, unless it is mostly those."""
+    return _quiet(text, False)[1]

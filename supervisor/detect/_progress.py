@@ -14,6 +14,7 @@ from supervisor.detect._types import (
     Results,
 )
 from supervisor.events import Loopy
+from supervisor.messages import Image
 from supervisor.policy import Policy
 
 # How much of the budget a step uses. Retracing a route, or a search of many places, may be real work.
@@ -51,7 +52,8 @@ class ProgressDetector:
             case Reported():
                 progressed = self._count(Gain.ACHIEVED)
             case Committed(message) if not message.tool_calls:
-                progressed = self._reply(message.text)
+                if message.text.strip() or not any(isinstance(part, Image) for part in message.parts):
+                    progressed = self._reply(message.text)
             case Results() if step is not None:
                 progressed = self._step(step)
             case Results() if seen.results:

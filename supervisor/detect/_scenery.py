@@ -6,20 +6,21 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-_ELEMENT = re.compile(r"^([ \t*|-]{0,80}\[[a-z]?)(\d{1,9})(?=\])", re.MULTILINE)
+_ELEMENT = re.compile(r"(^[ \t*|-]{0,80}\[[a-z]?|\[ref=\w{0,8}?)(\d{1,9})(?=\])", re.MULTILINE)
 _FEWEST_ELEMENTS = 5
 _MOST_ELEMENTS = 2_000
 _EDGE_CHARS = 200
-_FIGURE = re.compile(r"(?<![\d.])\d{1,6}(?!\.?\d)")
+_FIGURE = re.compile(r"(?<![\d.A-Za-z])\d{1,6}(?!\.?\d|[A-Za-z])")
 _WORD = re.compile(r"[^\W\d]+")
 _DIGITS = re.compile(r"\d+")
 _WITNESSES = 3
+_TURN_LABELS = frozenset(["turn", "turns", "moves"])
 
 
 def unnumbered(text: str) -> tuple[str, tuple[str, ...]]:
-    """A page without the numbers that start its lines, as in `[12] link`, and those numbers."""
+    """A page without the numbers of its elements, as in `[12] link` or `[ref=e12]`, and those numbers."""
     numbers = tuple(match[2] for match in _ELEMENT.finditer(text))
-    if len(numbers) < _FEWEST_ELEMENTS:
+    if len(numbers) < _FEWEST_ELEMENTS and "[ref=" not in text:
         return text, ()
     bare = _ELEMENT.sub(r"\1", text)
     # In a log of equal lines, the numbers are the news.
@@ -55,7 +56,8 @@ class _Turn(Struct, frozen=True):
 class TurnCounter:
     """Learns which figure merely counts turns: it moves by one, whatever was done and whatever was seen.
 
-    A figure that has only moved under one action, such as a page number, may be what that action achieves.
+    A figure that has only moved under one action, such as a page number, may be what that action achieves,
+    unless it is labelled as a count of turns.
     """
 
     def __init__(self) -> None:
@@ -79,13 +81,16 @@ class TurnCounter:
         found = {}
         for match in (*_FIGURE.finditer(text, 0, _EDGE_CHARS), *_FIGURE.finditer(text, tail)):
             line = text[max(0, match.start() - 24) : match.start()].rpartition("\n")[2]
-            label = "".join(_WORD.findall(line)[-1:])[-4:]
+            label = "".join(_WORD.findall(line)[-1:]).lower()
+            label = label if label in _TURN_LABELS else f"-{label[-4:]}"
             for direction in (1, -1):
                 found[_Count(label, direction, int(match[0]) - direction * self._turn)] = match.span()
         return found
 
     def _proven(self, count: _Count) -> bool:
         turns = [turn for turn in self._recent if count in turn.counts]
+        if count.label in _TURN_LABELS:
+            return len(turns) >= _WITNESSES
         return min(len({turn.action for turn in turns}), len({turn.scene for turn in turns})) >= _WITNESSES
 
 

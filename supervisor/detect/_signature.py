@@ -21,7 +21,7 @@ _SAME_WORDS = 0.5
 _DRIFT_MARGIN = 1.0
 _LOOPY_DISCOUNT = 0.125
 _PAUSE_STEPS = 1
-# A call that sleeps is waiting, though its naps be short or a recording have no times to show them.
+# A call that sleeps is waiting, even if its naps are short or it does not say how long they are.
 _SLEEP_STEPS = 5
 
 
@@ -71,7 +71,9 @@ class _Judge:
             return None
         actions = [ledger.action(call) for call in calls]
         if ledger.waits(calls, draft.time):
-            return self._overdue(actions, draft.time)
+            return self._overdue(actions, ledger.clock(draft.time))
+        if all(map(ledger.asked_for, actions)):
+            return None
         # An unbroken series is for `repeats` alone to judge.
         series = ledger.series(calls_key(actions))
         if series >= min(2, ledger.limit("repeats", actions) - 1):
@@ -95,7 +97,7 @@ class _Judge:
         # A wait or a move that was getting somewhere just now may only have paused.
         before = list(ledger.steps)[-series - 1 : -series]
         moving = any(step.calls == ledger.steps[-1].calls and not step.failed for step in before)
-        sleeping = not ledger.steps[-1].failed and any(map(pauses, actions))
+        sleeping = any(map(pauses, actions))
         if series + 1 < ledger.limit("repeats", actions) + _PAUSE_STEPS * moving + _SLEEP_STEPS * sleeping:
             return None
         evidence = f"the same call was made {series + 1} times in a row with no change in its result"

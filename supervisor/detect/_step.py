@@ -1,6 +1,6 @@
 """A step of a run, and the grades of what it can bring."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from supervisor.detect._text import clip
 from supervisor.messages import Message
 
 _NARRATION_CHARS = 600
+_REMEMBERED = 2048
 
 # The largest change of arguments that is still the same attempt, by the result that it got again. The less
 # a result says, the likelier it is that it acknowledges different work.
@@ -31,7 +32,8 @@ class Gain(IntEnum):
     DRIFT = auto()
     """A variant of an earlier call, with the same result."""
     MISS = auto()
-    """Another target, with a familiar failure, nothing, or the content that the last call got."""
+    """Another target, with a familiar failure, nothing, or the content that the last call got. Or the same
+    call, with a success that is new only in its ids and times."""
     RECHECK = auto()
     """The same call and result as before, but after some progress."""
     ASKED = auto()
@@ -56,6 +58,8 @@ class Entry(Struct, frozen=True):
     call_id: str
     head: str
     """The start of the result, by which it is recognised in a history."""
+    stale: bool = False
+    """It is a page past the end, or on a second lap."""
 
 
 class Step(Struct, frozen=True):
@@ -77,6 +81,33 @@ class Step(Struct, frozen=True):
     @property
     def progressed(self) -> bool:
         return self.gain >= Gain.DONE
+
+
+class Use(Struct, frozen=True):
+    """The last time that a call was made, or a result was seen."""
+
+    step: int
+    time: float
+    count: int
+    """How often the call has had this result."""
+    call_id: str
+    head: str
+    failed: bool
+    most_passing: int | None
+    is_error: bool
+    gist: bytes
+    runs: int
+    """How often the call has been made since a person asked for repeats."""
+
+
+class Recent(dict[Hashable, Use]):
+    """A map that forgets its oldest keys."""
+
+    def put(self, key: Hashable, use: Use) -> None:
+        self.pop(key, None)
+        self[key] = use
+        if len(self) > _REMEMBERED:
+            del self[next(iter(self))]
 
 
 def calls_key(actions: Iterable[Action]) -> int:

@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from itertools import takewhile
 
+from supervisor.detect._asked import COUNTS
 from supervisor.detect._bulky import bulky
 from supervisor.detect._calls import action
+from supervisor.detect._dialogue import weight
 from supervisor.detect._ledger import Ledger
+from supervisor.detect._outcome import Tone
 from supervisor.detect._replies import Replies, new_numbers
-from supervisor.detect._step import Gain, calls_key, narration
-from supervisor.detect._text import clip
+from supervisor.detect._step import Gain, Step, calls_key, narration
+from supervisor.detect._text import clip, words
 from supervisor.detect._types import (
     SEVERITIES,
     Committed,
@@ -24,13 +27,13 @@ from supervisor.detect._types import (
 )
 from supervisor.detect._whole import degenerate, nearly_equal, reworded, structured
 from supervisor.detect.stream._request import Request
-from supervisor.messages import Channel, Message, ToolCall
+from supervisor.messages import Channel, Image, Message, ToolCall
 from supervisor.policy import Policy
 
 _TERSE_CHARS = 30
 _FLOOD_CALLS = 32
 _MANY = 10
-_COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_SPEECH_WORDS = 10
 
 
 class TurnDetector:
@@ -66,9 +69,12 @@ class TurnDetector:
         """Judge a reply, and return the most severe thing that is wrong with it."""
         message = draft.message
         if message.tool_calls:
-            found = [self._degenerate(message), self._copies(message.tool_calls), self._narration(draft)]
+            said = self._narration(draft) or self._speech(draft)
+            found = [self._degenerate(message), self._copies(message.tool_calls), said]
         elif message.text.strip():
             found = [self._degenerate(message), self._duplicate(draft)]
+        elif any(isinstance(part, Image) for part in message.parts):
+            found = [self._degenerate(message)]
         elif message.reasoning.strip() and not self._silent:
             found = [self._degenerate(message)]  # it may only have stopped to think
         else:
@@ -125,7 +131,7 @@ class TurnDetector:
         """Whether there is a reason for a call to be made several times at once, as with dice or a key."""
         if times > _FLOOD_CALLS:
             return False
-        number = f"{times}|{_COUNTS[times]}" if times < len(_COUNTS) else str(times)
+        number = f"{times}|{COUNTS[times]}" if times < len(COUNTS) else str(times)
         return (
             call.name in self._policy.signature.poll_tools
             or self._ledger.varies(action(call))
@@ -155,6 +161,26 @@ class TurnDetector:
         evidence = f"much the same was said for {len(steps) + 1} turns, while the calls brought nothing new"
         severity: Severity = "hint" if searching else "warn"
         return Finding("repeated_narration", evidence, severity, "turn", tuple(call.id for call in calls))
+
+    def _speech(self, draft: Draft) -> Finding | None:
+        """Find a long narration beside calls that get one mute result. They may be work, so it is a hint."""
+        said = narration(draft.message)
+
+        def mute(step: Step) -> bool:
+            got, last = step.entries[0].outcome, self._ledger.steps[-1].entries[0].outcome
+            quiet = got.key == last.key and got.tone in (Tone.BLANK, Tone.RECEIPT)
+            return quiet and step.gain is Gain.DONE and reworded(said, step.narration)
+
+        if weight(words(said)) < _SPEECH_WORDS:
+            return None
+        steps = list(takewhile(mute, reversed(self._ledger.steps)))
+        # Calls that differ only in a number are going through a list.
+        targets = {re.sub(r"\d+", "", str(step.entries[0].action.fields)) for step in steps}
+        if len(steps) != self._policy.turn.narrations or len(targets) == 1:
+            return None
+        evidence = f"much the same was said for {len(steps) + 1} turns, while the calls showed nothing"
+        ids = tuple(call.id for call in draft.message.tool_calls)
+        return Finding("repeated_narration", evidence, "hint", "turn", ids)
 
     def _bulky(self, seen: Results) -> Finding | None:
         for result in seen.results:
