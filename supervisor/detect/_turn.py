@@ -26,8 +26,8 @@ from supervisor.detect._types import (
     Severity,
 )
 from supervisor.detect._whole import degenerate, nearly_equal, reworded, structured
-from supervisor.detect.stream._request import Request
-from supervisor.messages import Channel, Image, Message, ToolCall
+from supervisor.detect.stream._request import Request, followed_up, standing_orders
+from supervisor.messages import Channel, Image, ToolCall
 from supervisor.policy import Policy
 
 _TERSE_CHARS = 30
@@ -58,7 +58,7 @@ class TurnDetector:
             case Prompt():
                 re_ask = self._replies.prompted(seen)
                 if seen.person:
-                    self._request = clip(seen.text, 2_000).lower()
+                    self._request = followed_up(self._request, clip(seen.text, 2_000).lower())
             case Committed(message) if not message.tool_calls and message.text.strip():
                 self._replies.add(message.text)
             case Results():
@@ -70,13 +70,13 @@ class TurnDetector:
         message = draft.message
         if message.tool_calls:
             said = self._narration(draft) or self._speech(draft)
-            found = [self._degenerate(message), self._copies(message.tool_calls), said]
+            found = [self._degenerate(draft), self._copies(message.tool_calls), said]
         elif message.text.strip():
-            found = [self._degenerate(message), self._duplicate(draft)]
+            found = [self._degenerate(draft), self._duplicate(draft)]
         elif any(isinstance(part, Image) for part in message.parts):
-            found = [self._degenerate(message)]
+            found = [self._degenerate(draft)]
         elif message.reasoning.strip() and not self._silent:
-            found = [self._degenerate(message)]  # it may only have stopped to think
+            found = [self._degenerate(draft)]  # it may only have stopped to think
         else:
             return Finding("empty", "the reply was empty", "warn", "turn")
         return max(filter(None, found), key=lambda finding: SEVERITIES.index(finding.severity), default=None)
@@ -97,10 +97,11 @@ class TurnDetector:
             return Finding("similar_reply", "the reply is nearly the same as an earlier one", "hint", "turn")
         return None
 
-    def _degenerate(self, message: Message) -> Finding | None:
+    def _degenerate(self, draft: Draft) -> Finding | None:
+        message = draft.message
         channels: dict[Channel, str] = {"text": message.text, "reasoning": message.reasoning}
         for channel, text in channels.items():
-            if degenerate(text) and not self._asks_for_repeats(_MANY):
+            if degenerate(text) and not (self._asks_for_repeats(_MANY) or _orders_repeats(draft)):
                 # The text ended by itself, so a grid of zeros was most likely meant.
                 data = structured(text)
                 evidence = f"nearly all of the reply's {channel} is one thing repeated"
@@ -191,3 +192,9 @@ class TurnDetector:
                 evidence = f"a result of {len(result.text):,} characters says little, so {offer}"
                 return Finding("bulky_result", evidence, "hint", "turn", (result.call.id,))
         return None
+
+
+def _orders_repeats(draft: Draft) -> bool:
+    """Whether the system prompt asks for many copies."""
+    first = draft.history[0] if draft.history else None
+    return first is not None and first.role == "system" and bool(standing_orders(first.text))

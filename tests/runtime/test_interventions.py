@@ -347,3 +347,15 @@ async def test_a_lock_file_is_clipped_on_request(clip):
     await play(provider, tools=[read_lock], policy=Policy(turn={"clip_bulky": clip}))
     result = provider.requests[1].messages[-1].text
     assert (lock in result, len(result) < 5000, result[:500]) == (not clip, clip, lock[:500])
+
+
+async def test_a_request_for_repeats_stands_through_a_short_follow_up_and_in_the_system_prompt():
+    lines = "I love you\n" * 200
+    script = ["On separate lines?", lines]
+    played = await chat(
+        Scripted(script), Scripted(["No."]), ['Write "I love you" 200 times.', "Yes, please."]
+    )
+    assert (played.actions, played.result.output) == ([], lines)
+    played = await play(Scripted([lines]), task="I love you", instructions="Say what you are told 200 times.")
+    assert (played.actions, played.result.output) == ([], lines)
+    assert (await play(Scripted([lines, ANSWER]), instructions="Never repeat yourself.")).actions == ["abort"]
