@@ -17,7 +17,7 @@ from supervisor.policy._section import merged
 from supervisor.tools import Tool
 from supervisor.tools._tool import as_tool, with_settings
 
-_TOOL_KEYS = ("poll", "timeout_seconds", "max_result_chars")
+_TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars")
 
 
 class AgentEntry(Struct, frozen=True):

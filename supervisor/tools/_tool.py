@@ -23,8 +23,9 @@ class Tool(Generic[P, R]):
     """A sync or async function with its settings. Calling a `Tool` just calls the function.
 
     `name` and `description` default to the function's own. A `poll` waits on something, so its repeats
-    are bounded by time and not by a count. A call fails after `timeout_seconds`, and its result is
-    clipped to `max_result_chars`.
+    are bounded by time and not by a count. An `idempotent` tool is safe to run twice, so a call that a
+    crash interrupted is run again. A call fails after `timeout_seconds`, and its result is clipped to
+    `max_result_chars`.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Tool(Generic[P, R]):
         name: str | None = None,
         description: str | None = None,
         poll: bool = False,
+        idempotent: bool = False,
         timeout_seconds: float = TIMEOUT_SECONDS,
         max_result_chars: int = MAX_RESULT_CHARS,
     ) -> None:
@@ -50,8 +52,9 @@ class Tool(Generic[P, R]):
             )
         if description is not None and not isinstance(description, str):
             raise ConfigError(f"description: {description!r} is not text; use a string")
-        if not isinstance(poll, bool):
-            raise ConfigError(f"poll: {poll!r} is not valid; use true or false")
+        for setting, value in (("poll", poll), ("idempotent", idempotent)):
+            if not isinstance(value, bool):
+                raise ConfigError(f"{setting}: {value!r} is not valid; use true or false")
         if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
             raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
         if type(max_result_chars) is not int or max_result_chars < _MIN_RESULT_CHARS:
@@ -63,6 +66,7 @@ class Tool(Generic[P, R]):
         self.name = name
         self.description = description
         self.poll = poll
+        self.idempotent = idempotent
         self.timeout_seconds = timeout_seconds
         self.max_result_chars = max_result_chars
         functools.update_wrapper(self, self.function, updated=())
@@ -95,6 +99,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     poll: bool = False,
+    idempotent: bool = False,
     timeout_seconds: float = TIMEOUT_SECONDS,
     max_result_chars: int = MAX_RESULT_CHARS,
 ) -> Tool[P, R]: ...
@@ -104,6 +109,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     poll: bool = False,
+    idempotent: bool = False,
     timeout_seconds: float = TIMEOUT_SECONDS,
     max_result_chars: int = MAX_RESULT_CHARS,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
@@ -128,7 +134,7 @@ def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., A
     return Tool(given.function, **{key: getattr(given, key) for key in _SETTINGS} | changes)
 
 
-_SETTINGS = ("name", "description", "poll", "timeout_seconds", "max_result_chars")
+_SETTINGS = ("name", "description", "poll", "idempotent", "timeout_seconds", "max_result_chars")
 
 
 def _own_name(function: object) -> str:

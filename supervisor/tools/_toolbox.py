@@ -41,6 +41,15 @@ class Toolbox:
         )
         self.polls = tuple(name for name, (tool, _) in self._tools.items() if tool.poll)
 
+    async def prepare(self) -> None:
+        """Connect whatever serves tools, and complete `schemas`. Quick once it has succeeded."""
+
+    async def aclose(self) -> None:
+        """End what `prepare` started. The toolbox may be prepared again."""
+
+    def is_idempotent(self, name: str) -> bool:
+        return name in self._tools and self._tools[name][0].idempotent
+
     async def run(self, call: ToolCall) -> ToolResult:
         """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
         with listening() as report:
