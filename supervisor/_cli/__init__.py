@@ -6,7 +6,8 @@ from importlib import metadata
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A script's background job starts with SIGINT ignored.
+        signal.signal(number, signal.default_int_handler)
     try:
         # First, because supervisord's files may have replaced some of ours.
         if any(metadata.distributions(name="supervisor")):
