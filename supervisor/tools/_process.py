@@ -1,0 +1,162 @@
+"""Running a command so that it can neither hang the caller nor outlive the call."""
+
+import asyncio
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+_TERM_SECONDS = 2.0  # From TERM to KILL. Less than the time that a cancelled tool has to clean up.
+_REAP_SECONDS = 1.0
+_LINGER_SECONDS = 0.25  # For output that a child such as `tee` passes on after the command has exited.
+_POLL_SECONDS = 0.02
+_READ_BYTES = 1 << 16
+_BYTES_PER_CHAR = 4
+
+
+class Finished(NamedTuple):
+    """How a command ended. `code` is None if time ran out, and negative if a signal ended it."""
+
+    code: int | None
+    output: str
+
+    @property
+    def ending(self) -> str:
+        """The ending in words, to follow the command's name."""
+        if self.code is None:
+            return "timed out"
+        return f"was ended by signal {-self.code}" if self.code < 0 else f"exited with code {self.code}"
+
+
+async def run_process(
+    command: str | Sequence[str],
+    *,
+    folder: Path,
+    timeout_seconds: float,
+    max_output_chars: int,
+    shell: bool = False,
+    env: Mapping[str, str] | None = None,
+) -> Finished:
+    """Run an argument list, or with `shell` a string, in a process group of its own and with no input.
+
+    Standard output and error are captured together. Beyond `max_output_chars`, a notice replaces the
+    middle. However the call ends, even by cancellation, what is left of the group gets TERM and then KILL.
+    Raises `OSError` if the command cannot start.
+    """
+    if isinstance(command, str) != shell:
+        raise ValueError("give a string with shell=True, or a list of arguments without it")
+    if os.name != "posix":
+        raise OSError("commands need process groups; use Linux, macOS or WSL")
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[Finished | Exception] = loop.create_future()
+    stop = threading.Event()
+
+    def work() -> None:
+        outcome: Finished | Exception
+        try:
+            process = subprocess.Popen(
+                command,
+                shell=shell,
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            outcome = _attend(process, timeout_seconds, _Capture(max_output_chars), stop)
+        except Exception as error:
+            outcome = error
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set_result, outcome)
+
+    # A thread owns the process, so neither a second cancellation nor a closing loop cuts the clean-up short.
+    threading.Thread(target=work, name="command", daemon=False).start()
+    try:
+        await asyncio.wait([done])
+    finally:
+        if not done.done():
+            stop.set()
+            with anyio.move_on_after(_TERM_SECONDS + 2 * _REAP_SECONDS, shield=True):
+                await asyncio.wait([done])
+    if isinstance(result := done.result(), Exception):
+        raise result
+    return result
+
+
+class _Capture:
+    """The two ends of a stream."""
+
+    def __init__(self, chars: int) -> None:
+        self._chars = chars
+        self._end_bytes = chars * _BYTES_PER_CHAR
+        self._kept = bytearray()
+        self._total = 0
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        self._kept += data
+        del self._kept[self._end_bytes : -self._end_bytes]
+
+    def text(self) -> str:
+        text = self._kept.decode(errors="replace")
+        if len(text) <= self._chars:
+            return text
+        notice = f"\n[... clipped: the middle of {self._total:,} bytes is left out ...]\n"
+        half = max(1, (self._chars - len(notice)) // 2)
+        return text[:half] + notice + text[-half:]
+
+
+def _attend(
+    process: subprocess.Popen[bytes], seconds: float, capture: _Capture, stop: threading.Event
+) -> Finished:
+    pipe = process.stdout
+    assert pipe is not None
+    with pipe, selectors.PollSelector() as selector:
+        selector.register(pipe, selectors.EVENT_READ)
+
+        def read_until(condition: Callable[[], bool], limit: float) -> None:
+            deadline = time.monotonic() + limit
+            while not condition() and time.monotonic() < deadline:
+                if selector.select(_POLL_SECONDS):
+                    capture.add(data := os.read(pipe.fileno(), _READ_BYTES))
+                    if not data:
+                        selector.unregister(pipe)
+
+        def over() -> bool:
+            return process.poll() is not None or stop.is_set() or not threading.main_thread().is_alive()
+
+        def drained() -> bool:
+            return not selector.get_map()
+
+        try:
+            read_until(over, seconds)
+            if (code := process.poll()) is not None:
+                read_until(drained, _LINGER_SECONDS)
+            if _signal_group(process, signal.SIGTERM):
+                read_until(lambda: not _signal_group(process, 0), _TERM_SECONDS)
+        finally:
+            _signal_group(process, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_REAP_SECONDS)
+        read_until(drained, _LINGER_SECONDS)
+    return Finished(code, capture.text())
+
+
+def _signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
+    """Send a signal, and say whether anything was there to get it."""
+    process.poll()  # A leader that has not been reaped still counts as a member.
+    try:
+        os.killpg(process.pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
