@@ -2,5 +2,6 @@
 
 from supervisor.tools._progress import report_progress
 from supervisor.tools._tool import Tool, tool
+from supervisor.tools._workspace import workspace
 
-__all__ = ["Tool", "report_progress", "tool"]
+__all__ = ["Tool", "report_progress", "tool", "workspace"]

@@ -1,0 +1,60 @@
+"""The tools of a coding agent, for one folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from supervisor.errors import ConfigError
+from supervisor.tools._tool import Tool
+from supervisor.tools._workspace_files import Files
+from supervisor.tools._workspace_processes import NOTE_CHARS, Search, Shell
+
+_LEAST_SIZE = 1000
+_SPARE_SECONDS = 30.0  # A command's own limit must come first, since it keeps the output.
+
+
+def workspace(
+    folder: str | os.PathLike[str],
+    *,
+    commands: bool = True,
+    timeout_seconds: float = 600,
+    pass_env: Sequence[str] = (),
+    max_output_chars: int = 30_000,
+    max_file_bytes: int = 10_000_000,
+) -> list[Tool[..., Any]]:
+    """`read_file`, `write_file`, `edit_file`, `search` and, unless `commands` is false, `run_command`.
+
+    The file tools stay inside `folder`. `run_command` is not a sandbox: it can do whatever this process
+    can. Each command has `timeout_seconds`, and inherits no variable that looks like a secret unless
+    `pass_env` names it.
+    """
+    if os.name != "posix":
+        raise ConfigError("workspace: it needs a POSIX system; use Linux, macOS or WSL")
+    path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
+    if not isinstance(path, str) or not os.path.isdir(path := os.path.expanduser(path)):
+        raise ConfigError(f"folder: {path!r} is not a folder; give the path of one that exists")
+    if not isinstance(commands, bool):
+        raise ConfigError(f"commands: {commands!r} is not valid; use true or false")
+    if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
+        raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
+    if not isinstance(pass_env, list | tuple) or not all(isinstance(name, str) for name in pass_env):
+        raise ConfigError("pass_env: it is not a list of names; give one such as ['GITHUB_TOKEN']")
+    for setting, size in (("max_output_chars", max_output_chars), ("max_file_bytes", max_file_bytes)):
+        if type(size) is not int or size < _LEAST_SIZE:
+            raise ConfigError(f"{setting}: {size!r} is not valid; use a whole number from {_LEAST_SIZE}")
+
+    root = Path(path).resolve()
+    files = Files(root, max_file_bytes, max_output_chars)
+    chars = max_output_chars + NOTE_CHARS
+    tools: list[Tool[..., Any]] = [
+        Tool(files.read_file, idempotent=True, max_result_chars=chars),
+        Tool(files.write_file, idempotent=True),
+        Tool(files.edit_file),
+        Tool(Search(root, max_file_bytes, max_output_chars).search, idempotent=True, max_result_chars=chars),
+    ]
+    if commands:
+        shell = Shell(root, timeout_seconds, max_output_chars, frozenset(pass_env))
+        seconds = timeout_seconds + _SPARE_SECONDS
+        tools.append(Tool(shell.run_command, timeout_seconds=seconds, max_result_chars=chars))
+    return tools
