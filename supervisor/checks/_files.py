@@ -95,6 +95,8 @@ class FilesChanged(_Files):
         matches = {path for pattern in self._patterns for path in self._matches(pattern)}
         whole = hashlib.sha256()
         for path in sorted({file for match in matches for file in _files_at(match)}):
+            if path.parent.name == "__pycache__":  # Merely running the tests writes there.
+                continue
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
             whole.update(os.fsencode(self._shown(path)) + b"\0" + content)

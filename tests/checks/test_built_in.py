@@ -122,6 +122,7 @@ async def test_only_a_change_of_content_counts(pattern, change):
     before = await Checklist([check]).baseline()
     put("docs/a.md")
     put("other.py")
+    put("docs/__pycache__/conf.pyc")
     assert "None of these has changed" in await missing(check, before)
     change()
     later = await Checklist([check]).baseline()
