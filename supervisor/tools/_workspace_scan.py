@@ -46,17 +46,15 @@ def main(query: Query) -> int:
 
 def _report(query: Query) -> None:
     unread: list[str] = []
-    count, room = 0, query.max_chars
-    for row in _rows(query, unread):
+    row, room = None, query.max_chars
+    for count, row in enumerate(_rows(query, unread)):
         room -= len(row) + 1
         if count == query.limit or room < 0:
             print(f"[Only the first {count} are shown. Narrow the pattern or the glob to see the rest.]")
             break
-        count += 1
         print(row, flush=True)
-    else:
-        if not count:
-            print("No matches." if query.pattern else "No files found.")
+    if row is None:
+        print("No matches." if query.pattern else "No files found.")
     if unread:
         print(f"[Too large or unreadable, and not searched: {len(unread)}, such as {unread[0][-200:]}]")
 
