@@ -1,28 +1,43 @@
 """One agent's tools."""
 
+import asyncio
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import anyio
 from msgspec.structs import replace
 
 from supervisor.errors import ConfigError
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
+from supervisor.tools._mcp import MCP
 from supervisor.tools._progress import listening
 from supervisor.tools._results import describe, fit, render
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
 from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool
 
+if TYPE_CHECKING:
+    from supervisor.tools._mcp_server import Server
+
+ToolEntry: TypeAlias = Callable[..., Any] | MCP | Sequence["ToolEntry"]
+
 
 class Toolbox:
     """Describes tools to a model and runs its calls. A tool that cannot work raises `ConfigError` here."""
 
-    def __init__(self, tools: Sequence[Callable[..., Any]]) -> None:
+    def __init__(self, tools: Sequence[ToolEntry]) -> None:
         if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
             raise ConfigError(f"tools: {tools!r} is not a list; give a list of functions")
         self._tools: dict[str, tuple[Tool[..., Any], Signature]] = {}
-        for given in tools:
+        self._servers: list[Server] = []
+        self._served: dict[str, Server] = {}
+        for given in _flatten(tools):
+            if isinstance(given, MCP):
+                if given._server in self._servers:
+                    raise ConfigError(f"tools: {given!r} is listed twice; remove one")
+                self._servers.append(given._server)
+                continue
             try:
                 tool = as_tool(given)
             except ConfigError as error:
@@ -33,22 +48,52 @@ class Toolbox:
                 self._tools[tool.name] = tool, signature_of(tool.function)
             except ConfigError as error:
                 raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
-        self.schemas = tuple(
+        self._own_schemas = tuple(
             ToolSchema(
                 name, found.description if tool.description is None else tool.description, found.schema
             )
             for name, (tool, found) in self._tools.items()
         )
-        self.polls = tuple(name for name, (tool, _) in self._tools.items() if tool.poll)
+        self.schemas = self._own_schemas
+        self.polls = (
+            *(name for name, (tool, _) in self._tools.items() if tool.poll),
+            *(name for server in self._servers for name in server.polls),
+        )
 
     async def prepare(self) -> None:
-        """Connect whatever serves tools, and complete `schemas`. Quick once it has succeeded."""
+        """Connect whatever serves tools, and complete `schemas`. Quick once it has succeeded.
+
+        Concurrent callers share one start, which goes on if they are cancelled. Call `aclose` even if this
+        fails. Raises `ConfigError` for a fault in the tools' names, or else `SupervisorError`.
+        """
+        for started in [server.start(self) for server in self._servers]:
+            await started()
+        if self._served:
+            return
+        served: dict[str, Server] = {}
+        for server in self._servers:
+            for name in (schema.name for schema in server.schemas):
+                if name in self._tools or name in served:
+                    other = served[name].label if name in served else "a function"
+                    raise ConfigError(
+                        f"tools: two are named {name!r}, from {other} and from {server.label}; "
+                        "give the server a prefix, or leave the tool out with only"
+                    )
+                served[name] = server
+        self._served = served
+        self.schemas = (*self._own_schemas, *(each for server in self._servers for each in server.schemas))
 
     async def aclose(self) -> None:
-        """End what `prepare` started. The toolbox may be prepared again."""
+        """End what `prepare` started, unless another toolbox uses it. The toolbox may be prepared again."""
+        if self._servers:
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(*(server.release(self) for server in self._servers))
 
     def is_idempotent(self, name: str) -> bool:
-        return name in self._tools and self._tools[name][0].idempotent
+        if name in self._tools:
+            return self._tools[name][0].idempotent
+        servers = [self._served[name]] if name in self._served else self._servers
+        return any(name in server.idempotent for server in servers)
 
     async def run(self, call: ToolCall) -> ToolResult:
         """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
@@ -57,8 +102,11 @@ class Toolbox:
         return replace(result, progressed=report.is_set())
 
     async def _run(self, call: ToolCall) -> ToolResult:
+        if call.name in self._served:
+            return await self._served[call.name].run(self, call)
         if call.name not in self._tools:
-            offer = f"The tools are: {', '.join(self._tools)}." if self._tools else "There are no tools."
+            names = ", ".join(schema.name for schema in self.schemas)
+            offer = f"The tools are: {names}." if names else "There are no tools."
             return _failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
         tool, signature = self._tools[call.name]
         limit = tool.max_result_chars
@@ -84,6 +132,14 @@ class Toolbox:
         except Exception as error:
             return _failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
         return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
+
+
+def _flatten(entries: Iterable[Any]) -> Iterator[Any]:
+    for entry in entries:
+        if isinstance(entry, list | tuple):
+            yield from _flatten(entry)
+        else:
+            yield entry
 
 
 def _failure(call: ToolCall, text: str, limit: int) -> ToolResult:

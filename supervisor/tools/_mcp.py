@@ -1,0 +1,76 @@
+"""An MCP server, as an entry in an agent's tools."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from supervisor.errors import ConfigError
+from supervisor.tools import _mcp_settings as check
+from supervisor.tools._tool import MAX_RESULT_CHARS, TIMEOUT_SECONDS
+
+
+class MCP:
+    """The tools of one MCP server: a `command` that speaks on stdio, or a `url` for streamable HTTP.
+
+    The server starts with the first run that needs it, and is restarted or reconnected when it dies.
+    A command gets only a few basic variables, those named in `pass_env`, and `env`. A URL gets `headers`,
+    and the value of the variable `api_key_env` as a bearer token. `name` appears in errors.
+
+    `only`, `idempotent` and `poll` hold the server's own names for its tools. The model sees each name
+    after `prefix`. A call that the server's death interrupts is sent again only if it is `idempotent`.
+    `timeout_seconds` and `max_result_chars` limit each call, and `start_seconds` limits each start.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str] | None = None,
+        *,
+        url: str | None = None,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        pass_env: Sequence[str] = (),
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        api_key_env: str | None = None,
+        only: Sequence[str] | None = None,
+        prefix: str = "",
+        idempotent: Sequence[str] = (),
+        poll: Sequence[str] = (),
+        timeout_seconds: float = TIMEOUT_SECONDS,
+        max_result_chars: int = MAX_RESULT_CHARS,
+        start_seconds: float = 60.0,
+    ) -> None:
+        target: check.Command | check.Address
+        if command is not None and url is not None:
+            raise ConfigError("url: command is given too; keep one of them")
+        if command is not None:
+            check.unused("url", headers=headers, api_key_env=api_key_env)
+            target = check.command(command, env, pass_env, cwd)
+        elif url is not None:
+            check.unused("command", env=env, pass_env=pass_env, cwd=cwd)
+            target = check.address(url, headers, api_key_env)
+        else:
+            raise ConfigError("command: no server is given; give a command to start, or a url")
+        chosen = check.only(only)
+        settings = check.Settings(
+            target=target,
+            name=check.name(target.name if name is None else name),
+            only=chosen,
+            prefix=check.prefix(prefix),
+            idempotent=check.names("idempotent", idempotent, chosen),
+            poll=check.names("poll", poll, chosen),
+            timeout_seconds=check.seconds("timeout_seconds", timeout_seconds),
+            max_result_chars=check.result_chars(max_result_chars),
+            start_seconds=check.seconds("start_seconds", start_seconds),
+        )
+        try:
+            from supervisor.tools._mcp_server import Server
+        except ImportError as error:
+            raise ConfigError(
+                f"{'url' if command is None else 'command'}: an MCP server needs the mcp package, "
+                f'2.4 or later ({error}); run pip install "loop-supervisor[mcp]"'
+            ) from None
+        self.name = settings.name
+        self._server = Server(settings)
+
+    def __repr__(self) -> str:
+        return f"MCP(name={self.name!r})"
