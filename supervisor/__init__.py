@@ -3,12 +3,14 @@
 from supervisor._runtime.agent import Agent
 from supervisor._runtime.context import Context
 from supervisor._runtime.conversation import Conversation, Turn
-from supervisor._runtime.run import Run, RunResult
+from supervisor._runtime.outcome import RunResult
+from supervisor._runtime.run import Run
 from supervisor._runtime.supervisor import Supervisor
 from supervisor.detect import Draft, Finding
 from supervisor.errors import (
     ConfigError,
     Halted,
+    JournalError,
     ProviderError,
     ProvidersUnavailable,
     SupervisorError,
@@ -27,6 +29,7 @@ __all__ = [
     "Finding",
     "Halted",
     "Image",
+    "JournalError",
     "Marker",
     "Message",
     "Policy",

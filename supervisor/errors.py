@@ -7,6 +7,7 @@ __all__ = [
     "FaultKind",
     "HaltReason",
     "Halted",
+    "JournalError",
     "ProviderError",
     "ProvidersUnavailable",
     "SupervisorError",
@@ -24,9 +25,12 @@ FaultKind = Literal[
     "unavailable",  # the model does not exist or cannot be loaded: waiting does not help
     "context_overflow",  # this request is too long for this provider
     "bad_request",  # this provider refuses this request
+    "spend_cap",  # this provider has cost as much as it may today
 ]
 
-HaltReason = Literal["loop", "max_turns", "monitor_failed"]
+HaltReason = Literal[
+    "loop", "max_turns", "max_tokens", "max_cost", "max_time", "stop_condition", "monitor_failed"
+]
 
 
 class SupervisorError(Exception):
@@ -39,6 +43,10 @@ class ConfigError(SupervisorError, ValueError):
 
 class UsageError(SupervisorError, RuntimeError):
     """A call came at the wrong time, such as a message to a run that has ended."""
+
+
+class JournalError(SupervisorError):
+    """The journal cannot be read or written. What it had committed is still there."""
 
 
 class ProviderError(SupervisorError):

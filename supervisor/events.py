@@ -1,6 +1,6 @@
 """Events. `msgspec.json.encode(event)` gives the form that `supervisor run --json` prints."""
 
-from typing import Literal
+from typing import Any, Literal, Union
 
 from msgspec import Struct
 
@@ -9,18 +9,23 @@ from supervisor.messages import Channel, Usage
 
 __all__ = [
     "Action",
+    "CompletionRejected",
     "Escalated",
     "Event",
     "EventsMissed",
+    "HistoryCompacted",
     "LoopDetected",
     "Loopy",
     "MonitorFailed",
     "ProgressReported",
     "ProviderFailed",
     "ProviderRestored",
+    "RunContinued",
     "RunFinished",
+    "RunPaused",
     "RunRestarted",
     "RunStarted",
+    "RunSuspended",
     "RunWaiting",
     "Status",
     "Steered",
@@ -65,7 +70,26 @@ class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
 
 
 class RunRestarted(Event, frozen=True, kw_only=True, tag="run_restarted"):
+    """`failed` and `completed` say how the agent had ended; it starts again after `seconds`."""
+
+    reason: Literal["reopened", "resumed", "failed", "completed"]
+    detail: str | None = None
+    seconds: float = 0.0
+
+
+class RunPaused(Event, frozen=True, kw_only=True, tag="run_paused"):
+    """`reason` is `requested`, or that of the halt which the policy turned into a pause."""
+
     reason: str
+    detail: str | None = None
+
+
+class RunContinued(Event, frozen=True, kw_only=True, tag="run_continued"):
+    """A pause is over."""
+
+
+class RunSuspended(Event, frozen=True, kw_only=True, tag="run_suspended"):
+    """The supervisor has shut down, and left the run in the journal to be resumed."""
 
 
 class RunWaiting(Event, frozen=True, kw_only=True, tag="run_waiting"):
@@ -83,10 +107,11 @@ class RunFinished(Event, frozen=True, kw_only=True, tag="run_finished"):
     reason: str | None
     detail: str | None
     usage: Usage
+    cost: float = 0.0
 
 
 class TurnCommitted(Event, frozen=True, kw_only=True, tag="turn_committed"):
-    """`usage` covers the turn's dropped attempts too."""
+    """`usage` and `cost` cover the turn's dropped attempts too."""
 
     turn: int
     provider: str
@@ -96,6 +121,23 @@ class TurnCommitted(Event, frozen=True, kw_only=True, tag="turn_committed"):
     usage: Usage
     loopy_value: float
     loopy: Loopy
+    cost: float = 0.0
+
+
+class CompletionRejected(Event, frozen=True, kw_only=True, tag="completion_rejected"):
+    """A final answer failed the checks named in `missing`. `detail` is what the agent was told."""
+
+    missing: tuple[str, ...]
+    detail: str
+
+
+class HistoryCompacted(Event, frozen=True, kw_only=True, tag="history_compacted"):
+    """The history was shortened for `provider`. The token counts are estimates."""
+
+    provider: str
+    reason: Literal["window", "overflow"]
+    tokens_before: int
+    tokens_after: int
 
 
 class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
@@ -103,6 +145,8 @@ class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
     call_id: str
     is_error: bool
     seconds: float
+    outcome_unknown: bool = False
+    """The call was in flight when the process ended, and was not run again."""
 
 
 class ProgressReported(Event, frozen=True, kw_only=True, tag="progress_reported"):
@@ -182,3 +226,11 @@ class EventsMissed(Event, frozen=True, kw_only=True, tag="events_missed"):
     """This subscriber fell behind and lost `count` events. `run` and `seq` are those of the last one."""
 
     count: int
+
+
+_TYPES: dict[str, type[Event]] = {
+    str(kind.__struct_config__.tag): kind
+    for kind in map(globals().get, __all__)
+    if isinstance(kind, type) and issubclass(kind, Event) and kind is not Event
+}
+_ANY: Any = Union[tuple(_TYPES.values())]  # noqa: UP007

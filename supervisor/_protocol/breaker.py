@@ -4,7 +4,7 @@ from typing import Literal
 
 from supervisor.errors import FaultKind, ProviderError
 
-REQUEST_FAULTS: frozenset[FaultKind] = frozenset({"bad_request", "context_overflow"})
+REQUEST_FAULTS: frozenset[FaultKind] = frozenset({"bad_request", "context_overflow", "spend_cap"})
 """The provider is well, but will never take this request."""
 LASTING_FAULTS: frozenset[FaultKind] = frozenset({"quota", "auth", "unavailable"})
 """The provider is out until someone acts."""

@@ -65,6 +65,8 @@ class Suspected(Struct, frozen=True):
     providers: int = 1
     same_structure: bool = False
     """The attempt before this one was aborted for the same structured text."""
+    accomplished: bool = False
+    """There is no attempt to stop, so a strike that neither escalates nor halts only steers."""
 
 
 class Progressed(Struct, frozen=True):
@@ -145,7 +147,8 @@ def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Lad
     if finding.severity == "warn" and state.strikes == 1:
         return state, Decision("steer")
 
-    effect: Literal["block", "abort"] = "block" if finding.call_ids else "abort"
+    action: Literal["block", "abort"] = "block" if finding.call_ids else "abort"
+    effect: Literal["stand", "block", "abort"] = "stand" if suspicion.accomplished else action
     state = replace(state, stops=state.stops + 1)
     # A fault may have moved the attempt past the rung, or back before it.
     above = max(state.rung, suspicion.position) + 1
@@ -154,4 +157,4 @@ def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Lad
             return replace(state, rung=above, stops=0), Decision("escalate", effect)
     elif state.stops >= policy.halt_after:
         return replace(state, halted=not policy.observe_only), Decision("halt", effect)
-    return state, Decision(effect, effect)
+    return state, Decision("steer" if suspicion.accomplished else action, effect)

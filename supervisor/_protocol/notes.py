@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, deque
+from collections.abc import Iterable, Mapping
 
 from supervisor.detect._types import Finding
 from supervisor.messages import Message
@@ -34,13 +35,21 @@ _ECHO_CHARS = 40  # a shorter wording could be the model's own phrase
 _EVIDENCE_CHARS = 300
 
 
+def is_note(text: str) -> bool:
+    return bool(_MARK.match(text))
+
+
 class Notes:
     """Writes one run's notes. `secret` must be random, since it is what makes the mark unforgeable."""
 
-    def __init__(self, secret: str) -> None:
+    def __init__(self, secret: str, written: Mapping[str, int] = {}, recent: Iterable[str] = ()) -> None:
         self._secret = secret
-        self._written: Counter[NoteKind] = Counter()
-        self._recent: deque[str] = deque(maxlen=8)
+        self._written = Counter(written)
+        self._recent = deque(recent, maxlen=8)
+
+    def state(self) -> tuple[str, dict[str, int], tuple[str, ...]]:
+        """The arguments that make these notes again."""
+        return self._secret, dict(self._written), tuple(self._recent)
 
     def write(self, kind: NoteKind, seen: str, policy: Policy) -> str:
         wordings = policy.notes.get(kind, _WORDINGS[kind])
@@ -49,6 +58,9 @@ class Notes:
         body = wording.replace("{seen}", self.disarm(seen[:_EVIDENCE_CHARS]))
         if len(body) >= _ECHO_CHARS:
             self._recent.append(body)
+        return self.marked(body)
+
+    def marked(self, body: str) -> str:
         return f"(Note {self._secret}: {body})"
 
     def disarm(self, text: str) -> str:

@@ -1,14 +1,19 @@
 """The description of an agent."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from supervisor._protocol.restarts import Restart, Restarts
+from supervisor._runtime.budget import Stop, check_stop
+from supervisor._runtime.completion import finish_task
 from supervisor._runtime.monitors import Detector
+from supervisor.checks import Check
+from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
-from supervisor.tools._toolbox import Toolbox
+from supervisor.tools._toolbox import Toolbox, ToolEntry
 
 if TYPE_CHECKING:
     from supervisor._runtime.context import Context
@@ -22,7 +27,11 @@ class Agent:
     is the agent, and what it returns is the run's output.
 
     `policy` replaces the parent's or the supervisor's, and `preset` replaces that policy's preset.
-    `options` are laid over those of whichever provider answers.
+    `options` are laid over those of whichever provider answers. `stop` bounds the run and its children, and
+    its answer counts only once it passes the `checklist`.
+
+    A `transient` agent is restarted when it fails, and a `permanent` one when it completes too. After
+    `max_restarts` within `restart_seconds` it fails, and so does its parent.
     """
 
     def __init__(
@@ -31,13 +40,18 @@ class Agent:
         *,
         provider: str | None = None,
         instructions: str | None = None,
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[ToolEntry] = (),
         main: "Callable[[Context], Awaitable[Any]] | None" = None,
         interactive: bool = False,
         preset: Preset | None = None,
         policy: Policy | None = None,
         options: Mapping[str, Any] | None = None,
         detectors: Sequence[Detector] = (),
+        stop: Stop = None,
+        checklist: Sequence[Check] = (),
+        restart: Restart = "temporary",
+        max_restarts: int = 5,
+        restart_seconds: float = 300.0,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ConfigError(f"an agent's name must be a non-empty string, not {name!r}")
@@ -51,7 +65,7 @@ class Agent:
             raise ConfigError("main: expected an async function that takes a Context")
         if main is not None and interactive:
             raise ConfigError("interactive: only the built-in loop uses it; call ctx.receive() in main")
-        if callable(tools) or isinstance(tools, str):
+        if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             raise ConfigError("tools: expected a list of functions")
         self.name = name
         self.provider = provider
@@ -62,7 +76,12 @@ class Agent:
         self.policy = policy
         self.options = check_options(options)
         self.detectors = check_detectors(detectors)
-        self._toolbox = Toolbox(tools)
+        self.stop = check_stop(stop)
+        self._restarts = Restarts(restart, max_restarts, restart_seconds)
+        self._checklist = Checklist(checklist)
+        # A model that has no other tool may not be able to call one.
+        self._finishes_by_tool = main is None and bool(self._checklist) and bool(tools)
+        self._toolbox = Toolbox([*tools, finish_task] if self._finishes_by_tool else tools)
         choose_policy(Policy(), policy, preset)
 
 

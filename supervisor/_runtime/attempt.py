@@ -71,17 +71,13 @@ class Attempt:
         if not (self.done or self.error or self._cut):
             self.error = ProviderError("truncated", "the stream ended before the reply did")
 
-    @property
-    def usage(self) -> Usage:
+    def usage(self, sent_tokens: int) -> Usage:
+        """The provider's count, or else an estimate. A request that was refused is free."""
         if self.done and self.done.usage:
             return self.done.usage
         if not self.done and not self.monitor.chars:
             return Usage()
-        sent = sum(
-            len(message.text) + sum(len(call.arguments) for call in message.tool_calls)
-            for message in self.request.messages
-        )
-        return Usage(sent // _CHARS_PER_TOKEN, -(-self.monitor.chars // _CHARS_PER_TOKEN), estimated=True)
+        return Usage(sent_tokens, -(-self.monitor.chars // _CHARS_PER_TOKEN), estimated=True)
 
     def _fail(self, error: BaseException) -> None:
         if is_interruption(error):

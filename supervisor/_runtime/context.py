@@ -1,61 +1,83 @@
-"""What an agent can do, and the built-in agent."""
+"""What an agent can do."""
 
 import math
-import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import anyio
 import anyio.lowlevel
-import msgspec
 from msgspec.structs import replace
 
-from supervisor._protocol.ladder import strongest
+from supervisor._journal.records import Checkpoint, Packed
+from supervisor._runtime import post
 from supervisor._runtime.agent import Agent
+from supervisor._runtime.calls import Calls
 from supervisor._runtime.mailbox import Letter
-from supervisor._runtime.prompts import as_prompt
-from supervisor._runtime.turn import Reply, SupervisedTurn
-from supervisor.detect._types import Committed, Reported
-from supervisor.errors import ConfigError, Halted, UsageError
-from supervisor.events import ProgressReported, RunWaiting, ToolFinished
-from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor._runtime.prompts import as_prompt, digest, value_digest
+from supervisor._runtime.steps import HISTORY, LAUNCH
+from supervisor._runtime.turn import SupervisedTurn
+from supervisor._runtime.values import pack, unpack
+from supervisor.detect._types import Reported
+from supervisor.errors import ConfigError, UsageError
+from supervisor.events import ProgressReported
+from supervisor.messages import Message, ToolResult
 
 if TYPE_CHECKING:
     from supervisor._runtime.run import Run
+    from supervisor._runtime.runner import Runner
 
 T = TypeVar("T")
 
-PARALLEL_CALLS = 32
-_INTERRUPTED = "The call was interrupted. It may have taken effect in part."
+_REPLY = f"{HISTORY}reply"
 
 
 class Context:
     """An agent's handle on its run. All that goes through it is supervised.
 
-    A halt cancels the agent, so `except Exception` cannot swallow it.
+    A halt cancels the agent, so `except Exception` cannot swallow it. In a resumed run, what had been done
+    through it since the last `checkpoint` is not done again: each such call returns what it returned then.
     """
 
-    def __init__(self, run: "Run", opening: Letter | None) -> None:
-        self._run = run
-        self._session = run._session
-        self._toolbox = run._agent._toolbox
-        self._opening = opening
-        self._received: Letter | None = opening
-        self._reply: Reply | None = None
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
+        self._session = runner.session
+        self._steps = runner.steps
+        self._calls = Calls(runner)
+        task = runner.task.opened() if runner.task else None
+        self._opening = None if self._steps.saved.opened or not runner.agent.main else task
+        self._received = self._opening
         self._lock = anyio.Lock(fast_acquire=True)
         self._answering = anyio.Lock(fast_acquire=True)
         self._scopes: set[anyio.CancelScope] = set()
-        self.task: Any = opening.body if opening else None
+        self.task: Any = task.body if task else None
         """What the run was launched with, or the message that reopened it."""
 
     @property
     def run(self) -> "Run":
-        return self._run
+        return self._runner.handle
 
     @property
     def parent(self) -> "Run | None":
-        return self._run._parent
+        return self._runner.parent.handle if self._runner.parent else None
+
+    @property
+    def saved(self) -> Any:
+        """A copy of the last checkpoint, or None."""
+        value = self._steps.saved.value
+        return unpack(value) if value else None
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """What the checklist found lacking when `main` last returned."""
+        return self._runner.completion.missing
+
+    async def checkpoint(self, value: Any) -> None:
+        """Save the agent's own state, to be found in `saved` after a restart."""
+        async with self._supervised(gated=False):
+            saved = Checkpoint(pack(value, "the checkpoint"), self._opening is None)
+            self._steps.checkpoint(saved, list(self._runner.children))
+            await self._session.recorder.commit()
 
     async def generate(self, prompt: Any = None, *, background: bool = False) -> Message:
         """Add `prompt` to the history, and return the model's committed reply.
@@ -64,64 +86,37 @@ class Context:
         such as a timer's, as `background`. Raises `ProvidersUnavailable` when no provider can answer.
         """
         if not self._session.settings.chain:
-            raise UsageError(f"agent {self._run.agent!r} has no provider to generate with; give it one")
+            raise UsageError(f"agent {self.run.agent!r} has no provider to generate with; give it one")
         async with self._supervised(), self._lock:
             opening, self._opening = self._opening, None
             if prompt is not None:
                 relayed = self._received if self._received and self._received.body is prompt else None
                 opening, self._received = relayed or Letter(prompt, "code"), None
-            if opening:
-                await self._prompt(replace(opening, source="background") if background else opening)
-            self._reply = await SupervisedTurn(self._session, self._toolbox.schemas, self._run._release).run()
-            return self._reply.message
+            if opening and not self._steps.recall(key := f"{HISTORY}{digest(as_prompt(opening.body))}"):
+                self._steps.diverge()
+                with self._session.recorder.together():
+                    self._steps.record(key, Packed(None))
+                    await self._prompt(replace(opening, source="background") if background else opening)
+            if (recalled := self._steps.recall(_REPLY)) and recalled[1].outcome:
+                reply: Message = unpack(recalled[1].outcome)
+                return reply
+            self._steps.diverge()
+            reply = await self._turn()
+            if self._steps.enabled:
+                self._steps.record(_REPLY, pack(reply))
+                await self._session.recorder.commit()
+            return reply
 
     async def call_tools(self) -> list[ToolResult]:
         """Run the last reply's calls in parallel, and add their results to the history."""
         async with self._supervised(), self._lock:
-            if self._reply is None or not self._session.transcript.unanswered:
-                return []
-            reply, self._reply = self._reply, replace(self._reply, message=Message("assistant"))
-            results = dict(reply.blocked)
-            limiter = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
-
-            async def run(call: ToolCall) -> None:
-                async with limiter:
-                    results[call.id] = await self._execute(call)
-
-            calls = reply.message.tool_calls
-            try:
-                async with anyio.create_task_group() as tasks:
-                    for call in calls:
-                        if call.id not in reply.blocked:
-                            tasks.start_soon(run, call)
-            finally:
-                # Even when cancelled: a model that is not told of a finished call would make it again.
-                ordered = [results.get(c.id) or ToolResult(c, _INTERRUPTED, is_error=True) for c in calls]
-                await self._session.answer(ordered)
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            return ordered
+            return await self._calls.run_batch()
 
     async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
         """Call one of the agent's tools from code. The monitors see it, and the model does not."""
-        try:
-            call = ToolCall(secrets.token_hex(5)[:9], tool, msgspec.json.encode(arguments).decode())
-        except (TypeError, ValueError, msgspec.EncodeError) as error:
-            raise ConfigError(f"the arguments of {tool!r} must be JSON values: {error}") from None
-        session, message = self._session, Message("assistant", (call,))
         async with self._supervised():
-            finding = strongest(await session.check(message))
-            session.ensure_running()
-            intervention = finding and session.decide(
-                replace(finding, call_ids=(call.id,)), session.ladder.rung
-            )
-            if intervention and intervention.decision.effect == "block":
-                result = session.block(intervention, [call])[call.id]
-            else:
-                result = await self._execute(call)
-            await session.observe(Committed(message, session.clock()), session.results_seen([result]))
-            if intervention:
-                session.steer(intervention)
-                session.climb(intervention)
+            result = await self._calls.run_from_code(tool, arguments)
+            await self._runner.ready()
             return result
 
     async def answer(self, prompt: Any = None, *, background: bool = False) -> Message:
@@ -133,9 +128,15 @@ class Context:
                 reply = await self.generate()
             return reply
 
-    async def send(self, to: "Run", message: Any) -> None:
-        """Put any value in another run's mailbox. It never counts as a person's message."""
-        await to._post(Letter(message, "code"))
+    async def send(self, to: "Run | str", message: Any) -> None:
+        """Put a value in the mailbox of a run, or of the run with that id. It is never a person's message."""
+        async with self._supervised():
+            sent = value_digest(message)
+            key = f"send {to if isinstance(to, str) else to.id} {sent}"
+            if not self._steps.recall(key):
+                target = self._runner.host.find(to) if isinstance(to, str) else to._runner
+                await post.relay(self._runner, target, message, sent, key)
+                await self._runner.ready()
 
     @overload
     async def receive(self, kind: type[T], *, timeout: float | None = None) -> T: ...
@@ -150,37 +151,65 @@ class Context:
             isinstance(None, kind)
         except TypeError:
             raise ConfigError(f"receive takes a class or a union of classes, not {kind!r}") from None
-        self._received = await self._next_letter(kind, timeout)
-        if self._received.source == "person":
-            self._session.renew_turns()
-        return self._received.body
+        key = f"receive {kind}"
+        if (recalled := self._steps.recall(key)) and (outcome := recalled[1].outcome):
+            await anyio.lowlevel.checkpoint()
+            if outcome.data is None:
+                raise TimeoutError
+            source, body, name = outcome.data
+            self._received = Letter(Packed(body, name), source).opened(kind)
+            return self._received.body
+        try:
+            letter = self._received = await self._next_letter(lambda each: not each.steering, kind, timeout)
+        except TimeoutError:
+            self._steps.record(key, Packed(None))
+            raise
+        if self._steps.enabled:
+            packed = letter.stored().body
+            self._steps.record(key, Packed([letter.source, packed.data, packed.type]))
+        if letter.source == "person":
+            self._session.renew_budget()
+        elif letter.source == "code" and (received := value_digest(letter.body)):
+            self._session.bounces.received(received)
+        return letter.body
 
     async def launch(self, agent: Agent, task: Any = None) -> "Run":
-        """Start a child. It inherits this run's policy unless it has its own, and ends when this run does."""
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        return self._run._supervisor._launch(agent, task, self._run)
+        """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
+
+        It ends when this run does. In a resumed run, the same agent and task give back the same child.
+        """
+        async with self._supervised():
+            runner, host = self._runner, self._runner.host
+            key = f"{LAUNCH}{getattr(agent, 'name', '')} {self._steps.enabled and value_digest(task)}"
+            if (recalled := self._steps.recall(key)) and recalled[1].outcome:
+                return (await host.reattach(recalled[1].outcome.data, agent, runner)).handle
+            await self._session.recorder.released()
+            child = host.launch(agent, task, runner)
+            self._steps.record(key, Packed(child.id))
+            child.session.recorder.seal()
+            await self._session.recorder.commit()
+            return child.handle
 
     async def report_progress(self, text: str = "") -> None:
         """Tell the monitors that the work has really moved on. This clears the run's strikes."""
         async with self._supervised():
-            self._session.reporter.emit(ProgressReported, text=str(text))
-            await self._session.observe(Reported(str(text), self._session.clock()))
+            if not self._steps.recall(key := f"progress {self._steps.enabled and value_digest(str(text))}"):
+                self._steps.record(key, Packed(None))
+                self._session.reporter.emit(ProgressReported, text=str(text))
+                await self._session.observe(Reported(str(text), self._session.clock()))
 
     @asynccontextmanager
-    async def _supervised(self) -> AsyncIterator[None]:
+    async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if self._run._context is not self:
+        if self._runner.context is not self:
             raise UsageError("this context's run has ended")
         # The agent may call from a task of its own making, which the run's scope does not reach.
         self._scopes.add(scope := anyio.CancelScope())
         try:
             with scope:
-                self._session.ensure_running()
+                if gated:
+                    await self._runner.ready()
                 yield
-        except Halted:
-            self._run._scope.cancel()
-            await anyio.lowlevel.checkpoint()
-            raise
         finally:
             self._scopes.discard(scope)
         if scope.cancelled_caught:
@@ -190,57 +219,56 @@ class Context:
         for scope in self._scopes:
             scope.cancel()
 
-    async def _prompt(self, letter: Letter) -> None:
-        message, history = as_prompt(letter.body), self._session.transcript.messages
-        after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
-        seen = self._session.hear(message, letter.source, after_results=after_results)
-        self._session.add_prompt(message)
-        await self._session.observe(seen)
+    async def _turn(self) -> Message:
+        runner = self._runner
+        while True:
+            turn = SupervisedTurn(
+                self._session,
+                runner.agent._toolbox.schemas,
+                runner.items.publish,
+                before=self._before_attempt,
+            )
+            with runner.halting():
+                reply = await turn.run()
+                runner.finish = reply.finish
+                return reply.message
+            await runner.ready()
 
-    async def _next_letter(self, kind: Any, timeout: float | None) -> Letter:
-        run, mailbox = self._run, self._run._mailbox
+    async def _before_attempt(self) -> None:
+        await self._runner.ready(drawing=True)
+        if self._session.intents.known:
+            await self._calls.close_batch()
+        while self._runner.mailbox.steered:
+            if letter := self._runner.mailbox.take(lambda each: each.steering):
+                await self._prompt(letter)
+        await self._runner.conclude_if_mentioned()
+
+    async def _prompt(self, letter: Letter) -> None:
+        session = self._session
+        with session.recorder.together():
+            message = as_prompt(letter.body)
+            if session.intents.known:
+                await self._calls.close_batch()
+            history = session.transcript.messages
+            after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
+            seen = session.hear(message, letter.source, after_results=after_results)
+            session.add_prompt(message)
+            self._runner.stage = "working"
+            await session.observe(seen)
+
+    async def _next_letter(
+        self, wanted: Callable[[Letter], bool], kind: Any = object, timeout: float | None = None
+    ) -> Letter:
+        runner, mailbox = self._runner, self._runner.mailbox
         await anyio.lowlevel.checkpoint()
+        await runner.conclude_if_mentioned()
         with anyio.fail_after(math.inf if timeout is None else timeout):
             try:
-                while (letter := mailbox.take(kind)) is None:
+                while (letter := mailbox.take(wanted, kind)) is None:
                     if mailbox.closed:
                         raise EOFError("the run was told to finish")
-                    if not run._waiting:
-                        run._waiting = True
-                        self._session.reporter.emit(RunWaiting, waiting_for="message")
+                    runner.set_waiting(True)
                     await mailbox.changed.wait()
             finally:
-                run._waiting = False
+                runner.set_waiting(False)
         return letter
-
-    async def _execute(self, call: ToolCall) -> ToolResult:
-        started = anyio.current_time()
-        result = await self._toolbox.run(call)
-        seconds = round(anyio.current_time() - started, 3)
-        self._session.reporter.emit(
-            ToolFinished, tool=call.name, call_id=call.id, is_error=result.is_error, seconds=seconds
-        )
-        return result
-
-
-async def tool_loop(ctx: Context) -> str | None:
-    """The built-in agent. Messages that come while it works join the history between its steps."""
-    mailbox, interactive = ctx._run._mailbox, ctx._run._agent.interactive
-    output = None
-    if ctx.task is not None:
-        output = await _work(ctx)
-    while mailbox.letters or (interactive and not mailbox.closed):
-        try:
-            await ctx._prompt(await ctx._next_letter(object, None))
-        except EOFError:
-            break
-        output = await _work(ctx)
-    return output
-
-
-async def _work(ctx: Context) -> str:
-    while (reply := await ctx.generate()).tool_calls:
-        await ctx.call_tools()
-        while letter := ctx._run._mailbox.take():
-            await ctx._prompt(letter)
-    return reply.text

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
 import anyio
 import anyio.lowlevel
 
-from supervisor._runtime import items
+from supervisor._journal.records import State
+from supervisor._journal.store import Head
+from supervisor._runtime import items, saving
 from supervisor._runtime.agent import check_options
 from supervisor._runtime.feed import Buffer, Signal
 from supervisor._runtime.handle import Handle
@@ -17,13 +20,13 @@ from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
 from supervisor._runtime.turn import SupervisedTurn
 from supervisor._wire.dicts import dump_reply, load_message, load_schemas
-from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
+from supervisor.errors import ConfigError, JournalError, ProvidersUnavailable, UsageError
 from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
 from supervisor.messages import Item, Message, Retraction, Text, ToolSchema
 from supervisor.tools._results import describe
 
 if TYPE_CHECKING:
-    from supervisor._runtime.supervisor import Supervisor
+    from supervisor._runtime.host import Host
 
 M = TypeVar("M")
 Schemas = Sequence[ToolSchema | Mapping[str, Any]]
@@ -32,15 +35,18 @@ Schemas = Sequence[ToolSchema | Mapping[str, Any]]
 class Conversation(Handle):
     """Made by `Supervisor.conversation`. The caller keeps the history and runs the tools."""
 
-    def __init__(self, supervisor: "Supervisor", session: Session) -> None:
+    def __init__(self, host: "Host", session: Session) -> None:
         super().__init__(session)
-        self._supervisor = supervisor
+        self._host = host
         self._mirror = Mirror(session)
         self._open = False
         self._started = False
         self._turn: Turn[Any] | None = None
         self._output: str | None = None
         self._interrupted = False
+        self._ended_as: tuple[Status, str | None, str | None] | None = None
+        session.recorder.snapshot = self._snapshot
+        session.recorder.on_failure = session.reporter.rewind
 
     @overload
     def turn(
@@ -80,11 +86,19 @@ class Conversation(Handle):
         as_dict = not all(isinstance(message, Message) for message in messages)
         return Turn(self, loaded, load_schemas(tools or ()), check_options(options), background, as_dict)
 
+    def _restore(self, saved: saving.Saved) -> None:
+        saving.restore(self._session, saved)
+        self._mirror.restore([entry for _, entry in saved.mirror])
+        self._started = True
+
+    def _snapshot(self) -> tuple[Head, State]:
+        status, reason, detail = self._ended_as or ("running", None, None)
+        return saving.snapshot(self._session, status, (reason, detail))
+
     def _begin(self, settings: Settings) -> None:
-        if self._open:
-            raise UsageError(f"conversation {self.id!r} is already open; take its turns one at a time")
         session = self._session
-        session.open(self._supervisor._task_group(), settings)
+        session.open(self._host.task_group(), settings)
+        self._first_seq, self._ended_as = session.reporter.seq, None
         self._open, session.reporter.feed.ended = True, False
         if self._started:
             session.reporter.feed.forget()
@@ -100,9 +114,9 @@ class Conversation(Handle):
                     UsageError(f"conversation {self.id!r} was closed before the turn ended")
                 )
         finally:  # asyncio's own cancellation passes through a shield
-            self._close(error, shutdown)
+            await self._close(error, shutdown)
 
-    def _close(self, error: BaseException | None, shutdown: bool) -> None:
+    async def _close(self, error: BaseException | None, shutdown: bool) -> None:
         if not self._open:
             return
         self._open = False
@@ -115,11 +129,25 @@ class Conversation(Handle):
         elif error:
             reason = "providers_unavailable" if isinstance(error, ProvidersUnavailable) else "error"
             status, detail = "failed", describe(error)
+        self._ended_as = status, reason, detail
         self._session.close()
         self._session.reporter.emit(
-            RunFinished, status=status, output=self._output, reason=reason, detail=detail, usage=self.usage
+            RunFinished,
+            status=status,
+            output=self._output,
+            reason=reason,
+            detail=detail,
+            usage=self.usage,
+            cost=self.cost,
         )
-        self._session.reporter.feed.end()
+        try:
+            with (
+                anyio.CancelScope(shield=True),
+                suppress(JournalError),
+            ):  # a turn has raised it, or lost nothing
+                await self._session.recorder.commit()
+        finally:
+            self._session.reporter.feed.end()
 
 
 class Turn(Generic[M]):
@@ -183,7 +211,7 @@ class Turn(Generic[M]):
             raise UsageError(f"conversation {conversation.id!r} is closed")
         if self._entered or conversation._turn is not None:
             raise UsageError("a turn is entered once, and only after the one before it was left")
-        conversation._supervisor._task_group().start_soon(self._produce, name=f"turn of {conversation.id}")
+        conversation._host.task_group().start_soon(self._produce, name=f"turn of {conversation.id}")
         self._entered, conversation._turn = True, self
         return self
 
@@ -227,11 +255,15 @@ class Turn(Generic[M]):
 
     async def _produce(self) -> None:
         conversation = self._conversation
+        session = conversation._session
+        session.budget.tick(True)
         try:
             with self._scope:
-                cut_short = await conversation._mirror.follow(self._messages, background=self._background)
+                await session.recall()
+                with session.recorder.together():
+                    cut_short = await conversation._mirror.follow(self._messages, background=self._background)
                 reply = await SupervisedTurn(
-                    conversation._session,
+                    session,
                     self._tools,
                     self._release,
                     options=self._options,
@@ -244,9 +276,11 @@ class Turn(Generic[M]):
                     reply.finish,
                     reply.message.text,
                 )
+                await session.recorder.commit()
         except Exception as error:
             self._error = error
         finally:
+            session.budget.tick(False)
             conversation._interrupted = self._reply is None and bool(self._heard)
             self._ended = True
             self._changed.notify()

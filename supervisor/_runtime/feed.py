@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 import anyio
 import anyio.lowlevel
 
-from supervisor.errors import UsageError
+from supervisor.errors import ConfigError, UsageError
 
 T = TypeVar("T")
 
@@ -94,6 +94,8 @@ class Subscription(Generic[T]):
     """An async context manager, and then an async iterator. Falling behind slows no one."""
 
     def __init__(self, feed: Feed[T], size: int, wanted: Callable[[T], bool] | None = None) -> None:
+        if size < 1:
+            raise ConfigError(f"buffer: expected 1 or more, got {size!r}")
         self._feed = feed
         self._wanted = wanted
         self._buffer = Buffer(size, feed.merge)

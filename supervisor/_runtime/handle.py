@@ -1,9 +1,11 @@
 """What a launched run and a conversation have in common."""
 
+from supervisor._journal.records import Quarantined
 from supervisor._runtime import reporter
 from supervisor._runtime.feed import Subscription
+from supervisor._runtime.replay import Replay
 from supervisor._runtime.reporter import EventTypes
-from supervisor._runtime.session import Quarantined, Session
+from supervisor._runtime.session import Session
 from supervisor.events import Event
 from supervisor.messages import Message, Usage
 
@@ -13,6 +15,7 @@ class Handle:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._first_seq = 0
 
     @property
     def id(self) -> str:
@@ -33,8 +36,13 @@ class Handle:
         return self._session.usage
 
     @property
+    def cost(self) -> float:
+        """What those tokens cost, on the providers that have a `price`."""
+        return self._session.cost
+
+    @property
     def history(self) -> tuple[Message, ...]:
-        """The committed history as providers get it, notes included."""
+        """The committed history as providers get it, with notes, and as compacted."""
         return tuple(self._session.transcript.messages)
 
     @property
@@ -42,9 +50,13 @@ class Handle:
         """The unreleased text of the last 16 aborted attempts, up to 16,000 characters of each."""
         return tuple(self._session.quarantine)
 
-    def subscribe(self, types: EventTypes = None, *, buffer: int = reporter.BUFFER) -> Subscription[Event]:
-        """This run's events, from its start to its end. `types` are event classes or their names.
+    def subscribe(
+        self, types: EventTypes = None, *, after: int | None = None, buffer: int = reporter.BUFFER
+    ) -> Subscription[Event]:
+        """This run's events, from its start or from `after` that `seq`, to its end.
 
-        The last 2,048 are kept for a late subscriber. One that loses any gets `EventsMissed`.
+        `types` are event classes or their names. With a journal, none is ever missed. Without one, the last
+        2,048 are kept for a late subscriber, and one that loses any gets `EventsMissed`.
         """
-        return reporter.subscribe(self._session.reporter.feed, types, None, buffer)
+        source, start = self._session.reporter, self._first_seq if after is None else after
+        return Replay(self.id, source, source.recorder.journal, reporter.wanted(types, None), start, buffer)

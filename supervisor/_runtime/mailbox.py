@@ -1,45 +1,75 @@
 """A run's bounded inbox."""
 
-from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from supervisor._journal.records import Packed, StoredLetter
 from supervisor._protocol.ladder import Source
 from supervisor._runtime.feed import Signal
+from supervisor._runtime.recorder import Recorder
+from supervisor._runtime.values import pack, unpack
 from supervisor.errors import UsageError
 
 SIZE = 256
 
 
 class Letter(Struct, frozen=True):
+    """A `steering` letter is for the model, and joins the history before the next request.
+
+    The body of one that was read from the journal stays packed until its reader says what class it wants.
+    """
+
     body: Any
     source: Source
+    steering: bool = False
+
+    @classmethod
+    def load(cls, stored: StoredLetter) -> "Letter":
+        return cls(stored.body, stored.source, stored.steering)
+
+    def stored(self) -> StoredLetter:
+        body = self.body if isinstance(self.body, Packed) else pack(self.body, "the message")
+        return StoredLetter(body, self.source, self.steering)
+
+    def opened(self, kind: Any = object) -> "Letter":
+        return replace(self, body=unpack(self.body, kind)) if isinstance(self.body, Packed) else self
 
 
 class Mailbox:
     """Senders wait while it is full. A reader may pick a letter by type, and the rest keep their order."""
 
-    def __init__(self) -> None:
-        self.letters: deque[Letter] = deque()
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.letters: dict[int, Letter] = {}
         self.closed = False
         self.changed = Signal()
 
-    async def wait_for_room(self) -> None:
-        while len(self.letters) >= SIZE and not self.closed:
-            await self.changed.wait()
+    @property
+    def full(self) -> bool:
+        return len(self.letters) >= SIZE and not self.closed
+
+    @property
+    def steered(self) -> bool:
+        return any(letter.steering for letter in self.letters.values())
 
     def put(self, letter: Letter) -> None:
-        self.letters.append(letter)
+        key = next(reversed(self.letters), -1) + 1
+        if self._recorder.active:
+            self._recorder.put("letter", key, letter.stored())
+        self.letters[key] = letter
         self.changed.notify()
 
-    def take(self, kind: Any = object) -> Letter | None:
-        for at, letter in enumerate(self.letters):
-            if isinstance(letter.body, kind):
-                del self.letters[at]
+    def take(self, wanted: Callable[[Letter], bool] = bool, kind: Any = object) -> Letter | None:
+        for key, sealed in self.letters.items():
+            if isinstance((letter := sealed.opened(kind)).body, kind) and wanted(letter):
+                del self.letters[key]
+                self._recorder.drop("letter", key)
                 self.changed.notify()
                 return letter
-        if len(self.letters) >= SIZE:
+        if len(self.letters) >= SIZE and kind is not object:
             raise UsageError(f"the mailbox is full of {SIZE} messages, and none is a {kind}; receive those")
         return None
 

@@ -1,6 +1,7 @@
 """Keeps a session's history in step with the list of messages that a caller holds."""
 
-from collections.abc import Hashable, Sequence
+import hashlib
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ class Mirror:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._keys: list[Hashable] = []
+        self._keys: list[str] = []
         self._ends: list[int] = []
         """The length of the session's history after each of the caller's messages."""
         self._reply: Message | None = None
@@ -31,11 +32,13 @@ class Mirror:
         self._calls: dict[str, ToolCall] = {}
         """Those that the next results answer."""
 
+    def restore(self, entries: Sequence[tuple[str, int]]) -> None:
+        self._keys, self._ends = [key for key, _ in entries], [end for _, end in entries]
+
     def committed(self, reply: Message) -> None:
         self._calls = {call.id: call for call in reply.tool_calls}
         self._reply, self._reply_at = reply, len(self._keys)
-        self._keys.append(_key(reply))
-        self._ends.append(len(self._session.transcript.messages))
+        self._mark(reply)
 
     async def follow(self, given: Sequence[Message], *, background: bool) -> bool:
         """Return whether the caller has cut our last reply short, as when its speech was interrupted."""
@@ -58,9 +61,12 @@ class Mirror:
             ours and theirs and theirs.role == "assistant" and ours.startswith(theirs.text.rstrip(" .…-—"))
         )
         if changed:
+            unseen = max(same, after_reply)
+            if same and self._ends[same - 1] < session.transcript.compacted:
+                same = 0
             session.transcript.rewind(self._ends[same - 1] if same else 0)
             del self._keys[same:], self._ends[same:]
-            unseen = max(same, after_reply)
+            session.recorder.drop_from("mirror", same)
 
         for message in messages[same:]:
             # Signed thinking is bound to all that came before it.
@@ -85,8 +91,12 @@ class Mirror:
         session = self._session
         adders = {"user": session.add_prompt, "tool": session.add_tool_message}
         adders.get(message.role, session.transcript.add)(message)
+        self._mark(message)
+
+    def _mark(self, message: Message) -> None:
         self._keys.append(_key(message))
-        self._ends.append(len(session.transcript.messages))
+        self._ends.append(self._session.transcript.length)
+        self._session.recorder.put("mirror", len(self._keys) - 1, (self._keys[-1], self._ends[-1]))
 
     def _evidence(self, messages: Sequence[Message], background: bool) -> list[Observation]:
         now, calls = self._session.clock(), self._calls
@@ -110,11 +120,12 @@ class Mirror:
         return evidence
 
 
-def _key(message: Message) -> Hashable:
-    """What survives a trip through a caller's dicts."""
+def _key(message: Message) -> str:
+    """A digest of what survives a trip through a caller's dicts."""
     images = tuple(part.url for part in message.parts if isinstance(part, Image))
     calls = tuple((call.id, call.name, call.arguments) for call in message.tool_calls)
-    return message.role, message.text.strip(), images, calls, message.tool_call_id
+    rest = ascii((message.role, images, calls, message.tool_call_id))
+    return hashlib.sha256((rest + message.text.strip()).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _without_markers(message: Message) -> Message:

@@ -40,7 +40,7 @@ class _Actor:
     def __init__(self, name: str, build: Callable[[Policy], StepDetector]) -> None:
         self.name = name
         self._build = build
-        self._evidence: deque[Observation] = deque(maxlen=EVIDENCE)
+        self.evidence: deque[Observation] = deque(maxlen=EVIDENCE)
         self.detector: StepDetector | None = None
 
     async def serve(self, inbox: MemoryObjectReceiveStream[_Letter], policy: Policy, health: Health) -> None:
@@ -55,17 +55,19 @@ class _Actor:
                         self.detector = None
                         health.crashed(self.name, error)
                 if not isinstance(letter.body, Draft):
-                    self._evidence.extend(letter.body)
+                    self.evidence.extend(letter.body)
                 letter.answered.set()
 
     def _handle(self, body: Draft | tuple[Observation, ...], policy: Policy) -> list[Reading]:
+        recalled: list[Reading] = []
         if self.detector is None:
             self.detector = self._build(policy)
-            for seen in self._evidence:
-                self.detector.observe(seen)
+            for seen in self.evidence:
+                if (replies := self.detector.observe(seen).replies) is not None:
+                    recalled = [Reading(replies=replies)]
         if isinstance(body, Draft):
             return [Reading(self.detector.check(body))]
-        return [self.detector.observe(seen) for seen in body]
+        return recalled + [self.detector.observe(seen) for seen in body]
 
 
 class Monitors:
@@ -88,6 +90,10 @@ class Monitors:
             self._inboxes.append(send)
             tasks.start_soon(actor.serve, receive, policy, health, name=f"{actor.name} monitor")
         self._policy = policy
+
+    def restore(self, evidence: Sequence[Observation]) -> None:
+        for actor in self._actors:
+            actor.evidence.extend(evidence)
 
     def stop(self) -> None:
         while self._inboxes:

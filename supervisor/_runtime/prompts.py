@@ -5,6 +5,8 @@ import re
 
 import msgspec
 
+from supervisor._journal.codec import encode
+from supervisor._runtime.values import try_to_pack
 from supervisor._wire.dicts import load_message
 from supervisor.errors import ConfigError
 from supervisor.messages import Image, Message, Text
@@ -43,3 +45,9 @@ def digest(message: Message, *, mask_numbers: bool = False) -> str:
     text = _DIGITS.sub("0", message.text) if mask_numbers else message.text
     images = [part.url for part in message.parts if isinstance(part, Image)]
     return hashlib.sha256(repr((text, images)).encode()).hexdigest()[:16]
+
+
+def value_digest(value: object) -> str | None:
+    """The same for equal values in any process, or None for one that cannot be stored."""
+    packed = try_to_pack(value)
+    return hashlib.sha256(encode(packed)).hexdigest()[:16] if packed else None

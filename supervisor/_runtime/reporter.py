@@ -5,33 +5,30 @@ import functools
 import logging
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
-from supervisor import events
+from supervisor._journal.journal import Journal
 from supervisor._runtime.feed import Feed, Subscription
+from supervisor._runtime.recorder import Recorder
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
-from supervisor.events import Event, EventsMissed
+from supervisor.events import _TYPES, Event, EventsMissed
 
 BACKLOG = 2048
 BUFFER = 4096
 
 EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
 
-_TYPES = {
-    str(kind.__struct_config__.tag): kind
-    for kind in (getattr(events, name) for name in events.__all__)
-    if isinstance(kind, type) and issubclass(kind, Event) and kind is not Event
-}
 # Error texts are content too: providers and exceptions quote their input.
 _CONTENT = ("text", "output", "note", "detail")
 _LEVELS = {
     "loop_detected": logging.WARNING,
     "provider_failed": logging.WARNING,
     "monitor_failed": logging.ERROR,
+    "completion_rejected": logging.WARNING,
     "turn_committed": logging.DEBUG,
     "tool_finished": logging.DEBUG,
 }
@@ -66,12 +63,14 @@ def event_feed(backlog: int) -> Feed[Event]:
 
 
 def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: int) -> Subscription[Event]:
-    if buffer < 1:
-        raise ConfigError(f"buffer: expected 1 or more, got {buffer!r}")
+    return Subscription(feed, buffer, wanted(types, agent))
+
+
+def wanted(types: EventTypes, agent: str | None) -> Callable[[Event], bool]:
     if isinstance(types, str | type):
         types = [types]
     classes = (Event,) if types is None else tuple(map(_event_class, types))
-    return Subscription(feed, buffer, lambda e: isinstance(e, classes) and agent in (None, e.agent))
+    return lambda event: isinstance(event, classes) and agent in (None, event.agent)
 
 
 def _event_class(wanted: str | type[Event]) -> type[Event]:
@@ -86,18 +85,30 @@ def _event_class(wanted: str | type[Event]) -> type[Event]:
 class Reporter:
     """The source of one run's events."""
 
-    def __init__(self, run: str, agent: str, everyone: Feed[Event], log_content: bool) -> None:
+    def __init__(
+        self, run: str, agent: str, everyone: Feed[Event], log_content: bool, journal: Journal | None = None
+    ) -> None:
         self.run = run
         self.agent = agent
         self.feed = event_feed(BACKLOG)
         self._everyone = everyone
         self._log_content = log_content
-        self._seq = 0
+        self.seq = 0
+        self.published = 0
+        self.recorder = Recorder(run, journal)
+        self.recorder.publish = self._publish
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        self._seq += 1
+        self.seq += 1
         fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
-        event = kind(run=self.run, agent=self.agent, seq=self._seq, time=time.time(), **fields)
+        self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))
+
+    def rewind(self) -> None:
+        """Number on from the last event that was published, since the journal lost those after it."""
+        self.seq = self.published
+
+    def _publish(self, event: Event) -> None:
+        self.published = event.seq
         self.feed.publish(event)
         self._everyone.publish(event)
         try:

@@ -29,6 +29,8 @@ class Endpoint:
         self.breaker = Breaker()
         self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
         self.takes_retry_options = True
+        self.spend: dict[int, float] = {}
+        """Its cost in each hour since the epoch."""
 
 
 class Registry:

@@ -10,18 +10,23 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor._journal.records import Quarantined
 from supervisor._protocol import ladder
+from supervisor._protocol.bounce import Bounces
 from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed, Prompted, Source, Suspected
 from supervisor._protocol.notes import Notes
 from supervisor._protocol.transcript import Transcript, result_message
+from supervisor._runtime.budget import Budget
 from supervisor._runtime.health import Health
-from supervisor._runtime.monitors import Monitors, consult
+from supervisor._runtime.intents import Intents
+from supervisor._runtime.monitors import EVIDENCE, Monitors, consult
 from supervisor._runtime.prompts import digest
 from supervisor._runtime.reporter import Reporter
 from supervisor._runtime.settings import Settings
+from supervisor._runtime.window import Window
 from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
-from supervisor.detect._types import Draft, Finding, Observation, Prompt, Results
+from supervisor.detect._types import Draft, Finding, Observation, Prompt, Reading, Reported, Results
 from supervisor.detect.stream._request import followed_up, standing_orders
 from supervisor.errors import Halted, HaltReason
 from supervisor.events import Escalated, Event, LoopDetected, Loopy, ProviderRestored, Steered, ToolBlocked
@@ -33,15 +38,6 @@ QUARANTINE_ENTRIES = 16
 QUARANTINE_CHARS = 16_000
 
 _RE_ASK = Finding("re_ask", "the person has asked the same thing again", "hint", "turn")
-
-
-class Quarantined(Struct, frozen=True):
-    """The unreleased text of an aborted attempt, kept for audit. `chars` is its length before clipping."""
-
-    intervention: str
-    provider: str
-    text: str
-    chars: int
 
 
 class Intervention(Struct, frozen=True):
@@ -63,11 +59,19 @@ class Session:
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
-        self.transcript = Transcript()
+        self.recorder = reporter.recorder
+        self.parent: Session | None = None
+        self.transcript = Transcript(self.recorder)
+        self.window = Window(self.transcript, reporter)
+        self.intents = Intents(self.recorder)
+        self.budget = Budget()
+        self.bounces = Bounces()
         self.notes = Notes(secrets.token_hex(4))
         self.ladder = Ladder()
         self.quarantine: deque[Quarantined] = deque(maxlen=QUARANTINE_ENTRIES)
+        self.quarantined = 0
         self.usage = Usage()
+        self.cost = 0.0
         self.loopy = Loopy()
         self.replies: tuple[str, ...] = ()
         self._request = ""
@@ -78,9 +82,13 @@ class Session:
         self.clock: Callable[[], float] = anyio.current_time
         """The time that monitors are told. A replay sets it to the recording's."""
         self.halt_error: Halted | None = None
-        self._turns_at_person = 0
+        self.progress_count = 0
+        self.rejected = False
+        """A claim to be done has failed the checklist, and no tool has made progress since."""
+        self.interventions = 0
         self._person_asked = False
-        self._interventions = 0
+        self._observations = 0
+        self._recalled = True
         self._monitors = Monitors()
 
     @property
@@ -89,8 +97,9 @@ class Session:
 
     def open(self, tasks: TaskGroup, settings: Settings) -> None:
         self.settings = settings
-        self.provider = settings.chain[0].name if settings.chain else None
+        self.budget.stop = settings.stop
         self.ladder = replace(self.ladder, rung=min(self.ladder.rung, max(len(settings.chain) - 1, 0)))
+        self.provider = settings.chain[self.ladder.rung].name if settings.chain else None
         self.health = Health(settings.policy.strict and not settings.policy.observe_only, self.reporter)
         self._monitors.start(tasks, settings.policy, self.health)
 
@@ -108,7 +117,7 @@ class Session:
         if self.ladder.person:
             self.progress_turn = self.turns
         if self._person_asked:
-            self.renew_turns()
+            self.renew_budget()
         if self.halt_error and not self.ladder.halted:
             self.halt_error = None
             self.health.reset()
@@ -117,17 +126,34 @@ class Session:
     def is_a_nudge(self, message: Message) -> bool:
         return not ladder.advance(self.ladder, Prompted(digest(message)), self.policy)[0].person
 
-    def renew_turns(self) -> None:
-        self._turns_at_person = self.turns
+    def renew_budget(self) -> None:
+        self.budget.renew()
+        self.bounces.clear()
+        self.rejected = False
+
+    def charge(self, turns: int = 0, usage: Usage = Usage(), cost: float = 0.0) -> None:  # noqa: B008
+        """Count against this run's budget, and against each of its ancestors'."""
+        self.usage += usage
+        self.cost += cost
+        session: Session | None = self
+        while session:
+            session.budget.charge(turns, usage.input_tokens + usage.output_tokens, cost, own=session is self)
+            session.recorder.touch()
+            session = session.parent
 
     def reopen(self) -> None:
         """Lift a halt for a person's message, which the agent has yet to read."""
         self.ladder = ladder.reopened(self.ladder)
-        self.renew_turns()
+        self.renew_budget()
         self.halt_error = None
+        if hasattr(self, "health"):
+            self.health.reset()
 
     def add_prompt(self, message: Message) -> None:
         self.transcript.add(message)
+        self.follow_request(message)
+
+    def follow_request(self, message: Message) -> None:
         self._request = followed_up(self._request, message.text)
 
     @property
@@ -155,6 +181,7 @@ class Session:
         """Commit the results of the last reply's calls."""
         for result in results:
             self.add_result(result)
+        self.intents.clear()
         await self.observe(self.results_seen(results))
 
     def results_seen(self, results: Sequence[ToolResult]) -> Results:
@@ -163,16 +190,42 @@ class Session:
 
     async def observe(self, *seen: Observation, quiet: bool = False) -> None:
         """Give the monitors committed evidence. What they make of `quiet` evidence steers no one."""
-        readings = await self._monitors.observe(*seen)
+        for each in seen:
+            self.recorder.put("evidence", self._observations, each)
+            if self._observations >= EVIDENCE:
+                self.recorder.drop("evidence", self._observations - EVIDENCE)
+            self._observations += 1
+        with self.recorder.together():
+            self._take_readings(seen, await self._monitors.observe(*seen), quiet)
+
+    def restore_evidence(self, evidence: Sequence[tuple[int, Observation]]) -> None:
+        self._monitors.restore([seen for _, seen in evidence])
+        self._observations = evidence[-1][0] + 1 if evidence else 0
+        self._recalled = False
+
+    async def recall(self) -> None:
+        """Have the monitors read restored evidence, so that the next stream is judged by it too."""
+        if not self._recalled:
+            self._recalled = True
+            await self.observe(quiet=True)
+
+    def progressed(self) -> None:
+        self._advance(Progressed())
+        self.bounces.clear()
+        self.progress_turn, self.rejected = self.turns, False
+        self.progress_count += 1
+
+    def _take_readings(self, seen: Sequence[Observation], readings: Sequence[Reading], quiet: bool) -> None:
         progressed = any(reading.progressed for reading in readings)
         if "progress" in self.health.bypassed:
             # With no one to judge progress, strikes would only ever add up to a halt.
             progressed = any(isinstance(s, Results) and not any(r.blocked for r in s.results) for s in seen)
         if "turn" in self.health.bypassed:
             self.replies = ()
-        if progressed and not self.halt_error:
-            self._advance(Progressed())
-            self.progress_turn = self.turns
+        # Claiming again to be done, in new words, is no progress.
+        acted = not self.rejected or any(isinstance(each, Results | Reported) for each in seen)
+        if progressed and acted and not self.halt_error:
+            self.progressed()
         for reading in readings:
             self.loopy = reading.loopy or self.loopy
             self.replies = self.replies if reading.replies is None else reading.replies
@@ -198,12 +251,18 @@ class Session:
     # Interventions
 
     def decide(
-        self, finding: Finding, position: int = 0, *, turn: int | None = None, same_structure: bool = False
+        self,
+        finding: Finding,
+        position: int = 0,
+        *,
+        turn: int | None = None,
+        same_structure: bool = False,
+        accomplished: bool = False,
     ) -> Intervention:
         """Move the ladder for a finding, and report it. The caller carries out the decision."""
         providers = len(self.settings.chain)
         turn = self.turns if turn is None else turn
-        decision = self._advance(Suspected(finding, turn, position, providers, same_structure))
+        decision = self._advance(Suspected(finding, turn, position, providers, same_structure, accomplished))
         if decision.action is None:
             return replace(NO_INTERVENTION, decision=decision)
         intervention = self._intervention(finding, decision, turn, position)
@@ -237,6 +296,11 @@ class Session:
             )
         return results
 
+    def keep_for_audit(self, entry: Quarantined) -> None:
+        self.quarantine.append(entry)
+        self.recorder.put("quarantine", self.quarantined, entry)
+        self.quarantined += 1
+
     def climb(self, intervention: Intervention) -> None:
         """Carry out an escalation or a halt, if that was the decision."""
         if intervention.decision.action == "escalate":
@@ -244,16 +308,16 @@ class Session:
             names = chain[intervention.position].name, chain[self.ladder.rung].name
             self.emit(Escalated, intervention, from_provider=names[0], to_provider=names[1])
         elif intervention.decision.action == "halt":
-            self._halt("loop", f"{intervention.finding.evidence}, after {self.ladder.strikes} strikes")
+            self.halt("loop", f"{intervention.finding.evidence}, after {self.ladder.strikes} strikes")
 
     def ensure_running(self, *, new_turn: bool = False) -> None:
         """Raise `Halted` if the run may not go on."""
         if self.halt_error:
             raise Halted(self.halt_error.reason, str(self.halt_error))
         if self.health.fatal:
-            self._halt("monitor_failed", self.health.fatal)
-        if new_turn and self.turns - self._turns_at_person >= self.policy.max_turns:
-            self._halt("max_turns", f"{self.policy.max_turns} turns passed with no word from a person")
+            self.halt("monitor_failed", self.health.fatal)
+        if new_turn and (spent := self.budget.exhausted(self.loopy.value)):
+            self.halt(spent.reason, str(spent))
 
     def emit(self, kind: type[Event], intervention: Intervention, **fields: Any) -> None:
         finding = intervention.finding
@@ -268,10 +332,10 @@ class Session:
         )
 
     def _intervention(self, finding: Finding, decision: Decision, turn: int, position: int) -> Intervention:
-        self._interventions += 1
-        return Intervention(f"{self.reporter.run}/{self._interventions}", finding, decision, turn, position)
+        self.interventions += 1
+        return Intervention(f"{self.reporter.run}/{self.interventions}", finding, decision, turn, position)
 
-    def _halt(self, reason: HaltReason, detail: str) -> NoReturn:
+    def halt(self, reason: HaltReason, detail: str) -> NoReturn:
         self._advance(Exhausted())
         self.halt_error = Halted(reason, detail)
         raise Halted(reason, detail)

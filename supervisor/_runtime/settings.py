@@ -6,10 +6,12 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor._runtime.budget import check_prices
 from supervisor._runtime.monitors import Detector
 from supervisor._runtime.routing import Endpoint
 from supervisor.policy import Policy
 from supervisor.policy._policy import for_model, with_polls
+from supervisor.stop import Condition
 
 
 class Settings(Struct, frozen=True):
@@ -20,6 +22,7 @@ class Settings(Struct, frozen=True):
     """With the overrides for the first provider's model, and the polls that tools declare."""
     detectors: tuple[Detector, ...]
     options: Mapping[str, Any]
+    stop: Condition | None
 
     @classmethod
     def resolve(
@@ -29,9 +32,11 @@ class Settings(Struct, frozen=True):
         detectors: tuple[Detector, ...] = (),
         options: Mapping[str, Any] | None = None,
         polls: Sequence[str] = (),
+        stop: Condition | None = None,
     ) -> Self:
+        check_prices([stop], chain)
         policy = _for_endpoint(declared, chain[0]) if chain else declared
-        return cls(chain, declared, with_polls(policy, polls), detectors, options or {})
+        return cls(chain, declared, with_polls(policy, polls), detectors, options or {}, stop)
 
     def stream_policy(self, endpoint: Endpoint) -> Policy:
         """The stream monitor lives for one attempt, so it can follow whichever model answers."""

@@ -1,102 +1,133 @@
 """The owner of every run."""
 
-import secrets
-from collections import OrderedDict
+import math
+import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from types import TracebackType
 from typing import Any, Self
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import TaskGroup
 
-from supervisor._runtime import reporter
+from supervisor._journal.journal import Journal
+from supervisor._runtime import reporter, resume, shutdown
 from supervisor._runtime.agent import Agent, check_detectors, choose_policy
+from supervisor._runtime.budget import Stop, check_stop
 from supervisor._runtime.conversation import Conversation
+from supervisor._runtime.conversations import Conversations
 from supervisor._runtime.feed import Subscription
-from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.host import Host, by_name
 from supervisor._runtime.monitors import Detector
-from supervisor._runtime.prompts import as_prompt
-from supervisor._runtime.reporter import EventTypes, Reporter
-from supervisor._runtime.routing import Registry
+from supervisor._runtime.replay import Replay
+from supervisor._runtime.reporter import EventTypes
 from supervisor._runtime.run import Run
-from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
-from supervisor.errors import ConfigError, UsageError
+from supervisor.errors import ConfigError, JournalError, UsageError
 from supervisor.events import Event
 from supervisor.policy import Policy, Preset
 from supervisor.providers import Provider
 
-KEPT_RUNS = 1000
-KEPT_CONVERSATIONS = 1000
-_CLOSE_SECONDS = 5.0
+_CLOSE_SECONDS = 10.0
 
 
 class Supervisor:
-    """An async context manager. Leaving it cancels the runs that have not ended, and closes providers.
+    """An async context manager. Leaving it stops the runs that have not ended, newest first.
 
-    `policy` is the default for every run, and `detectors` watch them all. Logs hold no model text,
-    tool output or error text unless `log_content` is set.
+    `policy` and `stop` are the defaults for every run, and `detectors` watch them all. `journal` names a
+    SQLite file in which runs outlive the process: leaving then suspends them, after their tool calls have
+    had `shutdown_seconds` to finish. Logs hold no model text, tool output or error text unless
+    `log_content` is set.
     """
 
     def __init__(
-        self, *, policy: Policy | None = None, detectors: Sequence[Detector] = (), log_content: bool = False
+        self,
+        *,
+        journal: str | os.PathLike[str] | None = None,
+        policy: Policy | None = None,
+        stop: Stop = None,
+        detectors: Sequence[Detector] = (),
+        shutdown_seconds: float = 10.0,
+        log_content: bool = False,
     ) -> None:
-        self._policy = choose_policy(Policy(), policy, None)
-        self._detectors = check_detectors(detectors)
-        self._log_content = log_content
-        self._registry = Registry()
-        self._events = reporter.event_feed(0)
-        self._tasks: TaskGroup | None = None
-        self._closing = False
-        self._active: dict[str, Run] = {}
-        self._finished: OrderedDict[str, Run] = OrderedDict()
-        self._open_conversations: dict[str, Conversation] = {}
-        self._closed_conversations: OrderedDict[str, Conversation] = OrderedDict()
+        if type(shutdown_seconds) not in (int, float) or not 0 <= shutdown_seconds < math.inf:
+            raise ConfigError(f"shutdown_seconds: {shutdown_seconds!r} is not valid; use a number from 0")
+        self._host = Host(
+            choose_policy(Policy(), policy, None),
+            check_detectors(detectors),
+            check_stop(stop),
+            None if journal is None else Journal(journal),
+            shutdown_seconds,
+            log_content,
+        )
+        self._conversations = Conversations(self._host)
+        self._resuming = anyio.Lock()
+        self._entered = False
 
     async def __aenter__(self) -> Self:
-        if self._tasks is not None:
+        if self._entered:
             raise UsageError("a Supervisor is entered once; make a new one")
-        self._tasks = anyio.create_task_group()
-        await self._tasks.__aenter__()
+        self._entered = True
+        if journal := self._host.journal:
+            await journal.open()
+        self._host.tasks = anyio.create_task_group()
+        await self._host.tasks.__aenter__()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        assert self._tasks is not None
-        self._closing = True
-        try:
-            for run in tuple(self._active.values()):
-                run._cancel("shutdown")
-            with anyio.CancelScope(shield=True):
-                for conversation in tuple(self._open_conversations.values()):
-                    await conversation._end(None, shutdown=True)
-        finally:
-            try:
-                # The caller's own error is kept from the task group, which would wrap it in a group.
-                await self._tasks.__aexit__(None, None, None)
-            finally:
-                self._events.end()
-                with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-                    await self._registry.aclose()
+        host = self._host
+        assert host.tasks is not None
+        host.closing = True
+        async with AsyncExitStack() as last_first:
+            last_first.push_async_callback(self._close)
+            # The caller's own error is kept from the task group, which would wrap it in a group.
+            last_first.push_async_callback(host.tasks.__aexit__, None, None, None)
+            last_first.push_async_callback(self._conversations.shut_down)
+            await shutdown.stop_all(host)
 
     def register_provider(self, name: str, provider: Provider, *, fallbacks: Sequence[str] = ()) -> None:
         """Name a provider. Its `fallbacks` take over in order, for loops and for faults.
 
         Providers may be registered in any order; a chain is checked when something is launched on it.
         """
-        self._registry.add(name, provider, fallbacks)
+        self._host.registry.add(name, provider, fallbacks)
+        if self._host.journal:
+            self._host.journal.hide(provider._keys)
 
     async def launch(self, agent: Agent, task: Any = None) -> Run:
         """Start an agent. `task` is text, a user `Message`, or a value for the model to get as JSON."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        return self._launch(agent, task, None)
+        run = self._host.launch(agent, task, None)
+        with anyio.CancelScope(shield=True), suppress(JournalError):  # which is the run's result
+            await run.session.recorder.commit()
+        return run.handle
+
+    async def resume(
+        self, agents: Agent | Sequence[Agent], *, run: str | None = None, message: Any = None
+    ) -> list[Run]:
+        """Continue these agents' unfinished runs from the journal, except those that a live process has.
+
+        With `run`, take up just that one, even if it is paused, failed or cancelled. A `message` is a
+        person's, and a halted run needs one.
+        """
+        host, named = self._host, by_name(agents)
+        host.task_group()
+        if host.journal is None:
+            raise UsageError('there is nothing to resume from; use Supervisor(journal="runs.db")')
+        if run is None and message is not None:
+            raise ConfigError("message: say which run it is for")
+        async with self._resuming:
+            if run is None:
+                return [each.handle for each in await resume.resume_all(host, host.journal, named)]
+            return [(await resume.resume_one(host, host.journal, named, run, message)).handle]
 
     def get_run(self, run_id: str) -> Run:
         """Find a launched run, or one of the last 1,000 that ended. Raises `KeyError` otherwise."""
-        return self._active.get(run_id) or self._finished[run_id]
+        if (run := self._host.get(run_id)) is None:
+            raise KeyError(run_id)
+        return run.handle
 
     def subscribe(
         self, types: EventTypes = None, *, agent: str | None = None, buffer: int = reporter.BUFFER
@@ -105,7 +136,17 @@ class Supervisor:
 
         A reader that falls more than `buffer` events behind loses the oldest, and gets `EventsMissed`.
         """
-        return reporter.subscribe(self._events, types, agent, buffer)
+        return reporter.subscribe(self._host.events, types, agent, buffer)
+
+    def replay(self, run_id: str, types: EventTypes = None, *, after: int = 0) -> Subscription[Event]:
+        """Any run's events from the journal, from the one after that `seq`; then live ones, if it is here."""
+        if run := self._host.get(run_id):
+            return run.handle.subscribe(types, after=after)
+        if conversation := self._conversations.open.get(run_id):
+            return conversation.subscribe(types, after=after)
+        if self._host.journal is None:
+            raise KeyError(run_id)
+        return Replay(run_id, None, self._host.journal, reporter.wanted(types, None), after, 1)
 
     @asynccontextmanager
     async def conversation(
@@ -115,26 +156,24 @@ class Supervisor:
         provider: str,
         preset: Preset | None = None,
         policy: Policy | None = None,
+        stop: Stop = None,
         detectors: Sequence[Detector] = (),
     ) -> AsyncIterator[Conversation]:
         """Supervise turns of your own loop. `name` is the run id in events.
 
-        Opening the same name again goes on with its evidence, if it is among the last 1,000 closed.
+        Opening the same name again goes on with its evidence, if it is in the journal or among the last
+        1,000 closed.
         """
         if not isinstance(name, str) or not name:
             raise ConfigError(f"a conversation's name must be a non-empty string, not {name!r}")
+        host = self._host
         settings = Settings.resolve(
-            self._registry.chain(provider),
-            choose_policy(self._policy, policy, preset),
-            self._detectors + check_detectors(detectors),
+            host.registry.chain(provider),
+            choose_policy(host.policy, policy, preset),
+            host.detectors + check_detectors(detectors),
+            stop=host.stop if stop is None else check_stop(stop),
         )
-        conversation = (
-            self._open_conversations.get(name)
-            or self._closed_conversations.pop(name, None)
-            or Conversation(self, self._session(name, name))
-        )
-        conversation._begin(settings)
-        self._open_conversations[name] = conversation
+        conversation = await self._conversations.begin(name, settings)
         error = None
         try:
             yield conversation
@@ -142,46 +181,14 @@ class Supervisor:
             error = caught
             raise
         finally:
-            try:
-                await conversation._end(error)
-            finally:
-                self._closed_conversations[name] = self._open_conversations.pop(name)
-                if len(self._closed_conversations) > KEPT_CONVERSATIONS:
-                    self._closed_conversations.popitem(last=False)
+            await self._conversations.end(conversation, error)
 
-    def _launch(self, agent: Agent, task: Any, parent: Run | None) -> Run:
-        self._task_group()
-        if not isinstance(agent, Agent):
-            raise ConfigError(
-                "launch takes an Agent; for a function of your own, use Agent(name, main=function)"
-            )
-        if parent and parent._context is None:
-            raise UsageError("this context's run has ended")
-        if agent.main is None and task is None and not agent.interactive:
-            raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
-        if agent.main is None and task is not None:
-            as_prompt(task)
-        inherited = parent._settings.declared if parent else self._policy
-        settings = Settings.resolve(
-            self._registry.chain(agent.provider) if agent.provider is not None else (),
-            choose_policy(inherited, agent.policy, agent.preset),
-            self._detectors + agent.detectors,
-            agent.options,
-            agent._toolbox.polls,
-        )
-        run = Run(self, agent, self._session(secrets.token_hex(6), agent.name), settings, parent)
-        run._start(None if task is None else Letter(task, "code" if parent else "person"))
-        return run
-
-    def _session(self, run: str, agent: str) -> Session:
-        return Session(Reporter(run, agent, self._events, self._log_content))
-
-    def _task_group(self) -> TaskGroup:
-        if self._tasks is None or self._closing:
-            raise UsageError("the Supervisor is not running; use it inside `async with Supervisor() as sup`")
-        return self._tasks
-
-    def _retire(self, run: Run) -> None:
-        self._finished[run.id] = self._active.pop(run.id)
-        if len(self._finished) > KEPT_RUNS:
-            self._finished.popitem(last=False)
+    async def _close(self) -> None:
+        host = self._host
+        try:
+            if host.journal:
+                await host.journal.aclose()
+        finally:
+            host.events.end()
+            with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                await host.close_tools_and_providers()

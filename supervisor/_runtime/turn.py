@@ -5,12 +5,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from supervisor._protocol import markers
+from supervisor._journal.records import Quarantined
+from supervisor._protocol import compaction, markers
 from supervisor._protocol.ladder import Decision, strongest
 from supervisor._protocol.retries import Trip
+from supervisor._runtime import spending
 from supervisor._runtime.attempt import Attempt
 from supervisor._runtime.routing import Endpoint, Route
-from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, Intervention, Quarantined, Session
+from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, Intervention, Session
 from supervisor._runtime.stream_monitor import StreamMonitor
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed, Finding
@@ -21,16 +23,17 @@ from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, T
 _PROVIDER_SIGNAL = Finding(
     "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
 )
+_OVERFLOWS = 4
+"""How often one turn halves its history for a provider that refuses it as too long."""
 _FINAL = ("refusal", "length")
 """An empty reply that ended so would only be empty again."""
 
 
 class Reply(Struct, frozen=True):
-    """A committed reply. Its calls may run, except those that already have a result in `blocked`."""
+    """A committed reply. Its calls may run, except those that already have a result among the intents."""
 
     message: Message
     finish: str
-    blocked: dict[str, ToolResult]
 
 
 class SupervisedTurn:
@@ -39,6 +42,7 @@ class SupervisedTurn:
     `release` gets the live items. A caller who runs tools itself passes `delivered`: the commit then
     waits until the consumer has taken every item, and no reply comes back with a blocked call in it.
     `may_repeat` says that the last reply was interrupted, so that giving it again is no duplicate.
+    `before` is awaited ahead of each attempt.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class SupervisedTurn:
         options: Mapping[str, Any] | None = None,
         delivered: Callable[[], Awaitable[None]] | None = None,
         may_repeat: bool = False,
+        before: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._session = session
         self._tools = tools
@@ -57,6 +62,7 @@ class SupervisedTurn:
         self._options = {**session.settings.options, **(options or {})}
         self._delivered = delivered
         self._may_repeat = may_repeat
+        self._before = before
         self._provisional: StreamMonitor | None = None
         """The attempt whose text is neither committed nor retracted."""
         self._plain: set[Endpoint] = set()
@@ -64,7 +70,8 @@ class SupervisedTurn:
         self._route = Route(session.settings.chain, session.policy.outage_seconds, session.reporter)
         self._last: Endpoint | None = None
         self._position = 0
-        self._usage = Usage()
+        self._usage, self._cost = Usage(), 0.0
+        self._overflows = 0
         self._trip: Trip | None = None
         """Why the last attempt was aborted."""
         self._verdict: Intervention | None = None
@@ -74,11 +81,18 @@ class SupervisedTurn:
     async def run(self) -> Reply:
         try:
             while True:
+                if self._before:
+                    await self._before()
                 self._session.ensure_running(new_turn=True)
-                endpoint, attempt = await self._attempt()
-                if attempt.error:
-                    continue
-                if reply := await self._settle(endpoint, attempt):
+                # What a provider is told has happened must not be undone by a crash.
+                await self._session.recorder.commit()
+                rung = 0 if self._session.policy.observe_only else self._session.ladder.rung
+                async with self._route.take(rung) as endpoint:
+                    if error := await spending.over_cap(self._session, endpoint):
+                        self._route.failed(endpoint, error, shared=False)
+                        continue
+                    attempt = await self._attempt(endpoint)
+                if not attempt.error and (reply := await self._settle(endpoint, attempt)):
                     return reply
         except Halted:
             self._release(markers.HALT)
@@ -86,49 +100,60 @@ class SupervisedTurn:
         finally:
             self._retract()
 
-    async def _attempt(self) -> tuple[Endpoint, Attempt]:
+    async def _attempt(self, endpoint: Endpoint) -> Attempt:
         session, policy = self._session, self._session.policy
-        async with self._route.take(0 if policy.observe_only else session.ladder.rung) as endpoint:
-            if self._marker is None and self._last not in (None, endpoint):
-                self._marker = markers.after_fault
-            if self._marker:
-                self._release(self._marker(endpoint.name))
-            self._marker, self._verdict, self._last = None, None, endpoint
-            self._position = session.settings.chain.index(endpoint)
-            session.provider = endpoint.name
+        if self._marker is None and self._last not in (None, endpoint):
+            self._marker = markers.after_fault
+        if self._marker:
+            self._release(self._marker(endpoint.name))
+        self._marker, self._verdict, self._last = None, None, endpoint
+        self._position = session.settings.chain.index(endpoint)
+        session.provider = endpoint.name
 
-            options = {**endpoint.provider.options, **self._options}
-            changed = {}
-            if self._trip and endpoint.takes_retry_options and endpoint not in self._plain:
-                changed = self._trip.sampling(endpoint.provider.retry_options)
-            request = Request(session.transcript.for_request(), self._tools, options | changed)
-            monitor = self._provisional = StreamMonitor(
-                session.settings.stream_policy(endpoint),
-                session.health,
-                self._release,
-                prompt=session.prompt,
-                replies=() if self._may_repeat else session.replies,
-                loopy_value=session.loopy.value,
-            )
-            attempt = Attempt(request, monitor, policy, session.health, self._on_stream_stop)
-            try:
-                await attempt.run(endpoint.provider, lambda: self._route.answering(endpoint))
-            finally:
-                self._usage += (usage := attempt.usage)
-                session.usage += usage
+        options = {**endpoint.provider.options, **self._options}
+        changed = {}
+        if self._trip and endpoint.takes_retry_options and endpoint not in self._plain:
+            changed = self._trip.sampling(endpoint.provider.retry_options)
+        session.transcript.make_ready()
+        session.window.fit(endpoint, options, tool_tokens := compaction.schema_tokens(self._tools))
+        sent = session.transcript.tokens + tool_tokens
+        request = Request(tuple(session.transcript.messages), self._tools, options | changed)
+        monitor = self._provisional = StreamMonitor(
+            session.settings.stream_policy(endpoint),
+            session.health,
+            self._release,
+            prompt=session.prompt,
+            replies=() if self._may_repeat else session.replies,
+            loopy_value=session.loopy.value,
+        )
+        attempt = Attempt(request, monitor, policy, session.health, self._on_stream_stop)
+        try:
+            await attempt.run(endpoint.provider, lambda: self._route.answering(endpoint))
+        finally:
+            self._usage += (usage := attempt.usage(sent))
+            self._cost += spending.charge(session, endpoint, usage)
+        if usage.input_tokens and not usage.estimated:
+            session.window.measured(endpoint, sent, usage.input_tokens)
 
-            if attempt.error is None:
-                self._route.answered(endpoint)
-                if self._trip and endpoint in self._plain:
-                    endpoint.takes_retry_options = False  # some models refuse a temperature or a penalty
-            elif changed and attempt.error.kind == "bad_request":
-                self._plain.add(endpoint)
-            else:
-                # A model that one agent chose for itself says nothing of the provider's own.
-                self._route.failed(endpoint, attempt.error, shared="model" not in self._options)
-            if attempt.error and self._retract():
-                self._marker = markers.after_fault
-        return endpoint, attempt
+        if attempt.error is None:
+            self._route.answered(endpoint)
+            if self._trip and endpoint in self._plain:
+                endpoint.takes_retry_options = False  # some models refuse a temperature or a penalty
+        elif changed and attempt.error.kind == "bad_request":
+            self._plain.add(endpoint)
+        elif not self._made_room(endpoint, attempt):
+            # A model that one agent chose for itself says nothing of the provider's own.
+            self._route.failed(endpoint, attempt.error, shared="model" not in self._options)
+        if attempt.error and self._retract():
+            self._marker = markers.after_fault
+        return attempt
+
+    def _made_room(self, endpoint: Endpoint, attempt: Attempt) -> bool:
+        overflowed = attempt.error is not None and attempt.error.kind == "context_overflow"
+        if not overflowed or attempt.monitor.chars > self._session.policy.max_reply_chars:
+            return False
+        self._overflows += 1
+        return self._overflows <= _OVERFLOWS and self._session.window.shrink(endpoint)
 
     def _on_stream_stop(self, finding: Finding, monitor: StreamMonitor) -> Decision:
         self._verdict = self._decide(finding, monitor)
@@ -175,20 +200,24 @@ class SupervisedTurn:
             if self._delivered:
                 await self._delivered()
 
-        session.steer(intervention)
-        await self._commit(endpoint, attempt.done)
-        if not empty:
-            self._release(attempt.done.message)
-        if all_blocked:
-            await session.answer(list(blocked.values()))
-        session.climb(intervention)
+        with session.recorder.together():
+            session.steer(intervention)
+            await self._commit(endpoint, attempt.done)
+            if not empty:
+                self._release(attempt.done.message)
+            if all_blocked:
+                await session.answer(list(blocked.values()))
+            else:
+                for result in blocked.values():
+                    session.intents.put(result.call, result)
+            session.climb(intervention)
         if decision.action == "escalate":
             self._marker = markers.after_loop
         if ask_again:
             return None
         if self._marker:
             self._release(self._marker(session.settings.chain[session.ladder.rung].name))
-        return Reply(attempt.done.message, attempt.done.finish, blocked)
+        return Reply(attempt.done.message, attempt.done.finish)
 
     async def _judge(self, attempt: Attempt) -> Intervention | None:
         session, done = self._session, attempt.done
@@ -217,7 +246,7 @@ class SupervisedTurn:
     def _abort(self, endpoint: Endpoint, attempt: Attempt, intervention: Intervention) -> None:
         session, monitor = self._session, attempt.monitor
         text = monitor.unreleased()
-        session.quarantine.append(
+        session.keep_for_audit(
             Quarantined(intervention.id, endpoint.name, text[:QUARANTINE_CHARS], len(text))
         )
         session.emit(
@@ -250,6 +279,8 @@ class SupervisedTurn:
         session.transcript.add(message)
         self._provisional = None
         session.turns += 1
+        session.charge(turns=1)
+        session.budget.replied(message.text)
         await session.observe(Committed(message, session.clock()))
         session.reporter.emit(
             TurnCommitted,
@@ -261,5 +292,6 @@ class SupervisedTurn:
             usage=self._usage,
             loopy_value=session.loopy.value,
             loopy=session.loopy,
+            cost=self._cost,
         )
-        self._usage, self._trip = Usage(), None
+        self._usage, self._cost, self._trip = Usage(), 0.0, None

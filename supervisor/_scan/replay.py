@@ -1,6 +1,6 @@
 """A recording, played through the supervised turn in observe-only mode."""
 
-import sys
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
@@ -20,6 +20,9 @@ from supervisor.events import Action, Event, LoopDetected, MonitorFailed
 from supervisor.messages import Channel, Message, Usage
 from supervisor.policy import Policy
 from supervisor.providers import Chunk, Done, Provider, Request
+from supervisor.stop import Time, Tokens, Turns
+
+_UNBOUNDED = Turns(math.inf) | Tokens(math.inf) | Time(math.inf)
 
 
 class Found(Struct, frozen=True):
@@ -78,8 +81,8 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
     collector, provider = _Collector(), _Recorded(recording.model)
     session, now = collector.session, 0.0
     session.clock = lambda: now
-    settings = Settings.resolve((Endpoint("", provider, ()),), policy)
-    observing = replace(settings.policy, observe_only=True, buffered=True, max_turns=sys.maxsize)
+    settings = Settings.resolve((Endpoint("", provider, ()),), policy, stop=_UNBOUNDED)
+    observing = replace(settings.policy, observe_only=True, buffered=True)
     mirror = Mirror(session)
     async with anyio.create_task_group() as tasks:
         session.open(tasks, replace(settings, policy=observing))

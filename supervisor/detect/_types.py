@@ -54,7 +54,7 @@ class Draft(Struct, frozen=True):
     """An earlier attempt at this turn was aborted."""
 
 
-class Prompt(Struct, frozen=True):
+class Prompt(Struct, frozen=True, tag="prompt"):
     """A message in the user role. Background ticks and automatic nudges are not from a `person`."""
 
     text: str
@@ -62,21 +62,21 @@ class Prompt(Struct, frozen=True):
     time: float = 0.0
 
 
-class Committed(Struct, frozen=True):
+class Committed(Struct, frozen=True, tag="committed"):
     """A reply that entered the history."""
 
     message: Message
     time: float = 0.0
 
 
-class Results(Struct, frozen=True):
+class Results(Struct, frozen=True, tag="results"):
     """The results of all the last reply's calls, in the order of the calls."""
 
     results: tuple[ToolResult, ...]
     time: float = 0.0
 
 
-class Reported(Struct, frozen=True):
+class Reported(Struct, frozen=True, tag="reported"):
     """The agent's own code says that it made progress."""
 
     text: str = ""

@@ -35,8 +35,8 @@ class Policy(Section, frozen=True, kw_only=True):
     """Aborts and blocks on the last provider, without progress, before the run halts."""
     return_after: Count = 3
     """Turns with progress before an escalated run returns to its first provider."""
-    max_turns: Count = 2000
-    """Turns per message from a person."""
+    on_halt: Literal["end", "pause"] = "end"
+    """Whether a halt ends a launched run, or pauses it for a person. A child's halt always ends it."""
 
     hold_chars: Size = 4000
     """The most suspect text that is held back at once."""

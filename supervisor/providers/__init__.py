@@ -5,5 +5,6 @@ from supervisor.providers._anthropic import Anthropic
 from supervisor.providers._base import Provider
 from supervisor.providers._local.provider import Local
 from supervisor.providers._openai import OpenAI
+from supervisor.providers._price import Price
 
-__all__ = ["Anthropic", "Chunk", "Delta", "Done", "Local", "OpenAI", "Provider", "Request"]
+__all__ = ["Anthropic", "Chunk", "Delta", "Done", "Local", "OpenAI", "Price", "Provider", "Request"]

@@ -10,6 +10,7 @@ from supervisor._wire.types import Request
 from supervisor.errors import ConfigError
 from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
+from supervisor.providers._price import Price
 
 # Later versions refuse `temperature` for every model. `headers` can choose one.
 _VERSION = "2023-06-01"
@@ -34,6 +35,9 @@ class Anthropic(HttpProvider):
         retry_options: Mapping[str, Any] | None = None,
         stall_seconds: float = 120.0,
         max_concurrency: int = 1024,
+        context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        spend_cap: float | None = None,
     ) -> None:
         if type(max_tokens) is not int or max_tokens < 1:
             raise ConfigError(f"max_tokens: {max_tokens!r} is not valid; use a whole number from 1")
@@ -62,6 +66,9 @@ class Anthropic(HttpProvider):
             retry_options=retry_options,
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
+            context_window=context_window,
+            price=price,
+            spend_cap=spend_cap,
         )
         self.max_tokens = max_tokens
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError
+from supervisor.providers._price import Price, as_price, is_amount
 
 RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.7, "frequency_penalty": 0.5}
 
@@ -17,7 +18,13 @@ class Provider(ABC):
     `options` go into every request. `retry_options` are laid over them after an abort, because a note
     alone seldom breaks a loop. A request fails after `stall_seconds` without content, and at most
     `max_concurrency` are in flight at once.
+
+    History is compacted as it nears `context_window` tokens. With a `price`, runs know their cost, and
+    once all of them together have spent `spend_cap` in 24 hours, the provider is passed over.
     """
+
+    _keys: tuple[str, ...] = ()
+    """What the journal must never hold."""
 
     def __init__(
         self,
@@ -26,6 +33,9 @@ class Provider(ABC):
         retry_options: Mapping[str, Any] | None = None,
         stall_seconds: float = 120.0,
         max_concurrency: int = 1024,
+        context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        spend_cap: float | None = None,
     ) -> None:
         for name, table in (("options", options), ("retry_options", retry_options)):
             if table is not None and not (isinstance(table, Mapping) and all(type(k) is str for k in table)):
@@ -36,6 +46,15 @@ class Provider(ABC):
             raise ConfigError(f"stall_seconds: {stall_seconds!r} is not valid; use a number above 0")
         if type(max_concurrency) is not int or max_concurrency < 1:
             raise ConfigError(f"max_concurrency: {max_concurrency!r} is not valid; use a whole number from 1")
+        if context_window is not None and (type(context_window) is not int or context_window < 256):
+            raise ConfigError(f"context_window: {context_window!r} is not valid; use a whole number from 256")
+        if spend_cap is not None and not is_amount(spend_cap):
+            raise ConfigError(f"spend_cap: {spend_cap!r} is not valid; use a number from 0")
+        if spend_cap is not None and price is None:
+            raise ConfigError("spend_cap: a cost cannot be known without a price; give the provider one")
+        self.context_window = context_window
+        self.price = as_price(price)
+        self.spend_cap = spend_cap
         self.options = dict(options or {})
         self.retry_options = dict(retry_options or {})
         self.stall_seconds = stall_seconds

@@ -14,6 +14,8 @@ _FRAMING = ("content-length", "transfer-encoding")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
 _MAX_ERROR_CHARS = 600
+_KEYED = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
+_PLACEHOLDERS = ("lm-studio", "not-needed")
 
 
 class Endpoint:
@@ -44,6 +46,16 @@ class Endpoint:
         self.key = _check_key(api_key, api_key_env)
         others = [*self.headers.values(), *(value for _, value in parse_qsl(self.url.query))]
         secrets = {word for value in others for word in value.split() if len(word) >= 8} | {self.key}
+        # A placeholder such as "ollama", or a header such as a site's name, may turn up in honest text.
+        named = (
+            value
+            for name, value in (*self.headers.items(), *parse_qsl(self.url.query))
+            if _KEYED.search(name)
+        )
+        words = {self.key, *(word for value in named for word in value.split())}
+        self.keys = tuple(
+            w for w in words if len(w) >= 16 or (len(w) >= 8 and w not in _PLACEHOLDERS and not w.isalpha())
+        )
         self._secrets = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             for secret in sorted(filter(None, secrets), key=len, reverse=True)

@@ -21,6 +21,7 @@ from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
 from supervisor.providers._endpoint import Endpoint
+from supervisor.providers._price import Price
 
 if TYPE_CHECKING:
     import aiohttp
@@ -51,12 +52,18 @@ class HttpProvider(Provider):
         retry_options: Mapping[str, Any] | None,
         stall_seconds: float,
         max_concurrency: int,
+        context_window: int | None,
+        price: Price | Mapping[str, float] | None,
+        spend_cap: float | None,
     ) -> None:
         super().__init__(
             options=options,
             retry_options=retry_options,
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
+            context_window=context_window,
+            price=price,
+            spend_cap=spend_cap,
         )
         if not isinstance(model, str) or not model.strip():
             raise ConfigError(f"model: {model!r} is not a name; give the model's name as the server knows it")
@@ -71,6 +78,7 @@ class HttpProvider(Provider):
                 ) from None
         self.model = model
         self._endpoint = endpoint
+        self._keys = endpoint.keys
         self._url = endpoint.url._replace(path=path)
         self._headers = {**_HEADERS, **headers, **endpoint.headers}
         # A session belongs to the event loop that made it.

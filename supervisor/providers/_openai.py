@@ -12,6 +12,7 @@ from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import RETRY_SAMPLING
 from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
+from supervisor.providers._price import Price
 
 _ROUTE = "/chat/completions"
 _OLLAMA_PORT = 11434
@@ -45,6 +46,9 @@ class OpenAI(HttpProvider):
         retry_options: Mapping[str, Any] | None = None,
         stall_seconds: float = 120.0,
         max_concurrency: int = 1024,
+        context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        spend_cap: float | None = None,
     ) -> None:
         if dialect is not None and dialect not in get_args(Dialect):
             raise ConfigError(f"dialect: {dialect!r} is unknown; use one of {', '.join(get_args(Dialect))}")
@@ -67,6 +71,9 @@ class OpenAI(HttpProvider):
             retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
+            context_window=context_window,
+            price=price,
+            spend_cap=spend_cap,
         )
 
     @asynccontextmanager

@@ -95,7 +95,7 @@ BAD = [
     (GOOD + 'main = "broken:main"', "agents.fixer.main", "broken.py line 2 (ValueError: two lines)"),
     (GOOD + 'main = "quits:main"', "agents.fixer.main", "SystemExit"),
     (GOOD + 'detectors = ["needy:check"]', "agents.fixer.detectors", "install not_installed_anywhere"),
-    (GOOD + "[policy]\nmax_turns = 0", "policy.max_turns", "a whole number, at least 1"),
+    (GOOD + "[policy]\nhalt_after = 0", "policy.halt_after", "a whole number, at least 1"),
     (GOOD + '[policy]\nstrict = "yes"', "policy.strict", "true or false"),
     (GOOD + '[policy.notes]\nstear = "x"', "policy.notes.stear", "did you mean 'steer'?"),
     (GOOD + '[policy.notes]\nsteer = ""', "policy.notes.steer", "a string of 1 to"),
@@ -157,10 +157,10 @@ def test_provider_keys_reach_the_constructor(load, monkeypatch):
 
 def test_an_agents_policy_is_merged_over_the_files_at_every_depth(load):
     config = load(
-        GOOD + "policy.turn.window = 3\n[policy]\nmax_turns = 9\nturn = {window = 5, similarity = 0.5}"
+        GOOD + "policy.turn.window = 3\n[policy]\nhalt_after = 9\nturn = {window = 5, similarity = 0.5}"
     )
     policy = config.agents[0].agent.policy
-    assert (policy.max_turns, policy.turn.window, policy.turn.similarity) == (9, 3, 0.5)
+    assert (policy.halt_after, policy.turn.window, policy.turn.similarity) == (9, 3, 0.5)
     assert config.policy.turn.window == 5
 
 

@@ -118,9 +118,11 @@ def assert_valid(messages):
     assert messages[-1].role in ("user", "tool")
 
 
-def assert_grows(requests):
+def assert_grows(requests, compactions=0):
     """Each request starts with the one before it. Only that one's last message may have gained a note."""
+    breaks = 0
     for before, after in itertools.pairwise(requests):
         *fixed, last = before.messages
-        assert list(after.messages[: len(fixed)]) == fixed
-        assert after.messages[len(fixed)].parts[: len(last.parts)] == last.parts
+        kept = list(after.messages[: len(fixed)]) == fixed and len(after.messages) > len(fixed)
+        breaks += not (kept and after.messages[len(fixed)].parts[: len(last.parts)] == last.parts)
+    assert breaks <= compactions

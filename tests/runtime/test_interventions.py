@@ -7,6 +7,7 @@ from supervisor import Agent, ConfigError, Policy, UsageError, tool
 from supervisor.detect import Finding, call_signature
 from supervisor.errors import ProviderError
 from supervisor.messages import ToolCall
+from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
 from tests.runtime.kit import (
     ANSWER,
@@ -201,7 +202,7 @@ async def test_loopy_value_rises_in_a_stuck_run_and_not_in_a_productive_one():
 
 async def test_turns_are_limited():
     script = [call("page", number=number) for number in range(10)]
-    played = await play(Scripted(script), tools=[page], policy=Policy(max_turns=4))
+    played = await play(Scripted(script), tools=[page], stop=Turns(4))
     assert (played.result.reason, len(played.of("turn_committed"))) == ("max_turns", 4)
 
 

@@ -88,7 +88,7 @@ async def test_the_guarantees_hold_and_the_run_ends(seed):
 
     for request in world.requests:
         assert_valid(request.messages)
-    assert_grows(world.requests)
+    assert_grows(world.requests, len(played.of("history_compacted")))
     assert POISON[:12] not in repr((world.requests, world.ran, run.history))
 
     committed = [item for item in items if isinstance(item, Message)]

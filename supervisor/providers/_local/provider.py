@@ -16,6 +16,7 @@ from supervisor.providers._local.engine import Engine
 from supervisor.providers._local.loading import load
 from supervisor.providers._local.options import parse_options
 from supervisor.providers._local.worker import Worker, checkpoint, enter_torch
+from supervisor.providers._price import Price
 
 _DTYPES = ("auto", "float32", "float16", "bfloat16")
 
@@ -37,12 +38,18 @@ class Local(Provider):
         retry_options: Mapping[str, Any] | None = None,
         stall_seconds: float = 300.0,
         max_concurrency: int = 1,
+        context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        spend_cap: float | None = None,
     ) -> None:
         super().__init__(
             options=options,
             retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
+            context_window=context_window,
+            price=price,
+            spend_cap=spend_cap,
         )
         if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
             raise ConfigError(f"model: {model!r} is not a name; give a Hugging Face model's name or folder")

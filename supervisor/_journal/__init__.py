@@ -1,0 +1,1 @@
+"""Durable storage of runs. `Journal` serves a supervisor, and a `Store` is the database behind it."""

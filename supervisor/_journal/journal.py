@@ -1,0 +1,164 @@
+"""A store, served to the event loop by a thread of its own."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Protocol, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from supervisor._journal.codec import encode
+from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.store import Batch, Store
+from supervisor.errors import ConfigError, JournalError
+
+T = TypeVar("T")
+
+_LAZY_SECONDS = 0.01
+"""How long a change that no one waits for may wait for company."""
+_FENCED = "another process has taken this run over, or it was pruned"
+
+
+class Writer(Protocol):
+    """One run's side of the journal."""
+
+    def seal(self) -> None:
+        """Submit what is pending, if it is whole."""
+
+    def written(self) -> None:
+        """The oldest of its submitted batches is durable."""
+
+    def fail(self, error: JournalError) -> None:
+        """None of its submitted batches will be written."""
+
+
+def check_location(location: object) -> str:
+    if not isinstance(location, str | os.PathLike) or not str(path := os.fspath(location)).strip():
+        raise ConfigError(f"journal: {location!r} is not a path; name a file, such as runs.db")
+    if "://" in str(path):
+        raise ConfigError("journal: a URL is not supported yet; name a file, such as runs.db")
+    if "\0" in str(path) or path == ":memory:":
+        raise ConfigError(f"journal: {path!r} cannot name a file; use one such as runs.db")
+    return str(path)
+
+
+class Journal:
+    """Writes whatever was submitted during one transaction in the next, so that runs share a sync."""
+
+    _store: Store
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self._location = os.path.abspath(os.path.expanduser(check_location(location)))
+        self._thread = ThreadPoolExecutor(1, "supervisor journal")
+        self._secrets: list[bytes] = []
+        self._lazy: dict[Writer, None] = {}
+        self._queue: list[tuple[Writer, Batch]] = []
+        self._writing: asyncio.Future[set[str]] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._scheduled = self._closed = False
+
+    async def open(self) -> None:
+        def work() -> None:
+            self._store = SqliteStore(self._location)
+
+        try:
+            await self._in_thread(work)
+        except BaseException:
+            self._thread.submit(lambda: self._store.close() if hasattr(self, "_store") else None)
+            self._thread.shutdown(wait=False)
+            raise
+
+    async def aclose(self) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                self._seal_lazy()
+                while self._queue or self._writing:
+                    await (asyncio.wait([self._writing]) if self._writing else asyncio.sleep(0))
+        finally:
+            self._closed = True
+            closed = self._in_thread(self._store.close)
+            self._thread.shutdown(wait=False)
+        with anyio.CancelScope(shield=True):
+            await closed
+
+    async def call(self, use: Callable[[Store], T]) -> T:
+        """Use the store in its thread. Not cancellable, so that a claim is never made and forgotten."""
+        with anyio.CancelScope(shield=True):
+            result = await self._in_thread(lambda: use(self._store))
+        return result
+
+    async def read(self, use: Callable[[Store], T]) -> T:
+        """As `call`, but also after the journal has closed, as when a run's events are read late."""
+        if not self._closed:
+            return await self.call(use)
+
+        def work() -> T:
+            with closing(SqliteStore(self._location, read_only=True)) as store:
+                return use(store)
+
+        return await anyio.to_thread.run_sync(work)
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        """Keep these out of everything that is written from now on, whoever quotes them."""
+        self._secrets = sorted({*self._secrets, *(encode(each)[1:-1] for each in secrets)}, key=len)[::-1]
+
+    def encode(self, value: object) -> bytes:
+        body = encode(value)
+        for secret in self._secrets:
+            body = body.replace(secret, b"[hidden]")
+        return body
+
+    def soon(self, writer: Writer) -> None:
+        self._lazy[writer] = None
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LAZY_SECONDS, self._seal_lazy)
+
+    def submit(self, writer: Writer, batch: Batch) -> None:
+        """Batches that are submitted with no `await` between them are written together or not at all."""
+        self._queue.append((writer, batch))
+        if not self._scheduled and not self._writing:
+            self._scheduled = True
+            asyncio.get_running_loop().call_soon(self._write)
+
+    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        try:
+            return asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except RuntimeError:
+            raise JournalError("the journal is closed, because its Supervisor has ended") from None
+
+    def _seal_lazy(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        writers, self._lazy, self._timer = self._lazy, {}, None
+        for writer in writers:
+            writer.seal()
+
+    def _write(self) -> None:
+        group, self._queue, self._scheduled = self._queue, [], False
+        try:
+            self._writing = self._in_thread(lambda: self._store.write([batch for _, batch in group]))
+        except JournalError as error:
+            for writer, _ in group:
+                writer.fail(error)
+        else:
+            self._writing.add_done_callback(lambda done: self._written(group, done))
+
+    def _written(self, group: list[tuple[Writer, Batch]], done: asyncio.Future[set[str]]) -> None:
+        failed: dict[Writer, JournalError] = {}
+        for writer, batch in group:
+            if (error := done.exception()) is not None:
+                known = isinstance(error, JournalError)
+                failed[writer] = JournalError(str(error) if known else f"the journal failed: {error!r}")
+            elif batch.run in done.result():
+                failed[writer] = JournalError(_FENCED)
+            else:
+                writer.written()
+        self._queue = [entry for entry in self._queue if entry[0] not in failed]
+        for writer, fault in failed.items():
+            writer.fail(fault)
+        self._writing = None
+        if self._queue:
+            self._write()

@@ -1,0 +1,121 @@
+"""What a run's records hold. With the tables, this is the journal's format: add only fields with defaults."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from supervisor._journal.codec import decode
+from supervisor._journal.store import Store
+from supervisor._protocol.ladder import Ladder, Source
+from supervisor.errors import HaltReason
+from supervisor.events import Loopy
+from supervisor.messages import Message, ToolCall, ToolResult
+
+TASK, CHECKPOINT, OUTPUT = range(3)
+"""The keys of `value` records."""
+
+Stage = Literal["idle", "working", "claimed"]
+"""Whether the built-in loop owes nothing, owes a reply, or has given an answer that is yet to be checked."""
+
+
+class Packed(Struct, frozen=True):
+    """A user's value as JSON data. `type` names its class, and is empty for plain data."""
+
+    data: Any
+    type: str = ""
+
+
+class View(Struct, frozen=True):
+    """`messages` stand for the first `length` of the history."""
+
+    messages: tuple[Message, ...]
+    length: int
+
+
+class Intent(Struct, frozen=True):
+    """A call that may have begun. Without a `result`, its outcome is unknown."""
+
+    call: ToolCall
+    result: ToolResult | None = None
+
+
+class Quarantined(Struct, frozen=True):
+    """The unreleased text of an aborted attempt, kept for audit. `chars` is its length before clipping."""
+
+    intervention: str
+    provider: str
+    text: str
+    chars: int
+
+
+class StoredLetter(Struct, frozen=True):
+    body: Packed
+    source: Source
+    steering: bool = False
+
+
+class Step(Struct, frozen=True):
+    """One thing that a custom agent did. `key` says what was asked, and `outcome` is None until it ends."""
+
+    key: str
+    outcome: Packed | None = None
+
+
+class Checkpoint(Struct, frozen=True):
+    value: Packed | None = None
+    opened: bool = False
+    """The task had been put to the model."""
+
+
+class NotesState(Struct, frozen=True):
+    secret: str
+    written: dict[str, int] = {}
+    recent: tuple[str, ...] = ()
+
+
+class BudgetState(Struct, frozen=True):
+    """What was spent since a person last wrote. All but `own_turns` includes the children's."""
+
+    turns: int = 0
+    own_turns: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+    matched: tuple[str, ...] = ()
+
+
+class AgentState(Struct, frozen=True):
+    """What only a launched run has."""
+
+    finishing: bool = False
+    paused: str | None = None
+    stage: Stage = "idle"
+    finish: str | None = None
+    baseline: dict[str, str] | None = None
+    satisfied: tuple[str, ...] = ()
+    fewest_missing: int | None = None
+    missing: tuple[str, ...] = ()
+    restarts: tuple[float, ...] = ()
+
+
+class State(Struct, frozen=True):
+    """The small, changing part of a run. Each write replaces it."""
+
+    ladder: Ladder
+    notes: NotesState
+    budget: BudgetState
+    clock: float = 0.0
+    loopy: Loopy = Loopy()
+    note: str | None = None
+    notes_on_last: int = 0
+    interventions: int = 0
+    quarantined: int = 0
+    progress_turn: int = 0
+    halt: tuple[HaltReason, str] | None = None
+    rejected: bool = False
+    agent: AgentState | None = None
+
+
+def whole_history(store: Store, run: str) -> list[Message]:
+    """Every committed message, with those that compaction has since taken from the model's view."""
+    return [decode(body, Message) for _, body in store.records(run, "message")]

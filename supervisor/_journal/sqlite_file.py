@@ -1,0 +1,165 @@
+"""Opening a journal's file: its format, its migrations, and the files that are refused."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from supervisor.errors import JournalError
+
+APPLICATION_ID = 0x4C6F6F70
+BUSY_SECONDS = 60.0
+
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, parent TEXT, status TEXT NOT NULL, created REAL NOT NULL,
+            updated REAL NOT NULL, version INTEGER NOT NULL, owner TEXT, head BLOB NOT NULL,
+            state BLOB NOT NULL
+        )""",
+        "CREATE INDEX runs_by_parent ON runs (parent)",
+        "CREATE INDEX runs_by_age ON runs (created)",
+        """CREATE TABLE records (
+            run TEXT NOT NULL, kind TEXT NOT NULL, key INTEGER NOT NULL, body BLOB NOT NULL,
+            PRIMARY KEY (run, kind, key)
+        )""",
+        """CREATE TABLE events (
+            position INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, seq INTEGER NOT NULL,
+            type TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run, seq)
+        )""",
+        """CREATE TABLE spend (
+            hour INTEGER NOT NULL, provider TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (hour, provider)
+        )""",
+    ),
+]
+"""The statements that lead to each format version from the one before. A released entry never changes."""
+
+
+def open_to_write(path: Path) -> sqlite3.Connection:
+    """Create the file, or check all of it and bring it up to date."""
+    with faults(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        with closing(_connect_gently(path)) as db:
+            _format(db, path)
+            if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mode & 0o077:
+                    file.chmod(file.stat().st_mode & 0o700)
+        db = _connect(path, "rw")
+        try:
+            _migrate(db, path)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    with faults(path):
+        if not path.exists():
+            raise JournalError(f"{path}: there is no journal here")
+        db = _connect_gently(path)
+        try:
+            version = _format(db, path)
+        except BaseException:
+            db.close()
+            raise
+    if version == len(MIGRATIONS):
+        return db
+    db.close()
+    return open_to_write(path)
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+
+
+@contextmanager
+def faults(path: Path) -> Iterator[None]:
+    """Say what went wrong with the file, in a `JournalError`."""
+    try:
+        yield
+    except OSError as error:
+        raise JournalError(f"{path}: the journal cannot be used: {error.strerror or error}") from None
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+        if name == "SQLITE_FULL":
+            cause = "the disk is full; free some space, and resume"
+        elif name.startswith("SQLITE_IOERR"):
+            cause = f"the disk is full or failing ({name}); free some space, and resume"
+        elif name.startswith("SQLITE_BUSY"):
+            cause = f"another program has kept the journal locked for {BUSY_SECONDS:g} seconds"
+        elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or name == "SQLITE_ERROR":
+            cause = f"this file is damaged or is not a journal ({error}); restore it, or name another file"
+        else:
+            cause = f"the journal cannot be used: {error}"
+        raise JournalError(f"{path}: {cause}") from None
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    if not path.is_file():
+        raise JournalError(f"{path}: this is not a file; name one, such as runs.db")
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
+
+
+def _connect_gently(path: Path) -> sqlite3.Connection:
+    """A connection that changes nothing, even when it closes.
+
+    A writable one would fold a waiting log into the file. A read-only one would leave an empty log behind.
+    """
+    db = _connect(path, "ro" if os.path.exists(f"{path}-wal") else "rw")
+    db.execute("PRAGMA query_only = ON")
+    return db
+
+
+def _format(db: sqlite3.Connection, path: Path) -> int:
+    """The file's format version, which is 0 if it is empty."""
+    application, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise JournalError(f"{path}: this is another program's database; name another file")
+    if version > len(MIGRATIONS):
+        raise JournalError(
+            f"{path}: this journal has format {version}, and this release reads up to {len(MIGRATIONS)}; "
+            "upgrade loop-supervisor"
+        )
+    return int(version)
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    deadline = time.monotonic() + BUSY_SECONDS
+    if not _format(db, path):
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:  # SQLite does not wait for this lock by itself.
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    db.execute("PRAGMA synchronous = FULL")
+    if _format(db, path) == len(MIGRATIONS):
+        return
+    with transaction(db):
+        for statements in MIGRATIONS[_format(db, path) :]:
+            for statement in statements:
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

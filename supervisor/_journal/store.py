@@ -1,0 +1,112 @@
+"""What the journal needs from a database."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from supervisor.events import Status
+from supervisor.messages import Usage
+
+Kind = Literal[
+    "message",  # the history as it was first sent, by position
+    "view",  # what stands for the start of that history since it was compacted
+    "evidence",  # the monitors' latest observations
+    "call",  # the intents and results of the calls that the history has no result for yet
+    "quarantine",
+    "letter",  # the mailbox
+    "value",  # a run's task, checkpoint and output
+    "step",  # what a custom agent has done since its checkpoint
+    "mirror",  # where each of a conversation's messages ends in the history
+]
+StoredStatus = Status | Literal["running", "waiting", "paused"]
+UNFINISHED = ("running", "waiting", "paused")
+
+
+class Head(Struct, frozen=True):
+    """A run at a glance. Each write replaces it."""
+
+    agent: str
+    status: StoredStatus
+    parent: str | None = None
+    conversation: bool = False
+    reason: str | None = None
+    detail: str | None = None
+    provider: str | None = None
+    turns: int = 0
+    loopy_value: float = 0.0
+    usage: Usage = Usage()
+    cost: float = 0.0
+
+
+class StoredRun(Struct, frozen=True):
+    """`owned` means that a live process has it. `version` grows with each write and each claim."""
+
+    id: str
+    head: Head
+    created: float
+    updated: float
+    version: int
+    seq: int
+    owned: bool
+
+
+class Put(Struct, frozen=True):
+    kind: Kind
+    key: int
+    body: bytes
+
+
+class Drop(Struct, frozen=True):
+    """Deletes the records from `start`, up to but without `stop`."""
+
+    kind: Kind
+    start: int = 0
+    stop: int = 2**62
+
+
+class Batch(Struct, frozen=True):
+    """One run's changes. They apply only if the stored run still has `version`, which is 0 for a new one."""
+
+    run: str
+    version: int
+    head: bytes
+    state: bytes
+    changes: Sequence[Put | Drop] = ()
+    events: Sequence[tuple[int, str, bytes]] = ()
+    """Each one's `seq`, type and JSON."""
+    spend: Sequence[tuple[str, int, float]] = ()
+    """A provider, an hour since the epoch, and a cost to add."""
+
+
+class Store(Protocol):
+    """Every method blocks, and raises `JournalError` for any trouble. One thread uses a store at a time."""
+
+    def write(self, batches: Sequence[Batch]) -> set[str]:
+        """Apply all in one durable transaction, except those of runs that were fenced off; return those."""
+
+    def claim(self, run: str) -> tuple[StoredRun, bytes] | None:
+        """Own a run, and return it with its state. Raises `UsageError` if another live process owns it."""
+
+    def release(self, run: str) -> None:
+        """Give up a claim that came to nothing."""
+
+    def run(self, run: str) -> StoredRun | None: ...
+
+    def runs(
+        self, *, unfinished: bool = False, parent: str | None = None, limit: int | None = None
+    ) -> list[StoredRun]:
+        """Newest first."""
+
+    def records(self, run: str, kind: Kind, start: int = 0) -> list[tuple[int, bytes]]:
+        """Keys and bodies, in the order of the keys."""
+
+    def events(self, run: str, after: int, limit: int) -> list[bytes]: ...
+
+    def spend(self, since_hour: int) -> list[tuple[str, int, float]]: ...
+
+    def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
+        """Delete each run that had ended by then, with its children. Return their ids."""
+
+    def close(self) -> None:
+        """Give up every run."""

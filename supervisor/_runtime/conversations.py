@@ -1,0 +1,75 @@
+"""Finding a conversation by its name, in memory or in the journal."""
+
+from collections import OrderedDict
+
+from supervisor._journal.store import Store
+from supervisor._runtime import saving
+from supervisor._runtime.conversation import Conversation
+from supervisor._runtime.host import Host
+from supervisor._runtime.settings import Settings
+from supervisor._wire.text import mend
+from supervisor.errors import ConfigError, UsageError
+
+KEPT = 1000
+
+
+class Conversations:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.open: dict[str, Conversation] = {}
+        self._opening: set[str] = set()
+        self._closed: OrderedDict[str, Conversation] = OrderedDict()
+
+    async def begin(self, name: str, settings: Settings) -> Conversation:
+        self._host.task_group()
+        if name in self.open or name in self._opening:
+            raise UsageError(f"conversation {name!r} is already open; take its turns one at a time")
+        self._opening.add(name)
+        try:
+            conversation = await self._find(name)
+        finally:
+            self._opening.discard(name)
+        conversation._begin(settings)
+        self.open[name] = conversation
+        return conversation
+
+    async def end(self, conversation: Conversation, error: BaseException | None) -> None:
+        try:
+            await conversation._end(error)
+        finally:
+            self._closed[conversation.id] = self.open.pop(conversation.id)
+            if len(self._closed) > KEPT:
+                self._closed.popitem(last=False)
+
+    async def shut_down(self) -> None:
+        for conversation in tuple(self.open.values()):
+            await conversation._end(None, shutdown=True)
+
+    async def _find(self, name: str) -> Conversation:
+        kept, journal = self._closed.pop(name, None), self._host.journal
+        if journal is None:
+            return kept or Conversation(self._host, self._host.session(name, name))
+        if mend(name) != name:
+            raise ConfigError(f"a conversation's name must be valid Unicode, and {name!r} is not")
+        recorder = kept._session.recorder if kept else None
+
+        def claim(store: Store) -> saving.Saved | int | None:
+            """Return the new version alone if what is in memory is current."""
+            if (stored := store.run(name)) is None:
+                return None
+            if not stored.head.conversation:
+                raise ConfigError(f"{name!r} is the id of a launched run; choose another name")
+            if recorder and not recorder.error and stored.version == recorder.version:
+                claimed = store.claim(name)
+                if claimed and claimed[0].version == recorder.version + 1:
+                    return claimed[0].version
+            return saving.claim(store, name)
+
+        found = await journal.call(claim)
+        if isinstance(found, int) and kept:
+            kept._session.recorder.version = found
+            return kept
+        conversation = Conversation(self._host, self._host.session(name, name))
+        if isinstance(found, saving.Saved):
+            conversation._restore(found)
+        return conversation

@@ -1,0 +1,161 @@
+"""What a supervisor's runs share, and how each of them is made."""
+
+import secrets
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from supervisor._journal.journal import Journal
+from supervisor._runtime import post, reporter, saving
+from supervisor._runtime.agent import Agent, choose_policy
+from supervisor._runtime.budget import check_prices
+from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.monitors import Detector
+from supervisor._runtime.reporter import Reporter
+from supervisor._runtime.routing import Registry
+from supervisor._runtime.runner import Runner
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
+from supervisor.errors import ConfigError, JournalError, UsageError
+from supervisor.events import RunRestarted, RunStarted
+from supervisor.messages import Message
+from supervisor.policy import Policy
+from supervisor.stop import Condition
+from supervisor.tools._toolbox import Toolbox
+
+KEPT_RUNS = 1000
+
+
+class Host:
+    def __init__(
+        self,
+        policy: Policy,
+        detectors: tuple[Detector, ...],
+        stop: Condition | None,
+        journal: Journal | None,
+        shutdown_seconds: float,
+        log_content: bool,
+    ) -> None:
+        self.policy, self.detectors, self.stop = policy, detectors, stop
+        self.journal = journal
+        self.shutdown_seconds = shutdown_seconds
+        self._log_content = log_content
+        self.registry = Registry()
+        self.events = reporter.event_feed(0)
+        self.tasks: TaskGroup | None = None
+        self.closing = False
+        self.active: dict[str, Runner] = {}
+        self._finished: OrderedDict[str, Runner] = OrderedDict()
+        self._toolboxes: dict[Toolbox, None] = {}
+
+    def task_group(self) -> TaskGroup:
+        if self.tasks is None or self.closing:
+            raise UsageError("the Supervisor is not running; use it inside `async with Supervisor() as sup`")
+        return self.tasks
+
+    def session(self, run: str, agent: str) -> Session:
+        return Session(Reporter(run, agent, self.events, self._log_content, self.journal))
+
+    def get(self, run: str) -> Runner | None:
+        return self.active.get(run) or self._finished.get(run)
+
+    def find(self, run: str) -> Runner:
+        if (found := self.get(run)) is None:
+            raise UsageError(f"this supervisor has no run {run!r}")
+        return found
+
+    def retire(self, run: Runner) -> None:
+        self._finished[run.id] = self.active.pop(run.id)
+        if len(self._finished) > KEPT_RUNS:
+            self._finished.popitem(last=False)
+
+    def settings(self, agent: Agent, parent: Runner | None) -> Settings:
+        """Raises `ConfigError` if the agent cannot run here."""
+        if not isinstance(agent, Agent):
+            raise ConfigError(
+                "launch takes an Agent; for a function of your own, use Agent(name, main=function)"
+            )
+        settings = Settings.resolve(
+            self.registry.chain(agent.provider) if agent.provider is not None else (),
+            choose_policy(parent.settings.declared if parent else self.policy, agent.policy, agent.preset),
+            self.detectors + agent.detectors,
+            agent.options,
+            agent._toolbox.polls,
+            self.stop if agent.stop is None and not parent else agent.stop,
+        )
+        while parent:
+            check_prices([parent.settings.stop], settings.chain)
+            parent = parent.parent
+        return settings
+
+    def launch(self, agent: Agent, task: Any, parent: Runner | None) -> Runner:
+        self.task_group()
+        settings = self.settings(agent, parent)
+        if agent.main is None and task is None and not agent.interactive:
+            raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
+        run = Runner(self, agent, self.session(secrets.token_hex(6), agent.name), settings, parent)
+        letter = None if task is None else post.addressed(run, Letter(task, "code" if parent else "person"))
+        if agent.instructions:
+            run.session.transcript.add(Message("system", agent.instructions))
+        if letter:
+            run.assign(letter)
+        parent_id = parent.id if parent else None
+        run.start(RunStarted, provider=agent.provider, preset=settings.policy.preset, parent=parent_id)
+        return run
+
+    async def load(self, run_id: str, agent: Agent, settings: Settings, parent: Runner | None) -> Runner:
+        """Claim a run in the journal, and make it ready to start."""
+        assert self.journal is not None
+        if (saved := await self.journal.call(lambda store: saving.claim(store, run_id))) is None:
+            raise JournalError(f"run {run_id} is no longer in the journal")
+        run = Runner(self, agent, self.session(run_id, saved.run.head.agent), settings, parent)
+        saving.restore_run(run, saved)
+        return run
+
+    async def release(self, run_id: str) -> None:
+        assert self.journal is not None
+        await self.journal.call(lambda store: store.release(run_id))
+
+    async def reattach(self, run_id: str, agent: Agent | str, parent: Runner) -> Runner:
+        """Give a resumed parent its child back. With only the agent's name, the child can only be ended."""
+        if isinstance(agent, str):
+            agent = Agent(agent, main=lambda _: anyio.sleep_forever())
+        child = await self.load(run_id, agent, self.settings(agent, parent), parent)
+        if child.result:
+            await self.release(run_id)
+            self._finished[run_id] = child
+            parent.child_ended(child, child.result)
+        else:
+            child.start(RunRestarted, reason="resumed")
+        parent.orphans.pop(run_id, None)
+        return child
+
+    async def prepare(self, agent: Agent) -> None:
+        if agent._toolbox._servers:
+            self._toolboxes[agent._toolbox] = None
+            await agent._toolbox.prepare()
+
+    async def close_tools_and_providers(self) -> None:
+        async def close(toolbox: Toolbox) -> None:
+            with suppress(Exception):
+                await toolbox.aclose()
+
+        async with anyio.create_task_group() as tasks:
+            for toolbox in self._toolboxes:
+                tasks.start_soon(close, toolbox)
+            await self.registry.aclose()
+
+
+def by_name(agents: Agent | Sequence[Agent]) -> dict[str, Agent]:
+    agents = [agents] if isinstance(agents, Agent) else agents
+    if not isinstance(agents, list | tuple) or not all(isinstance(agent, Agent) for agent in agents):
+        raise ConfigError("agents: expected a list of the Agents whose runs are to be resumed")
+    found: dict[str, Agent] = {}
+    for agent in agents:
+        if found.setdefault(agent.name, agent) is not agent:
+            raise ConfigError(f"agents: two are named {agent.name!r}, and a run knows its agent by name")
+    return found

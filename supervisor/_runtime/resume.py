@@ -1,0 +1,82 @@
+"""Taking up runs that are in the journal."""
+
+from typing import Any
+
+from supervisor._journal.journal import Journal
+from supervisor._journal.store import StoredRun
+from supervisor._runtime import post
+from supervisor._runtime.agent import Agent
+from supervisor._runtime.host import Host
+from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.runner import Runner
+from supervisor.errors import ConfigError, UsageError
+from supervisor.events import RunRestarted
+
+
+async def resume_all(host: Host, journal: Journal, agents: dict[str, Agent]) -> list[Runner]:
+    stored = await journal.call(lambda store: store.runs(unfinished=True))
+    wanted = [
+        run
+        for run in reversed(stored)
+        if not (run.head.parent or run.head.conversation or run.id in host.active)
+        and run.head.agent in agents
+    ]
+    settings = {run.head.agent: host.settings(agents[run.head.agent], None) for run in wanted}
+    runs = []
+    try:
+        for each in wanted:
+            try:
+                run = await host.load(each.id, agents[each.head.agent], settings[each.head.agent], None)
+            except UsageError:  # another process has it
+                continue
+            if run.result:  # another process had it until just now
+                await host.release(run.id)
+            else:
+                runs.append(run)
+    except BaseException:
+        for run in runs:
+            await host.release(run.id)
+        raise
+    # All at once, so that each finds the others when it sends to them.
+    for run in runs:
+        run.start(RunRestarted, reason="resumed")
+    return runs
+
+
+async def resume_one(
+    host: Host, journal: Journal, agents: dict[str, Agent], run_id: str, message: Any
+) -> Runner:
+    stored = await journal.call(lambda store: store.run(run_id))
+    if stored is None:
+        raise ConfigError(f"the journal has no run {run_id!r}")
+    _check(stored, agents)
+    if run_id in host.active:
+        raise UsageError(f"run {run_id} is already running here")
+    agent = agents[stored.head.agent]
+    run = await host.load(run_id, agent, host.settings(agent, None), None)
+    try:
+        letter = None if message is None else post.addressed(run, Letter(message, "person", not run.result))
+        if run.status == "completed":
+            raise UsageError(f"run {run_id} has completed; launch a new one")
+        if run.status == "halted" and letter is None:
+            raise UsageError(f"run {run_id} was halted ({stored.head.reason}); give a message to reopen it")
+    except BaseException:
+        await host.release(run_id)
+        raise
+    if run.result:
+        run.reopen(letter)
+    else:
+        run.start(RunRestarted, reason="resumed")
+        if letter:
+            run.mailbox.put(letter)
+        run.unpause()
+    return run
+
+
+def _check(run: StoredRun, agents: dict[str, Agent]) -> None:
+    if run.head.conversation:
+        raise ConfigError(f"{run.id} is a conversation, which goes on when it is opened by that name")
+    if run.head.parent:
+        raise ConfigError(f"run {run.id} is a child, and goes on with its parent; resume {run.head.parent}")
+    if run.head.agent not in agents:
+        raise ConfigError(f"run {run.id} belongs to agent {run.head.agent!r}, which is not among those given")

@@ -1,0 +1,408 @@
+"""The life of a launched agent: its starts, pauses, restarts and end."""
+
+import asyncio
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.lowlevel
+from msgspec.structs import replace
+
+from supervisor._journal.records import OUTPUT, TASK, Packed, Stage
+from supervisor._runtime import items, post, saving, shutdown
+from supervisor._runtime.agent import Agent
+from supervisor._runtime.completion import Completion
+from supervisor._runtime.context import Context
+from supervisor._runtime.feed import Signal
+from supervisor._runtime.gate import Gate
+from supervisor._runtime.interruption import is_interruption
+from supervisor._runtime.mailbox import Letter, Mailbox
+from supervisor._runtime.outcome import RunResult, RunStatus, as_text, completed, crashed
+from supervisor._runtime.run import Run
+from supervisor._runtime.session import Session
+from supervisor._runtime.settings import Settings
+from supervisor._runtime.steps import Steps
+from supervisor._runtime.tool_loop import tool_loop
+from supervisor._runtime.values import try_to_pack
+from supervisor.errors import ConfigError, Halted, HaltReason, JournalError, UsageError
+from supervisor.events import (
+    Event,
+    RunContinued,
+    RunFinished,
+    RunPaused,
+    RunRestarted,
+    RunSuspended,
+    RunWaiting,
+)
+
+if TYPE_CHECKING:
+    from supervisor._runtime.host import Host
+
+
+class Runner:
+    """Runs one agent in a task of its own, which can be left behind if it ignores its cancellation."""
+
+    def __init__(
+        self, host: "Host", agent: Agent, session: Session, settings: Settings, parent: "Runner | None"
+    ) -> None:
+        self.host, self.agent, self.session, self.settings, self.parent = (
+            host,
+            agent,
+            session,
+            settings,
+            parent,
+        )
+        self.id = session.reporter.run
+        self.handle = Run(self)
+        self.children: dict[str, Runner] = {}
+        self.orphans: dict[str, str] = {}
+        """The agents' names of unfinished children from before a resume, until each is launched again."""
+        self.mailbox = Mailbox(session.recorder)
+        self.items = items.item_feed()
+        self.gate: Gate = Gate(parent.gate if parent else None)
+        self.steps = Steps(session.recorder, custom=agent.main is not None)
+        self.completion = Completion(session, agent._checklist)
+        self.task: Letter | None = None
+        self.stage: Stage = "idle"
+        self.output: str | None = None
+        """The built-in loop's last accepted answer."""
+        self.finish: str | None = None
+        self.finishing = False
+        """The host has said that no more messages will come."""
+        self.restarts: tuple[float, ...] = ()
+        self.context: Context | None = None
+        self.waiting = False
+        self.ending = False
+        self.outcome: RunResult | None = None
+        """Is set once the agent and its children have stopped, and becomes `result` once it is durable."""
+        self.result: RunResult | None = None
+        self.changed = Signal()
+        self._interrupt: RunResult | None = None
+        """Why the agent is being cancelled."""
+        self._scope = self._work = anyio.CancelScope()
+        self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        session.parent = parent.session if parent else None
+        session.recorder.snapshot = lambda: saving.snapshot_run(self)
+        session.recorder.on_failure = self._journal_failed
+
+    @property
+    def status(self) -> RunStatus:
+        if self.result:
+            return self.result.status
+        if self.gate.paused:
+            return "paused"
+        return "waiting" if self.waiting and not self.mailbox.letters else "running"
+
+    @property
+    def resumable(self) -> bool:
+        """Whether it is being stopped in order to go on later, so that its open calls must stay open."""
+        return self._interrupt is not None and self._interrupt.status == "suspended"
+
+    # Starting
+
+    def start(self, opening: type[Event], **fields: Any) -> None:
+        self.session.open(self.host.task_group(), self.settings)
+        self.outcome = self.result = self._interrupt = None
+        self.items.ended = self.session.reporter.feed.ended = self.gate.shut = self.ending = False
+        self.mailbox.closed = self.finishing
+        self._scope = anyio.CancelScope()
+        self.host.active[self.id] = self
+        if self.parent:
+            self.parent.children[self.id] = self
+            self.parent.keep_time()
+        self.session.reporter.emit(opening, **fields)
+        self._task = task = asyncio.create_task(self._main(), name=f"agent {self.agent.name}")
+        task.add_done_callback(lambda _: self.abandon() if task is self._task else None)
+
+    def assign(self, task: Letter) -> None:
+        """Give the agent the message that it starts from."""
+        if self.agent.main is None:
+            self.mailbox.put(task)
+        else:
+            self.steps.clear(opened=False)
+        if self.agent.main or not task.steering:
+            self.task = task
+            if self.session.recorder.active:
+                self.session.recorder.put("value", TASK, task.stored())
+
+    def reopen(self, letter: Letter | None) -> None:
+        if self.parent and (self.parent.ending or self.parent.result):
+            raise UsageError(f"run {self.id} cannot be reopened, because its parent has ended")
+        self.host.task_group()
+        self.session.reopen()
+        self.finishing, self.restarts, self.gate.paused = False, (), None
+        if letter:
+            self.assign(replace(letter, steering=self.agent.main is None))
+        self.start(RunRestarted, reason="reopened")
+
+    # Pausing and halting
+
+    async def ready(self, *, drawing: bool = False) -> None:
+        """Wait until the run may act. One that is `drawing` on the budget needs its ancestors' too."""
+        while True:
+            await self.gate.wait()
+            with self.halting():
+                if drawing:
+                    self._draw_on_ancestors()
+                self.session.ensure_running()
+            if not self.gate.closed:
+                return
+
+    @contextmanager
+    def halting(self) -> Iterator[None]:
+        """Turn a halt into a pause or a cancellation. The caller's next `ready` waits for either."""
+        try:
+            yield
+        except Halted as halt:
+            if self.session.policy.on_halt == "pause" and not self.parent:
+                self.pause(halt.reason, str(halt))
+            else:
+                self.interrupt(RunResult("halted", None, reason=halt.reason, detail=str(halt)))
+
+    def halt(self, reason: HaltReason, detail: str) -> None:
+        with self.halting():
+            self.session.halt(reason, detail)
+
+    def pause(self, reason: str, detail: str | None = None) -> None:
+        if not (self.ending or self.result or self.gate.paused == reason):
+            self.gate.paused = reason
+            self.session.reporter.emit(RunPaused, reason=reason, detail=detail)
+            self.keep_time(family=True)
+
+    def unpause(self) -> None:
+        if self.gate.paused and not (self.ending or self.result):
+            if self.session.halt_error:
+                self.session.reopen()
+            self.gate.open()
+            self.session.reporter.emit(RunContinued)
+            self.keep_time(family=True)
+
+    def set_waiting(self, waiting: bool) -> None:
+        if waiting != self.waiting:
+            self.waiting = waiting
+            if waiting:
+                self.session.reporter.emit(RunWaiting, waiting_for="message")
+            self.keep_time()
+
+    def keep_time(self, *, family: bool = False) -> None:
+        """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
+        budget = self.session.budget
+        idle = self.context is None or self.gate.closed or (self.waiting and not self.children)
+        budget.tick(not idle)
+        if self._timer:
+            self._timer.cancel()
+        left = None if idle else budget.seconds_left(self.session.loopy.value)
+        self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
+        for child in self.children.values() if family else ():
+            child.keep_time(family=True)
+
+    def _wake(self) -> None:
+        if halt := self.session.budget.exhausted(self.session.loopy.value):
+            self.halt(halt.reason, str(halt))
+        self.keep_time()
+
+    def _draw_on_ancestors(self) -> None:
+        run = self.parent
+        while run:
+            budget, loopy_value = run.session.budget, run.session.loopy.value
+            if not budget.concluded(loopy_value) and (halt := budget.exhausted(loopy_value)):
+                run.halt(halt.reason, str(halt))
+                if not run.gate.paused:
+                    self.session.halt(halt.reason, f"in the budget of run {run.id}, {halt}")
+            run = run.parent
+
+    # Claims to be done
+
+    async def conclude_if_mentioned(self) -> None:
+        if self.session.budget.concluded(self.session.loopy.value):
+            self._work.cancel()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+
+    async def passes(self, answer: str) -> bool:
+        """Check an answer against the world, and send the agent back if that fails."""
+        if not (unmet := await self.completion.review(answer)):
+            return True
+        self.stage = "working"
+        self.steps.clear(opened=self.context is not None and self.context._opening is None)
+        with self.halting():
+            await self.completion.send_back(unmet)
+            self.session.ensure_running(new_turn=True)
+        await self.ready()
+        return False
+
+    def accept(self, answer: str) -> None:
+        self.stage, self.output = "idle", answer
+        self.session.recorder.put("value", OUTPUT, Packed(answer))
+
+    # Running
+
+    async def _main(self) -> None:
+        delay: float | None = 0.0
+        result, raised = RunResult("cancelled", None), None
+        while delay is not None:
+            try:
+                with self._scope:
+                    await (anyio.sleep(delay) if delay else anyio.lowlevel.checkpoint_if_cancelled())
+                    result = completed(await self._live(), None if self.agent.main else self.finish)
+            except BaseException as error:
+                result = crashed(error)
+                if is_interruption(error):
+                    self.interrupt(shutdown.verdict(self.host))
+                    raised = error
+            if self._task is not asyncio.current_task():
+                break
+            result, delay = self._after_life(result)
+            with suppress(asyncio.CancelledError):  # asyncio's own cancellation passes through a shield
+                await shutdown.stop_children(self, result)
+            self.gate.shut = self.host.closing
+            if self._task is asyncio.current_task() and delay is None:
+                await self._end(result)
+        if raised:
+            raise raised
+
+    async def _live(self) -> Any:
+        """One start of the agent, until its output has passed the checklist."""
+        ctx = self.context = Context(self)
+        self.keep_time()
+        await self.host.prepare(self.agent)
+        await self.completion.begin()
+        await self.session.recall()
+        while True:
+            await self.ready()
+            with anyio.CancelScope() as self._work:
+                work = (self.agent.main or tool_loop)(ctx)
+                if not inspect.isawaitable(work):
+                    raise ConfigError("main: expected an async function that takes a Context")
+                output = await work
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if self.agent.main is None and self.stage == "idle":
+                return self.output
+            if self._work.cancel_called:
+                replies = (m for m in reversed(self.session.transcript.messages) if m.role == "assistant")
+                output = next((reply.text for reply in replies), None)
+            if await self.passes(as_text(output) or ""):
+                return output
+
+    def _after_life(self, result: RunResult) -> tuple[RunResult, float | None]:
+        """Return how the agent has ended, and the delay before its restart, if there is to be one."""
+        opened = self.steps.saved.opened or (self.context is not None and self.context._opening is None)
+        if self.context:
+            self.context._close()
+        self.context, self.gate.shut = None, True
+        self.keep_time()
+        if self._interrupt:
+            result = self._interrupt
+        elif halt := self.session.halt_error:
+            result = RunResult("halted", None, reason=halt.reason, detail=str(halt))
+        elif self.host.closing and self.agent.main and self.host.journal:
+            result = shutdown.verdict(self.host)  # it may have ended only because another run has
+        restarts = self.agent._restarts
+        over = self.host.closing or (self.finishing and result.status == "completed")
+        if restarts.follow(result.status) and not over:
+            if admitted := restarts.admit(self.restarts, self.session.clock()):
+                self.restarts, delay = admitted
+                self._interrupt, self._scope = None, anyio.CancelScope()
+                self.steps.clear(opened=opened and result.status == "failed")
+                if result.status == "completed" and self.task and not self.agent.main:
+                    self.mailbox.put(replace(self.task, source="background"))
+                emit = self.session.reporter.emit
+                emit(RunRestarted, reason=result.status, detail=result.detail, seconds=delay)
+                return result, delay
+            why = f"it was restarted {restarts.limit} times in {restarts.seconds:g} seconds"
+            detail = f"{why}, and then {f'failed: {result.detail}' if result.detail else 'ended again'}"
+            result = RunResult("failed", None, reason="restart_limit", detail=detail, error=result.error)
+        if result.status != "suspended":
+            self.steps.clear(opened=opened)
+        self.ending = True
+        self.mailbox.close()
+        return result, None
+
+    # Ending
+
+    def interrupt(self, result: RunResult) -> None:
+        """Cancel the agent, so that it ends with this result. Only a failure gives way to a later one."""
+        if not (self.ending or self.result) and (not self._interrupt or self._interrupt.status == "failed"):
+            self._interrupt, self.gate.shut = result, True
+            self._scope.cancel()
+
+    def abandon(self) -> None:
+        """End the run without waiting for its task."""
+        if self.outcome is None and self._task:
+            for child in tuple(self.children.values()):
+                child.abandon()
+            self.interrupt(shutdown.verdict(self.host))
+            result = self._interrupt or shutdown.verdict(self.host)
+            if self.context:
+                self.context._close()
+            self.context, self.ending, self.outcome = None, True, result
+            self.mailbox.close()
+            self.keep_time()
+            shutdown.leave_behind(self._task)
+            self._task = asyncio.create_task(self._end(result))
+
+    def _journal_failed(self) -> None:
+        self.session.reporter.rewind()
+        self.interrupt(RunResult("suspended", None))
+
+    async def _end(self, result: RunResult) -> None:
+        session, recorder = self.session, self.session.recorder
+        self.outcome = result = replace(result, usage=session.usage, cost=session.cost)
+        self.changed.notify()
+        if not recorder.error:
+            if result.status == "completed" and recorder.active:
+                recorder.put("value", OUTPUT, try_to_pack(result.output) or Packed(as_text(result.output)))
+            self._report(result)
+            with anyio.CancelScope(shield=True), suppress(JournalError, asyncio.CancelledError):
+                await recorder.commit()
+        if error := recorder.error:
+            result = RunResult(
+                "failed", None, session.usage, "journal_failed", str(error), error, session.cost
+            )
+            self._report(result)
+        self.result, self.ending = result, False
+        session.close()
+        self.host.retire(self)
+        self.changed.notify()
+        if self.parent:
+            self.parent.child_ended(self, result)
+        if not self._reopen_for_unread(result):
+            session.reporter.feed.end()
+            self.items.end()
+
+    def _reopen_for_unread(self, result: RunResult) -> bool:
+        """A person's message that came just before a halt reopens the run, as it would have just after."""
+        if self.agent.main or self.host.closing or (self.parent and self.parent.gate.shut):
+            return False
+        if unread := self.mailbox.take(lambda each: post.reopens(self, each, result.status, result.reason)):
+            finishing = self.finishing
+            self.reopen(unread)
+            self.finishing = self.mailbox.closed = finishing
+        return unread is not None
+
+    def child_ended(self, child: "Runner", result: RunResult) -> None:
+        self.children.pop(child.id, None)
+        self.keep_time()
+        if result.reason == "journal_failed":
+            self.session.recorder.fail(JournalError(result.detail))
+        elif result.reason in ("restart_limit", "child_failed") and self.context:
+            detail = f"its child {child.agent.name!r} ({child.id}) failed: {result.detail}"
+            self.interrupt(
+                RunResult("failed", None, reason="child_failed", detail=detail, error=result.error)
+            )
+
+    def _report(self, result: RunResult) -> None:
+        if result.status == "suspended":
+            self.session.reporter.emit(RunSuspended)
+        else:
+            self.session.reporter.emit(
+                RunFinished,
+                status=result.status,
+                output=as_text(result.output),
+                reason=result.reason,
+                detail=result.detail,
+                usage=result.usage,
+                cost=result.cost,
+            )

@@ -1,0 +1,194 @@
+"""A run's state, to the journal and back."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+from msgspec import Struct
+
+from supervisor._journal import records
+from supervisor._journal.codec import decode
+from supervisor._journal.records import (
+    AgentState,
+    Checkpoint,
+    Intent,
+    NotesState,
+    Packed,
+    Quarantined,
+    State,
+    Step,
+    StoredLetter,
+    View,
+)
+from supervisor._journal.store import Head, Kind, Store, StoredRun, StoredStatus
+from supervisor._protocol.notes import Notes, is_note
+from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.outcome import RunResult
+from supervisor._runtime.session import QUARANTINE_ENTRIES, Session
+from supervisor._runtime.values import unpack
+from supervisor.detect._types import Observation
+from supervisor.errors import Halted
+from supervisor.messages import Message
+
+if TYPE_CHECKING:
+    from supervisor._runtime.runner import Runner
+
+
+class Saved(Struct, frozen=True):
+    """All that a run needs to go on. Its size is that of the model's view, and not of the whole run."""
+
+    run: StoredRun
+    state: State
+    view: View
+    messages: list[tuple[int, Message]]
+    evidence: list[tuple[int, Observation]]
+    intents: list[tuple[int, Intent]]
+    quarantine: list[tuple[int, Quarantined]]
+    letters: list[tuple[int, StoredLetter]]
+    steps: list[tuple[int, Step]]
+    mirror: list[tuple[int, tuple[str, int]]]
+    task: StoredLetter | None
+    checkpoint: Checkpoint | None
+    output: Packed | None
+    children: list[StoredRun]
+
+
+def claim(store: Store, run: str) -> Saved | None:
+    """Own a run and read it. Runs in the journal's thread."""
+    if (claimed := store.claim(run)) is None:
+        return None
+
+    def read(kind: Kind, form: Any, start: int = 0) -> list[Any]:
+        return [(key, decode(body, form)) for key, body in store.records(run, kind, start)]
+
+    def value(key: int, form: Any) -> Any:
+        return decode(values[key], form) if key in values else None
+
+    try:
+        state = decode(claimed[1], State)
+        values = dict(store.records(run, "value"))
+        view = dict(read("view", View)).get(0, View((), 0))
+        return Saved(
+            claimed[0],
+            state,
+            view,
+            read("message", Message, view.length),
+            read("evidence", Observation),
+            read("call", Intent),
+            read("quarantine", Quarantined, state.quarantined - QUARANTINE_ENTRIES),
+            read("letter", StoredLetter),
+            read("step", Step),
+            read("mirror", tuple[str, int]),
+            value(records.TASK, StoredLetter),
+            value(records.CHECKPOINT, Checkpoint),
+            value(records.OUTPUT, Packed),
+            store.runs(unfinished=True, parent=run),
+        )
+    except BaseException:
+        store.release(run)
+        raise
+
+
+def snapshot(
+    session: Session,
+    status: StoredStatus | Literal["suspended"],
+    why: tuple[str | None, str | None],
+    agent: AgentState | None = None,
+) -> tuple[Head, State]:
+    halt, transcript = session.halt_error, session.transcript
+    head = Head(
+        session.reporter.agent,
+        "running" if status == "suspended" else status,
+        session.parent.reporter.run if session.parent else None,
+        agent is None,
+        *why,
+        session.provider,
+        session.turns,
+        session.loopy.value,
+        session.usage,
+        session.cost,
+    )
+    return head, State(
+        session.ladder,
+        NotesState(*session.notes.state()),
+        session.budget.state,
+        session.clock(),
+        session.loopy,
+        transcript.note,
+        transcript.notes_on_last,
+        session.interventions,
+        session.quarantined,
+        session.progress_turn,
+        (halt.reason, str(halt)) if halt else None,
+        session.rejected,
+        agent,
+    )
+
+
+def restore(session: Session, saved: Saved) -> None:
+    head, state, transcript = saved.run.head, saved.state, session.transcript
+    session.recorder.version = saved.run.version
+    session.reporter.seq = session.reporter.published = saved.run.seq
+    messages = [*saved.view.messages, *(message for _, message in saved.messages)]
+    transcript.restore(messages, saved.view.length + len(saved.messages), saved.view.length)
+    transcript.note, transcript.notes_on_last = state.note, state.notes_on_last
+    for message in messages:
+        if message.role == "user" and not is_note(message.text):
+            session.follow_request(message)
+    session.notes = Notes(state.notes.secret, state.notes.written, state.notes.recent)
+    session.intents.restore([intent for _, intent in saved.intents])
+    session.quarantine.extend(entry for _, entry in saved.quarantine)
+    session.restore_evidence(saved.evidence)
+    session.provider, session.turns, session.usage, session.cost = (
+        head.provider,
+        head.turns,
+        head.usage,
+        head.cost,
+    )
+    session.ladder, session.loopy, session.budget.state = state.ladder, state.loopy, state.budget
+    session.interventions, session.quarantined = state.interventions, state.quarantined
+    session.progress_turn, session.rejected = state.progress_turn, state.rejected
+    session.halt_error = Halted(*state.halt) if state.halt else None
+    # The time for which no process had the run is neither a wait nor a poll that went on too long.
+    offset = state.clock - anyio.current_time()
+    session.clock = lambda: anyio.current_time() + offset
+
+
+def snapshot_run(run: "Runner") -> tuple[Head, State]:
+    completion, outcome, halt = run.completion, run.outcome, run.session.halt_error
+    state = AgentState(
+        run.finishing,
+        run.gate.paused,
+        run.stage,
+        run.finish,
+        completion.baseline,
+        tuple(sorted(completion.satisfied)),
+        completion.fewest_missing,
+        completion.missing,
+        run.restarts,
+    )
+    if outcome and outcome.status != "suspended":
+        return snapshot(run.session, outcome.status, (outcome.reason, outcome.detail), state)
+    if run.gate.paused:
+        return snapshot(run.session, "paused", (run.gate.paused, str(halt) if halt else None), state)
+    return snapshot(run.session, "waiting" if run.waiting else "running", (None, None), state)
+
+
+def restore_run(run: "Runner", saved: Saved) -> None:
+    restore(run.session, saved)
+    head, state, completion = saved.run.head, saved.state.agent or AgentState(), run.completion
+    run.finishing, run.gate.paused, run.stage = state.finishing, state.paused, state.stage
+    run.finish, run.restarts = state.finish, state.restarts
+    completion.baseline, completion.satisfied = state.baseline, set(state.satisfied)
+    completion.fewest_missing, completion.missing = state.fewest_missing, state.missing
+    run.task = Letter.load(saved.task) if saved.task else None
+    run.mailbox.letters = {key: Letter.load(letter) for key, letter in saved.letters}
+    run.steps.restore(saved.steps, saved.checkpoint or Checkpoint())
+    run.orphans = {child.id: child.head.agent for child in saved.children}
+    output = unpack(saved.output) if saved.output else None
+    run.output = output if isinstance(output, str) else None
+    if head.status not in ("running", "waiting", "paused"):
+        output = output if head.status == "completed" else None
+        run.outcome = run.result = RunResult(
+            head.status, output, head.usage, head.reason, head.detail, cost=head.cost
+        )
+        run.mailbox.closed = run.items.ended = run.session.reporter.feed.ended = True
