@@ -71,7 +71,7 @@ class Calls:
                 results = await self.close_batch()
                 if runner.steps.enabled:
                     runner.steps.record(_RESULTS, _pack_results(results))
-        with runner.halting():
+        with runner.control.halting():
             runner.completion.enforce(strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [] if runner.resumable else results
@@ -107,7 +107,7 @@ class Calls:
             result = self._unknown(call, record)
         else:
             finding = strongest(await session.check(message))
-            await runner.ready()
+            await runner.control.ready()
             intervention = finding and session.decide(
                 replace(finding, call_ids=(call.id,)), session.ladder.rung
             )
@@ -115,7 +115,7 @@ class Calls:
                 record(result := session.block(intervention, [call])[call.id])
             else:
                 result = await self._execute(call, record)
-        with runner.halting(), session.recorder.together():
+        with runner.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
             if intervention:
                 session.steer(intervention)
@@ -129,7 +129,7 @@ class Calls:
         if began and not self._toolbox.is_idempotent(call.name):
             self._unknown(call, lambda result: intents.put(call, result))
             return
-        await self._runner.ready()
+        await self._runner.control.ready()
         if self._runner.mailbox.steered and not began:
             intents.put(call, ToolResult(call, _STEERED, is_error=True, blocked=True))
         else:
@@ -157,7 +157,7 @@ class Calls:
 
     async def _claim(self, call: ToolCall) -> Intervention | None:
         runner, strike = self._runner, None
-        await runner.ready()
+        await runner.control.ready()
         started = anyio.current_time()
         result = await self._toolbox.run(call)
         if not result.is_error:

@@ -116,7 +116,7 @@ class Context:
         """Call one of the agent's tools from code. The monitors see it, and the model does not."""
         async with self._supervised():
             result = await self._calls.run_from_code(tool, arguments)
-            await self._runner.ready()
+            await self._runner.control.ready()
             return result
 
     async def answer(self, prompt: Any = None, *, background: bool = False) -> Message:
@@ -136,7 +136,7 @@ class Context:
             if not self._steps.recall(key):
                 target = self._runner.host.find(to) if isinstance(to, str) else to._runner
                 await post.relay(self._runner, target, message, sent, key)
-                await self._runner.ready()
+                await self._runner.control.ready()
 
     @overload
     async def receive(self, kind: type[T], *, timeout: float | None = None) -> T: ...
@@ -208,7 +208,7 @@ class Context:
         try:
             with scope:
                 if gated:
-                    await self._runner.ready()
+                    await self._runner.control.ready()
                 yield
         finally:
             self._scopes.discard(scope)
@@ -228,14 +228,14 @@ class Context:
                 runner.items.publish,
                 before=self._before_attempt,
             )
-            with runner.halting():
+            with runner.control.halting():
                 reply = await turn.run()
                 runner.finish = reply.finish
                 return reply.message
-            await runner.ready()
+            await runner.control.ready()
 
     async def _before_attempt(self) -> None:
-        await self._runner.ready(drawing=True)
+        await self._runner.control.ready(drawing=True)
         if self._session.intents.known:
             await self._calls.close_batch()
         while self._runner.mailbox.steered:
@@ -267,8 +267,8 @@ class Context:
                 while (letter := mailbox.take(wanted, kind)) is None:
                     if mailbox.closed:
                         raise EOFError("the run was told to finish")
-                    runner.set_waiting(True)
+                    runner.control.set_waiting(True)
                     await mailbox.changed.wait()
             finally:
-                runner.set_waiting(False)
+                runner.control.set_waiting(False)
         return letter

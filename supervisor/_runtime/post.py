@@ -75,7 +75,7 @@ def _deliver(to: "Runner", letter: Letter) -> None:
         raise UsageError(f"run {to.id} takes no more messages: it is {state if result else 'ending'}")
     elif to.gate.paused and to.session.halt_error and reopens(to, letter, "halted", None):
         to.mailbox.put(replace(letter, steering=letter.steering or to.agent.main is None))
-        to.unpause()
+        to.control.unpause()
     else:
         to.mailbox.put(letter)
 
@@ -87,7 +87,7 @@ def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
     finding = session.bounces.sent(to.id, said, session.clock(), session.policy.signature.wait_seconds)
     if finding is None:
         return
-    with sender.halting():
+    with sender.control.halting():
         strike = session.decide(finding, session.ladder.rung, accomplished=True)
         session.steer(strike)
         session.climb(strike)
@@ -99,5 +99,5 @@ def _halt_partners(run: "Runner", evidence: str) -> None:
     """They would wait for ever for the next round."""
     for partner in map(run.host.active.get, run.session.bounces.partners):
         if partner and partner.session.bounces.repeating and not partner.session.halt_error:
-            partner.halt("loop", evidence)
+            partner.control.halt("loop", evidence)
             _halt_partners(partner, evidence)

@@ -69,7 +69,7 @@ async def resume_one(
         run.start(RunRestarted, reason="resumed")
         if letter:
             run.mailbox.put(letter)
-        run.unpause()
+        run.control.unpause()
     return run
 
 

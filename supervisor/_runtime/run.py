@@ -62,11 +62,11 @@ class Run(Handle):
     def pause(self) -> None:
         """Hold the run and its children before their next request or tool call. Those in flight finish."""
         if not self._runner.gate.paused:
-            self._runner.pause("requested")
+            self._runner.control.pause("requested")
 
     def unpause(self) -> None:
         """Let a paused run continue. If a halt paused it, its ladder and budget start afresh."""
-        self._runner.unpause()
+        self._runner.control.unpause()
 
     def satisfy(self, name: str) -> None:
         """Mark the checklist's `Marked(name)` item as satisfied."""

@@ -2,8 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -15,6 +14,7 @@ from supervisor._runtime import items, post, saving, shutdown
 from supervisor._runtime.agent import Agent
 from supervisor._runtime.completion import Completion
 from supervisor._runtime.context import Context
+from supervisor._runtime.control import Control
 from supervisor._runtime.feed import Signal
 from supervisor._runtime.gate import Gate
 from supervisor._runtime.interruption import is_interruption
@@ -26,15 +26,12 @@ from supervisor._runtime.settings import Settings
 from supervisor._runtime.steps import Steps
 from supervisor._runtime.tool_loop import tool_loop
 from supervisor._runtime.values import try_to_pack
-from supervisor.errors import ConfigError, Halted, HaltReason, JournalError, UsageError
+from supervisor.errors import ConfigError, JournalError, UsageError
 from supervisor.events import (
     Event,
-    RunContinued,
     RunFinished,
-    RunPaused,
     RunRestarted,
     RunSuspended,
-    RunWaiting,
 )
 
 if TYPE_CHECKING:
@@ -62,6 +59,7 @@ class Runner:
         self.mailbox = Mailbox(session.recorder)
         self.items = items.item_feed()
         self.gate: Gate = Gate(parent.gate if parent else None)
+        self.control = Control(self)
         self.steps = Steps(session.recorder, custom=agent.main is not None)
         self.completion = Completion(session, agent._checklist)
         self.task: Letter | None = None
@@ -83,7 +81,6 @@ class Runner:
         """Why the agent is being cancelled."""
         self._scope = self._work = anyio.CancelScope()
         self._task: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
         session.parent = parent.session if parent else None
         session.recorder.snapshot = lambda: saving.snapshot_run(self)
         session.recorder.on_failure = self._journal_failed
@@ -112,7 +109,7 @@ class Runner:
         self.host.active[self.id] = self
         if self.parent:
             self.parent.children[self.id] = self
-            self.parent.keep_time()
+            self.parent.control.keep_time()
         self.session.reporter.emit(opening, **fields)
         self._task = task = asyncio.create_task(self._main(), name=f"agent {self.agent.name}")
         task.add_done_callback(lambda _: self.abandon() if task is self._task else None)
@@ -138,82 +135,6 @@ class Runner:
             self.assign(replace(letter, steering=self.agent.main is None))
         self.start(RunRestarted, reason="reopened")
 
-    # Pausing and halting
-
-    async def ready(self, *, drawing: bool = False) -> None:
-        """Wait until the run may act. One that is `drawing` on the budget needs its ancestors' too."""
-        while True:
-            await self.gate.wait()
-            with self.halting():
-                if drawing:
-                    self._draw_on_ancestors()
-                self.session.ensure_running()
-            if not self.gate.closed:
-                return
-
-    @contextmanager
-    def halting(self) -> Iterator[None]:
-        """Turn a halt into a pause or a cancellation. The caller's next `ready` waits for either."""
-        try:
-            yield
-        except Halted as halt:
-            if self.session.policy.on_halt == "pause" and not self.parent:
-                self.pause(halt.reason, str(halt))
-            else:
-                self.interrupt(RunResult("halted", None, reason=halt.reason, detail=str(halt)))
-
-    def halt(self, reason: HaltReason, detail: str) -> None:
-        with self.halting():
-            self.session.halt(reason, detail)
-
-    def pause(self, reason: str, detail: str | None = None) -> None:
-        if not (self.ending or self.result or self.gate.paused == reason):
-            self.gate.paused = reason
-            self.session.reporter.emit(RunPaused, reason=reason, detail=detail)
-            self.keep_time(family=True)
-
-    def unpause(self) -> None:
-        if self.gate.paused and not (self.ending or self.result):
-            if self.session.halt_error:
-                self.session.reopen()
-            self.gate.open()
-            self.session.reporter.emit(RunContinued)
-            self.keep_time(family=True)
-
-    def set_waiting(self, waiting: bool) -> None:
-        if waiting != self.waiting:
-            self.waiting = waiting
-            if waiting:
-                self.session.reporter.emit(RunWaiting, waiting_for="message")
-            self.keep_time()
-
-    def keep_time(self, *, family: bool = False) -> None:
-        """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
-        budget = self.session.budget
-        idle = self.context is None or self.gate.closed or (self.waiting and not self.children)
-        budget.tick(not idle)
-        if self._timer:
-            self._timer.cancel()
-        left = None if idle else budget.seconds_left(self.session.loopy.value)
-        self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
-        for child in self.children.values() if family else ():
-            child.keep_time(family=True)
-
-    def _wake(self) -> None:
-        if halt := self.session.budget.exhausted(self.session.loopy.value):
-            self.halt(halt.reason, str(halt))
-        self.keep_time()
-
-    def _draw_on_ancestors(self) -> None:
-        run = self.parent
-        while run:
-            budget, loopy_value = run.session.budget, run.session.loopy.value
-            if not budget.concluded(loopy_value) and (halt := budget.exhausted(loopy_value)):
-                run.halt(halt.reason, str(halt))
-                if not run.gate.paused:
-                    self.session.halt(halt.reason, f"in the budget of run {run.id}, {halt}")
-            run = run.parent
-
     # Claims to be done
 
     async def conclude_if_mentioned(self) -> None:
@@ -227,10 +148,10 @@ class Runner:
             return True
         self.stage = "working"
         self.steps.clear(opened=self.context is not None and self.context._opening is None)
-        with self.halting():
+        with self.control.halting():
             await self.completion.send_back(unmet)
             self.session.ensure_running(new_turn=True)
-        await self.ready()
+        await self.control.ready()
         return False
 
     def accept(self, answer: str) -> None:
@@ -266,12 +187,12 @@ class Runner:
     async def _live(self) -> Any:
         """One start of the agent, until its output has passed the checklist."""
         ctx = self.context = Context(self)
-        self.keep_time()
+        self.control.keep_time()
         await self.host.prepare(self.agent)
         await self.completion.begin()
         await self.session.recall()
         while True:
-            await self.ready()
+            await self.control.ready()
             with anyio.CancelScope() as self._work:
                 work = (self.agent.main or tool_loop)(ctx)
                 if not inspect.isawaitable(work):
@@ -292,7 +213,7 @@ class Runner:
         if self.context:
             self.context._close()
         self.context, self.gate.shut = None, True
-        self.keep_time()
+        self.control.keep_time()
         if self._interrupt:
             result = self._interrupt
         elif halt := self.session.halt_error:
@@ -339,7 +260,7 @@ class Runner:
                 self.context._close()
             self.context, self.ending, self.outcome = None, True, result
             self.mailbox.close()
-            self.keep_time()
+            self.control.keep_time()
             shutdown.leave_behind(self._task)
             self._task = asyncio.create_task(self._end(result))
 
@@ -384,7 +305,7 @@ class Runner:
 
     def child_ended(self, child: "Runner", result: RunResult) -> None:
         self.children.pop(child.id, None)
-        self.keep_time()
+        self.control.keep_time()
         if result.reason == "journal_failed":
             self.session.recorder.fail(JournalError(result.detail))
         elif result.reason in ("restart_limit", "child_failed") and self.context:

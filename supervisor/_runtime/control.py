@@ -1,0 +1,95 @@
+"""What holds a launched run up: pauses, halts and its time limit."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from supervisor._runtime.outcome import RunResult
+from supervisor.errors import Halted, HaltReason
+from supervisor.events import RunContinued, RunPaused, RunWaiting
+
+if TYPE_CHECKING:
+    from supervisor._runtime.runner import Runner
+
+
+class Control:
+    def __init__(self, run: "Runner") -> None:
+        self._run, self._session, self._gate = run, run.session, run.gate
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def ready(self, *, drawing: bool = False) -> None:
+        """Wait until the run may act. One that is `drawing` on the budget needs its ancestors' too."""
+        while True:
+            await self._gate.wait()
+            with self.halting():
+                if drawing:
+                    self._draw_on_ancestors()
+                self._session.ensure_running()
+            if not self._gate.closed:
+                return
+
+    @contextmanager
+    def halting(self) -> Iterator[None]:
+        """Turn a halt into a pause or a cancellation. The caller's next `ready` waits for either."""
+        try:
+            yield
+        except Halted as halt:
+            if self._session.policy.on_halt == "pause" and not self._run.parent:
+                self.pause(halt.reason, str(halt))
+            else:
+                self._run.interrupt(RunResult("halted", None, reason=halt.reason, detail=str(halt)))
+
+    def halt(self, reason: HaltReason, detail: str) -> None:
+        with self.halting():
+            self._session.halt(reason, detail)
+
+    def pause(self, reason: str, detail: str | None = None) -> None:
+        if not (self._run.ending or self._run.result or self._gate.paused == reason):
+            self._gate.paused = reason
+            self._session.reporter.emit(RunPaused, reason=reason, detail=detail)
+            self.keep_time(family=True)
+
+    def unpause(self) -> None:
+        if self._gate.paused and not (self._run.ending or self._run.result):
+            if self._session.halt_error:
+                self._session.reopen()
+            self._gate.open()
+            self._session.reporter.emit(RunContinued)
+            self.keep_time(family=True)
+
+    def set_waiting(self, waiting: bool) -> None:
+        if waiting != self._run.waiting:
+            self._run.waiting = waiting
+            if waiting:
+                self._session.reporter.emit(RunWaiting, waiting_for="message")
+            self.keep_time()
+
+    def keep_time(self, *, family: bool = False) -> None:
+        """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
+        budget = self._session.budget
+        idle = (
+            self._run.context is None or self._gate.closed or (self._run.waiting and not self._run.children)
+        )
+        budget.tick(not idle)
+        if self._timer:
+            self._timer.cancel()
+        left = None if idle else budget.seconds_left(self._session.loopy.value)
+        self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
+        for child in self._run.children.values() if family else ():
+            child.control.keep_time(family=True)
+
+    def _wake(self) -> None:
+        if halt := self._session.budget.exhausted(self._session.loopy.value):
+            self.halt(halt.reason, str(halt))
+        self.keep_time()
+
+    def _draw_on_ancestors(self) -> None:
+        run = self._run.parent
+        while run:
+            budget, loopy_value = run.session.budget, run.session.loopy.value
+            if not budget.concluded(loopy_value) and (halt := budget.exhausted(loopy_value)):
+                run.control.halt(halt.reason, str(halt))
+                if not run.gate.paused:
+                    self._session.halt(halt.reason, f"in the budget of run {run.id}, {halt}")
+            run = run.parent
