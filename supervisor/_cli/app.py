@@ -10,6 +10,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 ConfigOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="A TOML file whose policy table to use.")
 ]
+ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file of providers and agents.")]
+EventsOption = Annotated[bool, typer.Option("--json", help="Print only events, as JSON lines.")]
 PresetOption = Annotated[str | None, typer.Option(metavar="NAME", help="chat, reasoning, agent or code.")]
 
 
@@ -29,15 +31,34 @@ def supervisor(
 
 
 @app.command()
-def run(
-    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file of providers and agents.")],
-    json: Annotated[bool, typer.Option("--json", help="Print only events, as JSON lines.")] = False,
-) -> None:
+def run(config: ConfigArgument, json: EventsOption = False) -> None:
     """Run a config's agents. Exits 0 if all completed, 1 if some did not, and 2 on bad input."""
     try:
         from supervisor._cli.run import run_config
 
         code = run_config(config, json)
+    except KeyboardInterrupt:
+        code = 1
+    raise typer.Exit(code)
+
+
+@app.command()
+def resume(
+    config: ConfigArgument,
+    json: EventsOption = False,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Take up this run only, even if it is paused or has stopped."),
+    ] = None,
+    message: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Your message to that run. A halted one needs it.")
+    ] = None,
+) -> None:
+    """Continue the journal's unfinished runs. Exits as run does, and 0 if there are none."""
+    try:
+        from supervisor._cli.run import resume_config
+
+        code = resume_config(config, json, run, message)
     except KeyboardInterrupt:
         code = 1
     raise typer.Exit(code)

@@ -23,8 +23,14 @@ from supervisor.events import Event
 _FRAME_SECONDS = 0.1
 _LINES_PER_FRAME = 50
 _ROUTINE = (events.RunStarted, events.TurnCommitted, events.ToolFinished)
-_GRAVE = (events.LoopDetected, events.ProviderFailed, events.MonitorFailed)
-_CALM = (events.ProgressReported, events.ProviderRestored, events.RunWaiting)
+_GRAVE = (events.LoopDetected, events.ProviderFailed, events.MonitorFailed, events.CompletionRejected)
+_CALM = (
+    events.ProgressReported,
+    events.ProviderRestored,
+    events.RunWaiting,
+    events.RunContinued,
+    events.HistoryCompacted,
+)
 
 
 class LiveView:
@@ -68,14 +74,16 @@ class LiveView:
                 self._tasks.start_soon(_follow, run, pane)
         match event:
             case events.TurnCommitted():
-                pane.turns += 1
+                pane.turns = event.turn + 1
                 pane.provider, pane.loopy_value = event.provider, event.loopy_value
             case events.LoopDetected():
                 pane.loops += 1
-            case events.RunFinished():
-                pane.status = event.status
+            case events.RunFinished() | events.RunSuspended():
+                pane.status = event.status if isinstance(event, events.RunFinished) else "suspended"
                 self._runs.pop(event.run, None)
-        if not isinstance(event, _ROUTINE):
+        if not isinstance(event, _ROUTINE) or (
+            isinstance(event, events.ToolFinished) and event.outcome_unknown
+        ):
             self._take_stray()
             self._log.append(_entry(label, event))
 
@@ -110,7 +118,8 @@ class LiveView:
         self._take_stray()
         if self._stray.partial.strip():
             self._log.append(Text(safe(self._stray.partial), "dim"))
-        self._console.print(Group(*self._log, draw(list(self._panes.values()), "", self._console)))
+        table = [draw(list(self._panes.values()), "", self._console)] if self._panes else []
+        self._console.print(Group(*self._log, *table))
 
 
 async def _follow(run: Run, pane: Pane) -> None:

@@ -14,6 +14,8 @@ from supervisor.messages import Item, Message
 STATUS_STYLES = {
     "running": "cyan",
     "waiting": "yellow",
+    "paused": "yellow",
+    "suspended": "yellow",
     "completed": "green",
     "halted": "red",
     "failed": "red",

@@ -1,100 +1,168 @@
-"""`supervisor run`."""
+"""`supervisor run` and `supervisor resume`."""
 
-import os
-from collections.abc import AsyncIterable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 
 from supervisor._cli.output import Output
-from supervisor._cli.signals import stop_on_signals
+from supervisor._cli.stored import find_run, is_resumable, resume_command, status_of
 from supervisor._cli.text import complain
-from supervisor._cli.views import JsonView, PlainView, View
+from supervisor._cli.watch import Watch
+from supervisor._cli.wording import count
 from supervisor._config import Config, load_config
+from supervisor._config.journal import check_writable
+from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.store import Store, StoredRun
 from supervisor._runtime.run import Run
 from supervisor._runtime.supervisor import Supervisor
-from supervisor.errors import ConfigError
-from supervisor.events import Event, RunFinished
+from supervisor.errors import ConfigError, JournalError
 
-_BUFFERED_EVENTS = 100_000
-_UNWRITTEN_BYTES = 2**20
-_FLUSH_SECONDS = 5.0
+T = TypeVar("T")
 
 
 def run_config(path: str, json: bool) -> int:
     """Run the agents, and return the exit code."""
-    output = Output("utf-8" if json else None)  # Before the user's modules are imported: they may print.
     try:
-        config = load_config(path)
+        command = _Command(path, json)
+        return command.execute(command.launch)
     except ConfigError as error:
         complain("error", str(error))
         return 2
-    for warning in config.warnings:
-        complain("warning", warning)
-    completed = anyio.run(_Command(config, output, json).run)
-    if output.error and not isinstance(output.error, BrokenPipeError | ConnectionResetError):
-        complain("error", f"the output could not be written: {output.error.strerror}")
-        return 1
-    return 0 if completed else 1
+
+
+def resume_config(path: str, json: bool, run: str | None, message: str | None) -> int:
+    """Continue the journal's runs, and return the exit code."""
+    try:
+        if message is not None and run is None:
+            raise ConfigError("--message: say which run it is for, with --run ID")
+        if message is not None and not message.strip():
+            raise ConfigError("--message: it is empty; say what the agent should do next")
+        command = _Command(path, json)
+        if (journal := command.config.journal) is None:
+            raise ConfigError(
+                f"{path}: journal: it is false, so no run is kept; remove that line to keep them"
+            )
+        if run is not None and not journal.exists():
+            raise ConfigError(f"{path}: journal: there is none at {journal}, so there is no run {run!r}")
+        if not journal.exists():
+            complain("note", f"nothing to resume: there is no journal at {journal}")
+            return 0
+        return command.execute(command.resume if run is None else partial(command.resume_one, run, message))
+    except ConfigError as error:
+        complain("error", str(error))
+        return 2
 
 
 class _Command:
-    def __init__(self, config: Config, output: Output, json: bool) -> None:
-        self._config = config
-        self._output = output
-        self._json = json
-        self._live = not json and output.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-        self._runs: list[Run] = []
-        self._reported: set[str] = set()
-        self._stopping = False
+    def __init__(self, path: str, json: bool) -> None:
+        self._path, self._json = path, json
+        self._output = Output(
+            "utf-8" if json else None
+        )  # Before the user's modules are imported: they may print.
+        self.config: Config = load_config(path)
+        self._agents = {entry.agent.name: entry.agent for entry in self.config.agents}
 
-    async def run(self) -> bool:
-        """Whether every configured agent completed."""
-        stop_on_signals(self._stop, self._output if self._live else None)
-        supervisor = Supervisor(policy=self._config.policy)
-        async with self._view(supervisor) as view, supervisor.subscribe(buffer=_BUFFERED_EVENTS) as events:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._relay, events, view)
-                await self._supervise(supervisor)
-            await self._relay_missed_ends(view)
-        await self._output.drain(until=lambda: self._stopping)
-        with anyio.move_on_after(_FLUSH_SECONDS):
-            await self._output.drain()
-        return all(run.status == "completed" for run in self._runs)
+    def execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
+        try:
+            if self.config.journal:
+                check_writable(self.config.journal)
+        except ConfigError as error:
+            raise ConfigError(f"{self._path}: {error}") from None
+        code = anyio.run(self._execute, begin)
+        fault = self._output.error
+        if fault and not isinstance(fault, BrokenPipeError | ConnectionResetError):
+            complain("error", f"the output could not be written: {fault.strerror}")
+            return code or 1
+        return code
 
-    async def _supervise(self, supervisor: Supervisor) -> None:
-        async with supervisor:
-            for name, source in self._config.providers.items():
-                supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
-            for entry in self._config.agents:
-                self._runs.append(await supervisor.launch(entry.agent, entry.task))
-            if self._stopping:
-                self._stop()
-            for run in self._runs:
-                await run.result()
+    async def launch(self, supervisor: Supervisor) -> list[Run]:
+        left = [run for run in await self._unfinished() if not run.owned and run.head.agent in self._agents]
+        if interrupted := sum(status_of(run) == "interrupted" for run in left):
+            command = resume_command(self._path)
+            complain(
+                "note", f"the journal has {count(interrupted, 'unfinished run')}; to continue: {command}"
+            )
+        for run in left:
+            if run.head.status == "paused":
+                self._advise(run.id, run.head.agent, "paused")
+        return [await supervisor.launch(entry.agent, entry.task) for entry in self.config.agents]
 
-    def _stop(self) -> None:
-        self._stopping = True
-        for run in self._runs:
-            run.cancel()
+    async def resume(self, supervisor: Supervisor) -> list[Run]:
+        runs = await supervisor.resume(list(self._agents.values()))
+        taken = {run.id for run in runs}
+        for run in await self._unfinished():
+            if run.id not in taken:
+                known = run.head.agent in self._agents
+                why = "another process has it" if known or run.owned else f"{self._path} has no such agent"
+                complain("warning", f"run {run.id} of {run.head.agent!r} is not resumed: {why}")
+        if not runs:
+            complain("note", "nothing to resume")
+        return runs
 
-    def _view(self, supervisor: Supervisor) -> AbstractAsyncContextManager[View]:
-        if self._live:
-            from supervisor._cli.live import LiveView  # Only a terminal pays for importing Rich.
+    async def resume_one(self, prefix: str, message: str | None, supervisor: Supervisor) -> list[Run]:
+        run = await self._read(lambda store: find_run(store, prefix))
+        if run.head.agent not in self._agents and not (run.head.parent or run.head.conversation):
+            raise ConfigError(f"run {run.id} belongs to agent {run.head.agent!r}, which {self._path} lacks")
+        if run.head.status == "halted" and message is None and not (run.head.parent or run.head.conversation):
+            command = resume_command(self._path, run.id, "halted")
+            raise ConfigError(
+                f"run {run.id} was halted ({run.head.reason}), so it needs a message: {command}"
+            )
+        return await supervisor.resume(list(self._agents.values()), run=run.id, message=message)
 
-            return LiveView.open(self._output, supervisor)
-        return nullcontext(JsonView(self._output) if self._json else PlainView(self._output))
+    async def _execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
+        config = self.config
+        supervisor = Supervisor(
+            journal=config.journal, policy=config.policy, shutdown_seconds=config.shutdown_seconds
+        )
+        for name, source in config.providers.items():
+            supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
+        watch = Watch(supervisor, self._output, self._json)
+        await watch.run(begin)
+        if watch.error:
+            where = f"{self._path}: journal: " if isinstance(watch.error, JournalError) else ""
+            complain("error", f"{where}{watch.error}")
+            return 1 if watch.runs else 2
+        await self._say_how_to_go_on(watch)
+        return 0 if all(run.status == "completed" for run in watch.runs) else 1
 
-    async def _relay(self, events: AsyncIterable[Event], view: View) -> None:
-        async for event in events:
-            view.show(event)
-            if isinstance(event, RunFinished):
-                self._reported.add(event.run)
-            await self._output.drain(leaving=_UNWRITTEN_BYTES, until=lambda: self._stopping)
+    async def _say_how_to_go_on(self, watch: Watch) -> None:
+        kept, faults = 0, dict[str | None, None]()
+        for run in watch.runs:
+            result = await run.result()
+            if result.reason == "journal_failed":
+                faults[result.detail] = None
+            elif self.config.journal is None:
+                if run.id in watch.paused:
+                    complain("note", f"{run.agent} was paused, and without a journal it cannot be continued")
+            elif result.status == "suspended" and run.id not in watch.paused:
+                kept += 1
+            elif result.status != "completed":
+                self._advise(run.id, run.agent, "paused" if result.status == "suspended" else result.status)
+        for fault in faults:
+            complain("error", f"the journal could not be written: {fault}")
+        if faults:
+            complain("note", f"all that was committed is kept; to continue: {resume_command(self._path)}")
+        elif kept:
+            complain("note", f"{count(kept, 'run')} suspended; to continue: {resume_command(self._path)}")
 
-    async def _relay_missed_ends(self, view: View) -> None:
-        """A reader that fell far behind loses events, but never an agent's answer."""
-        for run in self._runs:
-            if run.id not in self._reported:
-                async with run.subscribe() as events:
-                    view.show([event async for event in events][-1])
+    def _advise(self, run: str, agent: str, status: str) -> None:
+        verb = "continue" if status == "paused" else "reopen"
+        complain("note", f"{agent} {status}; to {verb} it: {resume_command(self._path, run, status)}")
+
+    async def _unfinished(self) -> list[StoredRun]:
+        if self.config.journal is None:
+            return []
+        return list(filter(is_resumable, await self._read(lambda store: store.runs(unfinished=True))))
+
+    async def _read(self, use: Callable[[Store], T]) -> T:
+        def work() -> T:
+            assert self.config.journal is not None
+            with closing(SqliteStore(self.config.journal, read_only=True)) as store:
+                return use(store)
+
+        return await anyio.to_thread.run_sync(work)

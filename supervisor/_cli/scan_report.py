@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from supervisor._cli.text import one_line
+from supervisor._cli.wording import count
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Found
 from supervisor.messages import Message
@@ -43,16 +44,16 @@ class Report:
             self._steered += 1
         if others := Counter(found.action for found in findings if found is not first):
             halt = next((f", first at turn {found.turn}" for found in stops if found.action == "halt"), "")
-            counts = (f"{count} {action}{halt * (action == 'halt')}" for action, count in others.items())
+            counts = (f"{n} {action}{halt * (action == 'halt')}" for action, n in others.items())
             lines.append(f"  also: {'; '.join(counts)}")
         return "\n".join(map(one_line, lines)) + "\n"
 
     def summary(self) -> str:
         clean = self._scanned - self.stopped - self._steered
-        text = f"{_count(self._scanned, 'conversation')}: {self.stopped:,} with a stop, "
+        text = f"{count(self._scanned, 'conversation')}: {self.stopped:,} with a stop, "
         text += f"{self._steered:,} only steered, {clean:,} clean."
         if self.problems:
-            text += f" {_count(self.problems, 'input')} could not be read."
+            text += f" {count(self.problems, 'input')} could not be read."
         if self.stopped:
             text += f"\nStops would have saved {_amount(self._saved_turns, self._saved_chars)}."
             text += f"\nSavings count output only, at {_CHARS_PER_TOKEN} characters a token, and no retries."
@@ -90,9 +91,5 @@ def _saving(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
 
 
 def _amount(turns: int, chars: int) -> str:
-    written = f"{_count(chars, 'character')} (about {_count(chars // _CHARS_PER_TOKEN, 'token')})"
-    return f"up to {_count(turns, 'turn')} and {written}" if turns else written
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    written = f"{count(chars, 'character')} (about {count(chars // _CHARS_PER_TOKEN, 'token')})"
+    return f"up to {count(turns, 'turn')} and {written}" if turns else written

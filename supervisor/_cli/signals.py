@@ -14,20 +14,20 @@ _ECHO_SECONDS = 0.5
 _SHOW_CURSOR = "\x1b[?25h\n"
 
 
-def stop_on_signals(stop: Callable[[], None], terminal: Output | None) -> None:
-    """The first signal calls `stop` on the running loop. A second ends the process at once.
+def stop_on_signals(stop: Callable[[int], None], terminal: Output | None) -> None:
+    """The first signal calls `stop` with its number, on the loop. A second ends the process at once.
 
     These are not the loop's own handlers, so the second works even while a tool blocks the loop.
     """
     loop = asyncio.get_running_loop()
     first: float | None = None
 
-    def handle(*_: object) -> None:
+    def handle(number: int, _: object) -> None:
         nonlocal first
         if first is None:
             first = time.monotonic()
             with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(stop)
+                loop.call_soon_threadsafe(stop, number)
         elif time.monotonic() - first > _ECHO_SECONDS:
             if terminal:
                 terminal.write(_SHOW_CURSOR)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from supervisor import events
 from supervisor.events import Event
+from supervisor.messages import Usage
 
 
 class Labels:
@@ -16,9 +17,24 @@ class Labels:
     def of(self, event: Event) -> str:
         if event.run not in self._labels:
             self._counts[event.agent] += 1
-            count = self._counts[event.agent]
-            self._labels[event.run] = event.agent if count == 1 else f"{event.agent}#{count}"
+            number = self._counts[event.agent]
+            self._labels[event.run] = event.agent if number == 1 else f"{event.agent}#{number}"
         return self._labels[event.run]
+
+
+def money(cost: float) -> str:
+    """Without a unit, since a price may be in any currency."""
+    return f"{cost:,.2f}" if cost >= 1 or not cost else f"{cost:.4f}" if cost >= 0.0001 else "<0.0001"
+
+
+def spending(usage: Usage, cost: float) -> str:
+    about = "about " if usage.estimated else ""
+    tokens = f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return f"{tokens}, cost {money(cost)}" if cost else tokens
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def describe(event: Event) -> tuple[str, str]:
@@ -26,20 +42,41 @@ def describe(event: Event) -> tuple[str, str]:
     match event:
         case events.RunStarted():
             return "started", f"on {event.provider}" if event.provider else "with no provider"
+        case events.RunRestarted(reason="resumed"):
+            return "resumed", f"run {event.run} goes on from its last commit"
+        case events.RunRestarted(reason="reopened"):
+            return "reopened", f"run {event.run} goes on with a fresh ladder and budget"
         case events.RunRestarted():
-            return "restarted", event.reason
+            why = f" ({event.detail})" if event.detail else ""
+            return "restarted", f"it {event.reason}{why}, and starts again in {event.seconds:.1f} s"
+        case events.RunPaused():
+            return "paused", f"{event.detail} ({event.reason})" if event.detail else event.reason
+        case events.RunContinued():
+            return "continued", "the pause is over"
+        case events.RunSuspended():
+            return "suspended", f"run {event.run} is kept in the journal"
+        case events.CompletionRejected():
+            return "sent back", f"these checks failed: {'; '.join(event.missing)}"
+        case events.HistoryCompacted():
+            why = "was near" if event.reason == "window" else "overflowed"
+            sizes = f"from about {event.tokens_before:,} tokens to {event.tokens_after:,}"
+            return "compacted", f"{sizes}, because the history {why} the window of {event.provider}"
         case events.RunWaiting():
             limit = "" if event.seconds is None else f", {event.seconds:.1f} s"
             return "waiting", f"for a {event.waiting_for}{limit}"
         case events.RunFinished():
-            usage = event.usage
-            about = "about " if usage.estimated else ""
-            tokens = f"{about}{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-            why = event.detail or event.reason
+            tokens = spending(event.usage, event.cost)
+            why = event.detail or event.reason or ""
             return event.status, f"{why} ({tokens})" if why and why != event.status else tokens
         case events.TurnCommitted():
             did = f"calls {', '.join(event.tools)}" if event.tools else f"{len(event.text):,} characters"
-            return "turn", f"{event.turn} by {event.provider}, {did}, loopy_value {event.loopy_value:.2f}"
+            cost = f", cost {money(event.cost)}" if event.cost else ""
+            return (
+                "turn",
+                f"{event.turn} by {event.provider}, {did}, loopy_value {event.loopy_value:.2f}{cost}",
+            )
+        case events.ToolFinished(outcome_unknown=True):
+            return "outcome unknown", f"the call to {event.tool} was cut short, and was not run again"
         case events.ToolFinished():
             return "tool", f"{event.tool} {'failed' if event.is_error else 'ran'} in {event.seconds:.2f} s"
         case events.ProgressReported():

@@ -2,25 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from supervisor._config.agents import AgentEntry, read_agents
+from supervisor._config.journal import read_journal
 from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
-from supervisor._config.tables import Table, key, read_struct
+from supervisor._config.tables import Table, key, read_struct, read_value
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
 from supervisor.policy._policy import with_polls
 
 
 class Config(Struct, frozen=True):
-    """`warnings` are single lines about settings that are accepted but have no effect."""
-
     providers: dict[str, ProviderEntry]
     agents: tuple[AgentEntry, ...]
     policy: Policy
-    warnings: tuple[str, ...]
+    journal: Path | None
+    shutdown_seconds: float
 
 
 class _File(Struct):
@@ -28,7 +29,8 @@ class _File(Struct):
     agents: Table = {}
     tools: Table = {}
     policy: Table = {}
-    journal: str | None = None
+    journal: str | bool = True
+    shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -38,13 +40,13 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         for section in ("providers", "agents", "tools"):
             _check_named_tables(getattr(file, section), section)
         folder = Path(path).absolute().parent
+        journal = read_journal(file.journal, folder)
         policy = read_struct(file.policy, Policy, "policy")
         providers = read_providers(file.providers, folder)
         agents = read_agents(file.agents, file.providers, file.policy, file.tools, folder)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    warnings = () if file.journal is None else (f"{path}: journal: has no effect yet, so nothing is stored",)
-    return Config(providers, agents, policy, warnings)
+    return Config(providers, agents, policy, journal, file.shutdown_seconds)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -56,6 +58,17 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         return with_polls(read_struct(file.policy, Policy, "policy"), polls)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def load_journal(path: str | os.PathLike[str]) -> Path:
+    """Read only where a config keeps its journal, so that no code is imported and no key is needed."""
+    try:
+        given = read_value(read_tables(Path(path)).get("journal", True), str | bool, "journal")
+        if (journal := read_journal(given, Path(path).absolute().parent)) is None:
+            raise ConfigError("journal: it is false, so no run is kept; remove that line to keep them")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return journal
 
 
 def _check_named_tables(tables: Table, section: str) -> None:

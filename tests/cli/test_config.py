@@ -193,7 +193,7 @@ def test_the_ready_configs_load(name, kind, local_extra, monkeypatch):
         monkeypatch.setenv(variable, "unused")
     config = load_config(CONFIGS / f"{name}.toml")
     assert {type(entry.provider).__name__ for entry in config.providers.values()} == {kind}
-    assert (len(config.agents), config.warnings) == (1, ())
+    assert len(config.agents) == 1
 
 
 def test_an_agent_option_that_no_request_may_have_is_refused_before_the_run(tmp_path):

@@ -45,7 +45,7 @@ def python(*args, **kwargs):
 def test_json_output_holds_only_events_whatever_a_tool_prints(run):
     settings = 'tools = ["mine:run_tests"]\npreset = "code"\n[tools.run_tests]\nmax_result_chars = 200'
     with model_server(call("run_tests", path="."), "Fixed.") as (url, requests):
-        code, out, err = run('journal = "runs.db"' + CONFIG.format(url=url) + settings, "--json", code=NOISY)
+        code, out, err = run(CONFIG.format(url=url) + settings, "--json", code=NOISY)
     seen = events(out)
     assert code == 0
     assert [(e["seq"], e["agent"], e["type"]) for e in seen] == [
@@ -58,7 +58,6 @@ def test_json_output_holds_only_events_whatever_a_tool_prints(run):
     assert (seen[0]["preset"], seen[-1]["status"], seen[-1]["output"]) == ("code", "completed", "Fixed.")
     assert len(requests[1]["messages"][-1]["content"]) == 200
     assert err.count("noise") == 4
-    assert "warning: my project/agents.toml: journal: has no effect yet, so nothing is stored\n" in err
 
 
 def test_a_pipe_gets_plain_lines_about_a_loop_and_the_answer(run):
@@ -83,7 +82,9 @@ def test_a_poll_declared_in_the_config_is_not_blocked(run, table, blocked):
 def test_one_failure_exits_1_and_spares_the_other_agents(run):
     config = CUSTOM + '[agents.b]\nmain = "mine:crash"'
     code, out, err = run(config, "--json", code=HELLO + "\nasync def crash(ctx): 1 / 0")
-    assert (code, err) == (1, "")
+    failed = next(e["run"] for e in events(out) if e["agent"] == "b")
+    advice = f"note: b failed; to reopen it: supervisor resume 'my project/agents.toml' --run {failed}\n"
+    assert (code, err) == (1, advice)
     assert {e["agent"]: e["status"] for e in events(out) if "status" in e} == {
         "a": "completed",
         "b": "failed",
@@ -107,7 +108,7 @@ def test_controls_in_an_answer_stay_text(run):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_cancels_runs_even_in_a_hung_tool(start, number):
+def test_without_a_journal_a_signal_cancels_runs_even_in_a_hung_tool(start, number):
     code = """
 import threading
 def hang():
@@ -115,7 +116,7 @@ def hang():
     threading.Event().wait()
 async def main(ctx): await ctx.call("hang")
 """
-    process = start(CUSTOM + 'tools = ["mine:hang"]', "--json", code=code)
+    process = start("journal = false\n" + CUSTOM + 'tools = ["mine:hang"]', "--json", code=code)
     assert process.stderr.readline() == "hanging\n"
     process.send_signal(number)
     out, err = process.communicate()
@@ -142,8 +143,8 @@ def test_a_blocked_reader_stalls_no_agent_and_loses_nothing(start):
 
 def test_a_reader_that_falls_far_behind_still_gets_every_answer(start):
     code = """
-import sys, anyio, supervisor._cli.run
-supervisor._cli.run._BUFFERED_EVENTS = 10
+import sys, anyio, supervisor._cli.watch
+supervisor._cli.watch._BUFFERED_EVENTS = 10
 async def main(ctx):
     await ctx.report_progress("x" * 2_000_000)
     await anyio.wait_all_tasks_blocked()

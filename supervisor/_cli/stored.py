@@ -1,0 +1,37 @@
+"""Runs in a journal: finding one, naming its state, and the command that continues it."""
+
+import shlex
+
+from supervisor._journal.store import UNFINISHED, Store, StoredRun
+from supervisor.errors import UsageError
+
+_MATCHES_SHOWN = 5
+
+
+def find_run(store: Store, prefix: str) -> StoredRun:
+    """The run with this id, or the only one whose id begins so. Raises `UsageError` otherwise."""
+    if prefix.isprintable() and (exact := store.run(prefix)):
+        return exact
+    found = [run for run in store.runs() if run.id.startswith(prefix)] if prefix else []
+    if not found:
+        raise UsageError(f"the journal has no run {prefix!r}; `supervisor runs` lists those that it has")
+    if len(found) > 1:
+        ids = ", ".join(run.id for run in found[:_MATCHES_SHOWN]) + ", ..." * (len(found) > _MATCHES_SHOWN)
+        raise UsageError(f"{len(found)} runs begin with {prefix!r} ({ids}); give more of the id")
+    return found[0]
+
+
+def status_of(run: StoredRun) -> str:
+    """A paused run waits for a person, so it is not interrupted for lack of a process."""
+    return "interrupted" if run.head.status in ("running", "waiting") and not run.owned else run.head.status
+
+
+def is_resumable(run: StoredRun) -> bool:
+    """Whether it is unfinished, and neither a child nor a conversation."""
+    return run.head.status in UNFINISHED and not (run.head.parent or run.head.conversation)
+
+
+def resume_command(config: str, run: str | None = None, status: str | None = None) -> str:
+    words = ["supervisor", "resume", f"./{config}" if config.startswith("-") else config]
+    command = shlex.join([*words, "--run", run] if run else words)
+    return f'{command} --message "what to do next"' if status in ("halted", "paused") else command

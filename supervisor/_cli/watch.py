@@ -1,0 +1,108 @@
+"""Showing a supervisor's runs until none is at work, or a signal comes."""
+
+import os
+import signal
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import anyio
+
+from supervisor._cli.output import Output
+from supervisor._cli.signals import stop_on_signals
+from supervisor._cli.views import JsonView, PlainView, View
+from supervisor._runtime.feed import Signal
+from supervisor._runtime.run import Run
+from supervisor._runtime.supervisor import Supervisor
+from supervisor.errors import SupervisorError
+from supervisor.events import Event, RunFinished, RunPaused, RunSuspended
+
+_BUFFERED_EVENTS = 100_000
+_UNWRITTEN_BYTES = 2**20
+_FLUSH_SECONDS = 5.0
+_ENDS = (RunFinished, RunSuspended)
+
+Begin = Callable[[Supervisor], Awaitable[list[Run]]]
+
+
+class Watch:
+    """After `run`, `error` is what kept the runs from starting, and `paused` has those that were left so."""
+
+    def __init__(self, supervisor: Supervisor, output: Output, json: bool) -> None:
+        self._supervisor = supervisor
+        self._output = output
+        self._json = json
+        self._live = not json and output.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+        self._reported: set[str] = set()
+        self._signal: int | None = None
+        self._changed = Signal()
+        self.runs: list[Run] = []
+        self.paused: set[str] = set()
+        self.error: SupervisorError | None = None
+
+    async def run(self, begin: Begin) -> None:
+        stop_on_signals(self._stop, self._output if self._live else None)
+        async with self._view() as view, self._supervisor.subscribe(buffer=_BUFFERED_EVENTS) as events:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._relay, events, view)
+                try:
+                    async with self._supervisor:
+                        await self._supervise(begin)
+                except SupervisorError as error:
+                    self.error = error
+                    tasks.cancel_scope.cancel()  # One that could not be entered never ends its events.
+            await self._relay_missed_ends(view)
+        await self._output.drain(until=self._stopping)
+        with anyio.move_on_after(_FLUSH_SECONDS):
+            await self._output.drain()
+
+    async def _supervise(self, begin: Begin) -> None:
+        self.runs = await begin(self._supervisor)
+        # A subscription of its own, since the view's waits for a slow reader.
+        async with self._supervisor.subscribe([RunPaused]) as pauses, anyio.create_task_group() as tasks:
+            tasks.start_soon(self._notice_pauses, pauses)
+            for run in self.runs:
+                tasks.start_soon(self._notice_end, run)
+            while not self._signal and any(run.status in ("running", "waiting") for run in self.runs):
+                await self._changed.wait()
+            tasks.cancel_scope.cancel()
+        self.paused = {run.id for run in self.runs if run.status == "paused"}
+        if self._signal == signal.SIGINT:
+            for run in self.runs:
+                run.cancel()
+
+    async def _notice_pauses(self, pauses: AsyncIterable[Event]) -> None:
+        async for _ in pauses:
+            self._changed.notify()
+
+    async def _notice_end(self, run: Run) -> None:
+        await run.result()
+        self._changed.notify()
+
+    def _stop(self, number: int) -> None:
+        self._signal = number
+        self._changed.notify()
+
+    def _stopping(self) -> bool:
+        return self._signal is not None
+
+    def _view(self) -> AbstractAsyncContextManager[View]:
+        if self._live:
+            from supervisor._cli.live import LiveView  # Only a terminal pays for importing Rich.
+
+            return LiveView.open(self._output, self._supervisor)
+        return nullcontext(JsonView(self._output) if self._json else PlainView(self._output))
+
+    async def _relay(self, events: AsyncIterable[Event], view: View) -> None:
+        async for event in events:
+            view.show(event)
+            if isinstance(event, _ENDS):
+                self._reported.add(event.run)
+            await self._output.drain(leaving=_UNWRITTEN_BYTES, until=self._stopping)
+
+    async def _relay_missed_ends(self, view: View) -> None:
+        """A reader that fell far behind loses events, but never an agent's answer."""
+        for run in self.runs:
+            if run.id not in self._reported:
+                async with run.subscribe(_ENDS) as events:
+                    for last in [event async for event in events][-1:]:
+                        view.show(last)

@@ -1,0 +1,25 @@
+"""The `journal` key."""
+
+import os
+from pathlib import Path
+
+from supervisor._journal.journal import check_location
+from supervisor.errors import ConfigError
+
+DEFAULT_JOURNAL = "runs.db"
+
+
+def read_journal(value: str | bool, folder: Path) -> Path | None:
+    if value is False:
+        return None
+    return folder / os.path.expanduser(DEFAULT_JOURNAL if value is True else check_location(value))
+
+
+def check_writable(journal: Path) -> None:
+    """SQLite makes files beside the journal, so its folder must be writable even if the file is."""
+    folder = next(each for each in Path(os.path.realpath(journal)).parents if os.path.exists(each))
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        raise ConfigError(
+            f"journal: no file can be made in {folder}; "
+            'set journal = "a path in a writable folder", or journal = false'
+        )
