@@ -227,6 +227,7 @@ class Context:
                 runner.agent._toolbox.schemas,
                 runner.items.publish,
                 before=self._before_attempt,
+                overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
             )
             with runner.control.halting():
                 reply = await turn.run()

@@ -4,8 +4,8 @@ import difflib
 import math
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
 
@@ -107,6 +107,13 @@ class Route:
                     if self._probing:
                         endpoint.breaker.end_probe()
                 return
+
+    @contextmanager
+    def outage_clock_stopped(self) -> Iterator[None]:
+        """A pause is no part of the time that a turn may wait for a provider."""
+        started = anyio.current_time()
+        yield
+        self._deadline += anyio.current_time() - started
 
     def answering(self, endpoint: Endpoint) -> None:
         if self._probing:

@@ -42,7 +42,7 @@ class SupervisedTurn:
     `release` gets the live items. A caller who runs tools itself passes `delivered`: the commit then
     waits until the consumer has taken every item, and no reply comes back with a blocked call in it.
     `may_repeat` says that the last reply was interrupted, so that giving it again is no duplicate.
-    `before` is awaited ahead of each attempt.
+    `before` is awaited ahead of each attempt, and again if it is `overdue` after the wait for a provider.
     """
 
     def __init__(
@@ -55,14 +55,14 @@ class SupervisedTurn:
         delivered: Callable[[], Awaitable[None]] | None = None,
         may_repeat: bool = False,
         before: Callable[[], Awaitable[None]] | None = None,
+        overdue: Callable[[], bool] = bool,
     ) -> None:
         self._session = session
         self._tools = tools
         self._release = release
         self._options = {**session.settings.options, **(options or {})}
-        self._delivered = delivered
-        self._may_repeat = may_repeat
-        self._before = before
+        self._delivered, self._may_repeat = delivered, may_repeat
+        self._before, self._overdue = before, overdue
         self._provisional: StreamMonitor | None = None
         """The attempt whose text is neither committed nor retracted."""
         self._plain: set[Endpoint] = set()
@@ -82,7 +82,8 @@ class SupervisedTurn:
         try:
             while True:
                 if self._before:
-                    await self._before()
+                    with self._route.outage_clock_stopped():
+                        await self._before()
                 self._session.ensure_running(new_turn=True)
                 # What a provider is told has happened must not be undone by a crash.
                 await self._session.recorder.commit()
@@ -90,6 +91,7 @@ class SupervisedTurn:
                 async with self._route.take(rung) as endpoint:
                     if error := await spending.over_cap(self._session, endpoint):
                         self._route.failed(endpoint, error, shared=False)
+                    if error or self._overdue():
                         continue
                     attempt = await self._attempt(endpoint)
                 if not attempt.error and (reply := await self._settle(endpoint, attempt)):
