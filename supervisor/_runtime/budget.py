@@ -86,10 +86,10 @@ class Budget:
             return False
         return any(isinstance(part, Mentions) for part in met)
 
-    def exhausted(self, loopy_value: float) -> Halted | None:
+    def exhausted(self, loopy_value: float, *, mentions: bool = True) -> Halted | None:
         spent = self._spent(loopy_value)
         try:
-            met = [] if self.stop is None else self.stop._met(spent, self._state.matched)
+            met = [] if self.stop is None else self.stop._met(spent, self._state.matched if mentions else ())
         except Exception as error:
             return Halted("stop_condition", f"the stop condition raised {describe(error)}")
         # The default on turns bounds each agent alone: many children with a few turns each are good work.

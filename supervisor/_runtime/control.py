@@ -88,8 +88,11 @@ class Control:
         run = self._run.parent
         while run:
             budget, loopy_value = run.session.budget, run.session.loopy.value
-            if not budget.concluded(loopy_value) and (halt := budget.exhausted(loopy_value)):
-                run.control.halt(halt.reason, str(halt))
+            # One that has said its closing words is left to complete, but its limits still bind its children.
+            concluded = budget.concluded(loopy_value)
+            if halt := budget.exhausted(loopy_value, mentions=not concluded):
+                if not concluded:
+                    run.control.halt(halt.reason, str(halt))
                 if not run.gate.paused:
                     self._session.halt(halt.reason, f"in the budget of run {run.id}, {halt}")
             run = run.parent
