@@ -5,9 +5,12 @@ import re
 import shlex
 from collections.abc import Sequence
 
+import anyio.to_thread
+
 from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, absolute, listing
 from supervisor.errors import ConfigError
-from supervisor.tools._process import run_process
+from supervisor.tools._process import Finished, run_process
+from supervisor.tools._workspace_journals import is_journal_file
 
 _MIN_OUTPUT_CHARS = 100
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -70,23 +73,16 @@ class Command(Item):
 
 
 class GitClean(Item):
-    """Met when git sees no changed or untracked file under `folder`. Ignored files do not count."""
+    """Met when no file under `folder` is changed or untracked. Ignored files and journals are exempt."""
 
     def __init__(self, folder: str | os.PathLike[str] = ".", *, name: str | None = None) -> None:
         self._folder = absolute(folder)
         super().__init__(name, "git is clean")
 
     async def _missing(self, claim: Claim) -> str | None:
-        env = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
-        git = ["git", "--no-optional-locks", "-c", "core.quotePath=false"]
         try:
-            done = await run_process(
-                [*git, "status", "--porcelain", "--untracked-files=normal", "--", "."],
-                folder=self._folder,
-                env=env | {"LC_ALL": "C"},
-                timeout_seconds=TIMEOUT_SECONDS,
-                max_output_chars=_STATUS_CHARS,
-            )
+            journals = (f":(exclude,literal){name}" for name in await self._journal_files())
+            done = await self._git("status", "--porcelain", "--untracked-files=normal", "--", ".", *journals)
         except OSError as error:
             if isinstance(error, FileNotFoundError) and error.filename == "git":
                 return "git is not installed, or is not on the PATH."
@@ -98,6 +94,21 @@ class GitClean(Item):
         if changes := _STATUS_LINE.findall(done.output):
             return f"These files are changed or untracked (??), and not committed:\n{listing(changes)}"
         return None
+
+    async def _journal_files(self) -> list[str]:
+        listed = await self._git("ls-files", "-z", "--others", "--modified", "--exclude-standard")
+        names = listed.output.split("\0")
+        return await anyio.to_thread.run_sync(lambda: [n for n in names if is_journal_file(self._folder / n)])
+
+    async def _git(self, *arguments: str) -> Finished:
+        env = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
+        return await run_process(
+            ["git", "--no-optional-locks", "-c", "core.quotePath=false", *arguments],
+            folder=self._folder,
+            env=env | {"LC_ALL": "C"},
+            timeout_seconds=TIMEOUT_SECONDS,
+            max_output_chars=_STATUS_CHARS,
+        )
 
 
 def _cause(error: OSError) -> str:

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, absolute, listing
 from supervisor.errors import ConfigError
 from supervisor.tools._running import run_within
+from supervisor.tools._workspace_journals import is_journal_file
 
 T = TypeVar("T")
 
@@ -69,7 +70,8 @@ class FilesAbsent(_Files):
 
     def _present(self) -> list[str]:
         self._folder.stat()  # A mistyped folder would otherwise always pass.
-        return sorted({self._shown(path) for pattern in self._patterns for path in self._matches(pattern)})
+        matches = {path for pattern in self._patterns for path in self._matches(pattern)}
+        return sorted(self._shown(path) for path in matches if not is_journal_file(path))
 
 
 class FilesChanged(_Files):
@@ -95,7 +97,7 @@ class FilesChanged(_Files):
         matches = {path for pattern in self._patterns for path in self._matches(pattern)}
         whole = hashlib.sha256()
         for path in sorted({file for match in matches for file in _files_at(match)}):
-            if path.parent.name == "__pycache__":  # Merely running the tests writes there.
+            if path.parent.name == "__pycache__" or is_journal_file(path):  # These change with no edit.
                 continue
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()

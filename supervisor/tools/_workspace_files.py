@@ -10,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from supervisor.tools._workspace_folder import entered, load, locate, regular, store
+from supervisor.tools._workspace_journals import is_journal_file
 from supervisor.tools._workspace_text import Document, Refused, decode, require_text
 
 # Shared by all workspaces, since two of them may hold the same file.
@@ -35,7 +36,7 @@ class Files:
             limit: The most lines to show.
         """
         with _explained(path):
-            file = locate(self._root, path)
+            file = self._locate(path)
             with entered(self._root, file.parent) as folder:
                 document = self._document(folder, file.name)
         lines, first = document.lines(), max(offset, 1)
@@ -94,10 +95,15 @@ class Files:
         with self._changing(path, create=False) as (folder, file):
             return self._save(folder, file, self._document(folder, file.name).edited(old_text, new_text))
 
+    def _locate(self, path: str) -> Path:
+        if is_journal_file(self._root / (file := locate(self._root, path))):
+            raise Refused("That file belongs to the supervisor's journal, and is no part of the work.")
+        return file
+
     @contextmanager
     def _changing(self, path: str, *, create: bool) -> Iterator[tuple[int, Path]]:
         with _explained(path):
-            file = locate(self._root, path)
+            file = self._locate(path)
             # Git runs what its hooks and its config name, which would give commands to an agent without them.
             if ".git" in map(str.casefold, file.parts):
                 raise Refused("Files in .git belong to git, and are not changed by this tool.")

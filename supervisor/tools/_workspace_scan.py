@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.tools._workspace_folder import entered, load, locate, regular
+from supervisor.tools._workspace_journals import is_journal_file
 from supervisor.tools._workspace_text import Refused, decode
 
 REFUSED = 3  # The exit code that says that the output is a refusal.
@@ -68,7 +69,7 @@ def _rows(query: Query, unread: list[str]) -> Iterator[str]:
     seen = set()
     for glob in _expanded(query.glob):
         for folder, file in _files(Path(query.root), glob):
-            if file in seen:
+            if file in seen or is_journal_file(os.path.join(query.root, file)):
                 continue
             seen.add(file)
             if not query.pattern:

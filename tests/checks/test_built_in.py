@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from supervisor import Supervisor
 from supervisor.checks import Command, FilesAbsent, FilesChanged, FilesExist, GitClean
 from supervisor.checks._checklist import Checklist
 
@@ -138,3 +139,21 @@ async def test_a_baseline_that_is_missing_or_failed_never_passes(monkeypatch):
         patch.setattr("hashlib.file_digest", lambda *_: os.stat("gone"))
         failed = await Checklist([check]).baseline()
     assert "when the run began: FileNotFoundError" in await missing(check, failed)
+
+
+@pytest.mark.parametrize("journal", ["runs.db", "my state/[kept] é"])
+async def test_a_journal_is_no_part_of_the_work(journal):
+    git("init", "-q")
+    put("notes-wal")
+    git("add", ".")
+    git("commit", "-qm", "start")
+    changed = FilesChanged("**")
+    baseline = await Checklist([changed]).baseline()
+    async with Supervisor(journal=journal):
+        assert await missing(GitClean()) == ""
+        assert await missing(FilesAbsent("**/*-shm")) == ""
+        assert "None of these has changed" in await missing(changed, baseline)
+    assert await missing(GitClean()) == ""
+    put("notes-wal", "edited")
+    put("other.db", "x" * 4096)
+    assert (await missing(GitClean())).splitlines()[1:] == [" M notes-wal", "?? other.db"]
