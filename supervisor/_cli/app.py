@@ -12,6 +12,10 @@ ConfigOption = Annotated[
 ]
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file of providers and agents.")]
 EventsOption = Annotated[bool, typer.Option("--json", help="Print only events, as JSON lines.")]
+SourceArgument = Annotated[
+    str | None, typer.Argument(metavar="[FILE]", help="A config or a journal. The default is runs.db.")
+]
+JournalOption = Annotated[str | None, typer.Option(metavar="FILE", help="The journal, in place of FILE.")]
 PresetOption = Annotated[str | None, typer.Option(metavar="NAME", help="chat, reasoning, agent or code.")]
 
 
@@ -65,9 +69,56 @@ def resume(
 
 
 @app.command()
+def runs(
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each run.")] = False,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=0, max=10**9, help="The most to list; 0 is all.")
+    ] = 50,
+    status: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only runs with this status; may be repeated.")
+    ] = None,
+) -> None:
+    """List a journal's runs, newest first."""
+    from supervisor._cli.journal import list_runs
+
+    raise typer.Exit(list_runs(source, journal, json, limit, status or ()))
+
+
+@app.command()
+def show(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")],
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the run and all its events as JSON.")] = False,
+) -> None:
+    """Explain one run: how it ended, what the supervisor did, and how to continue it."""
+    from supervisor._cli.journal import show_run
+
+    raise typer.Exit(show_run(run, source, journal, json))
+
+
+@app.command()
+def prune(
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="How long ago a run ended, as in 30d or 12h.")
+    ],
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the runs' ids as JSON.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")] = False,
+) -> None:
+    """Delete runs that ended long ago, with their children. Unfinished runs are kept."""
+    from supervisor._cli.journal import prune_runs
+
+    raise typer.Exit(prune_runs(source, journal, json, older_than, dry_run))
+
+
+@app.command()
 def scan(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files or folders; - is standard input.")
+        list[str], typer.Argument(metavar="FILE...", help="Files, journals or folders; - is standard input.")
     ],
     json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each conversation.")] = False,
     config: ConfigOption = None,

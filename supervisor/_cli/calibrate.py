@@ -1,15 +1,13 @@
 """`supervisor calibrate`."""
 
-import io
 import math
-import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import anyio
 import msgspec
 
+from supervisor._cli.printing import print_result
 from supervisor._cli.recordings import chosen_policy, progress_bar
 from supervisor._cli.text import complain, one_line, safe_json
 from supervisor._scan import sources
@@ -63,7 +61,8 @@ def calibrate_files(
         "policy": policy_table(result.policy),
         "toml": policy_toml(result.policy) + "\n",
     }
-    if not _print(msgspec.json.encode(report).decode() + "\n" if json else _commented(report)):
+    text = msgspec.json.encode(report).decode() + "\n" if json else _commented(report)
+    if not print_result(safe_json(text), "utf-8"):  # TOML's strings take the same escapes
         return 2
     return 2 if bad else 0 if result.reached else 1
 
@@ -162,16 +161,3 @@ def _commented(report: dict[str, Any]) -> str:
             more = f", and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
             lines.append(f"{title}: {', '.join(places[:_PLACES_SHOWN])}{more}")
     return "".join(f"# {one_line(line)}".rstrip() + "\n" for line in lines) + f"\n{report['toml']}"
-
-
-def _print(text: str) -> bool:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    try:
-        print(safe_json(text), end="", flush=True)  # TOML's strings take the same escapes
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        if not isinstance(error, BrokenPipeError):
-            complain("error", f"the output could not be written: {error.strerror}")
-            return False
-    return True

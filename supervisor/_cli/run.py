@@ -14,7 +14,7 @@ from supervisor._cli.text import complain
 from supervisor._cli.watch import Watch
 from supervisor._cli.wording import count
 from supervisor._config import Config, load_config
-from supervisor._config.journal import check_writable
+from supervisor._config.journal import NO_JOURNAL, check_writable
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store, StoredRun
 from supervisor._runtime.run import Run
@@ -43,9 +43,7 @@ def resume_config(path: str, json: bool, run: str | None, message: str | None) -
             raise ConfigError("--message: it is empty; say what the agent should do next")
         command = _Command(path, json)
         if (journal := command.config.journal) is None:
-            raise ConfigError(
-                f"{path}: journal: it is false, so no run is kept; remove that line to keep them"
-            )
+            raise ConfigError(f"{path}: {NO_JOURNAL}")
         if run is not None and not journal.exists():
             raise ConfigError(f"{path}: journal: there is none at {journal}, so there is no run {run!r}")
         if not journal.exists():
@@ -117,7 +115,10 @@ class _Command:
     async def _execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
         config = self.config
         supervisor = Supervisor(
-            journal=config.journal, policy=config.policy, shutdown_seconds=config.shutdown_seconds
+            journal=config.journal,
+            policy=config.policy,
+            stop=config.stop,
+            shutdown_seconds=config.shutdown_seconds,
         )
         for name, source in config.providers.items():
             supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)

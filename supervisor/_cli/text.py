@@ -19,6 +19,12 @@ def one_line(text: str) -> str:
     return safe(text).replace("\n", " ").replace("\t", " ")
 
 
+def excerpt(text: str, chars: int) -> str:
+    """The start of `text`, on one line and with its spaces squeezed."""
+    squeezed = " ".join(text.split(maxsplit=chars)[:chars])
+    return safe(squeezed if len(squeezed) <= chars else squeezed[:chars] + "...")
+
+
 def safe_json(text: str) -> str:
     """The same JSON value, with nothing in it that a terminal obeys or a reader takes for a line's end."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -7,6 +7,7 @@ from supervisor._journal.journal import check_location
 from supervisor.errors import ConfigError
 
 DEFAULT_JOURNAL = "runs.db"
+NO_JOURNAL = "journal: it is false, so no run is kept; remove that line to keep them"
 
 
 def read_journal(value: str | bool, folder: Path) -> Path | None:

@@ -7,19 +7,23 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from supervisor._config.agents import AgentEntry, read_agents
-from supervisor._config.journal import read_journal
+from supervisor._config.journal import NO_JOURNAL, read_journal
 from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
+from supervisor._config.stop import check_prices, read_stop
 from supervisor._config.tables import Table, key, read_struct, read_value
+from supervisor._config.tools import read_servers
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
 from supervisor.policy._policy import with_polls
+from supervisor.stop import Condition
 
 
 class Config(Struct, frozen=True):
     providers: dict[str, ProviderEntry]
     agents: tuple[AgentEntry, ...]
     policy: Policy
+    stop: Condition | None
     journal: Path | None
     shutdown_seconds: float
 
@@ -28,7 +32,9 @@ class _File(Struct):
     providers: Table = {}
     agents: Table = {}
     tools: Table = {}
+    mcp: Table = {}
     policy: Table = {}
+    stop: Table | None = None
     journal: str | bool = True
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
 
@@ -37,16 +43,22 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
     try:
         file = read_struct(read_tables(Path(path)), _File, "")
-        for section in ("providers", "agents", "tools"):
+        for section in ("providers", "agents", "tools", "mcp"):
             _check_named_tables(getattr(file, section), section)
         folder = Path(path).absolute().parent
         journal = read_journal(file.journal, folder)
         policy = read_struct(file.policy, Policy, "policy")
         providers = read_providers(file.providers, folder)
-        agents = read_agents(file.agents, file.providers, file.policy, file.tools, folder)
+        servers = read_servers(file.mcp, folder)
+        agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder)
+        stop = read_stop(file.stop, folder, "stop")
+        for agent in (entry.agent for entry in agents):
+            if agent.stop is None:
+                check_prices(stop, agent.provider, providers, "stop")
+            check_prices(agent.stop, agent.provider, providers, f"{key('agents', agent.name)}.stop")
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    return Config(providers, agents, policy, journal, file.shutdown_seconds)
+    return Config(providers, agents, policy, stop, journal, file.shutdown_seconds)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -65,7 +77,7 @@ def load_journal(path: str | os.PathLike[str]) -> Path:
     try:
         given = read_value(read_tables(Path(path)).get("journal", True), str | bool, "journal")
         if (journal := read_journal(given, Path(path).absolute().parent)) is None:
-            raise ConfigError("journal: it is false, so no run is kept; remove that line to keep them")
+            raise ConfigError(NO_JOURNAL)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return journal

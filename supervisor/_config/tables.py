@@ -2,10 +2,12 @@
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -77,6 +79,16 @@ def read_value(value: object, kind: Any, where: str) -> Any:
     raise ConfigError(f"{where}: {found} does not fit here; use {_wanted(info)}")
 
 
+def beside(folder: Path, value: object, where: str, *, existing: bool = False) -> Path:
+    """A folder that the config names, relative to its own."""
+    if not (text := read_value(value, str, where)).strip() or "\0" in text:
+        raise ConfigError(f'{where}: {text!r} is not a path; name a folder, such as "."')
+    path: Path = folder / os.path.expanduser(text)
+    if existing and not os.path.isdir(path):
+        raise ConfigError(f"{where}: there is no folder {path}; name one, relative to this file")
+    return path
+
+
 @contextmanager
 def under(where: str) -> Iterator[None]:
     """Put a table's key before a constructor's error, which begins with its argument's name."""
@@ -110,6 +122,8 @@ def _wanted(info: types.Type) -> str:
             return "a string in quotes"
         case types.BoolType():
             return "true or false"
+        case types.CollectionType(item_type=types.AnyType()):
+            return "an array in [brackets]"
         case types.CollectionType():
             return f"an array in [brackets], each item {_wanted(info.item_type)}"
         case _:

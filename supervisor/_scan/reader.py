@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 from supervisor._scan import harnesses
 from supervisor._scan.chat import Chat
+from supervisor._scan.journals import is_database, read_journal
 from supervisor._scan.recording import BadRecord, Problem, Recording
 from supervisor._scan.sources import JSON_SUFFIXES, READ_ERRORS, STDIN, open_text, suffix
 from supervisor._scan.values import MAX_RECORD_CHARS, Entry, Values
@@ -36,6 +37,10 @@ def read(
             continue
         name = "<stdin>" if source == STDIN else mend(source)
         try:
+            if source != STDIN and is_database(source):
+                yield from read_journal(source, name)
+                on_read(os.path.getsize(source))
+                continue
             with open_text(source, on_read) as text:
                 yield from _read_file(text, name, loose)
         except READ_ERRORS as error:
@@ -45,7 +50,9 @@ def read(
 
 def _read_file(text: TextIO, name: str, loose: "_Loose") -> Iterator[Recording | Problem]:
     start = text.read(_SNIFF).lstrip("\ufeff")
-    if "\0" in start:
+    if start.startswith("SQLite format 3\0"):
+        yield Problem(name, "a journal cannot be piped or compressed; give the path of the file itself")
+    elif "\0" in start:
         yield Problem(name, "not text; give JSON, JSON Lines or plain text, which may be gzip or xz")
     elif suffix(name) in JSON_SUFFIXES or _looks_like_records(start, name):
         empty = True

@@ -22,6 +22,8 @@ class Recording(Struct, frozen=True):
     onset: Any = None
     finishes: dict[int, str] = {}
     """Why each reply ended, by its place in `messages`, where that was recorded."""
+    supervised: frozenset[int] = frozenset()
+    """The places of messages that a supervisor wrote: results of blocked calls, and rejections."""
 
 
 class Problem(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """A recording, played through the supervised turn in observe-only mode."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
@@ -16,6 +16,7 @@ from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
 from supervisor._runtime.turn import SupervisedTurn
 from supervisor._scan.recording import Recording
+from supervisor.detect._types import Observation, Results
 from supervisor.events import Action, Event, LoopDetected, MonitorFailed
 from supervisor.messages import Channel, Message, Usage
 from supervisor.policy import Policy
@@ -76,6 +77,22 @@ class _Collector(Reporter):
             self.replayed.findings.append(Found(*(fields[name] for name in Found.__struct_fields__)))
 
 
+class _Follower(Mirror):
+    """Shows the monitors what a supervisor wrote as they saw it live: as no person's word, and no result."""
+
+    supervised: Sequence[Message] = ()
+
+    def _evidence(self, messages: Sequence[Message], background: bool) -> list[Observation]:
+        from_a_person = any(m.role == "user" and m not in self.supervised for m in messages)
+        blocked = {message.tool_call_id for message in self.supervised}
+        return [
+            replace(seen, results=tuple(replace(r, blocked=r.call.id in blocked) for r in seen.results))
+            if blocked and isinstance(seen, Results)
+            else seen
+            for seen in super()._evidence(messages, not from_a_person)
+        ]
+
+
 async def replay(recording: Recording, policy: Policy) -> Replayed:
     """A recording cannot obey a note, so findings after the first are hypothetical."""
     collector, provider = _Collector(), _Recorded(recording.model)
@@ -83,7 +100,7 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
     session.clock = lambda: now
     settings = Settings.resolve((Endpoint("", provider, ()),), policy, stop=_UNBOUNDED)
     observing = replace(settings.policy, observe_only=True, buffered=True)
-    mirror = Mirror(session)
+    mirror = _Follower(session)
     async with anyio.create_task_group() as tasks:
         session.open(tasks, replace(settings, policy=observing))
         try:
@@ -93,6 +110,8 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
                     inputs.append(message)
                     now = time
                     continue
+                since = range(at - len(inputs), at)
+                mirror.supervised = [recording.messages[n] for n in since if n in recording.supervised]
                 await mirror.extend(inputs)
                 provider.reply = Done(message, recording.finishes.get(at, "stop"), Usage())
                 inputs, now = [], time

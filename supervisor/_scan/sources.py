@@ -15,6 +15,7 @@ from typing import IO, Any, TextIO
 
 from supervisor._config.reading import guess_encoding
 from supervisor._scan.recording import Problem
+from supervisor.tools._workspace_journals import is_companion, is_journal_file
 
 STDIN = "-"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
@@ -48,20 +49,29 @@ def expand(paths: Iterable[str]) -> list[str | Problem]:
     def unlisted(error: OSError) -> None:
         found.append(Problem(error.filename, f"cannot be listed: {error.strerror}"))
 
+    paths = list(paths)
     for path in paths:
+        if is_companion(path) and any(path.startswith(f"{other}-") for other in paths):  # as from `runs.db*`
+            continue
         if path == STDIN or not os.path.isdir(path):
             found.append(path)
             continue
         before = len(found)
         for folder, folders, names in os.walk(path, onerror=unlisted):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            wanted = (n for n in sorted(names) if n[0] != "." and suffix(n) in JSON_SUFFIXES + TEXT_SUFFIXES)
-            found += (os.path.join(folder, name) for name in wanted)
+            files = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
+            found += (file for file in files if _is_recording(file))
         if len(found) == before:
             found.append(
-                Problem(path, f"no {', '.join(JSON_SUFFIXES + TEXT_SUFFIXES)} file is in this folder")
+                Problem(
+                    path, f"no {', '.join(JSON_SUFFIXES + TEXT_SUFFIXES)} file or journal is in this folder"
+                )
             )
     return found
+
+
+def _is_recording(path: str) -> bool:
+    return not is_companion(path) and (suffix(path) in JSON_SUFFIXES + TEXT_SUFFIXES or is_journal_file(path))
 
 
 def total_bytes(paths: Iterable[str | Problem]) -> int | None:

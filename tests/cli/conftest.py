@@ -8,17 +8,13 @@ import pytest
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts `supervisor run` on a config, with `code` beside it as mine.py. A hung process is killed."""
+def spawn(tmp_path):
+    """Starts the command in `tmp_path`. A hung process is killed."""
     with ExitStack() as stack:
 
-        def start(config, *options, code="", env=None, **streams):
-            folder = tmp_path / "my project"
-            folder.mkdir(exist_ok=True)
-            (folder / "agents.toml").write_text(config, encoding="utf-8")
-            (folder / "mine.py").write_text(code, encoding="utf-8")
+        def spawn(*arguments, env=None, **streams):
             process = subprocess.Popen(
-                [sys.executable, "-m", "supervisor", "run", "my project/agents.toml", *options],
+                [sys.executable, "-m", "supervisor", *arguments],
                 cwd=tmp_path,
                 env=os.environ | {"PYTHONIOENCODING": "utf-8"} | (env or {}),
                 encoding="utf-8",
@@ -32,7 +28,35 @@ def start(tmp_path):
             stack.callback(watchdog.cancel)
             return process
 
-        yield start
+        yield spawn
+
+
+@pytest.fixture
+def command(spawn):
+    def command(*args, **kwargs):
+        process = spawn(*args, **kwargs)
+        out, err = process.communicate()
+        return process.returncode, out, err
+
+    return command
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "my project").mkdir()
+    return folder
+
+
+@pytest.fixture
+def start(spawn, project):
+    """Starts `supervisor run` on a config, with `code` beside it as mine.py."""
+
+    def start(config, *options, code="", **kwargs):
+        (project / "agents.toml").write_text(config, encoding="utf-8")
+        (project / "mine.py").write_text(code, encoding="utf-8")
+        return spawn("run", "my project/agents.toml", *options, **kwargs)
+
+    return start
 
 
 @pytest.fixture

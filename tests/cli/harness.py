@@ -1,10 +1,14 @@
 """A config, and a scripted model for the process that runs it."""
 
+import json
+import shlex
+import time
 from contextlib import contextmanager
 from functools import partial
 
 from tests.servers import Call, Reply, serve_in_thread
 
+PATH = "my project/agents.toml"
 CONFIG = """
 [providers.small]
 kind = "openai"
@@ -15,6 +19,22 @@ model = "small"
 provider = "small"
 task = "Fix the failing test"
 """
+
+
+def events(out):
+    return [json.loads(line) for line in out.splitlines()]
+
+
+def advised(text):
+    """The arguments of the last `supervisor resume` that the text gives."""
+    return shlex.split(text[text.rindex("supervisor resume") :].splitlines()[0])[1:]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def call(name, **arguments):

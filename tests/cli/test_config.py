@@ -53,6 +53,51 @@ BAD = [
     ("", "agents", "add an [agents.NAME] table"),
     ("[provider.a]\n" + GOOD, "provider", "did you mean 'providers'?"),
     ("journal = 1\n" + GOOD, "journal", "use a string"),
+    ('journal = ""\n' + GOOD, "journal", "name a file"),
+    ('journal = "postgresql://127.0.0.1/runs"\n' + GOOD, "journal", "not supported"),
+    ("shutdown_seconds = -1\n" + GOOD, "shutdown_seconds", "at least 0"),
+    (GOOD + "[stop]", "stop", "empty"),
+    (GOOD + "[stop]\ncost = 1", "stop", "add price = { input = 3, output = 15 } to [providers.small]"),
+    (
+        small('price = { input = 0, output = 0 }\nfallbacks = ["big"]') + "stop.all.soft.cost = 1\n" + BIG,
+        "agents.fixer.stop",
+        "to [providers.big]",
+    ),
+    (small("price = { input = -1, output = 1 }"), "providers.small.price.input", "from 0"),
+    (small("spend_cap = 5"), "providers.small.spend_cap", "price"),
+    (small("context_window = 0"), "providers.small.context_window", "number"),
+    (GOOD + "stop = 5", "agents.fixer.stop", "use a table"),
+    (GOOD + "stop.turn = 5", "agents.fixer.stop.turn", "did you mean 'turns'?"),
+    (GOOD + "stop.turns = true", "agents.fixer.stop.turns", "use a number"),
+    (GOOD + "stop.any.soft.seconds = 0", "agents.fixer.stop.any.soft.seconds", "above 0"),
+    (GOOD + 'stop.soft.text = "x"', "agents.fixer.stop.soft.text", "unknown key"),
+    (GOOD + 'stop.text = ""', "agents.fixer.stop.text", "empty"),
+    (GOOD + 'stop.pattern = "("', "agents.fixer.stop.pattern", "not a valid regex"),
+    (GOOD + 'stop.when = "mine:main"', "agents.fixer.stop.when", "plain function"),
+    (GOOD + "stop.all = []", "agents.fixer.stop.all", "use a table"),
+    (GOOD + 'stop.all = [{ turns = 3 }, { text = "x" }]', "agents.fixer.stop.all[0]", "in one table"),
+    (GOOD + 'restart = "transent"', "agents.fixer.restart", "did you mean 'transient'?"),
+    (GOOD + "max_restarts = -1", "agents.fixer.max_restarts", "from 0"),
+    (GOOD + "restart_seconds = 0", "agents.fixer.restart_seconds", "above 0"),
+    (GOOD + 'checklist = "pytest"', "agents.fixer.checklist", "an array"),
+    (GOOD + 'checklist = ["pytest"]', "agents.fixer.checklist[0]", '{ command = "pytest -q" }'),
+    (GOOD + "checklist = [{ shell = true }]", "agents.fixer.checklist[0]", "add one of: command"),
+    (GOOD + 'checklist = [{ command = "a", git_clean = true }]', "agents.fixer.checklist[0]", "of its own"),
+    (GOOD + 'checklist = [{ command = "a && b" }]', "agents.fixer.checklist[0].command", "shell = true"),
+    (GOOD + "checklist = [{ git_clean = false }]", "agents.fixer.checklist[0].git_clean", "remove"),
+    (GOOD + "checklist = [{ git_clean = true, shell = true }]", "agents.fixer.checklist[0].shell", "remove"),
+    (GOOD + "checklist = [{ files_exist = [] }]", "agents.fixer.checklist[0].files_exist", "give a path"),
+    (GOOD + 'checklist = [{ function = "mine:statu" }]', "agents.fixer.checklist[0].function", "'status'?"),
+    (GOOD + 'workspace = "nowhere"', "agents.fixer.workspace", "there is no folder"),
+    (GOOD + "workspace.commands = false", "agents.fixer.workspace.folder", "missing"),
+    (GOOD + 'workspace = { folder = ".", command = false }', "agents.fixer.workspace.command", "'commands'?"),
+    (GOOD + 'workspace = { folder = ".", commands = 1 }', "agents.fixer.workspace.commands", "true or false"),
+    (GOOD + 'mcp = ["files"]', "agents.fixer.mcp", "add a [mcp.files] table"),
+    (GOOD + '[mcp.files]\ncommand = "python x.py"', "mcp.files.command", '["python", "server.py"]'),
+    (GOOD + '[mcp.files]\ncommands = ["x"]', "mcp.files.commands", "did you mean 'command'?"),
+    (GOOD + '[mcp.files]\ncommand = ["x"]\ncwd = "nowhere"', "mcp.files.cwd", "there is no folder"),
+    (GOOD + '[mcp.files]\ncommand = ["x"]\n[tools.read]\npoll = true', "tools.read", "[mcp.NAME]"),
+    (TOOLS + '[tools.status]\nidempotent = "yes"', "tools.status.idempotent", "true or false"),
     ('[agents]\ntask = "x"', "agents.task", "under a [agents.NAME] heading"),
     ('[[agents]]\ntask = "x"', "agents", "an array does not fit here; use a table"),
     ('[agents."a b"]\ntask = "x"', 'agents."a b".provider', "missing"),
@@ -185,7 +230,13 @@ def test_a_model_folder_is_relative_to_the_file(load, local_extra, tmp_path):
 @pytest.mark.usefixtures("load")
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("local", "Local"), ("ollama", "OpenAI"), ("openai", "OpenAI"), ("anthropic", "Anthropic")],
+    [
+        ("local", "Local"),
+        ("ollama", "OpenAI"),
+        ("openai", "OpenAI"),
+        ("anthropic", "Anthropic"),
+        ("coder", "Anthropic"),
+    ],
 )
 def test_the_ready_configs_load(name, kind, local_extra, monkeypatch):
     local_extra(True)
@@ -200,3 +251,35 @@ def test_an_agent_option_that_no_request_may_have_is_refused_before_the_run(tmp_
     (tmp_path / "agents.toml").write_text(GOOD + "options = { stream = false }")
     with pytest.raises(ConfigError, match=r"agents\.fixer\.options\.stream: the supervisor sets this field"):
         load_config(tmp_path / "agents.toml")
+
+
+def test_a_stop_table_joins_its_keys_with_or_and_its_groups_as_they_say(load):
+    config = load(
+        GOOD
+        + """
+        [stop]
+        turns = 9
+        soft = { tokens = 5 }
+        all = [{ text = "a.", any = { seconds = 2, when = "mine:status" } }, { pattern = "b.", turns = 3 }]
+        """
+    )
+    assert repr(config.stop) == (
+        "(((Turns(9) | Tokens(5, soft=True)) | (Mentions('a.') & (Time(2) | When(status))))"
+        " | (Mentions(re.compile('b.')) & Turns(3)))"
+    )
+
+
+@pytest.mark.anyio
+async def test_checks_look_in_the_workspace_unless_they_name_a_folder(load, tmp_path):
+    (tmp_path / "repo").mkdir()
+    checks = """checklist = [
+        { files_exist = "mine.py", name = "by default" },
+        { files_exist = ["mine.py"], folder = ".", name = "named" },
+        { command = "true && test -f mine.py", shell = true, name = "command" },
+        { files_absent = ["*.py"], name = "absent" },
+        { function = "mine:status", timeout_seconds = 5 },
+    ]
+    """
+    for workspace, unmet in [("", ["absent"]), ('workspace = "repo"', ["by default", "command"])]:
+        checklist = load(GOOD + checks + workspace).agents[0].agent._checklist
+        assert [each.name for each in await checklist.review("", {}, ())] == unmet

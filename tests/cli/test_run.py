@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import subprocess
@@ -8,7 +7,7 @@ from importlib import metadata
 
 import pytest
 
-from tests.cli.harness import CONFIG, call, model_server
+from tests.cli.harness import CONFIG, call, events, model_server
 from tests.servers import Reply
 
 CUSTOM = '[agents.a]\nmain = "mine:main"\n'
@@ -32,10 +31,6 @@ async def main(ctx):
 
     return "hello"
 """
-
-
-def events(out):
-    return [json.loads(line) for line in out.splitlines()]
 
 
 def python(*args, **kwargs):

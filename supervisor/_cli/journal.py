@@ -1,0 +1,117 @@
+"""`supervisor runs`, `show` and `prune`. They import none of the user's code, and need no key."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from supervisor._cli.listing import run_fields, run_table
+from supervisor._cli.printing import print_result
+from supervisor._cli.show import explain
+from supervisor._cli.stored import find_run, status_of
+from supervisor._cli.story import read_story, story_fields
+from supervisor._cli.text import complain, one_line, safe_json
+from supervisor._cli.wording import count
+from supervisor._config.journal import DEFAULT_JOURNAL
+from supervisor._config.loading import load_journal
+from supervisor._config.reading import read_tables
+from supervisor._config.tables import suggest
+from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.store import UNFINISHED
+from supervisor._scan.journals import is_database
+from supervisor._wire.text import dumps
+from supervisor.errors import ConfigError, SupervisorError
+from supervisor.events import Status
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_STATUSES = (*get_args(Status), *UNFINISHED, "interrupted")
+
+
+def list_runs(
+    source: str | None, journal: str | None, json: bool, limit: int, statuses: Sequence[str]
+) -> int:
+    def listed() -> str:
+        wanted = {one for given in statuses for one in given.split(",")}
+        if unknown := sorted(wanted.difference(_STATUSES)):
+            raise ConfigError(f"--status: {unknown[0]!r} is unknown; {suggest(unknown[0], _STATUSES)}")
+        with closing(SqliteStore(_locate(source, journal)[0], read_only=True)) as store:
+            runs = store.runs(limit=limit + 1 if limit and not wanted else None)
+        runs = [run for run in runs if not wanted or status_of(run) in wanted]
+        if limit and len(runs) > limit:
+            del runs[limit:]
+            complain("note", f"there are more than {count(limit, 'run')}; --limit 0 lists them all")
+        if not runs:
+            complain("note", "no run has that status" if wanted else "the journal has no runs")
+            return ""
+        return _lines(map(run_fields, runs)) if json else run_table(runs, time.time())
+
+    return _answer(listed, json)
+
+
+def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> int:
+    def shown() -> str:
+        path, config = _locate(source, journal)
+        with closing(SqliteStore(path, read_only=True)) as store:
+            story = read_story(store, find_run(store, prefix), config or "CONFIG")
+        return _lines([story_fields(story)]) if json else explain(story, time.time())
+
+    return _answer(shown, json)
+
+
+def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> int:
+    def pruned() -> str:
+        before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
+        SqliteStore(path, read_only=True).close()  # A writable store would create a missing file.
+        with closing(SqliteStore(path)) as store:
+            runs = store.prune(before, dry_run=dry_run)
+        if json:
+            return _lines([{"pruned": runs, "dry_run": dry_run}])
+        summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(runs), 'run')}.\n"
+        return "".join(f"{run}\n" for run in map(one_line, runs if dry_run else ())) + summary
+
+    return _answer(pruned, json)
+
+
+def _answer(make: Callable[[], str], json: bool) -> int:
+    try:
+        text = make()
+    except SupervisorError as error:
+        complain("error", str(error))
+        return 2
+    return 0 if print_result(text, "utf-8" if json else None) else 2
+
+
+def _lines(values: Iterable[object]) -> str:
+    return "".join(safe_json(dumps(msgspec.to_builtins(value)).decode()) + "\n" for value in values)
+
+
+def _locate(source: str | None, journal: str | None) -> tuple[Path, str | None]:
+    """The journal, and the config that named it, if one did."""
+    if source is not None and journal is not None:
+        raise ConfigError(f"--journal: {source} is given too; name one file")
+    if source is not None and _is_config(source):
+        return load_journal(source), source
+    if (given := source or journal) is None and not Path(DEFAULT_JOURNAL).exists():
+        raise ConfigError(f"there is no {DEFAULT_JOURNAL} in this folder; name a config or a journal")
+    return Path(given or DEFAULT_JOURNAL), None
+
+
+def _is_config(path: str) -> bool:
+    """What is neither counts as a journal, and is refused as a damaged one."""
+    if path.lower().endswith(".toml"):
+        return True
+    with suppress(OSError, ConfigError):
+        return not is_database(path) and bool(read_tables(Path(path)))
+    return False
+
+
+def _seconds(age: str) -> float:
+    if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", age.strip())):
+        raise ConfigError(
+            f"--older-than: {age!r:.40} is not an age; write a number and s, m, h, d or w, as in 30d"
+        )
+    return float(found[1]) * _UNITS[found[2]]

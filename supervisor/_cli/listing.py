@@ -1,0 +1,56 @@
+"""Runs at a glance, as a table or as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import asdict
+
+from supervisor._cli.stored import status_of
+from supervisor._cli.text import excerpt
+from supervisor._cli.wording import duration, money
+from supervisor._journal.store import StoredRun
+
+_HEADINGS = ("id", "agent", "status", "turns", "provider", "loopy_value", "tokens", "cost", "age")
+_TEXT_COLUMNS = ("id", "agent", "status", "provider")
+_CELL_CHARS = 48
+
+
+def run_fields(run: StoredRun) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        **asdict(run.head),
+        "status": status_of(run),
+        "tokens": _tokens(run),
+        "created": run.created,
+        "updated": run.updated,
+    }
+
+
+def run_table(runs: Sequence[StoredRun], now: float) -> str:
+    """Safe for a terminal."""
+    rows = [_HEADINGS, *(_row(run, now) for run in runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligners = [str.ljust if heading in _TEXT_COLUMNS else str.rjust for heading in _HEADINGS]
+    return "".join(
+        "  ".join(align(cell, width) for cell, align, width in zip(row, aligners, widths, strict=True)) + "\n"
+        for row in rows
+    )
+
+
+def _tokens(run: StoredRun) -> int:
+    return run.head.usage.input_tokens + run.head.usage.output_tokens
+
+
+def _row(run: StoredRun, now: float) -> tuple[str, ...]:
+    head = run.head
+    return (
+        excerpt(run.id, _CELL_CHARS),
+        excerpt(head.agent, _CELL_CHARS) + (" (child)" if head.parent else ""),
+        status_of(run),
+        f"{head.turns:,}",
+        excerpt(head.provider or "-", _CELL_CHARS),
+        f"{head.loopy_value:.2f}",
+        f"{'~' if head.usage.estimated else ''}{_tokens(run):,}",
+        money(head.cost) if head.cost else "-",
+        duration(now - run.created),
+    )

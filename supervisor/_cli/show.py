@@ -1,0 +1,194 @@
+"""One run, explained to someone who was not there. The length does not grow with the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from supervisor import events
+from supervisor._cli.stored import status_of
+from supervisor._cli.story import Story
+from supervisor._cli.text import excerpt, safe
+from supervisor._cli.wording import count, describe, duration, spending
+from supervisor._journal.store import StoredRun
+from supervisor.events import Event
+from supervisor.messages import Message, ToolCall
+
+T = TypeVar("T")
+
+_ENTRIES = 6
+_LINE_CHARS = 300
+_QUOTE_CHARS = 1200
+_QUOTE_LINES = 12
+_STATES = {
+    "interrupted": "it has not finished, and no process is running it",
+    "running": "a live process has it",
+    "waiting": "a live process has it, and it waits for a message",
+    "paused": "it waits for a person",
+}
+
+
+def explain(story: Story, now: float) -> str:
+    """Safe for a terminal. All that a model, a tool or a user wrote is indented under a heading."""
+    finished = _of(story, events.RunFinished)
+    answer = finished[-1].output if finished and story.run.head.status == "completed" else None
+    rejections = _of(story, events.CompletionRejected)
+    changes = (events.RunRestarted, events.RunPaused, events.RunContinued, events.RunSuspended)
+    life = [e for e in story.events[:-1] if isinstance(e, events.RunFinished)] + _of(story, *changes)
+    held = [entry for entry in story.quarantine if entry.text.strip()]
+    sections = {
+        "Task": _quote(story.task),
+        "Answer": _quote(answer),
+        "Interventions": _interventions(story),
+        "Faults": _faults(story),
+        "Rejected claims to be done": _last(rejections, _timed)
+        + _quote(rejections[-1].detail if rejections else ""),
+        "Restarts and pauses": _last(sorted(life, key=lambda event: event.seq), _timed),
+        "Compactions": _last(_of(story, events.HistoryCompacted), _timed),
+        "Children": _children(story.children),
+        "Calls in flight": _last(story.open_calls if story.run.owned else [], lambda call: [_call(call)]),
+        "Calls whose outcome is unknown": _last(
+            story.unknown_calls + ([] if story.run.owned else story.open_calls), lambda call: [_call(call)]
+        ),
+        "Last turns": _turns(story),
+        "Last quarantined text": _quote(held[-1].text if held else None),
+        "To continue it": [story.command] if story.command else [],
+    }
+    lines = list(_summary(story, now))
+    for heading, body in sections.items():
+        if body:
+            lines += ["", heading, *(f"  {line}".rstrip() for line in body)]
+    return safe("\n".join(lines)) + "\n"
+
+
+def _summary(story: Story, now: float) -> Iterator[str]:
+    run, head, status = story.run, story.run.head, status_of(story.run)
+    reason, detail = head.reason, head.detail
+    if status == "paused" and (pauses := _of(story, events.RunPaused)):
+        reason, detail = pauses[-1].reason, pauses[-1].detail
+    elif status in _STATES:
+        reason = detail = None
+    code = f" ({reason})" if reason and reason != status else ""
+    yield _line(f"{'Conversation' if head.conversation else 'Run'} {run.id} of {head.agent}: {status}{code}")
+    for why in (detail, _STATES.get(status)):
+        if why:
+            yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
+    if head.parent:
+        yield f"  parent   {_line(head.parent)}"
+    yield f"  started  {_clock(run.created)}"
+    yield f"  updated  {_clock(run.updated)}, {duration(now - run.updated)} ago"
+    provider = f", last on {_line(head.provider)}" if head.provider else ""
+    yield f"  work     {count(head.turns, 'turn')}{provider}, loopy_value {head.loopy_value:.2f}"
+    yield f"  spent    {spending(head.usage, head.cost)}"
+
+
+def _interventions(story: Story) -> list[str]:
+    groups: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in story.events:
+        if intervention := getattr(event, "intervention", None):
+            groups[intervention].append(event)
+    replies = _replies(story)
+    held = {entry.intervention: entry.text for entry in story.quarantine}
+
+    def told(found: events.LoopDetected) -> list[str]:
+        group = groups[found.intervention]
+        blocked = [story.calls.get(e.call_id) for e in group if isinstance(e, events.ToolBlocked)]
+        repeated = held.get(found.intervention) or ", ".join(_call(call) for call in blocked if call)
+        dropped = any(isinstance(event, events.TurnAborted) for event in group)
+        if not (repeated or dropped) and found.turn in replies:
+            repeated = _did(replies[found.turn])
+        return [
+            _line(f"{found.intervention}, turn {found.turn}, {_clock(found.time)}: {describe(found)[1]}"),
+            *([f"  repeated: {_line(repeated)}"] if repeated.strip() else []),
+            *(f"  {_line(': '.join(describe(event)))}" for event in group[1:_ENTRIES]),
+        ]
+
+    found = _of(story, events.LoopDetected)
+    return _tally(Counter(each.action for each in found)) + _last(found, told)
+
+
+def _faults(story: Story) -> list[str]:
+    faults = [e for e in story.events if isinstance(e, events.ProviderFailed | events.MonitorFailed)]
+    kinds = Counter(
+        f"{e.kind} on {e.provider}" if isinstance(e, events.ProviderFailed) else f"crash of {e.monitor}"
+        for e in faults
+    )
+    return _tally(kinds) + _last(faults, _timed)
+
+
+def _children(children: Sequence[StoredRun]) -> list[str]:
+    def told(child: StoredRun) -> list[str]:
+        why = f", {child.head.detail}" if child.head.detail else ""
+        turns = count(child.head.turns, "turn")
+        return [_line(f"{child.id} {child.head.agent}: {status_of(child)}, {turns}{why}")]
+
+    troubled_last = sorted(children, key=lambda child: child.head.status != "completed")
+    return _tally(Counter(map(status_of, children))) + _last(troubled_last, told)
+
+
+def _turns(story: Story) -> list[str]:
+    replies = _replies(story)
+    results = {message.tool_call_id: message for message in story.history if message.role == "tool"}
+
+    def told(turn: events.TurnCommitted) -> Iterator[str]:
+        yield _line(f"turn {turn.turn} by {turn.provider}, loopy_value {turn.loopy_value:.2f}")
+        if turn.text.strip():
+            yield f"  said: {_line(turn.text)}"
+        reply = replies.get(turn.turn)
+        calls = reply.tool_calls if reply else [ToolCall("", name, "") for name in turn.tools]
+        for call in calls[:3]:
+            yield f"  called: {_call(call)}"
+            if result := results.get(call.id):
+                yield f"    {'error' if result.is_error else 'result'}: {_line(result.text)}"
+        if calls[3:]:
+            yield f"  and {count(len(calls) - 3, 'more call')}"
+
+    return [line for turn in _of(story, events.TurnCommitted)[-3:] for line in told(turn)]
+
+
+def _replies(story: Story) -> dict[int, Message]:
+    """By turn. A conversation's caller may have added or dropped some, and then none can be placed."""
+    replies = [message for message in story.history if message.role == "assistant"]
+    paired = not story.run.head.conversation or len(replies) == story.run.head.turns
+    return dict(enumerate(replies)) if paired else {}
+
+
+def _of(story: Story, *kinds: type[T]) -> list[T]:
+    return [event for event in story.events if isinstance(event, kinds)]
+
+
+def _last(entries: Sequence[T], told: Callable[[T], list[str]]) -> list[str]:
+    skipped = [f"({len(entries) - _ENTRIES:,} more are in --json)"] if len(entries) > _ENTRIES else []
+    return skipped + [line for entry in entries[-_ENTRIES:] for line in told(entry)]
+
+
+def _tally(kinds: Counter[T]) -> list[str]:
+    counts = ", ".join(f"{number:,} {kind}" for kind, number in kinds.most_common())
+    return [_line(f"{kinds.total():,} in all: {counts}")] if kinds.total() > 1 else []
+
+
+def _timed(event: Event) -> list[str]:
+    return [_line(f"{_clock(event.time)} {': '.join(describe(event))}")]
+
+
+def _quote(text: str | None) -> list[str]:
+    text = (text or "").strip()
+    lines = text[:_QUOTE_CHARS].split("\n")[:_QUOTE_LINES] if text else []
+    rest = len(text) - len("\n".join(lines))
+    return [f"| {line.rstrip()}" for line in lines] + ([f"({count(rest, 'more character')})"] if rest else [])
+
+
+def _did(reply: Message) -> str:
+    return ", ".join(map(_call, reply.tool_calls)) or reply.text
+
+
+def _call(call: ToolCall) -> str:
+    return _line(f"{call.name} {call.arguments}")
+
+
+def _line(text: str) -> str:
+    return excerpt(text, _LINE_CHARS)
+
+
+def _clock(time: float) -> str:
+    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")

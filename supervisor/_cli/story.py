@@ -1,0 +1,106 @@
+"""All that a journal knows of one run."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from supervisor._cli.listing import run_fields
+from supervisor._cli.stored import resume_command, status_of
+from supervisor._journal.codec import decode, encode
+from supervisor._journal.records import TASK, Intent, Quarantined, Step, StoredLetter, whole_history
+from supervisor._journal.store import Store, StoredRun
+from supervisor._runtime.calls import _UNKNOWN
+from supervisor._scan.journals import stored_events, without_notes
+from supervisor.events import Event, ToolFinished
+from supervisor.messages import Message, ToolCall
+
+
+class Story(Struct, frozen=True):
+    """`open_calls` have begun and have no result yet. `unknown_calls` will never have one."""
+
+    run: StoredRun
+    task: str | None
+    history: list[Message]
+    events: list[Event]
+    children: list[StoredRun]
+    quarantine: list[Quarantined]
+    calls: dict[str, ToolCall]
+    open_calls: list[ToolCall]
+    unknown_calls: list[ToolCall]
+    command: str | None
+    """The one that continues it."""
+
+
+def read_story(store: Store, run: StoredRun, config: str) -> Story:
+    history = [without_notes(message) for message in whole_history(store, run.id)]
+    events = list(stored_events(store, run.id))
+    calls = {call.id: call for message in history for call in message.tool_calls}
+    # A cancelled call has no event, and one that a custom agent's code made is not in the history.
+    unknown = {
+        call.id: call
+        for message in history
+        if (call := calls.get(message.tool_call_id or "")) and message.is_error and message.text == _UNKNOWN
+    }
+    for event in events:
+        if isinstance(event, ToolFinished) and event.outcome_unknown:
+            unknown.setdefault(
+                event.call_id, calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
+            )
+    return Story(
+        run,
+        _task(store, run.id, history),
+        history,
+        events,
+        store.runs(parent=run.id)[::-1],
+        [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")],
+        calls,
+        _open_calls(store, run.id),
+        list(unknown.values()),
+        _command(store, run, config),
+    )
+
+
+def story_fields(story: Story) -> dict[str, Any]:
+    return run_fields(story.run) | {
+        "task": story.task,
+        "children": [run_fields(child) for child in story.children],
+        "open_calls": [_call_fields(call) for call in story.open_calls],
+        "unknown_calls": [_call_fields(call) for call in story.unknown_calls],
+        "quarantine": story.quarantine,
+        "command": story.command,
+        "events": story.events,
+    }
+
+
+def _call_fields(call: ToolCall) -> dict[str, str]:
+    return {"call_id": call.id, "tool": call.name, "arguments": call.arguments}
+
+
+def _task(store: Store, run: str, history: list[Message]) -> str | None:
+    body = dict(store.records(run, "value")).get(TASK)
+    task = None if body is None else decode(body, StoredLetter).body.data
+    if isinstance(task, str):
+        return task
+    first = next((message.text for message in history if message.role == "user"), None)
+    return first if first or task is None else encode(task).decode()
+
+
+def _open_calls(store: Store, run: str) -> list[ToolCall]:
+    intents = (decode(body, Intent) for _, body in store.records(run, "call"))
+    steps = (decode(body, Step) for _, body in store.records(run, "step"))
+    return [intent.call for intent in intents if intent.result is None] + [
+        ToolCall("", "a call from the agent's own code", "")
+        for step in steps
+        if step.key.startswith("call ") and step.outcome is None
+    ]
+
+
+def _command(store: Store, run: StoredRun, config: str) -> str | None:
+    """A child goes on with its parent, so its command is that of the top of its family."""
+    if run.head.status == "completed":
+        return None
+    while run.head.parent and (parent := store.run(run.head.parent)):
+        run = parent
+    if run.owned or run.head.conversation or run.head.status == "completed":
+        return None
+    return resume_command(config, run.id, status_of(run))

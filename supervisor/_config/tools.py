@@ -1,0 +1,70 @@
+"""Where an agent's tools come from: `tools`, `workspace`, `[mcp.NAME]`, and `[tools.NAME]` to adjust them."""
+
+import inspect
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from supervisor._config.imports import import_callable
+from supervisor._config.tables import Table, beside, check_keys, key, suggest, under
+from supervisor.errors import ConfigError
+from supervisor.tools import MCP, Tool, workspace
+from supervisor.tools._tool import as_tool, with_settings
+
+TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars")
+
+
+def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:
+    function = import_callable(reference, folder, where)
+    try:
+        return as_tool(function)
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {reference!r}: {error}") from None
+
+
+def adjusted(tool: Tool[..., Any], settings: dict[str, Table]) -> Tool[..., Any]:
+    with under(key("tools", tool.name)):
+        return with_settings(tool, settings.get(tool.name, {}))
+
+
+def read_workspace(given: str | Table, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:
+    """Its folder, and its tools."""
+    table = {"folder": given} if isinstance(given, str) else given
+    check_keys(table, inspect.signature(workspace).parameters, where)
+    place = where if isinstance(given, str) else key(where, "folder")
+    if "folder" not in table:
+        raise ConfigError(f'{place}: missing; add it, as in folder = "."')
+    root = beside(folder, table["folder"], place, existing=True)
+    arguments: Table = {**table, "folder": root}
+    with under(where):
+        return root, workspace(**arguments)
+
+
+def read_servers(tables: dict[str, Table], folder: Path) -> dict[str, MCP]:
+    servers = {}
+    for name, table in tables.items():
+        where = key("mcp", name)
+        arguments: Table = {"name": name, **table}
+        check_keys(table, inspect.signature(MCP).parameters, where)
+        if "command" in table:
+            arguments["cwd"] = beside(folder, table.get("cwd", "."), key(where, "cwd"), existing=True)
+        with under(where):
+            servers[name] = MCP(**arguments)
+    return servers
+
+
+def check_servers(names: Sequence[str], servers: Collection[str], where: str) -> None:
+    for name in names:
+        if name not in servers:
+            fix = suggest(name, servers) if servers else f"add a [{key('mcp', name)}] table"
+            raise ConfigError(f"{where}: {name!r} is not an MCP server; {fix}")
+        if names.count(name) > 1:
+            raise ConfigError(f"{where}: {name!r} is listed twice; remove one")
+
+
+def check_tools(names: Iterable[str], known: Collection[str], where: str, otherwise: str = "") -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError(
+                f"{where}: no agent has a tool named {name!r}; {suggest(name, known)}{otherwise}"
+            )

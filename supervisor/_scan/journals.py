@@ -1,0 +1,100 @@
+"""From a journal to recordings, one for each run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from supervisor._journal.codec import decode_event
+from supervisor._journal.records import whole_history
+from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.store import Store, StoredRun
+from supervisor._protocol.notes import is_note
+from supervisor._scan.recording import Problem, Recording
+from supervisor.errors import JournalError
+from supervisor.events import Event, ToolBlocked, ToolFinished, TurnCommitted
+from supervisor.messages import Message, Text
+from supervisor.tools._workspace_journals import SQLITE_MAGIC
+
+_PAGE = 1000
+
+
+def is_database(path: str) -> bool:
+    """A pipe is never one, since looking would use up its start."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+
+
+def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
+    """The oldest run first. A run that cannot be read spoils no other."""
+    try:
+        with closing(SqliteStore(path, read_only=True)) as store:
+            for run in reversed(store.runs()):
+                try:
+                    yield _recording(store, run, name)
+                except JournalError as error:
+                    yield Problem(f"{name}, run {run.id}", _cause(error, path))
+    except JournalError as error:
+        yield Problem(name, _cause(error, path))
+
+
+def stored_events(store: Store, run: str) -> Iterator[Event]:
+    after = 0
+    while page := store.events(run, after, _PAGE):
+        for event in map(decode_event, page):
+            after = event.seq
+            yield event
+
+
+def without_notes(message: Message) -> Message:
+    """The message as its author wrote it, before the supervisor's notes were joined to its end."""
+    if message.role == "assistant" or isinstance(message.content, str):
+        return message
+    parts = list(message.content)
+    least = 1 if message.role == "user" or message.is_error else 0  # It may itself be the supervisor's.
+    while len(parts) > least and isinstance(last := parts[-1], Text) and is_note(last.text):
+        parts.pop()
+    return replace(message, content=tuple(parts))
+
+
+def _cause(error: JournalError, path: str) -> str:
+    return str(error).removeprefix(f"{os.path.realpath(path)}: ")
+
+
+def _recording(store: Store, run: StoredRun, name: str) -> Recording:
+    # The history first: if the run is at work, the events then cover all of it.
+    messages = tuple(map(without_notes, whole_history(store, run.id)))
+    turns: list[tuple[float, str]] = []
+    answered: dict[str, float] = {}
+    blocked: set[str] = set()
+    for event in stored_events(store, run.id):
+        if isinstance(event, TurnCommitted):
+            turns.append((event.time, event.finish))
+        elif isinstance(event, ToolFinished):
+            answered[event.call_id] = event.time
+        elif isinstance(event, ToolBlocked):
+            blocked.add(event.call_id)
+
+    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
+    # A conversation's caller may have added or dropped replies, so that they do not pair with its turns.
+    paired = not run.head.conversation or len(replies) == len(turns)
+    committed = dict(zip(replies, turns if paired else (), strict=False))
+    times, now = [], run.created
+    for at, message in enumerate(messages):
+        now = max(now, committed[at][0] if at in committed else answered.get(message.tool_call_id or "", now))
+        times.append(now)
+    return Recording(
+        run.id,
+        f"{name}, agent {run.head.agent}",
+        messages,
+        tuple(times),
+        finishes={at: finish for at, (_, finish) in committed.items()},
+        supervised=frozenset(
+            at
+            for at, message in enumerate(messages)
+            if message.tool_call_id in blocked or (message.role != "assistant" and is_note(message.text))
+        ),
+    )

@@ -1,0 +1,74 @@
+"""Agents that a config alone equips: a workspace, a checklist, an MCP server, restarts."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.cli.harness import CONFIG, call, events, model_server, wait_for
+
+SERVER = Path(__file__).parents[1] / "tools" / "mcp_server.py"
+GIT = "git -c user.name=T -c user.email=t@example.com"
+
+
+def test_a_false_claim_is_sent_back_until_pytest_passes(start, project, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    (repo := project / "repo").mkdir()
+    (repo / "sums.py").write_text("def add(a, b):\n    return a - b\n")
+    (repo / "test_sums.py").write_text("from sums import add\ndef test_add():\n    assert add(2, 2) == 4\n")
+    subprocess.run(f"git init -q && git add . && {GIT} commit -qm start", shell=True, cwd=repo, check=True)
+    pytest = json.dumps([sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"])
+    settings = f"""
+        workspace = "repo"
+        checklist = [
+            {{ command = {pytest}, name = "tests" }}, {{ git_clean = true }}, {{ files_changed = ["**"] }},
+        ]
+    """
+    script = [
+        "All tests pass.",
+        call("search"),
+        call("write_file", path="runs.db", content="gone"),
+        call("edit_file", path="sums.py", old_text="a - b", new_text="a + b"),
+        call("run_command", command=f"{GIT} commit -qam fix"),
+        call("finish_task", summary="It subtracted."),
+    ]
+    with model_server(*script) as (url, requests):
+        process = start('journal = "repo/runs.db"' + CONFIG.format(url=url) + settings)
+        out, err = process.communicate()
+    assert (process.returncode, err, out.splitlines()[-1]) == (0, "", "    It subtracted.")
+    assert out.count("sent back") == 1
+    assert "[fixer] sent back: these checks failed: tests; files changed: **\n" in out
+    rejection, files, overwrite = (request["messages"][-1]["content"] for request in requests[1:4])
+    assert "FAILED test_sums.py::test_add" in rejection
+    assert files.split() == ["sums.py", "test_sums.py"]
+    assert "belongs to the supervisor's journal" in overwrite
+
+
+def test_an_agent_outlives_its_mcp_server(start, project):
+    server = f"""
+        mcp = ["helper"]
+        [mcp.helper]
+        command = {json.dumps([sys.executable, str(SERVER), "."])}
+        only = ["hold", "pid"]
+        prefix = "my_"
+    """
+    with model_server(call("my_hold"), call("my_pid"), "Done.") as (url, requests):
+        process = start(CONFIG.format(url=url) + server, "--json")
+        wait_for((project / "calls").exists)
+        os.kill(int((project / "starts").read_text()), signal.SIGKILL)
+        out, err = process.communicate()
+    assert (process.returncode, err, events(out)[-1]["output"]) == (0, "", "Done.")
+    _, second = (project / "starts").read_text().split()
+    assert "unknown" in requests[1]["messages"][-1]["content"]
+    assert requests[2]["messages"][-1]["content"] == second
+
+
+def test_a_transient_agent_is_restarted_up_to_its_limit(run):
+    config = '[agents.a]\nmain = "mine:main"\nrestart = "transient"\nmax_restarts = 1\nrestart_seconds = 90'
+    code, out, _ = run(config, code="async def main(ctx): raise ValueError('no luck')")
+    assert code == 1
+    assert "[a] restarted: it failed (ValueError: no luck), and starts again in 0.5 s\n" in out
+    assert "[a] failed: it was restarted 1 time" in out
+    assert "in 90 seconds" in out

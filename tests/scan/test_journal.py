@@ -1,0 +1,70 @@
+"""`supervisor scan` on a journal."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+
+import anyio
+import anyio.to_thread
+import pytest
+
+from supervisor import Agent, Supervisor
+from supervisor._scan.reader import read
+from supervisor.events import LoopDetected
+from tests.cli.harness import call
+from tests.servers import serve
+
+pytestmark = pytest.mark.anyio
+
+
+def status(job: str):
+    return "no such job"
+
+
+async def scan(*paths):
+    command = [sys.executable, "-m", "supervisor", "scan", "--json", *paths]
+    done = await anyio.to_thread.run_sync(partial(subprocess.run, command, capture_output=True, text=True))
+    return done.returncode, [json.loads(line) for line in done.stdout.splitlines()], done.stderr
+
+
+async def finished(sup, name, *script, **settings):
+    """A run's id, and what the monitors found while it was live."""
+    async with serve(*script) as server:
+        sup.register_provider(name, server.provider("openai"))
+        run = await sup.launch(Agent(name, provider=name, tools=[status], **settings), "Check job 7")
+        async with run.subscribe([LoopDetected]) as found:
+            return run.id, [(each.turn, each.monitor, each.kind, each.action) async for each in found]
+
+
+async def test_a_journal_in_use_gives_each_run_the_findings_that_it_had_live(tmp_path):
+    async with Supervisor(journal=tmp_path / "named like text.txt") as sup:
+        live = [
+            await finished(sup, "stuck", call("status", job="7")),
+            await finished(sup, "good", call("status", job="7"), "There is no job 7."),
+        ]
+        assert len(list(tmp_path.iterdir())) == 4
+        code, lines, err = await scan(tmp_path)
+        assert await scan(*tmp_path.iterdir()) == (code, lines, err)
+    assert (code, err, live[0][1][-1][-1]) == (1, "", "halt")
+    fields = ("turn", "monitor", "kind", "action")
+    assert [(line["id"], [tuple(map(f.get, fields)) for f in line["findings"]]) for line in lines] == live
+
+
+async def test_notes_are_taken_out_and_rejections_are_not_a_persons(tmp_path):
+    async with Supervisor(journal=tmp_path / "runs.db") as sup:
+        await finished(sup, "a", "Done.", call("status", job="7"), checklist=[lambda _: "Not yet."])
+    [recording] = read([str(tmp_path / "runs.db")])
+    noted = {at for at, message in enumerate(recording.messages) if "(Note " in message.text}
+    assert noted == recording.supervised
+    assert {recording.messages[at].role for at in noted} == {"user", "tool"}
+    assert all(message.text.count("(Note ") <= 1 for message in recording.messages)
+
+
+async def test_a_damaged_journal_is_bad_input_and_is_untouched(tmp_path):
+    async with Supervisor(journal=(journal := tmp_path / "runs.db")) as sup:
+        await finished(sup, "good", "Done.")
+    journal.write_bytes(damaged := journal.read_bytes()[:6000])
+    code, lines, err = await scan(journal)
+    assert (code, lines, journal.read_bytes()) == (2, [], damaged)
+    assert err.startswith(f"error: {journal}: this file is damaged")
