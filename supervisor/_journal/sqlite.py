@@ -84,7 +84,9 @@ class SqliteStore:
         return self._query("SELECT provider, hour, cost FROM spend WHERE hour >= ?", since_hour)
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
-        old = f"SELECT id FROM runs WHERE parent IS NULL AND NOT {_IS_UNFINISHED} AND updated < ?"
+        # No one resumes a conversation that was open when its process died.
+        over = f"NOT {_IS_UNFINISHED} OR json_extract(CAST(head AS TEXT), '$.conversation')"
+        old = f"SELECT id FROM runs WHERE parent IS NULL AND ({over}) AND updated < ?"
         pruned = []
         for (root,) in self._query(old, before):
             # A transaction for each, so that live runs never wait long.

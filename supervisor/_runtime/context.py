@@ -226,6 +226,8 @@ class Context:
                 self._session,
                 runner.agent._toolbox.schemas,
                 runner.items.publish,
+                # An answer that was rejected may be given again, and the checklist judges that.
+                may_repeat=bool(runner.completion.missing),
                 before=self._before_attempt,
                 overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
             )

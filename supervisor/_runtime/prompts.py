@@ -6,7 +6,7 @@ import re
 import msgspec
 
 from supervisor._journal.codec import encode
-from supervisor._runtime.values import try_to_pack
+from supervisor._runtime.values import encode_other, try_to_pack
 from supervisor._wire.dicts import load_message
 from supervisor.errors import ConfigError
 from supervisor.messages import Image, Message, Text
@@ -26,7 +26,7 @@ def as_prompt(body: object) -> Message:
         body = Message("user", body)
     elif not isinstance(body, Message):
         try:
-            return Message("user", msgspec.json.encode(body).decode())
+            return Message("user", msgspec.json.encode(body, enc_hook=encode_other).decode())
         except (TypeError, ValueError, msgspec.EncodeError) as error:
             raise ConfigError(f"a model cannot be sent this message as JSON: {error}") from None
 

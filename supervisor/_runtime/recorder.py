@@ -126,7 +126,7 @@ class Recorder:
 
     def written(self) -> None:
         self._written += 1
-        for event in self._submitted.popleft():
+        for event in () if self.error else self._submitted.popleft():
             self.publish(event)
         self._changed.notify()
 

@@ -23,7 +23,7 @@ from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, T
 _PROVIDER_SIGNAL = Finding(
     "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
 )
-_OVERFLOWS = 4
+_OVERFLOWS = 6
 """How often one turn halves its history for a provider that refuses it as too long."""
 _FINAL = ("refusal", "length")
 """An empty reply that ended so would only be empty again."""
@@ -41,7 +41,7 @@ class SupervisedTurn:
 
     `release` gets the live items. A caller who runs tools itself passes `delivered`: the commit then
     waits until the consumer has taken every item, and no reply comes back with a blocked call in it.
-    `may_repeat` says that the last reply was interrupted, so that giving it again is no duplicate.
+    `may_repeat` says that the last reply was interrupted or rejected, so a repeat is no duplicate.
     `before` is awaited ahead of each attempt, and again if it is `overdue` after the wait for a provider.
     """
 

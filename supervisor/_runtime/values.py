@@ -61,7 +61,7 @@ def _pack(value: Any) -> Packed:
         items = value.items() if kind is dict else value
         return Packed([msgspec.to_builtins(_pack(item)) for item in items], kind.__name__)
     _packed_classes[_name(kind)] = kind
-    return Packed(msgspec.to_builtins(value, enc_hook=_encode_other, str_keys=True), _name(kind))
+    return Packed(msgspec.to_builtins(value, enc_hook=encode_other, str_keys=True), _name(kind))
 
 
 def _is_plain(value: Any) -> bool:
@@ -72,7 +72,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
 
 
-def _encode_other(value: Any) -> Any:
+def encode_other(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, PurePath):
