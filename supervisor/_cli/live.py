@@ -118,8 +118,7 @@ class LiveView:
         self._take_stray()
         if self._stray.partial.strip():
             self._log.append(Text(safe(self._stray.partial), "dim"))
-        table = [draw(list(self._panes.values()), "", self._console)] if self._panes else []
-        self._console.print(Group(*self._log, *table))
+        self._console.print(Group(*self._log, draw(list(self._panes.values()), "", self._console)))
 
 
 async def _follow(run: Run, pane: Pane) -> None:

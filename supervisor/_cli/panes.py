@@ -72,6 +72,8 @@ class Pane:
 
 def draw(panes: Sequence[Pane], stray: str, console: Console) -> RenderableType:
     """Fits the terminal, since lines that scroll off it cannot be redrawn. Active runs come first."""
+    if not panes:
+        return Group()
     room = console.height - 3 - bool(stray)
     ordered = sorted(panes, key=lambda pane: not pane.active)
     listed = ordered[: max(1, room // 2)]

@@ -70,9 +70,8 @@ def _summary(story: Story, now: float) -> Iterator[str]:
         reason = detail = None
     code = f" ({reason})" if reason and reason != status else ""
     yield _line(f"{'Conversation' if head.conversation else 'Run'} {run.id} of {head.agent}: {status}{code}")
-    for why in (detail, _STATES.get(status)):
-        if why:
-            yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
+    if why := "; ".join(filter(None, (detail, _STATES.get(status)))):
+        yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
     if head.parent:
         yield f"  parent   {_line(head.parent)}"
     yield f"  started  {_clock(run.created)}"

@@ -72,3 +72,14 @@ def test_a_transient_agent_is_restarted_up_to_its_limit(run):
     assert "[a] restarted: it failed (ValueError: no luck), and starts again in 0.5 s\n" in out
     assert "[a] failed: it was restarted 1 time" in out
     assert "in 90 seconds" in out
+
+
+def test_a_priced_agent_with_a_small_window_is_compacted_and_stops_at_its_cost(run):
+    provider = 'model = "small"\ncontext_window = 4000\nprice = { input = 10_000, output = 20_000 }'
+    settings = 'tools = ["mine:fetch"]\nstop.cost = 1\npolicy.on_halt = "pause"'
+    code = "import os\ndef fetch(page: int): return os.urandom(3000).hex()"
+    with model_server(*(call("fetch", page=page) for page in range(9))) as (url, requests):
+        code, out, _ = run(CONFIG.format(url=url).replace('model = "small"', provider) + settings, code=code)
+    assert (code, len(requests), out.count(", cost 0.2500\n")) == (1, 4, 4)
+    assert "[fixer] compacted: from about " in out
+    assert "[fixer] paused: Cost(1) was reached" in out

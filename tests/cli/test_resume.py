@@ -136,7 +136,7 @@ def test_unfinished_runs_are_pointed_out(start, run, command, project):
     assert f"warning: run {live['id']} of 'fixer' is not resumed: {PATH} has no such agent\n" in err
 
 
-@pytest.mark.parametrize(("on_halt", "last"), [("pause", "run_suspended"), ("end", "run_finished")])
+@pytest.mark.parametrize(("on_halt", "last"), [("pause", "run_suspended"), ("stop", "run_finished")])
 def test_a_run_that_needs_a_person_ends_the_command_and_a_message_continues_it(run, command, on_halt, last):
     policy = '[policy]\non_halt = "pause"' if on_halt == "pause" else ""
     with model_server(call("status"), "Done.") as (url, requests):
@@ -152,6 +152,7 @@ def test_a_run_that_needs_a_person_ends_the_command_and_a_message_continues_it(r
             assert (code, out, advised(again)) == (2, "", advised(err))
         code, out, _ = command(*words, option, "Wrap up now.")
     assert (code, out.splitlines()[-1]) == (0, "    Done.")
+    assert ("[fixer] continued: " in out) is (on_halt == "pause")
     assert "Wrap up now." in str(requests[1]["messages"][-1]["content"])
 
 
