@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from enum import IntEnum, auto
 from functools import lru_cache
 from hashlib import sha256
@@ -108,6 +109,7 @@ def change(old: Action, new: Action) -> Change:
     return max(changes, default=Change.WHOLE)
 
 
+@lru_cache(maxsize=64)
 def _field_change(key: str, old: str, new: str) -> Change:
     if CURSOR.search(key) or (POSITION.search(key) and _NUMBER.sub("", old) == _NUMBER.sub("", new)):
         return Change.OPTION
@@ -133,7 +135,11 @@ def _respelt(old: str, new: str) -> bool:
     gap = abs(len(old) - len(new))
     if not 0 < gap <= 2 or not 6 <= len(old) <= _NAME_CHARS or _NUMBER.findall(old) != _NUMBER.findall(new):
         return False
-    return levenshtein(old.lower(), new.lower()) <= 2 and old[:3].lower() == new[:3].lower()
+    left, right = old.lower(), new.lower()
+    # Each edit brings in one character at most, which is far cheaper to rule out.
+    if old[:3].lower() != new[:3].lower() or (Counter(right) - Counter(left)).total() > 2:
+        return False
+    return levenshtein(left, right) <= 2
 
 
 def _parse(name: str, arguments: str) -> Action:

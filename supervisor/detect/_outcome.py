@@ -149,15 +149,20 @@ def _tone(text: str) -> Tone:
     edges = clip(text, 2 * _EDGE_CHARS).lower()
     if edges in _BLANK:
         return Tone.BLANK
-    # Output that ends in a progress bar is still under way, whatever it complained of before.
-    last_line = edges.splitlines()[-1]
-    if _FAILURE.search(last_line if _is_bar(last_line) else edges):
+    if _complains(edges):
         return Tone.FAILURE
     if len(text) <= _EDGE_CHARS and _NOTHING.search(edges) and not _SUCCESS.search(edges):
         return Tone.NOTHING
     if len(text) <= _RECEIPT_CHARS and not _DIGIT.search(text):
         return Tone.RECEIPT
     return Tone.BRIEF if len(text) <= _EDGE_CHARS else Tone.CONTENT
+
+
+@lru_cache(maxsize=32)
+def _complains(edges: str) -> bool:
+    # Output that ends in a progress bar is still under way, whatever it complained of before.
+    last_line = edges.splitlines()[-1]
+    return _FAILURE.search(last_line if _is_bar(last_line) else edges) is not None
 
 
 @lru_cache(maxsize=32)

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -19,6 +20,8 @@ _TURN_LABELS = frozenset(["turn", "turns", "moves"])
 
 def unnumbered(text: str) -> tuple[str, tuple[str, ...]]:
     """A page without the numbers of its elements, as in `[12] link` or `[ref=e12]`, and those numbers."""
+    if "[" not in text:
+        return text, ()
     numbers = tuple(match[2] for match in _ELEMENT.finditer(text))
     if len(numbers) < _FEWEST_ELEMENTS and "[ref=" not in text:
         return text, ()
@@ -69,7 +72,8 @@ class TurnCounter:
         """Take in the next turn, and return its result with the count of turns masked."""
         self._turn += 1
         found = self._counts(text)
-        turn = _Turn(frozenset(found), _shape(action), _shape(text))
+        # A turn with no figure is no witness, so its shapes are never looked at.
+        turn = _Turn(frozenset(found), *((_shape(action), _shape(text)) if found else (0, 0)))
         self._recent.append(turn)
         self._known = frozenset(count for count in found if count in self._known or self._proven(count))
         for start, end in sorted({found[count] for count in self._known}, reverse=True):
@@ -95,4 +99,9 @@ class TurnCounter:
 
 
 def _shape(text: str) -> int:
-    return hash(_DIGITS.sub("", text[: 10 * _EDGE_CHARS]))
+    return _hash_without_digits(text[: 10 * _EDGE_CHARS])
+
+
+@lru_cache(maxsize=8)
+def _hash_without_digits(text: str) -> int:
+    return hash(_DIGITS.sub("", text))
