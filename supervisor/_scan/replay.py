@@ -105,6 +105,7 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
         session.open(tasks, replace(settings, policy=observing))
         try:
             inputs: list[Message] = []
+            rejected = False  # Then the checklist, not a monitor, judges an answer that is given again.
             for at, (message, time) in enumerate(zip(recording.messages, recording.times, strict=True)):
                 if message.role != "assistant":
                     inputs.append(message)
@@ -112,10 +113,12 @@ async def replay(recording: Recording, policy: Policy) -> Replayed:
                     continue
                 since = range(at - len(inputs), at)
                 mirror.supervised = [recording.messages[n] for n in since if n in recording.supervised]
+                rejected = rejected or any(each.role == "user" for each in mirror.supervised)
                 await mirror.extend(inputs)
                 provider.reply = Done(message, recording.finishes.get(at, "stop"), Usage())
                 inputs, now = [], time
-                mirror.committed((await SupervisedTurn(session, (), lambda _: None).run()).message)
+                turn = SupervisedTurn(session, (), lambda _: None, may_repeat=rejected)
+                mirror.committed((await turn.run()).message)
         finally:
             session.close()
     return collector.replayed

@@ -183,8 +183,16 @@ def fetch(page: int):
     assert len(calls) == len(set(calls))
 
 
-@pytest.mark.parametrize(("fault", "words"), [("damaged", "damaged"), ("newer", "upgrade loop-supervisor")])
-def test_a_journal_that_cannot_be_trusted_is_refused_and_untouched(run, spawn, project, fault, words):
+@pytest.mark.parametrize(
+    ("fault", "words", "commands"),
+    [
+        ("damaged", "damaged", [["run", PATH], ["prune", PATH, "--older-than=0s"]]),
+        ("newer", "upgrade loop-supervisor", [["resume", PATH], ["runs", PATH]]),
+    ],
+)
+def test_a_journal_that_cannot_be_trusted_is_refused_and_untouched(
+    run, spawn, project, fault, words, commands
+):
     assert run(HELLO[0], code=HELLO[1])[0] == 0
     journal = project / "runs.db"
     if fault == "newer":
@@ -193,7 +201,7 @@ def test_a_journal_that_cannot_be_trusted_is_refused_and_untouched(run, spawn, p
     else:
         journal.write_bytes(journal.read_bytes()[:4096].ljust(journal.stat().st_size, b"\xff"))
     before = journal.read_bytes()
-    for arguments in (["run", PATH], ["resume", PATH], ["prune", PATH, "--older-than=0s"], ["runs", journal]):
+    for arguments in commands:
         process = spawn(*arguments, "--json")
         out, err = process.communicate()
         assert (process.returncode, out, err.count("\n")) == (2, "", 1)

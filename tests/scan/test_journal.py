@@ -9,8 +9,9 @@ import anyio
 import anyio.to_thread
 import pytest
 
-from supervisor import Agent, Supervisor
+from supervisor import Agent, Policy, Supervisor
 from supervisor._scan.reader import read
+from supervisor._scan.replay import replay
 from supervisor.events import LoopDetected
 from tests.cli.harness import call
 from tests.servers import serve
@@ -53,10 +54,11 @@ async def test_a_journal_in_use_gives_each_run_the_findings_that_it_had_live(tmp
 
 async def test_notes_are_taken_out_and_rejections_are_not_a_persons(tmp_path):
     async with Supervisor(journal=tmp_path / "runs.db") as sup:
-        await finished(sup, "a", "Done.", call("status", job="7"), checklist=[lambda _: "Not yet."])
+        await finished(sup, "a", *[call("status", job="7"), "Done."] * 9, checklist=[lambda _: "Not yet."])
     [recording] = read([str(tmp_path / "runs.db")])
     noted = {at for at, message in enumerate(recording.messages) if "(Note " in message.text}
     assert noted == recording.supervised
+    assert {found.kind for found in (await replay(recording, Policy())).findings} == {"repeated_call"}
     assert {recording.messages[at].role for at in noted} == {"user", "tool"}
     assert all(message.text.count("(Note ") <= 1 for message in recording.messages)
 
