@@ -57,8 +57,7 @@ class SupervisedTurn:
         before: Callable[[], Awaitable[None]] | None = None,
         overdue: Callable[[], bool] = bool,
     ) -> None:
-        self._session = session
-        self._tools = tools
+        self._session, self._tools = session, tools
         self._release = release
         self._options = {**session.settings.options, **(options or {})}
         self._delivered, self._may_repeat = delivered, may_repeat
@@ -118,6 +117,7 @@ class SupervisedTurn:
             changed = self._trip.sampling(endpoint.provider.retry_options)
         session.transcript.make_ready()
         session.window.fit(endpoint, options, tool_tokens := compaction.schema_tokens(self._tools))
+        await session.recorder.commit()  # a note or a compaction, if there was one
         sent = session.transcript.tokens + tool_tokens
         request = Request(tuple(session.transcript.messages), self._tools, options | changed)
         monitor = self._provisional = StreamMonitor(

@@ -1,12 +1,16 @@
 """Faults that the simulation has found, each in its smallest form."""
 
+from contextlib import closing
+
 import anyio
 import pytest
 
 from supervisor import Agent, ProviderError
+from supervisor._journal.records import whole_history
+from supervisor._journal.sqlite import SqliteStore
 from supervisor.stop import Mentions, Turns
 from supervisor.testing import Scripted, call
-from tests.runtime.kit import ANSWER, sent, supervising, virtual_time_loop
+from tests.runtime.kit import ANSWER, LOOPING, sent, supervising, virtual_time_loop
 
 pytestmark = pytest.mark.anyio
 
@@ -55,3 +59,21 @@ async def test_a_parent_that_has_said_its_closing_words_still_bounds_its_child()
         run = await sup.launch(Agent("a", provider="p0", main=main, stop=Mentions("DONE") | Turns(3)), "Go.")
         result = await run.result()
     assert (result.status, result.output, len(model.requests)) == ("completed", "max_turns", 3)
+
+
+def test_a_note_is_in_the_stored_history_before_it_is_sent(tmp_path):
+    stored = []
+
+    def look_in_the_journal(_):
+        with closing(SqliteStore(tmp_path / "runs.db", read_only=True)) as store:
+            stored.extend(whole_history(store, store.runs()[0].id))
+        return ANSWER
+
+    async def main():
+        async with supervising(model, journal=tmp_path / "runs.db") as sup:
+            await (await sup.launch(AGENT, "Work.")).result()
+
+    model = Scripted([LOOPING, look_in_the_journal])
+    anyio.run(main)
+    assert len(stored[-1].parts) == 2
+    assert tuple(stored) == model.requests[1].messages
