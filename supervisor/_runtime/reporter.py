@@ -15,7 +15,7 @@ from supervisor._runtime.feed import Feed, Subscription
 from supervisor._runtime.recorder import Recorder
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
-from supervisor.events import _TYPES, Event, EventsMissed
+from supervisor.events import _TYPES, Event, EventsMissed, RunFinished
 
 BACKLOG = 2048
 BUFFER = 4096
@@ -99,6 +99,8 @@ class Reporter:
         self.recorder.publish = self._publish
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        if self.recorder.error and kind is not RunFinished:
+            return  # it cannot be stored, so a resume would undo it
         self.seq += 1
         fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
         self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))

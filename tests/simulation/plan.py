@@ -73,8 +73,8 @@ class Plan:
         """The chance that a claim passes the checklist, or None for no checklist."""
 
         self.turns = maybe(0.25, rng.randint(1, 12))
-        # With new work between false claims, or no monitor left, only a limit ends a run. Keep it low.
-        if self.check_passes == 0 or len(self.fragile) > 1:
+        # With new work between false claims, or a monitor bypassed, only a limit may end a run.
+        if self.check_passes == 0 or self.fragile:
             self.turns = self.turns or 30
         self.soft_turns = maybe(0.1, rng.randint(1, 12))
         self.tokens = maybe(0.15, rng.randint(100, 4000))

@@ -1,16 +1,17 @@
 """Faults that the simulation has found, each in its smallest form."""
 
 from contextlib import closing
+from unittest import mock
 
 import anyio
 import pytest
 
-from supervisor import Agent, ProviderError
+from supervisor import Agent, JournalError, ProviderError
 from supervisor._journal.records import whole_history
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.stop import Mentions, Turns
 from supervisor.testing import Scripted, call
-from tests.runtime.kit import ANSWER, LOOPING, sent, supervising, virtual_time_loop
+from tests.runtime.kit import ANSWER, LOOPING, read, sent, supervising, virtual_time_loop
 
 pytestmark = pytest.mark.anyio
 
@@ -77,3 +78,19 @@ def test_a_note_is_in_the_stored_history_before_it_is_sent(tmp_path):
     anyio.run(main)
     assert len(stored[-1].parts) == 2
     assert tuple(stored) == model.requests[1].messages
+
+
+def test_after_the_journal_fails_only_the_end_is_published(tmp_path):
+    async def agent(ctx):
+        await ctx.checkpoint(0)
+        try:
+            with mock.patch.object(SqliteStore, "write", side_effect=JournalError("the disk is full")):
+                await ctx.checkpoint(1)
+        finally:
+            ctx.run.pause()
+
+    async def main():
+        async with supervising(journal=tmp_path / "runs.db") as sup:
+            return await read((await sup.launch(Agent("a", main=agent))).subscribe())
+
+    assert [(event.seq, event.type) for event in anyio.run(main)] == [(1, "run_started"), (2, "run_finished")]
