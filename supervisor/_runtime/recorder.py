@@ -23,6 +23,8 @@ class Recorder:
     snapshot: Callable[[], tuple[Head, State]]
     publish: Callable[[Event], None]
     on_failure: Callable[[], None] | None = None
+    parent: "Recorder | None" = None
+    """Is written with this one, since its budget counts what this run has spent."""
 
     def __init__(self, run: str, journal: Journal | None = None) -> None:
         self.journal = journal
@@ -123,6 +125,8 @@ class Recorder:
         self._changes, self._events, self._spend, self._dirty = [], [], [], False
         self.version += 1
         self.journal.submit(self, batch)
+        if self.parent:
+            self.parent.seal()
 
     def written(self) -> None:
         self._written += 1

@@ -82,6 +82,7 @@ class Runner:
         self._scope = self._work = anyio.CancelScope()
         self._task: asyncio.Task[None] | None = None
         session.parent = parent.session if parent else None
+        session.recorder.parent = parent.session.recorder if parent else None
         session.recorder.snapshot = lambda: saving.snapshot_run(self)
         session.recorder.on_failure = self._journal_failed
 

@@ -7,7 +7,8 @@ import anyio
 import pytest
 
 from supervisor import Agent, JournalError, ProviderError
-from supervisor._journal.records import whole_history
+from supervisor._journal.codec import decode
+from supervisor._journal.records import State, whole_history
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.stop import Mentions, Turns
 from supervisor.testing import Scripted, call
@@ -94,3 +95,24 @@ def test_after_the_journal_fails_only_the_end_is_published(tmp_path):
             return await read((await sup.launch(Agent("a", main=agent))).subscribe())
 
     assert [(event.seq, event.type) for event in anyio.run(main)] == [(1, "run_started"), (2, "run_finished")]
+
+
+def test_a_childs_turn_and_its_parents_budget_are_stored_together(tmp_path):
+    counts = []
+
+    async def look() -> str:
+        with closing(SqliteStore(tmp_path / "runs.db", read_only=True)) as store:
+            (state,) = store._query("SELECT state FROM runs WHERE parent IS NULL")
+        counts.append(decode(state[0], State).budget.turns)
+        return "Nothing."
+
+    async def agent(ctx):
+        await (await ctx.launch(Agent("child", provider="p0", tools=[look]), "Look.")).result()
+
+    async def main():
+        async with supervising(Scripted([call("look"), ANSWER]), journal=tmp_path / "runs.db") as sup:
+            await (await sup.launch(Agent("a", main=agent))).result()
+
+    with mock.patch("supervisor._journal.journal._LAZY_SECONDS", 3600):
+        anyio.run(main)
+    assert counts == [1]
