@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-import anyio
 from msgspec.structs import replace
 
 from supervisor._journal.records import BudgetState
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.routing import Endpoint
 from supervisor.errors import ConfigError, Halted
 from supervisor.stop import Condition, Cost, Mentions, Spent, Time, Tokens, Turns, _as_condition, _Limit
@@ -42,17 +42,17 @@ class Budget:
 
     @property
     def state(self) -> BudgetState:
-        running = 0.0 if self._since is None else anyio.current_time() - self._since
+        running = 0.0 if self._since is None else loop_time() - self._since
         return replace(self._state, seconds=self._state.seconds + running)
 
     @state.setter
     def state(self, state: BudgetState) -> None:
         self._state = state
-        self._since = None if self._since is None else anyio.current_time()
+        self._since = None if self._since is None else loop_time()
 
     def tick(self, on: bool) -> None:
         self._state = self.state
-        self._since = anyio.current_time() if on else None
+        self._since = loop_time() if on else None
 
     def renew(self) -> None:
         self.state, self._reply = BudgetState(), ""

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
-import anyio
 from msgspec import Struct
 
 from supervisor._journal import records
@@ -21,6 +20,7 @@ from supervisor._journal.records import (
 )
 from supervisor._journal.store import Head, Kind, Store, StoredRun, StoredStatus
 from supervisor._protocol.notes import Notes, is_note
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.outcome import RunResult
 from supervisor._runtime.session import QUARANTINE_ENTRIES, Session
@@ -149,8 +149,8 @@ def restore(session: Session, saved: Saved) -> None:
     session.progress_turn, session.rejected = state.progress_turn, state.rejected
     session.halt_error = Halted(*state.halt) if state.halt else None
     # The time for which no process had the run is neither a wait nor a poll that went on too long.
-    offset = state.clock - anyio.current_time()
-    session.clock = lambda: anyio.current_time() + offset
+    offset = state.clock - loop_time()
+    session.clock = lambda: loop_time() + offset
 
 
 def snapshot_run(run: "Runner") -> tuple[Head, State]:

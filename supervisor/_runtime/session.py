@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed,
 from supervisor._protocol.notes import Notes
 from supervisor._protocol.transcript import Transcript, result_message
 from supervisor._runtime.budget import Budget
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.health import Health
 from supervisor._runtime.intents import Intents
 from supervisor._runtime.monitors import EVIDENCE, Monitors, consult
@@ -79,7 +79,7 @@ class Session:
         self.turns = 0
         self.progress_turn = 0
         """The first turn since the last progress, or the last word from a person."""
-        self.clock: Callable[[], float] = anyio.current_time
+        self.clock: Callable[[], float] = loop_time
         """The time that monitors are told. A replay sets it to the recording's."""
         self.halt_error: Halted | None = None
         self.progress_count = 0

@@ -58,7 +58,7 @@ class Simulation:
                 loop = Loop(lambda: world.rng.random() * self.plan.disk_seconds, world.stir)
                 with closing(loop):
                     interrupted = loop.run_until_complete(self._live(interruption))
-                assert not loop.errors
+                assert not loop.errors, loop.errors
                 if not (interrupted and self._journal):
                     break
             if self._journal:

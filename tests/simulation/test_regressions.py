@@ -1,5 +1,6 @@
 """Faults that the simulation has found, each in its smallest form."""
 
+import asyncio
 from contextlib import closing
 from unittest import mock
 
@@ -10,7 +11,7 @@ from supervisor import Agent, JournalError, ProviderError
 from supervisor._journal.codec import decode
 from supervisor._journal.records import State, whole_history
 from supervisor._journal.sqlite import SqliteStore
-from supervisor.stop import Mentions, Turns
+from supervisor.stop import Mentions, Time, Turns
 from supervisor.testing import Scripted, call
 from tests.runtime.kit import ANSWER, LOOPING, read, sent, supervising, virtual_time_loop
 
@@ -116,3 +117,20 @@ def test_a_childs_turn_and_its_parents_budget_are_stored_together(tmp_path):
     with mock.patch("supervisor._journal.journal._LAZY_SECONDS", 3600):
         anyio.run(main)
     assert counts == [1]
+
+
+def test_timers_tell_the_time_outside_a_task(tmp_path):
+    """Where sniffio is installed, anyio knows the event loop only from within a task or `anyio.run`."""
+
+    def sniff():
+        return "asyncio" if asyncio.current_task() else None
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+        async with supervising(journal=tmp_path / "runs.db") as sup:
+            agent = Agent("a", main=lambda _: anyio.sleep(10), stop=Time(0.05))
+            return await (await sup.launch(agent)).result()
+
+    errors = []
+    with mock.patch("anyio._core._eventloop.current_async_library", sniff):
+        assert (asyncio.run(main()).reason, errors) == ("max_time", [])
