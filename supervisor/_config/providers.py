@@ -13,7 +13,7 @@ from supervisor._config.tables import Table, check_keys, key, read_value, sugges
 from supervisor.errors import ConfigError
 from supervisor.providers import Provider
 
-_CLASSES = {"openai": "OpenAI", "anthropic": "Anthropic", "local": "Local"}
+_CLASSES = {"openai": "OpenAI", "responses": "Responses", "anthropic": "Anthropic", "local": "Local"}
 
 
 class ProviderEntry(Struct, frozen=True):
@@ -61,9 +61,7 @@ def _build(table: Table, folder: Path, where: str) -> Provider:
         )
     if "kind" not in table:
         raise ConfigError(f"{where}.kind: missing; add it, as one of: {', '.join(_CLASSES)}")
-    if table["kind"] == "responses":
-        raise ConfigError(f"{where}.kind: 'responses' is not supported yet; use 'openai' (Chat Completions)")
-    kind = read_value(table["kind"], Literal["openai", "anthropic", "local"], f"{where}.kind")
+    kind = read_value(table["kind"], Literal["openai", "responses", "anthropic", "local"], f"{where}.kind")
     constructor: type[Provider] = getattr(providers, _CLASSES[kind])
 
     parameters = inspect.signature(constructor).parameters

@@ -8,7 +8,7 @@ from typing import Any
 from supervisor._wire.faults import describe_page, stream_fault
 from supervisor._wire.sse import MAX_EVENT_BYTES, EventParser
 from supervisor._wire.text import loads
-from supervisor._wire.types import Chunk, Done
+from supervisor._wire.types import Chunk, Done, Tap
 from supervisor.errors import ProviderError
 
 MAX_STREAM_BYTES = 512 * 2**20
@@ -26,6 +26,7 @@ class Decoder(ABC):
         self.chunks: deque[Chunk] = deque()
         self.error: ProviderError | None = None
         self.ended = False
+        self.tap: Tap | None = None
         self._origin = origin
         self._finish: str | None = None
         self._parser = EventParser()
@@ -92,7 +93,11 @@ class Decoder(ABC):
                     payload = describe_page(data)
                 raise stream_fault(payload)
             if data:
+                known = len(self.chunks)
                 self._on_event(name, data)
+                if self.tap:
+                    new = [self.chunks[at] for at in range(known - len(self.chunks), 0)]
+                    self.tap.event((name, data), new, self._finish is not None)
             if self.ended:
                 return
 
@@ -122,6 +127,8 @@ class Decoder(ABC):
             raise stream_fault(reply)
         self._on_whole_reply(reply)
         self._complete()
+        if self.tap:
+            self.tap.whole(body)
 
 
 def string(value: Any) -> str:

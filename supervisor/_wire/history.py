@@ -43,7 +43,7 @@ def normalise(request: Request, origin: str, valid_id: re.Pattern[str]) -> list[
     for reply, following in _exchanges(messages[start:]):
         results = []
         if reply is not None:
-            portable = _portable(reply, origin, valid_id, used, offered)
+            portable = make_portable(reply, origin, valid_id, used, offered)
             history.append(portable)
             for old, new in zip(reply.tool_calls, portable.tool_calls, strict=True):
                 results.append(replace(_take_result(following, old), tool_call_id=new.id, name=new.name))
@@ -68,7 +68,7 @@ def _exchanges(messages: Sequence[Message]) -> Iterator[tuple[Message | None, li
     yield reply, following
 
 
-def _portable(
+def make_portable(
     reply: Message, origin: str, valid_id: re.Pattern[str], used: set[str], offered: Collection[str]
 ) -> Message:
     own = reply.origin == origin

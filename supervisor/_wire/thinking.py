@@ -63,3 +63,10 @@ class ThinkingSplitter:
 
     def _plain(self, text: str) -> list[Delta]:
         return [Delta(text)] if text else []
+
+
+def without_thinking(text: str) -> str:
+    if "<th" not in text:
+        return text
+    splitter = ThinkingSplitter()
+    return "".join(d.text for d in (*splitter.feed(text), *splitter.flush()) if d.channel == "text")

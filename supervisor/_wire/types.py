@@ -1,10 +1,40 @@
 """A request and its stream, in the form that every API is translated to and from."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from supervisor.messages import Channel, Message, ToolSchema, Usage
+
+SseEvent = tuple[bytes, bytes]
+"""A server-sent event's name, which may be empty, and its data."""
+
+
+class Tap(Protocol):
+    """Is shown an upstream's response as it was sent."""
+
+    def opened(self, status: int, headers: Mapping[str, str]) -> None: ...
+
+    def event(self, event: SseEvent, chunks: Sequence["Chunk"], finished: bool) -> None:
+        """`chunks` are what it was decoded to, and `finished` says that the finish reason has come."""
+
+    def whole(self, body: bytes) -> None:
+        """The body of an error, or of a reply that was not streamed."""
+
+
+class Passage(Struct, frozen=True):
+    """What a gateway adds to a request. A `body` is in the provider's own API, and is sent as it is."""
+
+    body: dict[str, Any] | None = None
+    tap: Tap | None = None
+    headers: Mapping[str, str] = {}
+    query: str = ""
+    key: str = ""
+    """The client's own, if this is the provider that it was meant for."""
+
+    def __repr__(self) -> str:
+        return "Passage(...)"
 
 
 class Request(Struct, frozen=True):
@@ -13,6 +43,7 @@ class Request(Struct, frozen=True):
     messages: tuple[Message, ...]
     tools: tuple[ToolSchema, ...] = ()
     options: dict[str, Any] = {}
+    _passage: Passage | None = None
 
 
 class Delta(Struct, frozen=True):

@@ -6,5 +6,17 @@ from supervisor.providers._base import Provider
 from supervisor.providers._local.provider import Local
 from supervisor.providers._openai import OpenAI
 from supervisor.providers._price import Price
+from supervisor.providers._responses import Responses
 
-__all__ = ["Anthropic", "Chunk", "Delta", "Done", "Local", "OpenAI", "Price", "Provider", "Request"]
+__all__ = [
+    "Anthropic",
+    "Chunk",
+    "Delta",
+    "Done",
+    "Local",
+    "OpenAI",
+    "Price",
+    "Provider",
+    "Request",
+    "Responses",
+]

@@ -22,6 +22,8 @@ class Anthropic(HttpProvider):
     ANTHROPIC_API_KEY is read only for Anthropic's own host.
     """
 
+    _api, _route = "anthropic", "/messages"
+
     def __init__(
         self,
         model: str,
@@ -49,19 +51,13 @@ class Anthropic(HttpProvider):
             vendor_url="https://api.anthropic.com",
             vendor_env="ANTHROPIC_API_KEY",
         )
-        sent = {"anthropic-version": _VERSION}
-        if endpoint.key:
-            sent["x-api-key"] = endpoint.key
-            if not endpoint.is_vendor:  # Other servers read one header or the other.
-                sent["authorization"] = f"Bearer {endpoint.key}"
         if retry_options is None:
             # Anthropic's newer models refuse a temperature, and without one they sample at the highest.
             retry_options = {"temperature": None if endpoint.is_vendor else 0.7}
         super().__init__(
             model,
             endpoint,
-            path=endpoint.url.path.removesuffix("/v1/messages").removesuffix("/v1") + "/v1/messages",
-            headers=sent,
+            root=endpoint.url.path.removesuffix("/v1/messages").removesuffix("/v1") + "/v1",
             options=options,
             retry_options=retry_options,
             stall_seconds=stall_seconds,
@@ -75,3 +71,11 @@ class Anthropic(HttpProvider):
     def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
         body, binding = encode_request(request, model=self.model, origin=origin, max_tokens=self.max_tokens)
         return body, AnthropicDecoder(origin, binding)
+
+    def _decoder(self, origin: str) -> Decoder:
+        return AnthropicDecoder(origin, binding="")
+
+    def _api_headers(self, key: str) -> dict[str, str]:
+        headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+        # Other servers read one header or the other.
+        return headers if self._endpoint.is_vendor else headers | super()._api_headers(key)

@@ -46,16 +46,13 @@ class Endpoint:
         self.key = _check_key(api_key, api_key_env)
         others = [*self.headers.values(), *(value for _, value in parse_qsl(self.url.query))]
         secrets = {word for value in others for word in value.split() if len(word) >= 8} | {self.key}
-        # A placeholder such as "ollama", or a header such as a site's name, may turn up in honest text.
         named = (
             value
             for name, value in (*self.headers.items(), *parse_qsl(self.url.query))
             if _KEYED.search(name)
         )
         words = {self.key, *(word for value in named for word in value.split())}
-        self.keys = tuple(
-            w for w in words if len(w) >= 16 or (len(w) >= 8 and w not in _PLACEHOLDERS and not w.isalpha())
-        )
+        self.keys = tuple(filter(looks_like_a_key, words))
         self._secrets = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             for secret in sorted(filter(None, secrets), key=len, reverse=True)
@@ -81,14 +78,30 @@ class Endpoint:
             raise ProviderError("unavailable", "only an HTTP proxy can be used; set HTTPS_PROXY or NO_PROXY")
         return proxy
 
-    def scrubbed(self, error: ProviderError) -> ProviderError:
+    @property
+    def has_key(self) -> bool:
+        return bool(self.key or {"authorization", "x-api-key", "api-key"} & set(self.headers))
+
+    def without_keys(self, body: bytes) -> bytes:
+        for key in self.keys:
+            body = body.replace(key.encode(), b"[hidden]")
+        return body
+
+    def scrubbed(self, error: ProviderError, other_key: str = "") -> ProviderError:
         """The same fault, as one short printable line with no secret in it."""
         text = _USERINFO.sub("", str(error))
+        if len(other_key) >= 8:
+            text = text.replace(other_key, "[hidden]")
         for secret in self._secrets:
             text = re.sub(secret, "[hidden]", text)
         text = " ".join(text.split())
         text = "".join(c if c.isprintable() else "?" for c in text[:_MAX_ERROR_CHARS])
         return ProviderError(error.kind, text, status=error.status, retry_after=error.retry_after)
+
+
+def looks_like_a_key(word: str) -> bool:
+    """A placeholder such as "ollama" may turn up in honest text, and must not be hidden there."""
+    return len(word) >= 16 or (len(word) >= 8 and word not in _PLACEHOLDERS and not word.isalpha())
 
 
 def _check_url(base_url: object) -> SplitResult:

@@ -4,11 +4,11 @@ import asyncio
 import io
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
 import anyio.to_thread
@@ -17,7 +17,7 @@ from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import response_fault
 from supervisor._wire.options import reserved
 from supervisor._wire.text import dumps
-from supervisor._wire.types import Chunk, Request
+from supervisor._wire.types import Chunk, Passage, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
 from supervisor.providers._endpoint import Endpoint
@@ -31,6 +31,7 @@ _ERROR_BODY_SECONDS = 5.0
 _ERROR_BODY_BYTES = 2**16
 _LINGER_SECONDS = 0.1
 _STALE_RETRIES = 2
+_DIRECT = Passage()
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # A compressor holds small chunks back.
@@ -41,13 +42,15 @@ _HEADERS = {
 class HttpProvider(Provider):
     """One POST for each request, on connections that are kept for the next."""
 
+    _api: ClassVar[str]
+    _route: ClassVar[str]
+
     def __init__(
         self,
         model: str,
         endpoint: Endpoint,
         *,
-        path: str,
-        headers: Mapping[str, str],
+        root: str,
         options: Mapping[str, Any] | None,
         retry_options: Mapping[str, Any] | None,
         stall_seconds: float,
@@ -79,8 +82,10 @@ class HttpProvider(Provider):
         self.model = model
         self._endpoint = endpoint
         self._keys = endpoint.keys
-        self._url = endpoint.url._replace(path=path)
-        self._headers = {**_HEADERS, **headers, **endpoint.headers}
+        self._root = root
+        self._url = endpoint.url._replace(path=root + self._route)
+        self._address = self._url._replace(query="").geturl()
+        self._headers = {**_HEADERS, **self._api_headers(endpoint.key), **endpoint.headers}
         # A session belongs to the event loop that made it.
         self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
         self._proxy: str | None = None
@@ -92,6 +97,16 @@ class HttpProvider(Provider):
     @abstractmethod
     def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
         """The request's body, and a decoder for its reply."""
+
+    @abstractmethod
+    def _decoder(self, origin: str) -> Decoder:
+        """A decoder for the reply to a body that `_encode` did not write."""
+
+    def _api_headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def _origin(self, model: str | None) -> str:
+        return f"{self._address} {model or self.model}"
 
     async def prepare(self) -> None:
         if not self._imported:
@@ -105,19 +120,27 @@ class HttpProvider(Provider):
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
-        origin = f"{self._url._replace(query='').geturl()} {request.options.get('model') or self.model}"
+        passage, origin = request._passage or _DIRECT, self._origin(request.options.get("model"))
+
+        def scrubbed(error: ProviderError) -> ProviderError:
+            return self._endpoint.scrubbed(error, passage.key)
+
         try:
-            body, decoder = self._encode(request, origin)
-            response = await self._post(dumps(body))
+            own = passage.body
+            body, decoder = self._encode(request, origin) if own is None else (own, self._decoder(origin))
+            response = await self._send("POST", self._route, dumps(body), passage)
         except ProviderError as error:
-            raise self._endpoint.scrubbed(error) from None
+            raise scrubbed(error) from None
         try:
+            if tap := passage.tap:
+                tap.opened(response.status, response.headers)
             if not 200 <= response.status < 300:
                 said = await _read_rest(response, _ERROR_BODY_SECONDS)
-                raise self._endpoint.scrubbed(
-                    response_fault(response.status, response.headers, said, time.time())
-                )
-            yield _Chunks(response, decoder, self._endpoint)
+                if tap:
+                    tap.whole(self._endpoint.without_keys(said))
+                raise scrubbed(response_fault(response.status, response.headers, said, time.time()))
+            decoder.tap = None if own is None else tap
+            yield _Chunks(response, decoder, scrubbed)
             if decoder.ended and not response.content.is_eof():
                 # The end of the body may trail the last event, and only then can the connection be reused.
                 await _read_rest(response, _LINGER_SECONDS)
@@ -127,17 +150,26 @@ class HttpProvider(Provider):
                 response.connection.transport.abort()
             response.close()
 
-    async def _post(self, body: bytes) -> "aiohttp.ClientResponse":
+    async def _send(self, method: str, route: str, body: bytes, passage: Passage) -> "aiohttp.ClientResponse":
+        """`route` follows the API's root."""
         import aiohttp
 
+        query = "&".join(filter(None, (self._url.query, passage.query)))
+        url = self._url._replace(path=self._root + route, query=query).geturl()
+        headers = self._headers
+        if passage is not _DIRECT:
+            # A client of this same API has put its key in its headers already.
+            keyed = self._api_headers(passage.key) if passage.key and not passage.headers else {}
+            headers = {**headers, **keyed, **passage.headers, **self._endpoint.headers}
         session, retries = self._session(), _STALE_RETRIES
         while True:
             trace = {"reused": False}
             try:
-                return await session.post(
-                    self._url.geturl(),
-                    data=io.BytesIO(body) if len(body) > 2**20 else body,  # aiohttp warns of large bytes.
-                    headers=self._headers,
+                return await session.request(
+                    method,
+                    url,
+                    data=io.BytesIO(body) if len(body) > 2**20 else body or None,  # It warns of large bytes.
+                    headers=headers,
                     proxy=self._proxy,
                     allow_redirects=False,  # They would carry the key, and the prompt, elsewhere.
                     trace_request_ctx=trace,
@@ -171,10 +203,15 @@ class HttpProvider(Provider):
 class _Chunks:
     """Reads the socket only when nothing is decoded and waiting, so buffered chunks need no await."""
 
-    def __init__(self, response: "aiohttp.ClientResponse", decoder: Decoder, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        response: "aiohttp.ClientResponse",
+        decoder: Decoder,
+        scrubbed: Callable[[ProviderError], ProviderError],
+    ) -> None:
         self._read = response.content.readany
         self._decoder = decoder
-        self._endpoint = endpoint
+        self._scrubbed = scrubbed
 
     def __aiter__(self) -> "_Chunks":
         return self
@@ -183,7 +220,7 @@ class _Chunks:
         decoder = self._decoder
         while not decoder.chunks:
             if decoder.error:
-                raise self._endpoint.scrubbed(decoder.error)
+                raise self._scrubbed(decoder.error)
             if decoder.ended:
                 raise StopAsyncIteration
             try:

@@ -14,7 +14,6 @@ from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
 from supervisor.providers._price import Price
 
-_ROUTE = "/chat/completions"
 _OLLAMA_PORT = 11434
 _DOMAINS: dict[str, Dialect] = {
     "api.openai.com": "openai",
@@ -32,6 +31,8 @@ class OpenAI(HttpProvider):
     OPENAI_API_KEY is read only for OpenAI's own host. `dialect` is guessed from the address or from a
     refusal, and affects only how requests are written: replies are understood in every dialect.
     """
+
+    _api, _route = "openai", "/chat/completions"
 
     def __init__(
         self,
@@ -65,8 +66,7 @@ class OpenAI(HttpProvider):
         super().__init__(
             model,
             endpoint,
-            path=(endpoint.url.path or "/v1").removesuffix(_ROUTE) + _ROUTE,
-            headers={"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {},
+            root=(endpoint.url.path or "/v1").removesuffix(self._route),
             options=options,
             retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
             stall_seconds=stall_seconds,
@@ -85,7 +85,7 @@ class OpenAI(HttpProvider):
             except ProviderError as error:
                 # A gateway's address hides who is behind it, but the refusal names the missing field.
                 asked = dialect_asked_for(error) if self._may_learn else None
-                if asked is None or asked == written_in:
+                if asked is None or asked == written_in or (request._passage and request._passage.body):
                     raise
                 self.dialect = asked
                 try:
@@ -97,7 +97,10 @@ class OpenAI(HttpProvider):
 
     def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
         body = encode_request(request, model=self.model, origin=origin, dialect=self.dialect)
-        return body, ChatDecoder(origin)
+        return body, self._decoder(origin)
+
+    def _decoder(self, origin: str) -> Decoder:
+        return ChatDecoder(origin)
 
 
 def _guess(endpoint: Endpoint) -> Dialect:

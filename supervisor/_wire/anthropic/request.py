@@ -15,9 +15,9 @@ from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall,
 
 _Json = dict[str, Any]
 
-_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
-_THINKING = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking")
 
 
 def encode_request(request: Request, *, model: str, origin: str, max_tokens: int) -> tuple[_Json, str]:
@@ -26,7 +26,7 @@ def encode_request(request: Request, *, model: str, origin: str, max_tokens: int
     The API binds signed thinking to all that came before it, and refuses it anywhere else. So the
     decoder stores the digest in each thinking block, and a block returns only while it still matches.
     """
-    history = normalise(request, origin, _ID)
+    history = normalise(request, origin, VALID_ID)
     messages: list[_Json] = []
     body: _Json = {"model": model, "max_tokens": max_tokens, "messages": messages, "stream": True}
     options = dict(request.options)
@@ -46,32 +46,34 @@ def encode_request(request: Request, *, model: str, origin: str, max_tokens: int
     for is_reply, group in groupby(history, lambda message: message.role == "assistant"):
         if is_reply:
             binding = digest.hexdigest()
-            blocks = [block for reply in group for part in reply.parts if (block := _output(part, binding))]
+            blocks = [
+                block for reply in group for part in reply.parts if (block := encode_output(part, binding))
+            ]
         else:
-            blocks = [block for message in group for block in _input(message)]
+            blocks = [block for message in group for block in encode_input(message)]
         # An empty reply is refused. The API merges the neighbours that its absence leaves.
-        if any(block["type"] not in _THINKING for block in blocks):
+        if any(block["type"] not in THINKING for block in blocks):
             messages.append({"role": "assistant" if is_reply else "user", "content": blocks})
             digest.update(dumps(messages[-1]))
     thinking = body.get("thinking")
-    if isinstance(thinking, dict) and thinking.get("type") == "enabled" and _began_unthinking(messages):
+    if isinstance(thinking, dict) and thinking.get("type") == "enabled" and began_unthinking(messages):
         del body["thinking"]
     return body, digest.hexdigest()
 
 
-def _began_unthinking(messages: list[_Json]) -> bool:
+def began_unthinking(messages: list[_Json]) -> bool:
     """Whether a tool loop is under way that opened without thinking, which cannot then be switched on."""
     opener = None
     for message in reversed(messages):
-        first = message["content"][0]["type"]
+        first = message["content"][0]["type"] if message["content"] else None
         if message["role"] == "assistant":
             opener = first
         elif first != "tool_result":
             break
-    return opener is not None and opener not in _THINKING
+    return opener is not None and opener not in THINKING
 
 
-def _input(message: Message) -> Iterator[_Json]:
+def encode_input(message: Message) -> Iterator[_Json]:
     blocks = [
         {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part)
         for part in message.parts
@@ -88,7 +90,7 @@ def _input(message: Message) -> Iterator[_Json]:
     yield result
 
 
-def _output(part: Part, binding: str) -> _Json | None:
+def encode_output(part: Part, binding: str) -> _Json | None:
     if isinstance(part, Text) and part.text.strip():
         return {"type": "text", "text": part.text}
     if isinstance(part, ToolCall):

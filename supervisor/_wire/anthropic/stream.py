@@ -84,8 +84,10 @@ class AnthropicDecoder(Decoder):
                 self._on_text(block, text)
         elif block.kind == "thinking":
             self._emit(block.pieces, string(start.get("thinking")), "reasoning")
+        elif block.kind == "tool_use":
+            self._calls += 1
+            self.chunks.append(Delta("", "arguments", block.position))
         else:
-            self._calls += block.kind == "tool_use"
             self.chunks.append(Delta(""))
 
     def _on_delta(self, block: _Block, delta: dict[str, Any]) -> None:

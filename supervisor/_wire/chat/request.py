@@ -13,7 +13,7 @@ from supervisor.messages import Image, Message, Reasoning, Text, ToolCall, ToolS
 Dialect = Literal["generic", "openai", "vllm", "llama.cpp", "ollama", "openrouter", "deepseek", "gemini"]
 _Json = dict[str, Any]
 
-_ID = re.compile(r"[!-~]{1,40}")
+VALID_ID = re.compile(r"[!-~]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|devs|codes|pix)tral", re.I)
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -38,16 +38,16 @@ def dialect_asked_for(error: ProviderError) -> Dialect | None:
 
 def encode_request(request: Request, *, model: str, origin: str, dialect: Dialect) -> _Json:
     mistral = bool(_MISTRAL.search(model))
-    history = normalise(request, origin, _MISTRAL_ID if mistral else _ID)
+    history = normalise(request, origin, _MISTRAL_ID if mistral else VALID_ID)
     messages: list[_Json] = []
     for is_reply, group in groupby(history, lambda message: message.role == "assistant"):
         if not is_reply:
-            messages += _inputs(list(group), mistral)
+            messages += encode_inputs(list(group), mistral)
             continue
         for reply in group:
             # These two refuse an empty reply, and do not mind the neighbours that its absence leaves.
             if reply.text.strip() or reply.tool_calls or dialect not in ("gemini", "openrouter"):
-                messages.append(_reply(reply, dialect))
+                messages.append(encode_reply(reply, dialect))
     body = {"model": model, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
     options = dict(request.options)
     if dialect == "openai" and "max_tokens" in options:  # Its reasoning models refuse the older name.
@@ -59,7 +59,7 @@ def encode_request(request: Request, *, model: str, origin: str, dialect: Dialec
     return with_options(body, options)
 
 
-def _inputs(messages: list[Message], mistral: bool) -> list[_Json]:
+def encode_inputs(messages: list[Message], mistral: bool) -> list[_Json]:
     """What comes between two replies. A tool message holds only text, so its images follow as the user's."""
     entries: list[_Json] = []
     parts: list[Text | Image] = []
@@ -101,7 +101,7 @@ def _image(image: Image) -> _Json:
     return {"type": "image_url", "image_url": {"url": image.url, **detail}}
 
 
-def _reply(reply: Message, dialect: Dialect) -> _Json:
+def encode_reply(reply: Message, dialect: Dialect) -> _Json:
     entry: _Json = {"role": "assistant", "content": reply.text}
     opaque: _Json = {}
     for part in reply.parts:

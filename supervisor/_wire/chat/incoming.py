@@ -1,0 +1,135 @@
+"""Chat Completions, as served to a client."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from supervisor._wire.chat import outgoing
+from supervisor._wire.chat.request import VALID_ID, encode_inputs, encode_reply
+from supervisor._wire.decoder import string
+from supervisor._wire.served import (
+    Api,
+    BadRequest,
+    Entry,
+    Incoming,
+    Json,
+    Placed,
+    leftovers,
+    objects,
+    stand_in,
+    with_notes,
+)
+from supervisor._wire.text import dumps
+from supervisor._wire.thinking import without_thinking
+from supervisor._wire.types import SseEvent
+from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolSchema
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "user",
+}
+_SHARED = (
+    *("max_tokens", "temperature", "top_p", "top_k", "stop", "seed", "frequency_penalty", "presence_penalty"),
+    *("tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
+)
+_ADVISORY = (
+    *("model", "messages", "tools", "stream", "stream_options", "max_completion_tokens", "user", "metadata"),
+    *("store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+)
+_DEFAULTS = {
+    "n": 1,
+    "logprobs": False,
+    "modalities": ["text"],
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "response_format": {"type": "text"},
+}
+
+
+class Chat(Api):
+    name = "openai"
+    valid_id = VALID_ID
+    renderer = outgoing.ChatRenderer
+    splicer = outgoing.ChatSplicer
+
+    def read(self, body: Json) -> Incoming:
+        request = Incoming(body)
+        for at, raw in enumerate(objects(body.get("messages"), "messages")):
+            if raw.get("role") not in _ROLES:
+                raise BadRequest(f"messages[{at}].role: expected one of {', '.join(_ROLES)}")
+            request.entries.append(Entry(_message(raw, request.foreign), (raw,)))
+        for tool in objects(body.get("tools") or [], "tools"):
+            if function := tool.get("function"):
+                schema = function.get("parameters") or {"type": "object", "properties": {}}
+                described = string(function.get("description"))
+                request.tools.append(ToolSchema(function["name"], described, schema, function.get("strict")))
+            else:
+                request.foreign.append(f"a tool of type {tool.get('type')!r}")
+        request.structured = (body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
+        beyond = {
+            "n": body.get("n") not in (None, 1),
+            "audio": body.get("audio"),
+            "functions": body.get("functions"),
+        }
+        request.unsupervised = next((name for name, given in beyond.items() if given), None)
+        return request
+
+    def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
+        body["messages"] = [item for each in placed for item in _items(each, dialect)]
+
+    def export(self, body: Json) -> tuple[Json, list[str]]:
+        options = {key: body[key] for key in leftovers(body, (), _DEFAULTS) if key in _SHARED}
+        if limit := body.get("max_completion_tokens"):
+            options["max_tokens"] = limit
+        return options, list(leftovers(body, (*_SHARED, *_ADVISORY), _DEFAULTS))
+
+    def adopt(self, options: Json) -> tuple[Json, list[str]]:
+        return options, []
+
+    def assemble(self, events: Sequence[SseEvent]) -> Json:
+        return outgoing.assemble(events)
+
+
+def _items(placed: Placed, dialect: Any) -> Iterator[Json]:
+    if placed.entry:
+        raw = placed.entry.raw[0]
+        yield raw | {"content": with_notes(raw.get("content"), placed.notes)} if placed.notes else raw
+    elif placed.message.role == "assistant":
+        yield encode_reply(placed.message, dialect)
+    else:
+        yield from encode_inputs([placed.message], mistral=False)
+
+
+def _message(raw: Json, foreign: list[str]) -> Message:
+    role, content = _ROLES[raw["role"]], raw.get("content")
+    if role != "assistant" and isinstance(content, str):
+        return Message(role, content, string(raw.get("tool_call_id")) or None)
+    parts: list[Part] = []
+    if any(raw.get(key) for key in ("reasoning_content", "reasoning", "reasoning_details", "extra_content")):
+        parts.append(Reasoning(""))
+    if isinstance(content, str):
+        parts.append(Text(without_thinking(content)))
+    elif content is not None:
+        parts += (_part(part, foreign) for part in objects(content, "content"))
+    if isinstance(raw.get("refusal"), str):
+        parts.append(Text(raw["refusal"]))
+    for call in raw.get("tool_calls") or ():
+        function = call.get("function") or call["custom"]
+        arguments = function.get("arguments", {"input": function.get("input")}) or "{}"
+        text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
+        opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
+        parts.append(ToolCall(string(call.get("id")), string(function["name"]), text, opaque))
+    return Message(role, tuple(parts), string(raw.get("tool_call_id")) or None)
+
+
+def _part(part: Json, foreign: list[str]) -> Part:
+    kind = part.get("type")
+    if kind in ("text", "refusal"):
+        return Text(string(part[kind]))
+    if kind == "image_url":
+        image = part[kind]
+        return Image(image) if isinstance(image, str) else Image(string(image["url"]), image.get("detail"))
+    return stand_in(part, foreign)

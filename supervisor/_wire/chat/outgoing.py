@@ -1,0 +1,163 @@
+"""Writes a Chat Completions response."""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from supervisor._wire.chat.calls import CallAssembler
+from supervisor._wire.served import Incoming, Json, Renderer, Splicer
+from supervisor._wire.text import dumps, loads, mend
+from supervisor._wire.types import Done, SseEvent
+from supervisor.messages import Channel
+
+_DONE: SseEvent = b"", b"[DONE]"
+_FINISH = {"stop": "stop", "tool_calls": "tool_calls", "refusal": "content_filter"}
+_WHOLE = ("role", "id", "type", "format", "model", "object", "system_fingerprint", "service_tier")
+"""Text fields that each chunk repeats, and does not add to."""
+
+
+class ChatRenderer(Renderer):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": model,
+        }
+        self._role: Json = {"role": "assistant"}
+
+    def piece(self, channel: Channel, text: str) -> list[SseEvent]:
+        return [self._chunk({"content" if channel == "text" else "reasoning_content": text})]
+
+    def end(self, done: Done) -> list[SseEvent]:
+        events = []
+        for index, call in enumerate(done.message.tool_calls):
+            function = {"name": call.name, "arguments": call.arguments}
+            fragment = {"index": index, "id": call.id, "type": "function", "function": function}
+            events.append(self._chunk({"tool_calls": [fragment]}))
+        events.append(self._chunk({}, _FINISH.get(done.finish, "length")))
+        if usage := done.usage:
+            counts = {
+                "prompt_tokens": usage.input_tokens,
+                "completion_tokens": usage.output_tokens,
+                "total_tokens": usage.input_tokens + usage.output_tokens,
+                "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            }
+            events.append((b"", dumps({**self._head, "choices": [], "usage": counts})))
+        return [*events, _DONE]
+
+    def _chunk(self, delta: Json, finish: str | None = None) -> SseEvent:
+        role, self._role = self._role, {}
+        choice = {"index": 0, "delta": role | delta, "finish_reason": finish}
+        return b"", dumps({**self._head, "choices": [choice]})
+
+
+class ChatSplicer(Splicer):
+    def __init__(self, request: Incoming) -> None:
+        super().__init__(request)
+        self._wants_usage = bool((request.body.get("stream_options") or {}).get("include_usage"))
+        self._first: Json | None = None
+
+    def rewrite(self, event: SseEvent) -> SseEvent | None:
+        name, data = event
+        unasked = not self._wants_usage and b'"prompt_tokens"' in data
+        if (self._first is None and not unasked) or not data.startswith(b"{"):
+            return event
+        chunk = loads(data)
+        if unasked and not chunk.get("choices"):
+            return None  # Upstream is always asked for usage, and a client that did not ask expects a choice.
+        if self._first is None:
+            return event
+        for choice in chunk.get("choices") or ():
+            (choice.get("delta") or {}).pop("role", None)  # SDKs join every string of a delta.
+        return name, dumps(chunk | self._first)
+
+    def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
+        first: Json = next((chunk for chunk in _chunks(sent) if chunk.get("choices")), {})
+        self._first = {key: first[key] for key in ("id", "created") if key in first}
+        return []
+
+    def close(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
+        return [] if sent and sent[-1][1].startswith(_DONE[1]) else [_DONE]
+
+    def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
+        return [(b"", dumps(error))]
+
+
+def assemble(events: Sequence[SseEvent]) -> Json:
+    response: Json = {}
+    choice: Json = {"index": 0}
+    message: Json = {}
+    calls, extras = CallAssembler(), []
+    for chunk in _chunks(events):
+        for part in chunk.pop("choices", None) or ():
+            delta = part.pop("delta", None) or {}
+            for fragment in delta.pop("tool_calls", None) or ():
+                calls.add(fragment)
+                extras.append(fragment)
+            _grow(message, delta)
+            _grow(choice, {"logprobs": part.pop("logprobs", None)})
+            choice |= {key: value for key, value in part.items() if value is not None}
+        response |= {key: value for key, value in chunk.items() if value not in (None, "")}
+    response.pop("obfuscation", None)
+    message = {"role": "assistant", "content": None, **_joined(message)}
+    if made := calls.calls(cut_short=False):
+        unknown = {f["id"]: f for f in reversed(extras) if f.get("id")}
+        message["content"] = message["content"] or None
+        message["tool_calls"] = [
+            {key: value for key, value in unknown.get(call.id, {}).items() if key != "index"}
+            | {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            | (call.opaque or {})
+            for call in made
+        ]
+    choice = {"finish_reason": "tool_calls" if made else "stop", **_joined(choice), "message": message}
+    return response | {"object": "chat.completion", "choices": [choice]}
+
+
+def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
+    return (loads(data) for _, data in events if data.startswith(b"{"))
+
+
+class _Growing(list[str]):
+    """The pieces of a string."""
+
+
+def _grow(whole: Json, delta: Json) -> None:
+    """Add a delta as the SDKs do: strings and lists grow, and items with one `index` are one item."""
+    for key, value in delta.items():
+        old = whole.get(key)
+        if isinstance(value, str) and key not in _WHOLE:
+            whole[key] = old = old if isinstance(old, _Growing) else _Growing()
+            old.append(value)
+        elif isinstance(value, dict):
+            whole[key] = old = old if isinstance(old, dict) else {}
+            _grow(old, value)
+        elif isinstance(value, list):
+            whole[key] = old = old if type(old) is list else []
+            for item in value:
+                if not isinstance(item, dict) or "index" not in item:
+                    old.append(item)
+                    continue
+                if not (old and isinstance(old[-1], dict) and _same_item(old[-1], item)):
+                    old.append({})
+                _grow(old[-1], item)
+        elif value is not None or key not in whole:
+            whole[key] = value
+
+
+def _same_item(old: Json, new: Json) -> bool:
+    return old.get("index") == new["index"] and old.get("type") == new.get("type", old.get("type"))
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, _Growing):
+        return mend("".join(value))
+    if isinstance(value, dict):
+        return {key: _joined(item) for key, item in value.items()}
+    return [_joined(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,189 @@
+"""Responses, as served to a client."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from supervisor._wire.decoder import string
+from supervisor._wire.responses import outgoing
+from supervisor._wire.responses.items import call_of, is_call, text_of
+from supervisor._wire.responses.request import VALID_ID, encode_message
+from supervisor._wire.served import (
+    Api,
+    BadRequest,
+    Entry,
+    Incoming,
+    Json,
+    Placed,
+    leftovers,
+    objects,
+    stand_in,
+    with_notes,
+)
+from supervisor._wire.text import dumps
+from supervisor._wire.types import SseEvent
+from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolSchema
+
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
+_SAME = ("temperature", "top_p", "parallel_tool_calls")
+_TRANSLATED = ("max_output_tokens", "tool_choice", "text", "reasoning")
+_ADVISORY = (
+    *(
+        "model",
+        "input",
+        "instructions",
+        "tools",
+        "stream",
+        "stream_options",
+        "store",
+        "include",
+        "truncation",
+    ),
+    *("user", "metadata", "client_metadata", "service_tier", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_retention"),
+)
+
+
+class Responses(Api):
+    name = "responses"
+    history_key = "input"
+    valid_id = VALID_ID
+    renderer = outgoing.ResponsesRenderer
+    splicer = outgoing.ResponsesSplicer
+
+    def read(self, body: Json) -> Incoming:
+        request = Incoming(body)
+        if instructions := string(body.get("instructions")):
+            request.entries.append(Entry(Message("system", instructions)))
+        for is_reply, group in groupby(input_items(body), _is_the_models):
+            if is_reply:
+                request.entries.append(_reply(list(group), request.foreign))
+            else:
+                request.entries += (Entry(_input(item, request.foreign), (item,)) for item in group)
+        for tool in objects(body.get("tools") or [], "tools"):
+            if tool.get("type") == "function":
+                schema = tool.get("parameters") or {"type": "object", "properties": {}}
+                described = string(tool.get("description"))
+                request.tools.append(ToolSchema(tool["name"], described, schema, tool.get("strict") or None))
+            else:
+                request.foreign.append(f"a tool of type {tool.get('type')!r}")
+        request.structured = _format(body).get("type") in ("json_object", "json_schema")
+        request.unsupervised = next((key for key in ("background", "conversation") if body.get(key)), None)
+        return request
+
+    def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
+        kinds: dict[str, str] = {}
+        body["input"] = [item for each in placed for item in _items(each, kinds)]
+
+    def export(self, body: Json) -> tuple[Json, list[str]]:
+        options = {key: body[key] for key in _SAME if body.get(key) is not None}
+        refused = list(
+            leftovers(body, (*_SAME, *_TRANSLATED, *_ADVISORY), {"background": False, "top_logprobs": 0})
+        )
+        if limit := body.get("max_output_tokens"):
+            options["max_tokens"] = limit
+        if isinstance(choice := body.get("tool_choice"), str):
+            options["tool_choice"] = choice
+        elif choice and choice.get("type") == "function":
+            options["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}}
+        elif choice:
+            refused.append("tool_choice")
+        if effort := (body.get("reasoning") or {}).get("effort"):
+            options["reasoning_effort"] = effort
+        form = dict(_format(body))
+        if (kind := form.pop("type", "text")) != "text":
+            options["response_format"] = {"type": kind} | ({"json_schema": form} if form else {})
+        return options, refused
+
+    def adopt(self, options: Json) -> tuple[Json, list[str]]:
+        rest = dict(options)
+        body = {key: rest.pop(key) for key in (*_SAME, "max_tokens") if key in rest}
+        if isinstance(choice := rest.get("tool_choice"), str):
+            body["tool_choice"] = rest.pop("tool_choice")
+        elif choice and "function" in choice:
+            body["tool_choice"] = {"type": "function", "name": rest.pop("tool_choice")["function"]["name"]}
+        if effort := rest.pop("reasoning_effort", None):
+            body["reasoning"] = {"effort": effort}
+        if form := rest.pop("response_format", None):
+            body["text"] = {"format": {"type": form["type"], **(form.get("json_schema") or {})}}
+        return body, list(rest)
+
+    def assemble(self, events: Sequence[SseEvent]) -> Json:
+        return outgoing.assemble(events)
+
+
+def input_items(body: Json) -> list[Json]:
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else objects(given or [], "input")
+
+
+def _format(body: Json) -> Json:
+    return (body.get("text") or {}).get("format") or {}
+
+
+def _is_the_models(item: Json) -> bool:
+    kind = string(item.get("type"))
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith(("_call", "_list_tools"))
+
+
+def _reply(items: list[Json], foreign: list[str]) -> Entry:
+    parts: list[Part] = []
+    for item in items:
+        if item.get("role") == "assistant":
+            parts.append(Text(text_of(item)))
+        elif is_call(item):
+            parts.append(call_of(item))
+        else:
+            parts.append(Reasoning(""))
+            if item["type"] != "reasoning":
+                stand_in(item, foreign)
+    ours = any(outgoing.OUR_ID in string(item.get("id")) for item in items)
+    return Entry(Message("assistant", tuple(parts)), items, signed_by_us=ours)
+
+
+def _input(item: Json, foreign: list[str]) -> Message:
+    if string(item.get("type")).endswith("_call_output"):
+        output = item.get("output")
+        readable = isinstance(output, str) or item["type"] in (
+            "function_call_output",
+            "custom_tool_call_output",
+        )
+        content = _content(output, foreign) if readable else dumps(output).decode()
+        return Message("tool", content, string(item.get("call_id") or item.get("id")))
+    if "role" not in item:
+        return Message("system", (stand_in({"type": "item_reference"} | item, foreign),))
+    if item["role"] not in _ROLES:
+        raise BadRequest("input: a message's role must be user, assistant, system or developer")
+    return Message(_ROLES[item["role"]], _content(item["content"], foreign))
+
+
+def _content(content: Any, foreign: list[str]) -> str | tuple[Part, ...]:
+    if isinstance(content, str):
+        return content
+    parts: list[Part] = []
+    for part in objects(content, "content"):
+        if part.get("type") in ("input_text", "output_text", "text"):
+            parts.append(Text(string(part["text"])))
+        elif part.get("type") == "input_image" and part.get("image_url"):
+            parts.append(Image(string(part["image_url"]), part.get("detail")))
+        else:
+            parts.append(stand_in(part, foreign))
+    return tuple(parts)
+
+
+def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
+    if placed.entry is None:
+        yield from encode_message(placed.message, kinds)
+        return
+    kinds |= {
+        item["call_id"]: item["type"] for item in placed.entry.raw if is_call(item) and "call_id" in item
+    }
+    if not placed.notes:
+        yield from placed.entry.raw
+        return
+    [item] = placed.entry.raw
+    key = "content" if "role" in item else "output"
+    if isinstance(item.get(key), str) or item.get("type", "message") in ("message", "function_call_output"):
+        yield item | {key: with_notes(item.get(key), placed.notes, "input_text")}
+    else:
+        yield from (item, {"role": "user", "content": with_notes("", placed.notes)})

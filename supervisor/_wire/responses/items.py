@@ -1,0 +1,34 @@
+"""Reads the items that a model writes, whether they come in a reply or back in a request."""
+
+from typing import Any
+
+from supervisor._wire.decoder import string
+from supervisor._wire.history import new_call_id
+from supervisor._wire.text import dumps, mend
+from supervisor.messages import ToolCall
+
+Json = dict[str, Any]
+
+
+def is_call(item: Json) -> bool:
+    """Whether the client runs it. The vendor's own tools have no `call_id`."""
+    kind = string(item.get("type"))
+    return kind == "function_call" or (kind.endswith("_call") and bool(item.get("call_id")))
+
+
+def call_of(item: Json) -> ToolCall:
+    call_id = mend(string(item.get("call_id"))) or new_call_id()
+    if item["type"] == "function_call":
+        return ToolCall(call_id, mend(string(item["name"])), mend(string(item.get("arguments"))) or "{}")
+    asked = {
+        key: item[key] for key in ("input", "action", "actions", "operation", "arguments") if key in item
+    }
+    return ToolCall(call_id, mend(string(item.get("name") or item["type"])), dumps(asked).decode())
+
+
+def text_of(item: Json) -> str:
+    """A message's text, or a reasoning item's."""
+    if isinstance(content := item.get("content"), str):
+        return content
+    parts = (*(content or ()), *(item.get("summary") or ()))
+    return "".join(string(part.get("text") or part.get("refusal")) for part in parts)

@@ -1,0 +1,229 @@
+"""Writes a Responses response."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+
+from supervisor._wire.served import Incoming, Json, Renderer, Splicer, named
+from supervisor._wire.text import loads
+from supervisor._wire.types import Done, SseEvent
+from supervisor.messages import Channel, Usage
+
+OUR_ID = "_supervisor"
+"""Is in the id of each item that no upstream knows."""
+_OPENINGS = ("response.created", "response.in_progress", "response.queued")
+_INCOMPLETE = {"refusal": "content_filter"}
+# For each kind of text: the item's field, the events' index, the part's type, and the part's event.
+_PARTS = {
+    "output_text": ("content", "content_index", "output_text", "content_part"),
+    "refusal": ("content", "content_index", "refusal", "content_part"),
+    "reasoning_text": ("content", "content_index", "reasoning_text", "content_part"),
+    "reasoning_summary_text": ("summary", "summary_index", "summary_text", "reasoning_summary_part"),
+}
+
+
+class _Item:
+    """An output item whose text is arriving."""
+
+    def __init__(self, item: Json, index: int) -> None:
+        self.item, self.index = item, index
+        self.parts: dict[tuple[str, int], list[str]] = {}
+
+    def place(self, kind: str, position: int) -> Json:
+        return {"item_id": self.item.get("id"), "output_index": self.index, _PARTS[kind][1]: position}
+
+    def close(self, status: str) -> tuple[Json, list[Json]]:
+        """The whole item, and the events that end it."""
+        item: Json = {**self.item, "status": status, **{_PARTS[kind][0]: [] for kind, _ in self.parts}}
+        events = []
+        for (kind, position), pieces in self.parts.items():
+            field, _, _, part_event = _PARTS[kind]
+            text, place = "".join(pieces), self.place(kind, position)
+            item[field].append(part := _part(kind, text))
+            said = {"refusal": text} if kind == "refusal" else {"text": text, "logprobs": []}
+            events = [
+                {"type": f"response.{kind}.done", **place, **said},
+                {"type": f"response.{part_event}.done", **place, "part": part},
+            ]
+        return item, [
+            *events,
+            {"type": "response.output_item.done", "output_index": self.index, "item": item},
+        ]
+
+
+class ResponsesRenderer(Renderer):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._response: Json = {
+            "id": f"resp_{secrets.token_hex(16)}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "model": model,
+            "output": [],
+            "error": None,
+            "incomplete_details": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+        }
+        self._output: list[Json] = []
+        self._open: _Item | None = None
+        self._numbers = itertools.count()
+        self._begun = False
+
+    def piece(self, channel: Channel, text: str) -> list[SseEvent]:
+        kind, events = "output_text" if channel == "text" else "reasoning_summary_text", []
+        if self._open is None or (kind, 0) not in self._open.parts:
+            item: Json = {"id": _new_id("rs"), "type": "reasoning", "summary": []}
+            if channel == "text":
+                item = {"id": _new_id("msg"), "type": "message", "role": "assistant", "content": []}
+            events = self._add(item)
+            assert self._open
+            self._open.parts[kind, 0] = []
+            added = {"type": f"response.{_PARTS[kind][3]}.added", "part": _part(kind, "")}
+            events.append(added | self._open.place(kind, 0))
+        self._open.parts[kind, 0].append(text)
+        delta = {"type": f"response.{kind}.delta", "delta": text, "logprobs": []}
+        return self._numbered([*events, delta | self._open.place(kind, 0)])
+
+    def end(self, done: Done) -> list[SseEvent]:
+        events = []
+        for call in done.message.tool_calls:
+            item = {"id": _new_id("fc"), "type": "function_call", "call_id": call.id, "name": call.name}
+            events += self._add(item | {"arguments": ""})
+            assert self._open
+            self._open.item = item | {"arguments": call.arguments}
+            place = {"item_id": item["id"], "output_index": self._open.index}
+            events += [
+                {"type": "response.function_call_arguments.delta", **place, "delta": call.arguments},
+                {"type": "response.function_call_arguments.done", **place, "arguments": call.arguments},
+            ]
+        events += self._finish_item()
+        usage = done.usage or Usage()
+        ending: Json = {"status": "completed", "output": self._output}
+        ending["usage"] = {
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+        }
+        if done.finish not in ("stop", "tool_calls"):
+            reason = _INCOMPLETE.get(done.finish, "max_output_tokens")
+            ending |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        return self._numbered(
+            [*events, {"type": f"response.{ending['status']}", "response": self._response | ending}]
+        )
+
+    def _add(self, item: Json) -> list[Json]:
+        events = self._finish_item()
+        self._open = _Item(item, len(self._output))
+        added = {"output_index": self._open.index, "item": item | {"status": "in_progress"}}
+        return [*events, {"type": "response.output_item.added", **added}]
+
+    def _finish_item(self) -> list[Json]:
+        if not self._begun:
+            self._begun = True
+            return [{"type": kind, "response": self._response} for kind in _OPENINGS[:2]]
+        if self._open is None:
+            return []
+        item, events = self._open.close("completed")
+        self._output.append(item)
+        self._open = None
+        return events
+
+    def _numbered(self, events: list[Json]) -> list[SseEvent]:
+        return [named(event | {"sequence_number": next(self._numbers)}) for event in events]
+
+
+class ResponsesSplicer(Splicer):
+    def __init__(self, request: Incoming) -> None:
+        super().__init__(request)
+        self._earlier: list[Json] | None = None
+        """The items of the attempts before this one."""
+        self._fields: Json = {}
+        self._numbers = itertools.count()
+        if request.previous:
+            self._fields["previous_response_id"] = request.previous
+
+    def rewrite(self, event: SseEvent) -> SseEvent | None:
+        name, data = event
+        if self._earlier is None and not (self._fields and b'"response"' in data):
+            return event
+        if not data.startswith(b"{"):
+            return None
+        payload = {"type": name.decode()} | loads(data)
+        if "response" in payload:
+            payload["response"] |= self._fields
+        if self._earlier is not None:
+            if payload["type"] in _OPENINGS:
+                return None
+            if "output_index" in payload:
+                payload["output_index"] += len(self._earlier)
+            if "response" in payload and payload["response"].get("output"):
+                payload["response"]["output"] = [*self._earlier, *payload["response"]["output"]]
+            payload["sequence_number"] = next(self._numbers)
+        return named(payload)
+
+    def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
+        items: list[Json] = []
+        unfinished: list[_Item] = []
+        last = len(sent) - 1
+        for payload in _payloads(sent):
+            kind, last = payload["type"].removeprefix("response."), payload.get("sequence_number", last)
+            if kind == "created":
+                self._fields["id"] = payload["response"].get("id")
+            elif kind == "output_item.added":
+                unfinished.append(_Item(payload["item"], len(items)))
+                items.append(payload["item"])
+            elif kind == "output_item.done" and unfinished:
+                items[unfinished.pop(0).index] = payload["item"]
+            elif kind.endswith(".delta") and (text := kind.removesuffix(".delta")) in _PARTS and unfinished:
+                position = payload.get(_PARTS[text][1], 0)
+                unfinished[-1].parts.setdefault((text, position), []).append(payload["delta"])
+        events = []
+        for each in unfinished:
+            items[each.index], ending = each.close("completed")
+            events += ending
+        self._earlier, self._numbers = items, itertools.count(last + 1)
+        return [named(event | {"sequence_number": next(self._numbers)}) for event in events]
+
+    def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
+        # Some clients heed only the first of these, and the official SDK only the second's nested error.
+        payloads = list(_payloads(sent))
+        number = payloads[-1].get("sequence_number", len(sent) - 1) + 1 if payloads else 0
+        said = {
+            "code": error["error"].get("code") or "server_error",
+            "message": error["error"].get("message"),
+        }
+        events = [{"type": "error", **said, "param": None, "error": error["error"]}]
+        if opened := next((payload["response"] for payload in payloads if "response" in payload), None):
+            events.insert(
+                0, {"type": "response.failed", "response": opened | {"status": "failed", "error": said}}
+            )
+        return [named(event | {"sequence_number": at}) for at, event in enumerate(events, number)]
+
+
+def assemble(events: Sequence[SseEvent]) -> Json:
+    last_first = _payloads(events[::-1])
+    response: Json = next(payload["response"] for payload in last_first if "response" in payload)
+    if not response.get("output"):  # Some servers leave out what they have already streamed.
+        done = (payload for payload in _payloads(events) if payload["type"] == "response.output_item.done")
+        response["output"] = [payload["item"] for payload in done]
+    return response
+
+
+def _payloads(events: Sequence[SseEvent]) -> Iterator[Json]:
+    return ({"type": name.decode()} | loads(data) for name, data in events if data.startswith(b"{"))
+
+
+def _part(kind: str, text: str) -> Json:
+    if kind == "refusal":
+        return {"type": kind, "refusal": text}
+    return {"type": _PARTS[kind][2], "text": text} | ({"annotations": []} if kind == "output_text" else {})
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}{OUR_ID}{secrets.token_hex(10)}"
