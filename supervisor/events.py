@@ -29,6 +29,7 @@ __all__ = [
     "RunWaiting",
     "Status",
     "Steered",
+    "ThinkingDropped",
     "TokensQuarantined",
     "ToolBlocked",
     "ToolFinished",
@@ -138,6 +139,12 @@ class HistoryCompacted(Event, frozen=True, kw_only=True, tag="history_compacted"
     reason: Literal["window", "overflow"]
     tokens_before: int
     tokens_after: int
+
+
+class ThinkingDropped(Event, frozen=True, kw_only=True, tag="thinking_dropped"):
+    """The gateway lacks the history that some `replies` were signed for, so their thinking is left out."""
+
+    replies: int
 
 
 class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):

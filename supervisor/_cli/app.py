@@ -69,6 +69,35 @@ def resume(
 
 
 @app.command()
+def serve(
+    config: Annotated[
+        str | None, typer.Argument(metavar="[CONFIG]", help="A TOML file of providers.")
+    ] = None,
+    upstream: Annotated[
+        str | None, typer.Option(metavar="URL", help="The base URL that your agent uses now.")
+    ] = None,
+    upstream_kind: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="Translate every request to openai, responses or anthropic."),
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs SUPERVISOR_TOKEN.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", help="8787 by default; 0 picks a free one.")
+    ] = None,
+    journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")] = False,
+) -> None:
+    """Supervise any agent that is pointed at this server. Runs until Ctrl-C or SIGTERM."""
+    from supervisor._cli.serve import serve_config
+
+    flags = {"upstream": upstream, "upstream_kind": upstream_kind, "host": host, "port": port}
+    given = {name: value for name, value in flags.items() if value is not None}
+    raise typer.Exit(serve_config(config, given, journal, json))
+
+
+@app.command()
 def runs(
     source: SourceArgument = None,
     journal: JournalOption = None,

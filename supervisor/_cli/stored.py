@@ -23,7 +23,8 @@ def find_run(store: Store, prefix: str) -> StoredRun:
 
 def status_of(run: StoredRun) -> str:
     """A paused run waits for a person, so it is not interrupted for lack of a process."""
-    return "interrupted" if run.head.status in ("running", "waiting") and not run.owned else run.head.status
+    active = ("running",) if run.head.conversation else ("running", "waiting")
+    return "interrupted" if run.head.status in active and not run.owned else run.head.status
 
 
 def is_resumable(run: StoredRun) -> bool:

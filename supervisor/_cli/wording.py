@@ -68,6 +68,8 @@ def describe(event: Event) -> tuple[str, str]:
             why = "was near" if event.reason == "window" else "overflowed"
             sizes = f"from about {event.tokens_before:,} tokens to {event.tokens_after:,}"
             return "compacted", f"{sizes}, because the history {why} the window of {event.provider}"
+        case events.ThinkingDropped():
+            return "thinking dropped", f"from {count(event.replies, 'turn')}, whose true history is lost"
         case events.RunWaiting():
             limit = "" if event.seconds is None else f", {event.seconds:.1f} s"
             return "waiting", f"for a {event.waiting_for}{limit}"

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from supervisor._config.agents import AgentEntry, read_agents
+from supervisor._config.gateway import GatewayConfig, check_gateway, read_gateway
 from supervisor._config.journal import NO_JOURNAL, read_journal
 from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
@@ -34,6 +35,7 @@ class _File(Struct):
     tools: Table = {}
     mcp: Table = {}
     policy: Table = {}
+    gateway: Table = {}
     stop: Table | None = None
     journal: str | bool = True
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
@@ -45,6 +47,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         file = read_struct(read_tables(Path(path)), _File, "")
         for section in ("providers", "agents", "tools", "mcp"):
             _check_named_tables(getattr(file, section), section)
+        check_gateway(file.gateway)
         folder = Path(path).absolute().parent
         journal = read_journal(file.journal, folder)
         policy = read_struct(file.policy, Policy, "policy")
@@ -59,6 +62,28 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return Config(providers, agents, policy, stop, journal, file.shutdown_seconds)
+
+
+def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
+    """Read what the gateway needs, and not the agents. `flags` and `journal` override the file."""
+    try:
+        file = read_struct(read_tables(Path(path)) if path else {}, _File, "")
+        for section in ("providers", "tools"):
+            _check_named_tables(getattr(file, section), section)
+        folder = Path(path).absolute().parent if path else Path.cwd()
+        providers = read_providers(file.providers, folder)
+        gateway = read_gateway(file.gateway | flags, providers)
+        stop = read_stop(file.stop, folder, "stop")
+        for name in providers:
+            check_prices(stop, name, providers, "stop")
+        polls = [name for name, table in file.tools.items() if table.get("poll") is True]
+        policy = with_polls(read_struct(file.policy, Policy, "policy"), polls)
+        location = (
+            read_journal(file.journal, folder) if journal is None else read_journal(journal, Path.cwd())
+        )
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
+    return Config(providers, (), policy, stop, location, file.shutdown_seconds), gateway
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

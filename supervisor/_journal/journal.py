@@ -105,9 +105,9 @@ class Journal:
         """Keep these out of everything that is written from now on, whoever quotes them."""
         self._secrets = sorted({*self._secrets, *(encode(each)[1:-1] for each in secrets)}, key=len)[::-1]
 
-    def encode(self, value: object) -> bytes:
+    def encode(self, value: object, secrets: Iterable[str] = ()) -> bytes:
         body = encode(value)
-        for secret in self._secrets:
+        for secret in (*self._secrets, *(encode(each)[1:-1] for each in secrets)):
             body = body.replace(secret, b"[hidden]")
         return body
 

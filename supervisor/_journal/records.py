@@ -7,6 +7,7 @@ from msgspec import Struct
 from supervisor._journal.codec import decode
 from supervisor._journal.store import Store
 from supervisor._protocol.ladder import Ladder, Source
+from supervisor.detect._types import Observation
 from supervisor.errors import HaltReason
 from supervisor.events import Loopy
 from supervisor.messages import Message, ToolCall, ToolResult
@@ -114,6 +115,31 @@ class State(Struct, frozen=True):
     halt: tuple[HaltReason, str] | None = None
     rejected: bool = False
     agent: AgentState | None = None
+
+
+class Node(Struct, frozen=True):
+    """A gateway's response, linked by the history that it ends. Nodes form a tree, and none ever changes.
+
+    `notes` went on the client's last message, and `messages` followed it: any hidden turns, and the reply.
+    `evidence` is what the monitors saw since the `parent`.
+    """
+
+    run: str
+    parent: str | None
+    request: str
+    time: float
+    state: State
+    notes: tuple[str, ...]
+    messages: tuple[Message, ...]
+    evidence: tuple[Observation, ...]
+    stored_as: str | None = None
+
+
+class StoredResponse(Struct, frozen=True):
+    """The items, as the client has them, that a response of the Responses API added to the one before."""
+
+    previous: str | None
+    items: list[dict[str, Any]]
 
 
 def whole_history(store: Store, run: str) -> list[Message]:

@@ -1,5 +1,6 @@
 """The store in a SQLite file."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from supervisor._journal import owners, sqlite_file
 from supervisor._journal.codec import decode
 from supervisor._journal.sqlite_file import faults, transaction
-from supervisor._journal.store import UNFINISHED, Batch, Head, Kind, Put, StoredRun
+from supervisor._journal.store import UNFINISHED, Batch, Head, Kind, Link, Put, StoredRun
 from supervisor.errors import UsageError
 
 _RUNS = """SELECT id, head, created, updated, version,
@@ -65,6 +66,14 @@ class SqliteStore:
     def run(self, run: str) -> StoredRun | None:
         return next(iter(self._runs("WHERE id = ?", run)), None)
 
+    def state(self, run: str) -> tuple[StoredRun, bytes] | None:
+        found, states = self.run(run), self._query("SELECT state FROM runs WHERE id = ?", run)
+        return (found, states[0][0]) if found and states else None
+
+    def links(self, keys: Sequence[str]) -> dict[str, bytes]:
+        query = "SELECT key, body FROM links WHERE key IN (SELECT value FROM json_each(?))"
+        return dict(self._query(query, json.dumps(list(keys))))
+
     def runs(
         self, *, unfinished: bool = False, parent: str | None = None, limit: int | None = None
     ) -> list[StoredRun]:
@@ -96,6 +105,7 @@ class SqliteStore:
                 family = self._query(_FAMILY, root)
                 if not dry_run:
                     self._db.executemany("DELETE FROM records WHERE run = ?", family)
+                    self._db.executemany("DELETE FROM links WHERE run = ?", family)
                     self._db.executemany("DELETE FROM events WHERE run = ?", family)
                     self._db.executemany("DELETE FROM runs WHERE id = ?", family)
             pruned += [run for (run,) in family]
@@ -130,13 +140,15 @@ class SqliteStore:
 
     def _write_head(self, batch: Batch) -> bool:
         head = decode(batch.head, Head)
+        # Between two requests, a conversation is free for any gateway to take up.
+        idle = head.conversation and head.status == "waiting"
         values = {
             "id": batch.run,
             "parent": head.parent,
             "status": head.status,
             "now": time.time(),
             "version": batch.version,
-            "owner": self._token if head.status in UNFINISHED else None,
+            "owner": self._token if head.status in UNFINISHED and not idle else None,
             "head": batch.head,
             "state": batch.state,
         }
@@ -154,6 +166,8 @@ class SqliteStore:
             if isinstance(change, Put):
                 query = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
                 execute(query, (run, change.kind, change.key, change.body))
+            elif isinstance(change, Link):
+                execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?)", (change.key, run, change.body))
             else:
                 query = "DELETE FROM records WHERE run = ? AND kind = ? AND key >= ? AND key < ?"
                 execute(query, (run, change.kind, change.start, change.stop))

@@ -29,6 +29,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
             position INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, seq INTEGER NOT NULL,
             type TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run, seq)
         )""",
+        "CREATE TABLE links (key TEXT PRIMARY KEY, run TEXT NOT NULL, body BLOB NOT NULL)",
+        "CREATE INDEX links_by_run ON links (run)",
         """CREATE TABLE spend (
             hour INTEGER NOT NULL, provider TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (hour, provider)
         )""",
@@ -73,6 +75,8 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     if version == len(MIGRATIONS):
         return db
     db.close()
+    if not version:
+        raise JournalError(f"{path}: this file is empty, so it holds no runs")
     return open_to_write(path)
 
 
@@ -122,7 +126,10 @@ def _connect_gently(path: Path) -> sqlite3.Connection:
 
     A writable one would fold a waiting log into the file. A read-only one would leave an empty log behind.
     """
-    db = _connect(path, "ro" if os.path.exists(f"{path}-wal") else "rw")
+    if os.path.exists(f"{path}-wal"):
+        db = _connect(path, "ro")
+    else:  # Where no log can be made, no one is writing.
+        db = _connect(path, "rw" if os.access(path.parent, os.W_OK) else "ro&immutable=1")
     db.execute("PRAGMA query_only = ON")
     return db
 

@@ -65,6 +65,13 @@ class Drop(Struct, frozen=True):
     stop: int = 2**62
 
 
+class Link(Struct, frozen=True):
+    """A record that is found by its key alone, and goes when its run does."""
+
+    key: str
+    body: bytes
+
+
 class Batch(Struct, frozen=True):
     """One run's changes. They apply only if the stored run still has `version`, which is 0 for a new one."""
 
@@ -72,7 +79,7 @@ class Batch(Struct, frozen=True):
     version: int
     head: bytes
     state: bytes
-    changes: Sequence[Put | Drop] = ()
+    changes: Sequence[Put | Drop | Link] = ()
     events: Sequence[tuple[int, str, bytes]] = ()
     """Each one's `seq`, type and JSON."""
     spend: Sequence[tuple[str, int, float]] = ()
@@ -92,6 +99,11 @@ class Store(Protocol):
         """Give up a claim that came to nothing."""
 
     def run(self, run: str) -> StoredRun | None: ...
+
+    def state(self, run: str) -> tuple[StoredRun, bytes] | None:
+        """As `claim` gives, for a run that is guarded only by its version."""
+
+    def links(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
     def runs(
         self, *, unfinished: bool = False, parent: str | None = None, limit: int | None = None

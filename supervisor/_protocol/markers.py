@@ -2,7 +2,9 @@
 
 import re
 
-from supervisor.messages import Marker
+from msgspec.structs import replace
+
+from supervisor.messages import Marker, Message, Text
 
 REPEAT = Marker("[This reply repeats an earlier one.]", "repeat")
 HALT = Marker("[The agent was stopped, and needs a message from you.]", "halt")
@@ -22,3 +24,14 @@ def own_words(shown: str) -> str:
     """Reduce all that a consumer was shown to the model's words: no markers, and no dropped attempts."""
     said = _TAKEOVER.split(shown)[-1].replace(REPEAT.text, "").replace(HALT.text, "")
     return shown if said == shown else said.strip()
+
+
+def without_markers(message: Message) -> Message:
+    if (
+        message.role != "assistant"
+        or "[" not in message.text
+        or (said := own_words(message.text)) == message.text
+    ):
+        return message
+    others = (part for part in message.parts if not isinstance(part, Text))
+    return replace(message, content=(*([Text(said)] if said else []), *others))

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from supervisor._protocol.compaction import tokens
 from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
-_NO_RESULT = "No result was recorded for this call."
-_GO_ON = "Continue."
+NO_RESULT = "No result was recorded for this call."
+GO_ON = "Continue."
 _NOTES_PER_MESSAGE = 2  # a pile of notes is itself a pattern that a model will continue
 
 
@@ -97,18 +97,21 @@ class Transcript:
         self._close_calls()
         if not self.messages or self.messages[-1].role not in ("user", "tool"):
             # A trailing reply would be a prefill, which some providers refuse and others continue.
-            self.add(Message("user", _GO_ON))
+            self.add(Message("user", GO_ON))
         if self.note and self.notes_on_last < _NOTES_PER_MESSAGE:
-            last = self.messages[-1]
-            self.messages[-1] = noted = replace(last, content=(*last.parts, Text(self.note)))
-            self.tokens += tokens([noted]) - tokens([last])
-            self.notes_on_last += 1
-            if self._log and self.compacted == self.length:
-                self._log.put_view(self.messages, self.length)
-            elif self._log:
-                self._log.put_message(self.length - 1, noted)
+            self.append_to_last([self.note])
         self.note = None
+
+    def append_to_last(self, notes: Sequence[str]) -> None:
+        last = self.messages[-1]
+        self.messages[-1] = noted = replace(last, content=(*last.parts, *map(Text, notes)))
+        self.tokens += tokens([noted]) - tokens([last])
+        self.notes_on_last += len(notes)
+        if self._log and self.compacted == self.length:
+            self._log.put_view(self.messages, self.length)
+        elif self._log:
+            self._log.put_message(self.length - 1, noted)
 
     def _close_calls(self) -> None:
         for call in tuple(self.unanswered.values()):
-            self.add(result_message(ToolResult(call, _NO_RESULT, is_error=True)))
+            self.add(result_message(ToolResult(call, NO_RESULT, is_error=True)))

@@ -43,7 +43,7 @@ class Host:
         self.policy, self.detectors, self.stop = policy, detectors, stop
         self.journal = journal
         self.shutdown_seconds = shutdown_seconds
-        self._log_content = log_content
+        self.log_content = log_content
         self.registry = Registry()
         self.events = reporter.event_feed(0)
         self.tasks: TaskGroup | None = None
@@ -58,7 +58,7 @@ class Host:
         return self.tasks
 
     def session(self, run: str, agent: str) -> Session:
-        return Session(Reporter(run, agent, self.events, self._log_content, self.journal))
+        return Session(Reporter(run, agent, self.events, self.log_content, self.journal))
 
     def get(self, run: str) -> Runner | None:
         return self.active.get(run) or self._finished.get(run)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from supervisor._protocol.ladder import Source
-from supervisor._protocol.markers import own_words
+from supervisor._protocol.markers import without_markers
 from supervisor._runtime.session import Session
 from supervisor.detect._types import Committed, Observation, Results
-from supervisor.messages import Image, Message, Text, ToolCall, ToolResult
+from supervisor.messages import Image, Message, ToolCall, ToolResult
 
 REPLAYED = 256
 """How much of a history that predates the conversation is given to the monitors."""
@@ -29,14 +29,14 @@ class Mirror:
         """The length of the session's history after each of the caller's messages."""
         self._reply: Message | None = None
         self._reply_at = 0
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: Sequence[ToolCall] = ()
         """Those that the next results answer."""
 
     def restore(self, entries: Sequence[tuple[str, int]]) -> None:
         self._keys, self._ends = [key for key, _ in entries], [end for _, end in entries]
 
     def committed(self, reply: Message) -> None:
-        self._calls = {call.id: call for call in reply.tool_calls}
+        self._calls = reply.tool_calls
         self._reply, self._reply_at = reply, len(self._keys)
         self._mark(reply)
 
@@ -44,9 +44,7 @@ class Mirror:
         """Return whether the caller has cut our last reply short, as when its speech was interrupted."""
         session = self._session
         messages = [
-            message
-            for message in map(_without_markers, given)
-            if message.role != "assistant" or message.parts
+            message for message in map(without_markers, given) if message.role != "assistant" or message.parts
         ]
         keys = [_key(message) for message in messages]
         same = next((at for at, (a, b) in enumerate(zip(keys, self._keys, strict=False)) if a != b), None)
@@ -75,7 +73,7 @@ class Mirror:
         if unseen == len(messages) and messages[-1].role == "user" and (changed or session.halt_error):
             unseen -= 1  # asking for another answer to the same message is asking it again
         earlier = (messages[at] for at in range(unseen - 1, -1, -1) if messages[at].role == "assistant")
-        self._calls = {call.id: call for call in next(earlier, Message("user")).tool_calls}
+        self._calls = next(earlier, Message("user")).tool_calls
         if unseen < after_reply:
             await session.observe(*self._evidence(messages[unseen:after_reply], False), quiet=True)
         await session.observe(*self._evidence(messages[max(unseen, after_reply) :], background))
@@ -99,25 +97,32 @@ class Mirror:
         self._session.recorder.put("mirror", len(self._keys) - 1, (self._keys[-1], self._ends[-1]))
 
     def _evidence(self, messages: Sequence[Message], background: bool) -> list[Observation]:
-        now, calls = self._session.clock(), self._calls
-        evidence: list[Observation] = []
-        for message in messages:
-            if message.role == "user":
-                after_results = bool(evidence) and isinstance(evidence[-1], Results)
-                source: Source = "background" if background else "person"
-                evidence.append(self._session.hear(message, source, after_results=after_results))
-            elif message.role == "assistant":
-                calls = {call.id: call for call in message.tool_calls}
-                evidence.append(Committed(message, now))
-            elif call := calls.get(message.tool_call_id or ""):
-                images = tuple(part for part in message.parts if isinstance(part, Image))
-                results = [ToolResult(call, message.text, message.is_error, images=images)]
-                if evidence and isinstance(last := evidence[-1], Results):
-                    results += last.results
-                    evidence.pop()
-                order = list(calls)
-                evidence.append(Results(tuple(sorted(results, key=lambda r: order.index(r.call.id))), now))
-        return evidence
+        return as_evidence(self._session, messages, self._calls, background)
+
+
+def as_evidence(
+    session: Session, messages: Sequence[Message], open_calls: Sequence[ToolCall], background: bool
+) -> list[Observation]:
+    """What the monitors are to see of a caller's messages. Each prompt among them moves the ladder."""
+    now, calls = session.clock(), {call.id: call for call in open_calls}
+    evidence: list[Observation] = []
+    for message in messages:
+        if message.role == "user":
+            after_results = bool(evidence) and isinstance(evidence[-1], Results)
+            source: Source = "background" if background else "person"
+            evidence.append(session.hear(message, source, after_results=after_results))
+        elif message.role == "assistant":
+            calls = {call.id: call for call in message.tool_calls}
+            evidence.append(Committed(message, now))
+        elif call := calls.get(message.tool_call_id or ""):
+            images = tuple(part for part in message.parts if isinstance(part, Image))
+            results = [ToolResult(call, message.text, message.is_error, images=images)]
+            if evidence and isinstance(last := evidence[-1], Results):
+                results += last.results
+                evidence.pop()
+            order = list(calls)
+            evidence.append(Results(tuple(sorted(results, key=lambda r: order.index(r.call.id))), now))
+    return evidence
 
 
 def _key(message: Message) -> str:
@@ -126,14 +131,3 @@ def _key(message: Message) -> str:
     calls = tuple((call.id, call.name, call.arguments) for call in message.tool_calls)
     rest = ascii((message.role, images, calls, message.tool_call_id))
     return hashlib.sha256((rest + message.text.strip()).encode(errors="surrogatepass")).hexdigest()[:32]
-
-
-def _without_markers(message: Message) -> Message:
-    if (
-        message.role != "assistant"
-        or "[" not in message.text
-        or (said := own_words(message.text)) == message.text
-    ):
-        return message
-    others = (part for part in message.parts if not isinstance(part, Text))
-    return replace(message, content=(*([Text(said)] if said else []), *others))

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import State, View
-from supervisor._journal.store import Batch, Drop, Head, Kind, Put
+from supervisor._journal.store import Batch, Drop, Head, Kind, Link, Put
 from supervisor._runtime.feed import Signal
 from supervisor.errors import JournalError
 from supervisor.events import Event
@@ -30,8 +31,10 @@ class Recorder:
         self.journal = journal
         self.version = 0
         self.error: JournalError | None = None
+        self.secrets: Sequence[str] = ()
+        """What only this run knows, and must not store."""
         self._run = run
-        self._changes: list[Put | Drop] = []
+        self._changes: list[Put | Drop | Link] = []
         self._events: list[Event] = []
         self._spend: list[tuple[str, int, float]] = []
         self._dirty = False
@@ -52,7 +55,12 @@ class Recorder:
 
     def put(self, kind: Kind, key: int, value: object) -> None:
         if self.journal and self.active:
-            self._changes.append(Put(kind, key, self.journal.encode(value)))
+            self._changes.append(Put(kind, key, self.journal.encode(value, self.secrets)))
+            self.touch()
+
+    def link(self, key: str, value: object) -> None:
+        if self.journal and self.active:
+            self._changes.append(Link(key, self.journal.encode(value, self.secrets)))
             self.touch()
 
     def drop(self, kind: Kind, key: int | None = None) -> None:
@@ -116,7 +124,7 @@ class Recorder:
     def seal(self) -> None:
         if self._holds or not (self._dirty and self.journal and self.active):
             return
-        encode, (head, state) = self.journal.encode, self.snapshot()
+        encode, (head, state) = partial(self.journal.encode, secrets=self.secrets), self.snapshot()
         events = [(event.seq, event.type, encode(event)) for event in self._events]
         batch = Batch(
             self._run, self.version, encode(head), encode(state), self._changes, events, self._spend

@@ -233,7 +233,7 @@ class Runner:
                 emit = self.session.reporter.emit
                 emit(RunRestarted, reason=result.status, detail=result.detail, seconds=delay)
                 return result, delay
-            why = f"it was restarted {restarts.limit} times in {restarts.seconds:g} seconds"
+            why = f"it reached its limit of {restarts.limit} on restarts in {restarts.seconds:g} seconds"
             detail = f"{why}, and then {f'failed: {result.detail}' if result.detail else 'ended again'}"
             result = RunResult("failed", None, reason="restart_limit", detail=detail, error=result.error)
         if result.status != "suspended":

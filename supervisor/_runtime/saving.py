@@ -125,9 +125,8 @@ def snapshot(
 
 
 def restore(session: Session, saved: Saved) -> None:
-    head, state, transcript = saved.run.head, saved.state, session.transcript
-    session.recorder.version = saved.run.version
-    session.reporter.seq = session.reporter.published = saved.run.seq
+    state, transcript = saved.state, session.transcript
+    restore_counts(session, saved.run, state)
     messages = [*saved.view.messages, *(message for _, message in saved.messages)]
     transcript.restore(messages, saved.view.length + len(saved.messages), saved.view.length)
     transcript.note, transcript.notes_on_last = state.note, state.notes_on_last
@@ -138,18 +137,24 @@ def restore(session: Session, saved: Saved) -> None:
     session.intents.restore([intent for _, intent in saved.intents])
     session.quarantine.extend(entry for _, entry in saved.quarantine)
     session.restore_evidence(saved.evidence)
-    session.provider, session.turns, session.usage, session.cost = (
-        head.provider,
-        head.turns,
-        head.usage,
-        head.cost,
-    )
-    session.ladder, session.loopy, session.budget.state = state.ladder, state.loopy, state.budget
-    session.interventions, session.quarantined = state.interventions, state.quarantined
-    session.progress_turn, session.rejected = state.progress_turn, state.rejected
+    session.ladder, session.loopy, session.rejected = state.ladder, state.loopy, state.rejected
     session.halt_error = Halted(*state.halt) if state.halt else None
     # The time for which no process had the run is neither a wait nor a poll that went on too long.
-    offset = state.clock - loop_time()
+    set_clock(session, state.clock)
+
+
+def restore_counts(session: Session, run: StoredRun, state: State) -> None:
+    """What only ever grows in a run."""
+    session.recorder.version = run.version
+    session.reporter.seq = session.reporter.published = run.seq
+    session.provider, session.turns = run.head.provider, run.head.turns
+    session.usage, session.cost, session.budget.state = run.head.usage, run.head.cost, state.budget
+    session.interventions, session.quarantined = state.interventions, state.quarantined
+    session.progress_turn = state.progress_turn
+
+
+def set_clock(session: Session, now: float) -> None:
+    offset = now - loop_time()
     session.clock = lambda: loop_time() + offset
 
 

@@ -86,6 +86,7 @@ class Session:
         self.rejected = False
         """A claim to be done has failed the checklist, and no tool has made progress since."""
         self.interventions = 0
+        self.keep_evidence: Callable[[Sequence[Observation]], None] = self._record_evidence
         self._person_asked = False
         self._observations = 0
         self._recalled = True
@@ -190,15 +191,19 @@ class Session:
 
     async def observe(self, *seen: Observation, quiet: bool = False) -> None:
         """Give the monitors committed evidence. What they make of `quiet` evidence steers no one."""
+        self.keep_evidence(seen)
+        with self.recorder.together():
+            self._take_readings(seen, await self._monitors.observe(*seen), quiet)
+
+    def _record_evidence(self, seen: Sequence[Observation]) -> None:
         for each in seen:
             self.recorder.put("evidence", self._observations, each)
             if self._observations >= EVIDENCE:
                 self.recorder.drop("evidence", self._observations - EVIDENCE)
             self._observations += 1
-        with self.recorder.together():
-            self._take_readings(seen, await self._monitors.observe(*seen), quiet)
 
     def restore_evidence(self, evidence: Sequence[tuple[int, Observation]]) -> None:
+        self._monitors, self.replies = Monitors(), ()
         self._monitors.restore([seen for _, seen in evidence])
         self._observations = evidence[-1][0] + 1 if evidence else 0
         self._recalled = False

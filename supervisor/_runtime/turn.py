@@ -16,7 +16,7 @@ from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, Inter
 from supervisor._runtime.stream_monitor import StreamMonitor
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed, Finding
-from supervisor.errors import Halted
+from supervisor.errors import Halted, ProviderError
 from supervisor.events import TokensQuarantined, TurnAborted, TurnCommitted
 from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, ToolSchema, Usage
 
@@ -84,8 +84,7 @@ class SupervisedTurn:
                     with self._route.outage_clock_stopped():
                         await self._before()
                 self._session.ensure_running(new_turn=True)
-                # What a provider is told has happened must not be undone by a crash.
-                await self._session.recorder.commit()
+                await self._persist()
                 rung = 0 if self._session.policy.observe_only else self._session.ladder.rung
                 async with self._route.take(rung) as endpoint:
                     if error := await spending.over_cap(self._session, endpoint):
@@ -93,7 +92,7 @@ class SupervisedTurn:
                     if error or self._overdue():
                         continue
                     attempt = await self._attempt(endpoint)
-                if not attempt.error and (reply := await self._settle(endpoint, attempt)):
+                if attempt and not attempt.error and (reply := await self._settle(endpoint, attempt)):
                     return reply
         except Halted:
             self._release(markers.HALT)
@@ -101,7 +100,7 @@ class SupervisedTurn:
         finally:
             self._retract()
 
-    async def _attempt(self, endpoint: Endpoint) -> Attempt:
+    async def _attempt(self, endpoint: Endpoint) -> Attempt | None:
         session, policy = self._session, self._session.policy
         if self._marker is None and self._last not in (None, endpoint):
             self._marker = markers.after_fault
@@ -111,15 +110,15 @@ class SupervisedTurn:
         self._position = session.settings.chain.index(endpoint)
         session.provider = endpoint.name
 
-        options = {**endpoint.provider.options, **self._options}
         changed = {}
         if self._trip and endpoint.takes_retry_options and endpoint not in self._plain:
             changed = self._trip.sampling(endpoint.provider.retry_options)
-        session.transcript.make_ready()
-        session.window.fit(endpoint, options, tool_tokens := compaction.schema_tokens(self._tools))
-        await session.recorder.commit()  # a note or a compaction, if there was one
-        sent = session.transcript.tokens + tool_tokens
-        request = Request(tuple(session.transcript.messages), self._tools, options | changed)
+        try:
+            request, sent = self._request(endpoint, changed)
+        except ProviderError as error:
+            self._route.failed(endpoint, error, shared=False)
+            return None
+        await self._persist()  # a note or a compaction, if there was one
         monitor = self._provisional = StreamMonitor(
             session.settings.stream_policy(endpoint),
             session.health,
@@ -149,6 +148,18 @@ class SupervisedTurn:
         if attempt.error and self._retract():
             self._marker = markers.after_fault
         return attempt
+
+    async def _persist(self) -> None:
+        """What a provider is told has happened must not be undone by a crash."""
+        await self._session.recorder.commit()
+
+    def _request(self, endpoint: Endpoint, changed: Mapping[str, Any]) -> tuple[Request, int]:
+        """The request, and an estimate of its tokens."""
+        transcript, options = self._session.transcript, {**endpoint.provider.options, **self._options}
+        transcript.make_ready()
+        self._session.window.fit(endpoint, options, tool_tokens := compaction.schema_tokens(self._tools))
+        request = Request(tuple(transcript.messages), self._tools, {**options, **changed})
+        return request, transcript.tokens + tool_tokens
 
     def _made_room(self, endpoint: Endpoint, attempt: Attempt) -> bool:
         overflowed = attempt.error is not None and attempt.error.kind == "context_overflow"

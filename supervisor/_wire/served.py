@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -43,9 +43,15 @@ class Incoming(Struct):
     prefill: Sequence[Json] = ()
     previous: str | None = None
     """The earlier response whose history was put before the request's own."""
+    inherited: int = 0
+    """How many of the items came from it."""
     structured: bool = False
     unsupervised: str | None = None
     """The field that puts it beyond supervision, if one does."""
+
+    @property
+    def stream(self) -> bool:
+        return bool(self.body.get("stream"))
 
 
 class Placed(Struct, frozen=True):
@@ -129,6 +135,11 @@ class Api(ABC):
     @abstractmethod
     def assemble(self, events: Sequence[SseEvent]) -> Json:
         """The response that the events add up to, for a client that does not stream."""
+
+    def streamed(self, body: Json, retry_options: Mapping[str, Any]) -> Json:
+        """The body as it goes upstream. A retry option of None removes that field."""
+        merged = {**body, **retry_options, "stream": True}
+        return {key: value for key, value in merged.items() if value is not None or key not in retry_options}
 
     def error(self, failure: Failure) -> Json:
         kind = "server_error" if failure.status >= 500 else "invalid_request_error"

@@ -14,6 +14,8 @@ _FRAMING = ("content-length", "transfer-encoding")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
 _MAX_ERROR_CHARS = 600
+NO_KEY = "(none)"
+"""Given as the key, it says that the host gets each client's own, and that no variable is to be read."""
 _KEYED = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
 _PLACEHOLDERS = ("lm-studio", "not-needed")
 
@@ -43,7 +45,7 @@ class Endpoint:
             if not os.environ.get(vendor_env) and not {"authorization", "x-api-key"} & set(self.headers):
                 raise ConfigError(f"api_key: {self.host} needs a key; set {vendor_env}, or give api_key_env")
             api_key_env = vendor_env if os.environ.get(vendor_env) else None
-        self.key = _check_key(api_key, api_key_env)
+        self.key = "" if api_key == NO_KEY else _check_key(api_key, api_key_env)
         others = [*self.headers.values(), *(value for _, value in parse_qsl(self.url.query))]
         secrets = {word for value in others for word in value.split() if len(word) >= 8} | {self.key}
         named = (

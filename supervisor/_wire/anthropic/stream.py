@@ -71,7 +71,7 @@ class AnthropicDecoder(Decoder):
             self._counts[key] = count(usage, key) or self._counts[key]
 
     def _on_stop_reason(self, reason: Any) -> None:
-        if reason == "model_context_window_exceeded":
+        if reason == "model_context_window_exceeded" and not self.tap:  # A gateway's client deals with it.
             raise ProviderError("context_overflow", "the model's context filled up during the reply")
         self._finish = mend(string(reason)) or self._finish
 

@@ -1,6 +1,6 @@
 """Chat Completions, as served to a client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from supervisor._wire.chat import outgoing
@@ -88,6 +88,10 @@ class Chat(Api):
 
     def adopt(self, options: Json) -> tuple[Json, list[str]]:
         return options, []
+
+    def streamed(self, body: Json, retry_options: Mapping[str, Any]) -> Json:
+        with_usage = {**(body.get("stream_options") or {}), "include_usage": True}
+        return super().streamed(body | {"stream_options": with_usage}, retry_options)
 
     def assemble(self, events: Sequence[SseEvent]) -> Json:
         return outgoing.assemble(events)

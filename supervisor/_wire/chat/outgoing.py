@@ -57,7 +57,8 @@ class ChatRenderer(Renderer):
 class ChatSplicer(Splicer):
     def __init__(self, request: Incoming) -> None:
         super().__init__(request)
-        self._wants_usage = bool((request.body.get("stream_options") or {}).get("include_usage"))
+        asked = (request.body.get("stream_options") or {}).get("include_usage")
+        self._wants_usage = bool(asked) or not request.stream
         self._first: Json | None = None
 
     def rewrite(self, event: SseEvent) -> SseEvent | None:

@@ -172,7 +172,9 @@ def _content(content: Any, foreign: list[str]) -> str | tuple[Part, ...]:
 
 
 def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
-    if placed.entry is None:
+    call = kinds.get(placed.message.tool_call_id or "")
+    # Another provider's call has become a plain one, and so must its result.
+    if placed.entry is None or (call and placed.entry.raw[0].get("type") != f"{call}_output"):
         yield from encode_message(placed.message, kinds)
         return
     kinds |= {

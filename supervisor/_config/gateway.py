@@ -1,0 +1,115 @@
+"""The `[gateway]` table."""
+
+import os
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from supervisor._config.providers import ProviderEntry
+from supervisor._config.tables import Table, read_struct, suggest
+from supervisor.errors import ConfigError
+from supervisor.providers import Anthropic, OpenAI, Responses
+from supervisor.providers._endpoint import NO_KEY
+
+_KINDS = {"openai": OpenAI, "responses": Responses, "anthropic": Anthropic}
+_TOKEN_ENV = "SUPERVISOR_TOKEN"
+_SHORTEST_TOKEN = 16
+
+
+class _Shared(Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8787
+    aliases: dict[str, str] = {}
+    allowed_hosts: tuple[str, ...] = ()
+    run_headers: tuple[str, ...] = (
+        "X-Supervisor-Run",
+        "X-Claude-Code-Session-Id",
+        "thread-id",
+        "session-id",
+        "session_id",
+        "conversation_id",
+        "x-session-affinity",
+        "x-opencode-session",
+    )
+    agent_headers: tuple[str, ...] = ("X-Supervisor-Agent", "X-Claude-Code-Agent-Id", "x-openai-subagent")
+    max_connections: Annotated[int, Meta(ge=1)] = 4096
+    keep_alive_seconds: Annotated[float, Meta(gt=0, le=3600)] = 5.0
+
+
+class _Table(_Shared, frozen=True, kw_only=True):
+    default: str | None = None
+    upstream: str | None = None
+    upstream_kind: Literal["openai", "responses", "anthropic"] | None = None
+    fallbacks: tuple[str, ...] = ()
+    token_env: str | None = None
+
+
+class GatewayConfig(_Shared, frozen=True, kw_only=True):
+    """`defaults` has the default provider for each API, and `named` those that a `model` can pick."""
+
+    defaults: dict[str, str]
+    named: tuple[str, ...]
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return f"GatewayConfig(host={self.host!r}, port={self.port})"
+
+
+def check_gateway(table: Table) -> None:
+    read_struct(table, _Table, "gateway")
+
+
+def read_gateway(table: Table, providers: dict[str, ProviderEntry]) -> GatewayConfig:
+    """Adds the providers for an `upstream` to `providers`."""
+    given, named = read_struct(table, _Table, "gateway"), tuple(providers)
+    for where, name in (("default", given.default), *(("fallbacks", name) for name in given.fallbacks)):
+        if name is not None and name not in providers:
+            raise ConfigError(f"gateway.{where}: {name!r} is not a provider; {suggest(name, providers)}")
+    if given.upstream is not None:
+        if given.default is not None:
+            raise ConfigError("gateway.default: the upstream is the default; remove one of the two")
+        defaults = _add_upstream(given, providers)
+    elif given.fallbacks or given.upstream_kind:
+        raise ConfigError("gateway.upstream: missing; fallbacks and upstream_kind describe it")
+    elif not providers:
+        raise ConfigError("providers: there are none; add a [providers.NAME] table, or give an upstream")
+    else:
+        fallbacks = {name for entry in providers.values() for name in entry.fallbacks}
+        defaults = dict.fromkeys(_KINDS, given.default or next(n for n in providers if n not in fallbacks))
+    shared = {name: value for name, value in asdict(given).items() if name in _Shared.__struct_fields__}
+    shared["allowed_hosts"] = tuple(host.lower() for host in given.allowed_hosts)
+    return GatewayConfig(**shared, defaults=defaults, named=named, token=_token(given.token_env))
+
+
+def _add_upstream(given: _Table, providers: dict[str, ProviderEntry]) -> dict[str, str]:
+    """One provider for each API, so that every client is passed through in its own."""
+    names = {kind: "upstream" if kind == "openai" else f"upstream-{kind}" for kind in _KINDS}
+    if given.upstream_kind:
+        names = {given.upstream_kind: "upstream"}
+    for kind, name in names.items():
+        if name in providers:
+            raise ConfigError(f"providers.{name}: the gateway's upstream has this name; choose another")
+        try:
+            provider = _KINDS[kind](
+                "any",
+                base_url=given.upstream,
+                api_key=NO_KEY,
+                stall_seconds=600,
+                max_concurrency=given.max_connections,
+            )
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("base_url", "upstream")) from None
+        providers[name] = ProviderEntry(provider, given.fallbacks)
+    return {kind: names.get(kind, "upstream") for kind in _KINDS}
+
+
+def _token(variable: str | None) -> str | None:
+    token = os.environ.get(variable or _TOKEN_ENV, "").strip()
+    if variable and not token:
+        raise ConfigError("gateway.token_env: that variable is not set; export it with the token")
+    if token and (len(token) < _SHORTEST_TOKEN or not token.isascii()):
+        raise ConfigError(
+            f"the gateway's token is too weak; use {_SHORTEST_TOKEN} or more random ASCII characters"
+        )
+    return token or None

@@ -1,0 +1,81 @@
+"""Who may use the server, and how much of it."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+import anyio
+from aiohttp import web
+
+from supervisor._config.gateway import GatewayConfig
+from supervisor._server.call import CREDENTIALS
+from supervisor._server.headers import is_token
+from supervisor._wire.served import Failure, Json
+from supervisor._wire.text import loads
+
+MAX_BODY_BYTES = 64 * 2**20
+_BODY_SECONDS = 60.0
+
+
+class Refused(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(status, code, message)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def check(request: web.BaseRequest, config: GatewayConfig) -> None:
+    """A web page can reach loopback, and only its Host and Origin tell it from a user."""
+    address = request.headers.get("host", "")
+    try:
+        host = urlsplit(f"//{address}").hostname or ""
+    except ValueError:
+        host = ""
+    if not (is_loopback(host) or host in config.allowed_hosts or (config.token and not config.allowed_hosts)):
+        raise Refused(403, "forbidden_host", "this Host is not allowed; list it in gateway.allowed_hosts")
+    origin = request.headers.get("origin")
+    foreign = origin is not None and origin.lower().partition("://")[2] != address.lower()
+    if foreign or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise Refused(403, "forbidden_origin", "a page from another origin may not use this server")
+    if config.token and request.path != "/healthz":
+        given = (request.headers.get(name, "") for name in ("x-supervisor-token", *CREDENTIALS))
+        if not any(is_token(each, config.token) for each in given):
+            fix = "send it as the API key, or in X-Supervisor-Token"
+            raise Refused(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")
+
+
+def is_too_large(request: web.BaseRequest) -> bool:
+    return (request.content_length or 0) > MAX_BODY_BYTES
+
+
+async def read_body(request: web.BaseRequest) -> bytes:
+    too_large = Refused(413, "request_too_large", f"the request is over {MAX_BODY_BYTES >> 20} MiB")
+    if is_too_large(request):
+        raise too_large
+    pieces, size = [], 0
+    try:
+        while not request.content.at_eof():
+            with anyio.fail_after(_BODY_SECONDS):
+                pieces.append(piece := await request.content.readany())
+            if (size := size + len(piece)) > MAX_BODY_BYTES:
+                raise too_large
+    except TimeoutError:
+        raise Refused(408, "request_timeout", f"the body stalled for {_BODY_SECONDS:g} seconds") from None
+    except web.RequestPayloadError:
+        raise Refused(400, "invalid_body", "the body cannot be decoded; check its Content-Encoding") from None
+    return b"".join(pieces)
+
+
+def parse(body: bytes) -> Json:
+    try:
+        value = loads(body)
+    except ValueError as error:
+        raise Refused(400, "invalid_json", f"the body is not usable JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise Refused(400, "invalid_json", "the body must be a JSON object")
+    return value

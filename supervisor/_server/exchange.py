@@ -1,0 +1,163 @@
+"""One supervised request, from finding its conversation to the last byte of its response."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+
+import anyio
+from aiohttp import web
+
+from supervisor._runtime.host import Host
+from supervisor._server import stored
+from supervisor._server.call import Call
+from supervisor._server.headers import response_headers
+from supervisor._server.relay import Relay
+from supervisor._server.thread import Thread
+from supervisor._server.threads import Taken, Threads
+from supervisor._server.turn import GatewayTurn
+from supervisor._wire.served import Failure, Json
+from supervisor._wire.text import dumps, json_object
+from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
+from supervisor.events import RunFinished, RunRestarted, RunStarted
+from supervisor.providers._endpoint import looks_like_a_key
+
+_STATUS: dict[FaultKind, int] = {
+    "bad_request": 400,
+    "context_overflow": 400,
+    "stall": 504,
+    "spend_cap": 402,
+    "quota": 402,
+    "rate_limit": 429,
+}
+_STOPPING = Failure(503, "supervisor_stopping", "the gateway is shutting down; send the request again")
+_log = logging.getLogger("supervisor")
+
+
+class Exchange:
+    """The turn has its own task, which is cancelled only through its scope, so no commit is half made."""
+
+    def __init__(self, host: Host, threads: Threads, call: Call, keep_alive_seconds: float) -> None:
+        self._host, self._threads, self._call = host, threads, call
+        self._relay = Relay(
+            call.api, call.request, call.request.stream and not call.buffered, keep_alive_seconds
+        )
+        self._scope = anyio.CancelScope()
+        self._turn: GatewayTurn | None = None
+        self._run: dict[str, str] = {}
+        self._whole: web.Response | None = None
+        """The response, unless it is a stream."""
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def respond(self, request: web.BaseRequest) -> web.StreamResponse:
+        relay = self._relay
+        self._host.task_group().start_soon(self._produce, name="gateway request")
+        try:
+            while not (relay.out or relay.over):
+                await relay.wait()
+            if self._whole is not None:
+                return self._whole
+            response = web.StreamResponse(headers=self._headers(relay.upstream.headers))
+            response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                while relay.out or not relay.over:
+                    if relay.out:
+                        data, relay.out = b"".join(relay.out), []
+                        await response.write(data)
+                    else:
+                        await relay.wait()
+                await response.write_eof()
+            return response
+        finally:
+            self.cancel()
+
+    async def _produce(self) -> None:
+        call = self._call
+        try:
+            with self._scope:
+                await self._converse(
+                    await self._threads.take(call.request.entries, call.client.identity, call.name)
+                )
+        except Halted as halt:
+            said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
+            self._fail(Failure(400, "supervisor_halted", said), {"x-should-retry": "false"})
+        except ProvidersUnavailable as error:
+            self._pass_on(error)
+        except JournalError as error:
+            self._fail(Failure(503, "supervisor_journal", f"the journal could not be used: {error}"))
+        except UsageError:
+            self._fail(_STOPPING)
+        except Exception as error:  # One request must not end the server.
+            _log.error("a request failed with %s", type(error).__name__, exc_info=self._host.log_content)
+            self._fail(Failure(500, "supervisor_error", f"the gateway failed with {type(error).__name__}"))
+        finally:
+            if not self._relay.over:
+                self._fail(_STOPPING)
+
+    async def _converse(self, taken: Taken) -> None:
+        call, relay, thread = self._call, self._relay, taken.thread
+        session, was_halted = thread.session, thread.session.halt_error is not None
+        self._run = {"x-supervisor-run": thread.id}
+        session.recorder.secrets = (call.client.key,) if looks_like_a_key(call.client.key) else ()
+        try:
+            session.open(self._host.task_group(), call.settings)
+            session.budget.tick(True)
+            if not session.reporter.seq:
+                session.reporter.emit(RunStarted, provider=session.provider, preset=session.policy.preset)
+            await thread.follow(call.request.entries, taken.keys, taken.nodes)
+            if was_halted and not session.halt_error:
+                was_halted = False
+                session.reporter.emit(RunRestarted, reason="reopened")
+            self._turn = GatewayTurn(thread, call, relay)
+            await self._turn.run()
+            rest = relay.conclude(self._turn.done)
+            whole = relay.whole() if not call.request.stream or stored.is_wanted(call) else {}
+            thread.answered(
+                call.request.entries[-1].message, stored.keep(session.recorder, call, whole, taken)
+            )
+        finally:
+            self._close(thread, report_halt=not was_halted)
+        await session.recorder.commit()
+        if not call.request.stream:
+            headers = self._headers(relay.upstream.headers)
+            self._whole = web.Response(body=dumps(whole), content_type="application/json", headers=headers)
+        relay.end(rest)
+
+    def _close(self, thread: Thread, *, report_halt: bool) -> None:
+        session = thread.session
+        session.budget.tick(False)
+        session.close()
+        if report_halt and (halt := session.halt_error):
+            why = {"reason": halt.reason, "detail": str(halt)}
+            session.reporter.emit(
+                RunFinished, status="halted", output=None, usage=session.usage, cost=session.cost, **why
+            )
+        self._threads.give_back(thread, self._call.size)
+        session.recorder.touch()
+        session.recorder.seal()
+
+    def _pass_on(self, unavailable: ProvidersUnavailable) -> None:
+        """The first provider's error is the one that the client would have had without the gateway."""
+        name, error = next(iter(unavailable.errors.items()))
+        upstream = self._turn.upstreams.get(name) if self._turn else None
+        headers = upstream.headers if upstream and (upstream.status or 0) >= 400 else {}
+        status = error.status if error.status and error.status >= 400 else _STATUS.get(error.kind, 502)
+        code = "context_length_exceeded" if error.kind == "context_overflow" else error.kind
+        failure = Failure(status, code, str(error) if len(unavailable.errors) == 1 else str(unavailable))
+        self._fail(failure, headers, upstream.body if upstream and upstream.native and headers else None)
+
+    def _fail(self, failure: Failure, headers: Mapping[str, str] = {}, body: bytes | None = None) -> None:
+        error: Json = self._call.api.error(failure)
+        if self._relay.begun:
+            said = json_object((body or b"").decode(errors="replace")) or {}
+            self._relay.end(self._relay.failure(said if isinstance(said.get("error"), dict) else error))
+            return
+        kind = headers.get("content-type") if body else None
+        sent = self._headers(headers) | {"content-type": kind or "application/json"}
+        self._whole = web.Response(status=failure.status, body=body or dumps(error), headers=sent)
+        self._relay.end()
+
+    def _headers(self, upstream: Mapping[str, str]) -> dict[str, str]:
+        return response_headers(upstream) | self._run

@@ -1,0 +1,89 @@
+"""The routes that are not supervised."""
+
+from contextlib import suppress
+
+import aiohttp
+import anyio
+from aiohttp import web
+from msgspec.structs import replace
+
+from supervisor._config.gateway import GatewayConfig
+from supervisor._server.access import Refused
+from supervisor._server.call import Client, Target
+from supervisor._server.headers import response_headers
+from supervisor._wire.served import Json
+from supervisor._wire.text import loads
+from supervisor.errors import ProviderError
+from supervisor.providers._http import HttpProvider
+
+_LIST_SECONDS = 5.0
+
+
+async def forward(
+    request: web.BaseRequest, route: str, body: bytes, client: Client, target: Target
+) -> web.StreamResponse:
+    """Send a request to the first provider as it is, and stream the answer back."""
+    async with await _open(request, route, body, client, target) as upstream:
+        response = web.StreamResponse(status=upstream.status, headers=response_headers(upstream.headers))
+        response.headers["content-type"] = upstream.headers.get("content-type", "application/octet-stream")
+        response.headers["x-supervisor-mode"] = "unsupervised"
+        provider = target.chain[0].provider
+        assert isinstance(provider, HttpProvider)
+        try:
+            await response.prepare(request)
+            async for data in upstream.content.iter_any():
+                await response.write(
+                    provider._endpoint.without_keys(data) if upstream.status >= 400 else data
+                )
+            await response.write_eof()
+        except (aiohttp.ClientError, ConnectionError):
+            if request.transport:  # A body that was cut short must not look whole.
+                request.transport.abort()
+        return response
+
+
+async def list_models(
+    request: web.BaseRequest, client: Client, target: Target, config: GatewayConfig
+) -> Json:
+    """The providers and aliases, and then the default provider's own models if it will say."""
+    listed: list[Json] = []
+    with (
+        anyio.move_on_after(_LIST_SECONDS),
+        suppress(Refused, ValueError, LookupError, TypeError, aiohttp.ClientError),
+    ):
+        async with await _open(request, "/models", b"", client, target) as upstream:
+            listed = [model for model in loads(await upstream.read())["data"] if isinstance(model["id"], str)]
+    ours = dict.fromkeys((*config.named, *config.aliases))
+    both_forms = {"object": "model", "type": "model", "created": 0, "created_at": "1970-01-01T00:00:00Z"}
+    models = [
+        {"id": name, "display_name": name, "owned_by": "loop-supervisor", **both_forms} for name in ours
+    ]
+    models += (model for model in listed if model["id"] not in ours)
+    return {
+        "object": "list",
+        "data": models,
+        "has_more": False,
+        "first_id": models[0]["id"],
+        "last_id": models[-1]["id"],
+    }
+
+
+async def _open(
+    request: web.BaseRequest, route: str, body: bytes, client: Client, target: Target
+) -> aiohttp.ClientResponse:
+    endpoint = target.chain[0]
+    if not isinstance(provider := endpoint.provider, HttpProvider):
+        raise Refused(
+            404, "unknown_route", f"provider {endpoint.name!r} runs in this process, and has no such route"
+        )
+    passage = client.passage(True, target.takes_key, native=True)
+    given = {name: request.headers.get(name, "") for name in ("content-type", "accept")}
+    kept = {name: value for name, value in given.items() if value and value.isascii()}
+    try:
+        with anyio.fail_after(max(provider.stall_seconds, 600)):
+            passage = replace(passage, headers={**passage.headers, **kept}, query=client.query)
+            return await provider._send(request.method, route, body, passage)
+    except ProviderError as error:
+        raise Refused(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None
+    except TimeoutError:
+        raise Refused(504, "stall", f"provider {endpoint.name!r} did not answer") from None

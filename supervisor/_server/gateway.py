@@ -1,0 +1,219 @@
+"""The server, and its routes."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from aiohttp import web
+
+from supervisor._config.gateway import GatewayConfig
+from supervisor._protocol import compaction
+from supervisor._runtime.supervisor import Supervisor
+from supervisor._server import access, forwarding, nodes, stored
+from supervisor._server.access import Refused
+from supervisor._server.call import APIS, Call, Client, Target
+from supervisor._server.exchange import Exchange
+from supervisor._server.headers import read_client
+from supervisor._server.targets import Targets
+from supervisor._server.threads import Threads
+from supervisor._wire.served import Api, BadRequest, Failure, Incoming, Json
+from supervisor._wire.text import dumps
+from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
+
+_SUPERVISED = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
+_COUNTING = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "responses"}
+_ROUTE = re.compile(r"/v1((?:/+(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+)/*", re.ASCII)
+_NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
+_IDLE_SECONDS = 75.0
+
+
+@asynccontextmanager
+async def serving(supervisor: Supervisor, config: GatewayConfig) -> AsyncIterator[str]:
+    """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
+    if not (config.token or access.is_loopback(config.host)):
+        raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
+    gateway = Gateway(supervisor, config)
+    await gateway.prepare()
+    runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
+    await runner.setup()
+    try:
+        try:
+            await (site := web.TCPSite(runner, config.host, config.port, backlog=4096)).start()
+        except (OSError, OverflowError) as error:
+            where = f"{config.host} port {config.port}"
+            raise ConfigError(f"cannot listen on {where}: {error}; choose another with --port") from None
+        host, port = runner.addresses[0][:2]
+        try:
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        finally:
+            with anyio.CancelScope(shield=True):
+                await site.stop()
+                await gateway.drain()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()
+
+
+class Gateway:
+    def __init__(self, supervisor: Supervisor, config: GatewayConfig) -> None:
+        self._host, self._config = supervisor._host, config
+        if self._host.journal is None:
+            raise ConfigError("journal: the gateway needs one")
+        self._journal = self._host.journal
+        if config.token:
+            self._journal.hide([config.token])
+        self._targets = Targets(self._host, config)
+        self._threads = Threads(self._host, self._journal)
+        self._exchanges: set[Exchange] = set()
+        self._stopping = False
+        self.server = web.Server(
+            self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=_IDLE_SECONDS
+        )
+
+    async def prepare(self) -> None:
+        for endpoint in self._host.registry.endpoints.values():
+            if hasattr(endpoint.provider, "_api"):
+                await endpoint.provider.prepare()
+
+    async def drain(self) -> None:
+        self._stopping = True
+        for seconds in (self._host.shutdown_seconds, 1.0):
+            with anyio.move_on_after(seconds):
+                while self._exchanges:
+                    await anyio.sleep(0.02)
+            for exchange in self._exchanges:
+                exchange.cancel()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        anthropic = "anthropic-version" in request.headers or request.path.startswith("/v1/messages")
+        api = APIS["anthropic" if anthropic else "openai"]
+        try:
+            access.check(request, self._config)
+            if len(self.server.connections) > (limit := self._config.max_connections):
+                raise Refused(
+                    503, "too_many_connections", f"the gateway has its limit of {limit} connections"
+                )
+            if self._stopping:
+                raise UsageError
+            return await self._route(request, api)
+        except Refused as refusal:
+            failure = refusal.failure
+        except BadRequest as error:
+            failure = Failure(400, "invalid_request", str(error))
+        except (RecursionError, ProviderError):
+            failure = Failure(400, "invalid_json", "the body is nested too deeply")
+        except JournalError as error:
+            failure = Failure(503, "supervisor_journal", f"the journal could not be used: {error}")
+        except UsageError:
+            failure = Failure(
+                503, "supervisor_stopping", "the gateway is shutting down; send the request again"
+            )
+        response = _json(api.error(failure), failure.status)
+        if failure.status in (401, 403, 408, 413, 503):
+            response.force_close()
+        return response
+
+    async def _route(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
+        if request.path == "/healthz":
+            return _json({"status": "ok"})
+        if not (match := _ROUTE.fullmatch(request.path)):
+            raise Refused(404, "unknown_route", "there is no such route; the API is under /v1")
+        route = re.sub("/+", "/", match[1])
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            # Clients take this status as their cue to use HTTP.
+            raise Refused(
+                426, "websocket_unsupported", "the WebSocket form is not supported; use HTTP streaming"
+            )
+        client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
+        if request.headers.get("expect", "").lower() == "100-continue" and not access.is_too_large(request):
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await access.read_body(request)
+        if request.method == "POST" and route in _SUPERVISED:
+            return await self._supervise(request, route, client, body)
+        if request.method == "POST" and route in _COUNTING:
+            return await self._count(request, route, client, access.parse(body))
+        target = self._targets.default(api.name)
+        if request.method == "GET" and route == "/models" and (self._config.named or self._config.aliases):
+            return _json(await forwarding.list_models(request, client, target, self._config))
+        return await forwarding.forward(request, route, body, client, target)
+
+    async def _supervise(
+        self, request: web.BaseRequest, route: str, client: Client, raw: bytes
+    ) -> web.StreamResponse:
+        api, given = APIS[_SUPERVISED[route]], access.parse(raw)
+        target = self._targets.pick(api.name, given.get("model"))
+        settings, modes = self._targets.settings(target, request.headers)
+        body, previous, inherited = given, None, 0
+        if api.name == "responses":
+            body, previous, inherited = await stored.expand(self._journal, client.identity, given)
+        incoming = _read(api, body)
+        incoming.previous, incoming.inherited = previous, inherited
+        if incoming.unsupervised and _speaks(target, api):
+            return await forwarding.forward(request, route, _with_model(body, target), client, target)
+        if "previous_response_id" in body and previous and not _speaks(target, api):
+            raise Refused(
+                400, "previous_response_not_found", "previous_response_id: no such response is stored"
+            )
+        if incoming.entries and incoming.entries[-1].message.role == "assistant":
+            incoming.prefill = incoming.entries.pop().raw
+        if not incoming.entries:
+            if _speaks(target, api):
+                return await forwarding.forward(request, route, _with_model(body, target), client, target)
+            raise BadRequest(f"{api.history_key}: there is no message to answer")
+        buffered = "buffered" in modes or (
+            "live" not in modes and (incoming.structured or self._host.policy.buffered)
+        )
+        weight = len(raw) + 1024 * inherited
+        call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
+        self._exchanges.add(
+            exchange := Exchange(self._host, self._threads, call, self._config.keep_alive_seconds)
+        )
+        try:
+            return await exchange.respond(request)
+        finally:
+            self._exchanges.discard(exchange)
+
+    async def _count(
+        self, request: web.BaseRequest, route: str, client: Client, body: Json
+    ) -> web.StreamResponse:
+        api = APIS[_COUNTING[route]]
+        target = self._targets.pick(api.name, body.get("model"))
+        if _speaks(target, api):
+            return await forwarding.forward(request, route, _with_model(body, target), client, target)
+        incoming = _read(api, body)
+        tokens = compaction.tokens(entry.message for entry in incoming.entries)
+        return _json({"input_tokens": tokens + compaction.schema_tokens(incoming.tools)})
+
+    def _name(self, request: web.BaseRequest) -> str | None:
+        def first(headers: tuple[str, ...]) -> str:
+            return next(filter(None, (request.headers.get(header, "").strip() for header in headers)), "")
+
+        if not (name := first(self._config.run_headers)):
+            return None
+        name = "/".join(filter(None, (name, first(self._config.agent_headers))))
+        return name if _NAME.fullmatch(name) else nodes.digest(name)[:16]
+
+
+def _read(api: Api, body: Json) -> Incoming:
+    try:
+        incoming = api.read(body)
+        api.splicer(incoming)
+        api.export(body)
+    except KeyError as error:
+        raise BadRequest(f"a message, tool or option lacks its {error} field") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise BadRequest(f"a message, tool or option has a field of the wrong type: {error}") from None
+    return incoming
+
+
+def _speaks(target: Target, api: Api) -> bool:
+    return getattr(target.chain[0].provider, "_api", None) == api.name
+
+
+def _with_model(body: Json, target: Target) -> bytes:
+    return dumps(body | {"model": target.model or getattr(target.chain[0].provider, "model", None)})
+
+
+def _json(value: Json, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=dumps(value), content_type="application/json")

@@ -1,0 +1,68 @@
+"""The history that one provider gets: the client's own messages wherever they can go unchanged."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from supervisor._protocol.transcript import GO_ON, NO_RESULT
+from supervisor._server.thread import Thread, is_ours, notes_on
+from supervisor._wire.history import make_portable
+from supervisor._wire.served import Api, Entry, Incoming, Placed
+from supervisor.messages import Message, Reasoning, Text
+
+
+def place(thread: Thread, request: Incoming, api: Api, origin: str | None, first: bool) -> list[Placed]:
+    """`origin` is the provider's, if it speaks the client's API. `first` says that the client chose it."""
+    entries = {end - 1: entry for end, entry in zip(thread.ends, request.entries, strict=True)}
+    offered = {tool.name for tool in request.tools}
+    placed: list[Placed] = []
+    renamed: dict[str | None, str] = {}
+    for position, message in enumerate(thread.session.transcript.messages):
+        entry = entries.get(position)
+        source = entry.source if entry else None
+        if message.role == "assistant":
+            renamed = {}
+            if entry and _goes_unchanged(entry, message, origin, first):
+                placed.append(Placed(message, entry, (), source))
+                continue
+            if origin:
+                own = message if message.origin == origin else replace(message, origin=None)
+                portable = make_portable(own, origin, api.valid_id, set(), offered)
+                pairs = zip(message.tool_calls, portable.tool_calls, strict=True)
+                renamed, message = {old.id: new.id for old, new in pairs if old.id != new.id}, portable
+            placed.append(Placed(message, None, (), source))
+        elif message.tool_call_id in renamed:
+            placed.append(
+                Placed(replace(message, tool_call_id=renamed[message.tool_call_id]), None, (), source)
+            )
+        elif entry:
+            placed.append(_input(entry, message))
+        elif not (message.content in (GO_ON, NO_RESULT) and placed and placed[-1].entry):
+            placed.append(Placed(message))  # What is missing from the client's own history stays missing.
+    return placed
+
+
+def is_unchanged(placed: Sequence[Placed]) -> bool:
+    return all(each.entry and not each.notes for each in placed)
+
+
+def _goes_unchanged(entry: Entry, reply: Message, origin: str | None, first: bool) -> bool:
+    if origin is None or is_ours(entry):
+        return False
+    if (
+        reply.origin
+    ):  # It may be another model's, as it would be without the gateway, but not another server's.
+        return reply.origin.partition(" ")[0] == origin.partition(" ")[0]
+    signed = any(isinstance(part, Reasoning) for part in entry.message.parts)
+    return first or not (signed or any(call.opaque for call in entry.message.tool_calls))
+
+
+def _input(entry: Entry, sent: Message) -> Placed:
+    given = entry.message
+    notes = notes_on(sent, given)
+    if sent.role == "tool" and sent is not given and sent.parts[: len(given.parts)] != given.parts:
+        edited = replace(sent, content=sent.parts[: len(sent.parts) - len(notes)])
+        if edited.text != given.text:  # It was clipped, or something in it looked like a note.
+            return Placed(sent, None, (), entry.source)
+    noted = replace(given, content=(*given.parts, *map(Text, notes))) if notes else given
+    return Placed(noted, entry, notes, entry.source)

@@ -1,0 +1,63 @@
+"""`previous_response_id`. The gateway keeps each response, since its upstream's copy may differ."""
+
+from supervisor._journal.codec import decode
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import StoredResponse
+from supervisor._journal.store import Store
+from supervisor._runtime.recorder import Recorder
+from supervisor._server import nodes
+from supervisor._server.call import Call
+from supervisor._server.threads import Taken
+from supervisor._wire.responses.incoming import input_items
+from supervisor._wire.served import BadRequest, Json
+
+
+async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
+    """Put the earlier items before the request's own. Return that body, the id, and how many they are.
+
+    An id that the gateway never gave stays in the body, for the upstream to resolve.
+    """
+    if (previous := body.get("previous_response_id")) is None:
+        return body, None, 0
+    if not isinstance(previous, str):
+        raise BadRequest("previous_response_id: expected a string")
+
+    def walk(store: Store) -> tuple[list[StoredResponse], str | None]:
+        chain: dict[str, StoredResponse] = {}
+        wanted: str | None = previous
+        while wanted and wanted not in chain and (found := store.links([key := _key(identity, wanted)])):
+            chain[wanted] = decode(found[key], StoredResponse)
+            wanted = chain[wanted].previous
+        return list(chain.values())[::-1], None if wanted in chain else wanted
+
+    chain, unknown = await journal.call(walk)
+    earlier = [item for response in chain for item in response.items]
+    expanded = body | {"input": [*earlier, *input_items(body)], "previous_response_id": unknown}
+    if unknown is None:
+        del expanded["previous_response_id"]
+    return expanded, previous, len(earlier)
+
+
+def is_wanted(call: Call) -> bool:
+    return call.api.name == "responses" and call.request.body.get("store") is not False
+
+
+def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | None:
+    """Store what this response adds to the last one that was stored, and return its id."""
+    if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
+        return None
+    request, thread = call.request, taken.thread
+    previous, known = request.previous, request.inherited
+    if previous is None and thread.stored_as and thread.head in taken.keys:
+        # A client that sends its whole history each time would otherwise have it stored each time.
+        entries = request.entries[: taken.keys.index(thread.head) + 1]
+        previous, known = thread.stored_as, sum(len(entry.raw) for entry in entries)
+    if previous == response_id:
+        previous, known = request.body.get("previous_response_id"), 0
+    items = [*input_items(request.body)[known:], *(response.get("output") or ())]
+    recorder.link(_key(call.client.identity, response_id), StoredResponse(previous, items))
+    return response_id
+
+
+def _key(identity: str, response: str) -> str:
+    return nodes.digest(identity, "response", response)
