@@ -6,7 +6,7 @@ import socket
 import anyio
 import pytest
 
-from supervisor.providers import Anthropic, OpenAI
+from supervisor.providers import Anthropic, OpenAI, Responses
 from tests.runtime.kit import ANSWER, LOOP, on_screen, play
 from tests.servers import APIS, FAULTS, Call, Raw, Reply, serve
 
@@ -99,7 +99,9 @@ async def test_a_refused_connection(first, second):
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
         async with serve(ANSWER) as fallback:
-            primary = (OpenAI if first == "openai" else Anthropic)("model", base_url=url)
+            primary = {"openai": OpenAI, "anthropic": Anthropic, "responses": Responses}[first](
+                "model", base_url=url
+            )
             played = await play(primary, fallback.provider(second))
     assert (played.result.output, played.of("provider_failed")[0].kind) == (ANSWER, "connection")
 
@@ -116,4 +118,4 @@ async def test_signed_thinking_survives_notes_an_escalation_and_the_way_back(fir
     async with serve(*script) as primary, serve(*turning("cats", "dogs", "eels")) as fallback:
         played = await play(primary.provider(first), fallback.provider(second), tools=[page])
     assert [event.provider for event in played.of("turn_committed")] == ["p0"] * 2 + ["p1"] * 3 + ["p0"] * 2
-    assert primary.requests[-1].raw.count(b"signature-") == (3 if first == "anthropic" else 0)
+    assert primary.requests[-1].raw.count(b"signature-") == (0 if first == "openai" else 3)

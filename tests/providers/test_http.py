@@ -103,7 +103,7 @@ async def test_a_tool_loop_moves_between_the_apis(api):
         for provider in providers * 2:
             message = (await ask(provider, *history, tools=TOOLS)).message
             history += [message, Message("tool", "text", message.tool_calls[0].id)]
-        assert [r.raw.count(b"Hm, a file.") for r in server.requests] == [0, 0, 1, 1]
+        assert [r.raw.count(b"Hm, a file.") for r in server.requests] == [0, 0, 0, 1, 1, 1]
 
 
 async def test_signed_thinking_is_dropped_once_what_came_before_it_changes():

@@ -1,4 +1,4 @@
-"""A real HTTP server on loopback that speaks Chat Completions and Anthropic Messages from a script.
+"""A real HTTP server on loopback that speaks Chat Completions, Responses and Messages from a script.
 
     script = [
         Raw(429, {"error": {"message": "Slow down"}}, {"retry-after": "1"}),

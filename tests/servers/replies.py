@@ -2,13 +2,13 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Api = Literal["openai", "anthropic"]
+Api = Literal["openai", "anthropic", "responses"]
 Fault = Literal["error", "end", "cut", "stall"]
-APIS: tuple[Api, ...] = ("openai", "anthropic")
+APIS: tuple[Api, ...] = ("openai", "anthropic", "responses")
 FAULTS: tuple[Fault, ...] = ("error", "end", "cut", "stall")
 _LOOP_LIMIT = 200_000  # Chunks. A client that never leaves fails its test, and does not hang it.
 
@@ -49,11 +49,12 @@ class Reply:
     def positions(self, api: Api) -> range:
         """Every `at` that spoils this reply. After the event with the finish reason, a reply is whole."""
         assert not self.loop
-        after_finish = 2 if api == "openai" else 1
+        after_finish = {"openai": 2, "anthropic": 1, "responses": 0}[api]
         return range(len(list(self.events(api))) - after_finish)
 
     def events(self, api: Api, serial: int = 0) -> Iterator[bytes]:
-        return _openai_events(self, serial) if api == "openai" else _anthropic_events(self, serial)
+        writers = {"openai": _openai_events, "anthropic": _anthropic_events, "responses": _responses_events}
+        return writers[api](self, serial)
 
     def pieces(self, text: str, channel: str | None) -> Iterator[str]:
         yield from (text[i : i + self.size] for i in range(0, len(text), self.size))
@@ -145,3 +146,60 @@ def _anthropic_events(reply: Reply, serial: int) -> Iterator[bytes]:
     finish = reply.finish or ("tool_use" if reply.calls else "end_turn")
     yield named_event("message_delta", delta={"stop_reason": finish}, usage={"output_tokens": written})
     yield named_event("message_stop")
+
+
+def _responses_events(reply: Reply, serial: int) -> Iterator[bytes]:
+    numbers, output = itertools.count(), []
+
+    def event(name: str, **fields: Any) -> bytes:
+        return named_event(f"response.{name}", sequence_number=next(numbers), **fields)
+
+    def item(start: dict, kind: str, pieces: Iterator[str], whole: Callable[[str], dict], part=None):
+        place = {"item_id": start["id"], "output_index": len(output)}
+        yield event("output_item.added", output_index=len(output), item=start)
+        if part:
+            name, index, empty = part
+            place[index] = 0
+            yield event(f"{name}.added", **place, part=empty)
+        text = ""
+        for piece in pieces:
+            text += piece
+            yield event(f"{kind}.delta", **place, delta=piece, logprobs=[])
+        yield event(f"{kind}.done", **place, **{"text" if part else "arguments": text}, logprobs=[])
+        if part:
+            yield event(f"{name}.done", **place, part=empty | {"text": text})
+        output.append(start | whole(text) | {"status": "completed"})
+        yield event("output_item.done", output_index=len(output) - 1, item=output[-1])
+
+    head = {"id": f"resp_{serial}", "object": "response", "created_at": 1, "model": "test-model"}
+    yield event("created", response=head | {"status": "in_progress", "output": []})
+    looping = reply.loop and reply.loop_in
+    if reply.reasoning or looping == "reasoning":
+        summary = {"type": "summary_text", "text": ""}
+        yield from item(
+            {"id": f"rs_{serial}", "type": "reasoning", "summary": []},
+            "reasoning_summary_text",
+            reply.pieces(reply.reasoning, "reasoning"),
+            lambda text: {"summary": [summary | {"text": text}], "encrypted_content": f"signature-{serial}"},
+            ("reasoning_summary_part", "summary_index", summary),
+        )
+    if reply.text or looping == "text":
+        content = {"type": "output_text", "text": "", "annotations": []}
+        yield from item(
+            {"id": f"msg_{serial}", "type": "message", "role": "assistant", "content": []},
+            "output_text",
+            reply.pieces(reply.text, "text"),
+            lambda text: {"content": [content | {"text": text}]},
+            ("content_part", "content_index", content),
+        )
+    for index, call in enumerate(reply.calls):
+        ids = {"id": f"fc_{serial}_{index}", "call_id": call.id or f"call_{serial}_{index}"}
+        start = {**ids, "type": "function_call", "name": call.name, "arguments": ""}
+        yield from item(
+            start, "function_call_arguments", reply.arguments(index), lambda text: {"arguments": text}
+        )
+    sent, written = reply.usage
+    usage = {"input_tokens": sent, "output_tokens": written, "total_tokens": sent + written}
+    ending = {"status": "incomplete", "incomplete_details": {"reason": reply.finish}} if reply.finish else {}
+    response = {**head, "status": "completed", "output": output, "usage": usage, **ending}
+    yield event(response["status"], response=response)

@@ -21,6 +21,8 @@ def check(api: Api, body: Any, signed: Mapping[str, tuple[str, Any]]) -> None:
     """Raises `Invalid`. `signed` maps each signature to its thinking and the `prefix` that it is bound to."""
     if api == "openai":
         _check_openai(body)
+    elif api == "responses":
+        _check_responses(body, signed)
     else:
         _check_anthropic(body, signed)
 
@@ -73,7 +75,7 @@ def _check_openai(body: Any) -> None:
 
 
 def prefix(body: Any, end: int | None) -> Any:
-    return body.get("system"), body.get("tools"), body["messages"][:end]
+    return body.get("system"), body.get("tools"), body.get("messages", [])[:end]
 
 
 def _check_anthropic(body: Any, signed: Mapping[str, tuple[str, Any]]) -> None:
@@ -113,3 +115,23 @@ def _check_anthropic(body: Any, signed: Mapping[str, tuple[str, Any]]) -> None:
                 expected = block["thinking"], prefix(body, position)
                 _need(signed.get(block.get("signature")) == expected, "invalid signature in thinking block")
     _need(not waiting, "every tool_use needs a result")
+
+
+def _check_responses(body: Any, signed: Mapping[str, tuple[str, Any]]) -> None:
+    """This server stores nothing, so every item must be whole."""
+    _need(body.get("model") and body.get("input"), "model and input are required")
+    _need(not {"frequency_penalty", "max_tokens", "stop", "messages"} & set(body), "unknown parameter")
+    _need(not body.get("previous_response_id"), "previous response not found")
+    waiting: dict[str, str] = {}
+    for item in [] if isinstance(body["input"], str) else body["input"]:
+        kind = item.get("type", "message")
+        if kind.endswith("_call"):
+            _need(re.fullmatch(r"[\w-]{1,64}", item["call_id"]), "bad call_id")
+            waiting[item["call_id"]] = f"{kind}_output"
+        elif kind.endswith("_call_output"):
+            _need(waiting.pop(item["call_id"], None) == kind, "an output has no call of its type")
+        elif kind == "reasoning":
+            _need(item.get("encrypted_content") in signed, "the reasoning item cannot be verified")
+        else:
+            _need(not waiting or item.get("role") == "assistant", "a call has no output")
+    _need(not waiting, "a call has no output")

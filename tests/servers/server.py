@@ -11,11 +11,15 @@ from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
-from supervisor.providers import Anthropic, OpenAI
+from supervisor.providers import Anthropic, OpenAI, Provider, Responses
 from tests.servers.replies import Api, Raw, Reply, data_line, named_event
 from tests.servers.rules import Invalid, check, prefix
 
-_ROUTES: dict[str, Api] = {"/v1/chat/completions": "openai", "/v1/messages": "anthropic"}
+_ROUTES: dict[str, Api] = {
+    "/v1/chat/completions": "openai",
+    "/v1/messages": "anthropic",
+    "/v1/responses": "responses",
+}
 
 
 @dataclass
@@ -41,16 +45,18 @@ class Server:
     def __init__(self, script: Sequence[Step]) -> None:
         self.url = ""
         self.requests: list[Received] = []
+        self.routes: dict[str, Raw] = {}
+        """Answers for other paths."""
         self._script = script
         self._steps = itertools.count()
         self._connections = itertools.count()
         self._signed: dict[str, tuple[str, Any]] = {}
         self._tasks: set[asyncio.Task] = set()
-        self._providers: list[OpenAI | Anthropic] = []
+        self._providers: list[Provider] = []
 
-    def provider(self, api: Api, model: str = "test-model", **settings: Any) -> OpenAI | Anthropic:
+    def provider(self, api: Api, model: str = "test-model", **settings: Any) -> Provider:
         """A provider for this server, which is closed with it."""
-        kind = OpenAI if api == "openai" else Anthropic
+        kind = {"openai": OpenAI, "anthropic": Anthropic, "responses": Responses}[api]
         self._providers.append(kind(model, base_url=f"{self.url}/v1", **settings))
         return self._providers[-1]
 
@@ -104,7 +110,7 @@ class Server:
         """Returns the response's last bytes, or none to hang up."""
         api = request.api
         if api is None:
-            return _whole(Raw(404, {"error": {"message": "No such route"}}))
+            return _whole(self.routes.get(request.path, Raw(404, {"error": {"message": "No such route"}})))
         try:
             check(api, request.body, self._signed)
         except Invalid as error:
@@ -134,10 +140,12 @@ class Server:
             await send(
                 data_line({"error": {"message": "The engine died", "code": 500}}) + b"data: [DONE]\n\n", 0
             )
+        elif reply.fault == "error" and api == "responses":
+            await send(named_event("error", code="server_error", message="The engine died"), 0)
         elif reply.fault == "error":
             await send(named_event("error", error={"type": "overloaded_error", "message": "Overloaded"}), 0)
         while reply.fault == "stall":
-            await send(b": keep-alive\n\n" if api == "openai" else named_event("ping"), 0.01)
+            await send(b": keep-alive\n\n" if api != "anthropic" else named_event("ping"), 0.01)
         return b"" if reply.fault == "cut" else b"0\r\n\r\n"
 
 

@@ -4,6 +4,7 @@ import json
 
 from supervisor._wire.anthropic.stream import AnthropicDecoder
 from supervisor._wire.chat.stream import ChatDecoder
+from supervisor._wire.responses.stream import ResponsesDecoder
 from supervisor._wire.types import Done
 
 
@@ -16,7 +17,8 @@ def delta(finish=None, **fields):
 
 
 def feed(api, body, size=None):
-    decoder = ChatDecoder("here") if api == "openai" else AnthropicDecoder("here", "digest")
+    decoder = ResponsesDecoder("here") if api == "responses" else None
+    decoder = decoder or (ChatDecoder("here") if api == "openai" else AnthropicDecoder("here", "digest"))
     size = size or len(body) or 1
     for at in range(0, len(body), size):
         decoder.feed(body[at : at + size])

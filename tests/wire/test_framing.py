@@ -57,7 +57,7 @@ def test_data_may_span_lines():
 )
 @pytest.mark.parametrize("api", APIS)
 def test_text_before_an_error_is_delivered(api, error):
-    decoder = feed(api, b"".join(list(Reply("abcd").events(api))[: 2 + (api == "anthropic")]) + error)
+    decoder = feed(api, b"".join(list(Reply("abcd").events(api))[: 2 + APIS.index(api)]) + error)
     assert "".join(chunk.text for chunk in decoder.chunks) == "abcd"
     assert (decoder.error.kind, str(decoder.error)) == ("server", "error in the stream: It broke")
 

@@ -7,6 +7,7 @@ import pytest
 
 from supervisor._wire.anthropic import request as anthropic
 from supervisor._wire.chat import request as openai
+from supervisor._wire.responses import request as responses
 from supervisor._wire.text import dumps
 from supervisor._wire.types import Request
 from supervisor.errors import ProviderError
@@ -22,6 +23,8 @@ def encode(api, *messages, tools=TOOLS, model="m", dialect="generic", **options)
     request = Request(messages, tools, options)
     if api == "openai":
         return openai.encode_request(request, model=model, origin="here", dialect=dialect)
+    if api == "responses":
+        return responses.encode_request(request, model=model, origin="here")
     return anthropic.encode_request(request, model=model, origin="here", max_tokens=9)[0]
 
 
