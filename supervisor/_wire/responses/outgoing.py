@@ -3,6 +3,7 @@
 import itertools
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from supervisor._wire.served import Incoming, Json, Renderer, Splicer, named
@@ -21,6 +22,7 @@ _PARTS = {
     "reasoning_text": ("content", "content_index", "reasoning_text", "content_part"),
     "reasoning_summary_text": ("summary", "summary_index", "summary_text", "reasoning_summary_part"),
 }
+_INDEXES = {name: index for kind, (_, index, _, part) in _PARTS.items() for name in (kind, part)}
 
 
 class _Item:
@@ -50,6 +52,39 @@ class _Item:
             *events,
             {"type": "response.output_item.done", "output_index": self.index, "item": item},
         ]
+
+
+class _Places:
+    """Fills in the indexes that some servers leave out of one attempt's events, and that SDKs need."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, int] = {}
+        self._open: list[int] = []
+        self._count = 0
+        self._parts: Counter[tuple[int, str]] = Counter()
+
+    def fill(self, payload: Json) -> None:
+        name, _, stage = payload["type"].removeprefix("response.").rpartition(".")
+        if name == "output_item":
+            item = payload.get("item") or {}
+            ids = list(filter(None, (item.get("id"), item.get("call_id"))))
+            if stage == "added":
+                index = payload.setdefault("output_index", self._count)
+                self._open.append(index)
+            else:
+                known = (self._by_id[each] for each in ids if each in self._by_id)
+                index = payload.setdefault(
+                    "output_index", next(itertools.chain(known, self._open), self._count)
+                )
+                self._open = [each for each in self._open if each != index]
+            self._by_id |= dict.fromkeys(ids, index)
+            self._count = max(self._count, index + 1)
+        elif name and self._count:
+            owner = self._by_id.get(payload.get("item_id") or "", self._count - 1)
+            index = payload.setdefault("output_index", owner)
+            if key := _INDEXES.get(name):
+                self._parts[index, key] += stage == "added"
+                payload.setdefault(key, max(self._parts[index, key] - 1, 0))
 
 
 class ResponsesRenderer(Renderer):
@@ -145,49 +180,65 @@ class ResponsesSplicer(Splicer):
         """The items of the attempts before this one."""
         self._fields: Json = {}
         self._numbers = itertools.count()
+        self._places: _Places | None = None
+        """Is set once events are numbered here: after a cut, or if the server does not number them."""
+        self._begun = False
         if request.previous:
             self._fields["previous_response_id"] = request.previous
 
     def rewrite(self, event: SseEvent) -> SseEvent | None:
         name, data = event
-        if self._earlier is None and not (self._fields and b'"response"' in data):
+        if not self._begun:
+            self._begun = True
+            if self._places is None and b'"sequence_number"' not in data:
+                self._places = _Places()
+        if self._places is None and not (self._fields and b'"response"' in data):
             return event
         if not data.startswith(b"{"):
             return None
         payload = {"type": name.decode()} | loads(data)
         if "response" in payload:
             payload["response"] |= self._fields
-        if self._earlier is not None:
-            if payload["type"] in _OPENINGS:
+        if self._places is None:
+            return named(payload)
+        self._places.fill(payload)
+        if payload["type"] in _OPENINGS:
+            if self._earlier is not None:
                 return None
+            payload["response"].setdefault("output", [])
+        if self._earlier:
             if "output_index" in payload:
                 payload["output_index"] += len(self._earlier)
             if "response" in payload and payload["response"].get("output"):
                 payload["response"]["output"] = [*self._earlier, *payload["response"]["output"]]
-            payload["sequence_number"] = next(self._numbers)
-        return named(payload)
+        return named(payload | {"sequence_number": next(self._numbers)})
 
     def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
         items: list[Json] = []
-        unfinished: list[_Item] = []
-        last = len(sent) - 1
+        unfinished: dict[int, _Item] = {}
+        last, places = len(sent) - 1, _Places()
         for payload in _payloads(sent):
+            places.fill(payload)
             kind, last = payload["type"].removeprefix("response."), payload.get("sequence_number", last)
+            index = payload.get("output_index", -1)
             if kind == "created":
                 self._fields["id"] = payload["response"].get("id")
             elif kind == "output_item.added":
-                unfinished.append(_Item(payload["item"], len(items)))
+                unfinished[index] = _Item(payload["item"], len(items))
                 items.append(payload["item"])
-            elif kind == "output_item.done" and unfinished:
-                items[unfinished.pop(0).index] = payload["item"]
-            elif kind.endswith(".delta") and (text := kind.removesuffix(".delta")) in _PARTS and unfinished:
-                position = payload.get(_PARTS[text][1], 0)
-                unfinished[-1].parts.setdefault((text, position), []).append(payload["delta"])
+            elif index not in unfinished:
+                continue
+            elif kind == "output_item.done":
+                items[unfinished.pop(index).index] = payload["item"]
+            elif kind.endswith(".delta") and (text := kind.removesuffix(".delta")) in _PARTS:
+                unfinished[index].parts.setdefault((text, payload[_PARTS[text][1]]), []).append(
+                    payload["delta"]
+                )
         events = []
-        for each in unfinished:
+        for each in unfinished.values():
             items[each.index], ending = each.close("completed")
             events += ending
-        self._earlier, self._numbers = items, itertools.count(last + 1)
+        self._earlier, self._numbers, self._places = items, itertools.count(last + 1), _Places()
         return [named(event | {"sequence_number": next(self._numbers)}) for event in events]
 
     def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
