@@ -16,18 +16,24 @@ def place(thread: Thread, request: Incoming, api: Api, origin: str | None, first
     entries = {end - 1: entry for end, entry in zip(thread.ends, request.entries, strict=True)}
     offered = {tool.name for tool in request.tools}
     placed: list[Placed] = []
+    used: set[str] = set()
+    unchanged = first
     renamed: dict[str | None, str] = {}
     for position, message in enumerate(thread.session.transcript.messages):
+        unchanged = unchanged and is_unchanged(placed[-1:])
         entry = entries.get(position)
         source = entry.source if entry else None
         if message.role == "assistant":
-            renamed = {}
-            if entry and _goes_unchanged(entry, message, origin, first):
+            renamed, ids = {}, [call.id for call in message.tool_calls]
+            # Two servers that number their calls give the same ids, which a client alone would never mix.
+            clashes = not used.isdisjoint(ids) and not unchanged
+            if entry and not clashes and _goes_unchanged(entry, message, origin, first):
                 placed.append(Placed(message, entry, (), source))
+                used.update(ids)
                 continue
             if origin:
                 own = message if message.origin == origin else replace(message, origin=None)
-                portable = make_portable(own, origin, api.valid_id, set(), offered)
+                portable = make_portable(own, origin, api.valid_id, used, offered)
                 pairs = zip(message.tool_calls, portable.tool_calls, strict=True)
                 renamed, message = {old.id: new.id for old, new in pairs if old.id != new.id}, portable
             placed.append(Placed(message, None, (), source))

@@ -1,13 +1,16 @@
 """A gateway in this process, and the official SDKs as its clients."""
 
 import asyncio
+import io
 import itertools
 import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+import aiohttp
 import anthropic
 import openai
+import yarl
 
 from supervisor import Supervisor
 from supervisor._config.gateway import read_gateway
@@ -213,3 +216,37 @@ def assert_extends(requests):
     for before, after in itertools.pairwise(requests):
         fixed = history_of(before)[:-1]
         assert history_of(after)[: len(fixed)] == fixed
+
+
+ROUTES = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
+
+
+def asking(api, said="Where is the dog?", **fields):
+    """The least that a request needs."""
+    history = {"input" if api == "responses" else "messages": [{"role": "user", "content": said}]}
+    return {"model": "p0", **history, **({"max_tokens": 99} if api == "anthropic" else {}), **fields}
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: dict
+    raw: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.raw)
+
+
+async def fetch(running, path, body=None, headers=None, method=None):
+    """A plain HTTP request. `path` may be an API's name, and `body` bytes or a value for JSON."""
+    data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+    url = yarl.URL(running.url + ROUTES.get(path, path), encoded=True)
+    method = method or ("GET" if body is None else "POST")
+    async with (
+        aiohttp.ClientSession() as session,
+        session.request(method, url, data=data and io.BytesIO(data), headers=headers) as response,
+    ):
+        return Answer(
+            response.status, {k.lower(): v for k, v in response.headers.items()}, await response.read()
+        )

@@ -47,6 +47,7 @@ class Server:
         self.requests: list[Received] = []
         self.routes: dict[str, Raw] = {}
         """Answers for other paths."""
+        self.checking = True
         self._script = script
         self._steps = itertools.count()
         self._connections = itertools.count()
@@ -112,7 +113,8 @@ class Server:
         if api is None:
             return _whole(self.routes.get(request.path, Raw(404, {"error": {"message": "No such route"}})))
         try:
-            check(api, request.body, self._signed)
+            if self.checking:
+                check(api, request.body, self._signed)
         except Invalid as error:
             request.rejected = str(error)
             said = {"type": "invalid_request_error", "message": request.rejected}
