@@ -68,7 +68,7 @@ class Messages(Api):
             if "input_schema" in tool:
                 described = string(tool.get("description"))
                 request.tools.append(
-                    ToolSchema(tool["name"], described, tool["input_schema"], tool.get("strict"))
+                    ToolSchema(string(tool["name"]), described, tool["input_schema"], tool.get("strict"))
                 )
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")

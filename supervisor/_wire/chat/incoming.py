@@ -65,7 +65,9 @@ class Chat(Api):
             if function := tool.get("function"):
                 schema = function.get("parameters") or {"type": "object", "properties": {}}
                 described = string(function.get("description"))
-                request.tools.append(ToolSchema(function["name"], described, schema, function.get("strict")))
+                request.tools.append(
+                    ToolSchema(string(function["name"]), described, schema, function.get("strict"))
+                )
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         request.structured = (body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
@@ -135,5 +137,9 @@ def _part(part: Json, foreign: list[str]) -> Part:
         return Text(string(part[kind]))
     if kind == "image_url":
         image = part[kind]
-        return Image(image) if isinstance(image, str) else Image(string(image["url"]), image.get("detail"))
+        return (
+            Image(image)
+            if isinstance(image, str)
+            else Image(string(image["url"]), string(image.get("detail")) or None)
+        )
     return stand_in(part, foreign)

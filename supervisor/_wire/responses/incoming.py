@@ -64,7 +64,9 @@ class Responses(Api):
             if tool.get("type") == "function":
                 schema = tool.get("parameters") or {"type": "object", "properties": {}}
                 described = string(tool.get("description"))
-                request.tools.append(ToolSchema(tool["name"], described, schema, tool.get("strict") or None))
+                request.tools.append(
+                    ToolSchema(string(tool["name"]), described, schema, tool.get("strict") or None)
+                )
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         request.structured = _format(body).get("type") in ("json_object", "json_schema")
@@ -165,7 +167,7 @@ def _content(content: Any, foreign: list[str]) -> str | tuple[Part, ...]:
         if part.get("type") in ("input_text", "output_text", "text"):
             parts.append(Text(string(part["text"])))
         elif part.get("type") == "input_image" and part.get("image_url"):
-            parts.append(Image(string(part["image_url"]), part.get("detail")))
+            parts.append(Image(string(part["image_url"]), string(part.get("detail")) or None))
         else:
             parts.append(stand_in(part, foreign))
     return tuple(parts)
