@@ -9,7 +9,6 @@ from supervisor._cli.stored import resume_command, status_of
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import TASK, Intent, Quarantined, Step, StoredLetter, whole_history
 from supervisor._journal.store import Store, StoredRun
-from supervisor._runtime.calls import _UNKNOWN
 from supervisor._scan.journals import stored_events, without_notes
 from supervisor.events import Event, ToolFinished
 from supervisor.messages import Message, ToolCall
@@ -35,17 +34,12 @@ def read_story(store: Store, run: StoredRun, config: str) -> Story:
     history = [without_notes(message) for message in whole_history(store, run.id)]
     events = list(stored_events(store, run.id))
     calls = {call.id: call for message in history for call in message.tool_calls}
-    # A cancelled call has no event, and one that a custom agent's code made is not in the history.
-    unknown = {
-        call.id: call
-        for message in history
-        if (call := calls.get(message.tool_call_id or "")) and message.is_error and message.text == _UNKNOWN
-    }
-    for event in events:
-        if isinstance(event, ToolFinished) and event.outcome_unknown:
-            unknown.setdefault(
-                event.call_id, calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
-            )
+    # A call that a custom agent's code made is not in the history.
+    unknown = [
+        calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
+        for event in events
+        if isinstance(event, ToolFinished) and event.outcome_unknown
+    ]
     return Story(
         run,
         _task(store, run.id, history),
@@ -55,7 +49,7 @@ def read_story(store: Store, run: StoredRun, config: str) -> Story:
         [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")],
         calls,
         _open_calls(store, run.id),
-        list(unknown.values()),
+        unknown,
         _command(store, run, config),
     )
 

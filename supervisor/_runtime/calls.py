@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -40,6 +41,8 @@ class Calls:
         self._runner = runner
         self._session = runner.session
         self._toolbox = runner.agent._toolbox
+        self._in_flight: dict[str, Callable[[], object]] = {}
+        """For each call that is running, what settles it as unknown."""
 
     async def run_batch(self) -> list[ToolResult]:
         """Settle the last reply's calls, and add their results to the history."""
@@ -78,13 +81,20 @@ class Calls:
 
     async def close_batch(self) -> list[ToolResult]:
         """Give each of the last reply's calls the result that is known of it."""
-        intents = self._session.intents
-        results = [
-            intents.result(call) or ToolResult(call, _UNKNOWN if call.id in intents.known else _NOT_RUN, True)
-            for call in self._session.transcript.unanswered.values()
-        ]
+        intents, calls = self._session.intents, self._session.transcript.unanswered.values()
+        for call in calls:
+            if call.id in intents.known and intents.result(call) is None:
+                self._in_flight.pop(call.id, None)
+                self._unknown(call, partial(intents.put, call))
+        results = [intents.result(call) or ToolResult(call, _NOT_RUN, is_error=True) for call in calls]
         await self._session.answer(results)
         return results
+
+    def give_up(self, *call_ids: str) -> None:
+        """Settle calls in flight, by default all, as unknown. A run that will be resumed does so then."""
+        for call_id in call_ids or tuple(self._in_flight):
+            if (settle := self._in_flight.pop(call_id, None)) and not self._runner.resumable:
+                settle()
 
     async def run_from_code(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         try:
@@ -138,16 +148,17 @@ class Calls:
     async def _execute(self, call: ToolCall, record: Callable[[ToolResult | None], None]) -> ToolResult:
         with self._runner.gate.busy():
             record(None)
+            self._in_flight[call.id] = partial(self._unknown, call, record)
             try:
                 await self._session.recorder.commit()
                 started = anyio.current_time()
                 result = await self._toolbox.run(call)
             except BaseException:
-                if not self._runner.resumable:
-                    record(ToolResult(call, _UNKNOWN, is_error=True))
+                self.give_up(call.id)
                 raise
-            record(result)
-            self._report(result, anyio.current_time() - started)
+            if self._in_flight.pop(call.id, None):
+                record(result)
+                self._report(result, anyio.current_time() - started)
         return result
 
     def _unknown(self, call: ToolCall, record: Callable[[ToolResult], None]) -> ToolResult:

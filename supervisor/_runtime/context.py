@@ -134,7 +134,7 @@ class Context:
             sent = value_digest(message)
             key = f"send {to if isinstance(to, str) else to.id} {sent}"
             if not self._steps.recall(key):
-                target = self._runner.host.find(to) if isinstance(to, str) else to._runner
+                target = await self._runner.host.find(to, self._runner) if isinstance(to, str) else to._runner
                 await post.relay(self._runner, target, message, sent, key)
                 await self._runner.control.ready()
 
@@ -216,6 +216,7 @@ class Context:
             raise UsageError("this context's run has ended")
 
     def _close(self) -> None:
+        self._calls.give_up()
         for scope in self._scopes:
             scope.cancel()
 

@@ -10,9 +10,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from supervisor._journal.journal import Journal
+from supervisor._journal.store import UNFINISHED, Store
 from supervisor._runtime import post, reporter, saving
 from supervisor._runtime.agent import Agent, choose_policy
 from supervisor._runtime.budget import check_prices
+from supervisor._runtime.feed import Signal
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.monitors import Detector
 from supervisor._runtime.reporter import Reporter
@@ -28,6 +30,8 @@ from supervisor.stop import Condition
 from supervisor.tools._toolbox import Toolbox
 
 KEPT_RUNS = 1000
+_RETURN_SECONDS = 60.0
+"""How long a letter waits for a resumed parent to launch the child that it is for."""
 
 
 class Host:
@@ -49,6 +53,7 @@ class Host:
         self.tasks: TaskGroup | None = None
         self.closing = False
         self.active: dict[str, Runner] = {}
+        self.started = Signal()
         self._finished: OrderedDict[str, Runner] = OrderedDict()
         self._toolboxes: dict[Toolbox, None] = {}
 
@@ -63,10 +68,29 @@ class Host:
     def get(self, run: str) -> Runner | None:
         return self.active.get(run) or self._finished.get(run)
 
-    def find(self, run: str) -> Runner:
-        if (found := self.get(run)) is None:
-            raise UsageError(f"this supervisor has no run {run!r}")
-        return found
+    async def find(self, run: str, sender: Runner) -> Runner:
+        """After a resume, children come back one by one, and an early one may write to a later."""
+        if found := self.get(run):
+            return found
+        expected = run in sender.orphans
+        if not expected and (expected := await self._descends_from_active(run)):
+            with anyio.move_on_after(_RETURN_SECONDS):
+                while self.get(run) is None:
+                    await self.started.wait()
+        if found := self.get(run):
+            return found
+        if expected:
+            raise UsageError(f"run {run} is a child that its parent has not launched again since the resume")
+        raise UsageError(f"this supervisor has no run {run!r}")
+
+    async def _descends_from_active(self, run: str) -> bool:
+        def ancestors(store: Store) -> list[str]:
+            line = [run]
+            while (stored := store.run(line[-1])) and stored.head.status in UNFINISHED and stored.head.parent:
+                line.append(stored.head.parent)
+            return line[1:]
+
+        return bool(self.journal and self.active.keys() & await self.journal.call(ancestors))
 
     def retire(self, run: Runner) -> None:
         self._finished[run.id] = self.active.pop(run.id)
@@ -125,7 +149,9 @@ class Host:
         if isinstance(agent, str):
             agent = Agent(agent, main=lambda _: anyio.sleep_forever())
         child = await self.load(run_id, agent, self.settings(agent, parent), parent)
-        if child.result:
+        if child.result and child.result.reason == "parent_ended" and not parent.gate.shut:
+            child.reopen(None)
+        elif child.result:
             await self.release(run_id)
             self._finished[run_id] = child
             parent.child_ended(child, child.result)

@@ -40,6 +40,11 @@ def completed(output: Any, finish: str | None) -> RunResult:
     return RunResult("completed", output, reason=finish, detail=detail)
 
 
+def cut_short(result: RunResult) -> bool:
+    """Whether the end was none of the agent's doing, so that it can go on from where it was."""
+    return result.status in ("suspended", "cancelled") or result.reason == "providers_unavailable"
+
+
 def crashed(error: BaseException) -> RunResult:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]

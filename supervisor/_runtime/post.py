@@ -68,6 +68,8 @@ async def _room(to: "Runner", sender: "Runner") -> None:
 
 def _deliver(to: "Runner", letter: Letter) -> None:
     result = to.result
+    if result and to.host.get(to.id) not in (None, to):
+        raise UsageError(f"run {to.id} was resumed since; use the Run that resume returned")
     if result and reopens(to, letter, result.status, result.reason):
         to.reopen(letter)
     elif to.mailbox.closed and not (letter.steering and result is None):

@@ -55,7 +55,7 @@ async def resume_one(
     agent = agents[stored.head.agent]
     run = await host.load(run_id, agent, host.settings(agent, None), None)
     try:
-        letter = None if message is None else post.addressed(run, Letter(message, "person", not run.result))
+        letter = None if message is None else post.addressed(run, Letter(message, "person", steering=True))
         if run.status == "completed":
             raise UsageError(f"run {run_id} has completed; launch a new one")
         if run.status == "halted" and letter is None:

@@ -19,7 +19,7 @@ from supervisor._runtime.feed import Signal
 from supervisor._runtime.gate import Gate
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mailbox import Letter, Mailbox
-from supervisor._runtime.outcome import RunResult, RunStatus, as_text, completed, crashed
+from supervisor._runtime.outcome import RunResult, RunStatus, as_text, completed, crashed, cut_short
 from supervisor._runtime.run import Run
 from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
@@ -71,6 +71,8 @@ class Runner:
         """The host has said that no more messages will come."""
         self.restarts: tuple[float, ...] = ()
         self.context: Context | None = None
+        self._opened = False
+        """Whether the task had been put to the model when the agent last ended."""
         self.waiting = False
         self.ending = False
         self.outcome: RunResult | None = None
@@ -108,6 +110,7 @@ class Runner:
         self.mailbox.closed = self.finishing
         self._scope = anyio.CancelScope()
         self.host.active[self.id] = self
+        self.host.started.notify()
         if self.parent:
             self.parent.children[self.id] = self
             self.parent.control.keep_time()
@@ -117,11 +120,11 @@ class Runner:
 
     def assign(self, task: Letter) -> None:
         """Give the agent the message that it starts from."""
-        if self.agent.main is None:
+        if self.agent.main is None or task.steering:
             self.mailbox.put(task)
         else:
             self.steps.clear(opened=False)
-        if self.agent.main or not task.steering:
+        if not task.steering:
             self.task = task
             if self.session.recorder.active:
                 self.session.recorder.put("value", TASK, task.stored())
@@ -132,8 +135,10 @@ class Runner:
         self.host.task_group()
         self.session.reopen()
         self.finishing, self.restarts, self.gate.paused = False, (), None
+        if self._task:  # Only a run that was read from the journal has its steps at hand.
+            self.steps.clear(opened=self._opened)
         if letter:
-            self.assign(replace(letter, steering=self.agent.main is None))
+            self.assign(replace(letter, steering=letter.steering or self.agent.main is None))
         self.start(RunRestarted, reason="reopened")
 
     # Claims to be done
@@ -210,10 +215,8 @@ class Runner:
 
     def _after_life(self, result: RunResult) -> tuple[RunResult, float | None]:
         """Return how the agent has ended, and the delay before its restart, if there is to be one."""
-        opened = self.steps.saved.opened or (self.context is not None and self.context._opening is None)
-        if self.context:
-            self.context._close()
-        self.context, self.gate.shut = None, True
+        self._close_context()
+        self.gate.shut = True
         self.control.keep_time()
         if self._interrupt:
             result = self._interrupt
@@ -222,12 +225,15 @@ class Runner:
         elif self.host.closing and self.agent.main and self.host.journal:
             result = shutdown.verdict(self.host)  # it may have ended only because another run has
         restarts = self.agent._restarts
-        over = self.host.closing or (self.finishing and result.status == "completed")
+        # With a journal, a shutdown finds it in its backoff, and suspends it.
+        over = (self.host.closing and not self.host.journal) or (
+            self.finishing and result.status == "completed"
+        )
         if restarts.follow(result.status) and not over:
             if admitted := restarts.admit(self.restarts, self.session.clock()):
                 self.restarts, delay = admitted
                 self._interrupt, self._scope = None, anyio.CancelScope()
-                self.steps.clear(opened=opened and result.status == "failed")
+                self.steps.clear(opened=self._opened and result.status == "failed")
                 if result.status == "completed" and self.task and not self.agent.main:
                     self.mailbox.put(replace(self.task, source="background"))
                 emit = self.session.reporter.emit
@@ -236,11 +242,15 @@ class Runner:
             why = f"it reached its limit of {restarts.limit} on restarts in {restarts.seconds:g} seconds"
             detail = f"{why}, and then {f'failed: {result.detail}' if result.detail else 'ended again'}"
             result = RunResult("failed", None, reason="restart_limit", detail=detail, error=result.error)
-        if result.status != "suspended":
-            self.steps.clear(opened=opened)
         self.ending = True
         self.mailbox.close()
         return result, None
+
+    def _close_context(self) -> None:
+        ctx, self.context = self.context, None
+        self._opened = self.steps.saved.opened or (ctx is not None and ctx._opening is None)
+        if ctx:
+            ctx._close()
 
     # Ending
 
@@ -258,8 +268,8 @@ class Runner:
             self.interrupt(shutdown.verdict(self.host))
             result = self._interrupt or shutdown.verdict(self.host)
             if self.context:
-                self.context._close()
-            self.context, self.ending, self.outcome = None, True, result
+                self._close_context()
+            self.ending, self.outcome = True, result
             self.mailbox.close()
             self.control.keep_time()
             shutdown.leave_behind(self._task)
@@ -274,6 +284,9 @@ class Runner:
         self.outcome = result = replace(result, usage=session.usage, cost=session.cost)
         self.changed.notify()
         if not recorder.error:
+            # In one write with the end, or a crash would resume it with no memory of its calls.
+            if not cut_short(result):
+                self.steps.clear(opened=self._opened)
             if result.status == "completed" and recorder.active:
                 recorder.put("value", OUTPUT, try_to_pack(result.output) or Packed(as_text(result.output)))
             self._report(result)
