@@ -11,11 +11,12 @@ _WINDOW = 32
 
 
 class Bounces:
-    """One agent's exchanges: what it had last received from an agent, and what it then sent to whom."""
+    """One agent's exchanges: a reply, with all that passed between it and other agents since the last."""
 
     def __init__(self) -> None:
-        self._exchanges: deque[tuple[str, str, Hashable]] = deque(maxlen=_WINDOW)
-        self._received: str | None = None
+        self._exchanges: deque[tuple[str, frozenset[Hashable]]] = deque(maxlen=_WINDOW)
+        self._received: deque[str] = deque(maxlen=_WINDOW)
+        self._sent: deque[tuple[str, Hashable]] = deque(maxlen=_WINDOW)
         self._time = 0.0
 
     @property
@@ -24,20 +25,22 @@ class Bounces:
 
     @property
     def partners(self) -> set[str]:
-        return {to for _, to, _ in self._exchanges}
+        return {to for to, _ in self._exchanges}
 
     def clear(self) -> None:
         self._exchanges.clear()
 
     def received(self, digest: str) -> None:
-        self._received = digest
+        self._received.append(digest)
 
     def sent(self, to: str, said: Hashable, now: float, wait_seconds: float) -> Finding | None:
         """A new exchange starts the count again. So does one after a wait, which is a heartbeat."""
-        received, self._received = self._received, None
-        if received is None:
+        self._sent.append((to, said))
+        if not self._received:
             return None
-        exchange = (received, to, said)
+        exchange = (to, frozenset([*self._received, *(each for each in self._sent if each[0] == to)]))
+        self._received.clear()
+        self._sent = deque((each for each in self._sent if each[0] != to), _WINDOW)
         if (exchange not in self._exchanges and self.repeating) or now - self._time >= wait_seconds:
             self.clear()
         self._time = now

@@ -216,3 +216,41 @@ async def test_new_messages_heartbeats_and_work_are_no_loop(how):
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ConfigError, match=f"{next(iter(setting))}: "):
         Agent("a", main=crash, **setting)
+
+
+@pytest.mark.parametrize(("batch", "status"), [(lambda n: n, "completed"), (lambda _: 7, "halted")])
+@pytest.mark.parametrize("thanks", [False, True])
+async def test_stock_replies_are_a_loop_only_if_all_between_them_repeats_too(batch, status, thanks):
+    async def consumer(ctx):
+        while True:
+            if await ctx.receive() == "flush":
+                await ctx.send(ctx.parent, "ok")
+
+    async def producer(ctx):
+        child = await ctx.launch(Agent("consumer", main=consumer))
+        for number in range(30):
+            await ctx.send(child, {"row": batch(number)})
+            await ctx.send(child, "flush")
+            await ctx.receive()
+            if thanks:
+                await ctx.send(child, "thanks")
+
+    assert (await play(Scripted([ANSWER]), main=producer)).result.status == status
+
+
+async def test_thanking_several_workers_for_different_jobs_is_no_loop():
+    async def worker(ctx):
+        while await ctx.receive(int):
+            await ctx.send(ctx.parent, "done")
+
+    async def lead(ctx):
+        workers = [await ctx.launch(Agent("worker", main=worker)) for _ in range(2)]
+        for job, each in enumerate(workers, 1):
+            await ctx.send(each, job)
+        for job in range(3, 40):
+            await ctx.receive()
+            await ctx.send(workers[job % 2], "thanks")
+            await ctx.send(workers[job % 2], job)
+
+    played = await play(Scripted([ANSWER]), main=lead)
+    assert (played.result.status, played.actions) == ("completed", [])
