@@ -42,12 +42,12 @@ def schema_tokens(tools: Iterable[ToolSchema]) -> int:
     return sum(estimate(f"{tool.name}{tool.description}{tool.parameters}") for tool in tools)
 
 
-def compact(messages: Sequence[Message], target: int, limit: int) -> list[Message] | None:
+def compact(messages: Sequence[Message], target: int, limit: int, room: int = 0) -> list[Message] | None:
     """Shrink a history toward `target` tokens, or return None if it cannot be brought under `limit`.
 
     The instructions, the task, the latest request and the last step always stay. What goes, oldest first
     and only as far as needed: old results' text, then old tool steps, then all else that is old, and at
-    last the middle of the newest results.
+    last the middle of the newest results, unless the history then fits in `room`.
     """
     units = _units(messages)
     fixed = _fixed(units)
@@ -63,7 +63,7 @@ def compact(messages: Sequence[Message], target: int, limit: int) -> list[Messag
     for at in (*steps, *(at for at in range(len(units)) if at not in fixed)):
         if excess > 0 and units[at]:
             excess, units[at], dropped = excess - tokens(units[at]), [], True
-    if excess > 0:
+    if (excess := excess - max(room - target, 0)) > 0:
         _clip_results(units, excess)
 
     if dropped:

@@ -35,7 +35,8 @@ class Window:
         scale = self._scales.get(endpoint.name, 1.0)
         allowed = int(min(window * _FULL, window - reply) / scale) - tool_tokens
         if self._transcript.tokens > allowed:
-            self._compact(endpoint, "window", int(allowed * _KEPT), int(window / scale) - tool_tokens)
+            limit = int(window / scale) - tool_tokens
+            self._compact(endpoint, "window", int(allowed * _KEPT), limit, allowed)
 
     def shrink(self, endpoint: Endpoint) -> bool:
         """After an overflow error. Return whether enough could go for another try to be worth making."""
@@ -43,10 +44,15 @@ class Window:
         return self._compact(endpoint, "overflow", int(size * _KEPT), int(size * 0.9))
 
     def _compact(
-        self, endpoint: Endpoint, reason: Literal["window", "overflow"], target: int, limit: int
+        self,
+        endpoint: Endpoint,
+        reason: Literal["window", "overflow"],
+        target: int,
+        limit: int,
+        room: int = 0,
     ) -> bool:
         transcript, before = self._transcript, self._transcript.tokens
-        if (messages := compaction.compact(transcript.messages, target, limit)) is None:
+        if (messages := compaction.compact(transcript.messages, target, limit, room)) is None:
             return False
         transcript.compact(messages)
         self._reporter.emit(

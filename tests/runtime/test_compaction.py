@@ -132,3 +132,16 @@ def test_any_history_stays_valid_and_keeps_its_requests(seed):
             assert_valid(history)
             assert (history[1].text, request in history, history.count(GAP) <= 1) == (TASK, True, True)
             assert not any(message.origin for message in history)
+
+
+@pytest.mark.parametrize(("task_pages", "result_pages"), [(9, 2), (1, 12)])
+async def test_the_newest_result_stays_whole_if_the_window_has_room_for_it(task_pages, result_pages):
+    async def chapter(number: int) -> str:
+        return " ".join([await page(number * 100 + at) for at in range(result_pages)])
+
+    task = " ".join([await page(-1 - at) for at in range(task_pages)])
+    provider = Scripted([*(call("chapter", number=n) for n in range(8)), ANSWER], context_window=4000)
+    played = await play(provider, task=task, tools=[chapter])
+    assert played.of("history_compacted")
+    for number, request in enumerate(provider.requests[1:]):
+        assert (request.messages[-1].text, tokens(request.messages) <= 3200) == (await chapter(number), True)
