@@ -206,14 +206,21 @@ class Context:
         # The agent may call from a task of its own making, which the run's scope does not reach.
         self._scopes.add(scope := anyio.CancelScope())
         try:
+            self._keep_time()
             with scope:
                 if gated:
                     await self._runner.control.ready()
                 yield
         finally:
             self._scopes.discard(scope)
+            self._keep_time()
         if scope.cancelled_caught:
             raise UsageError("this context's run has ended")
+
+    def _keep_time(self) -> None:
+        """One of the agent's tasks may work while another waits for a message."""
+        if self._runner.waiting:
+            self._runner.control.keep_time()
 
     def _close(self) -> None:
         self._calls.give_up()

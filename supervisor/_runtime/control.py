@@ -17,6 +17,8 @@ class Control:
     def __init__(self, run: "Runner") -> None:
         self._run, self._session, self._gate = run, run.session, run.gate
         self._timer: asyncio.TimerHandle | None = None
+        self._ticking = False
+        self._children_at_work = 0
 
     async def ready(self, *, drawing: bool = False) -> None:
         """Wait until the run may act. One that is `drawing` on the budget needs its ancestors' too."""
@@ -67,11 +69,15 @@ class Control:
 
     def keep_time(self, *, family: bool = False) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
-        budget = self._session.budget
-        idle = (
-            self._run.context is None or self._gate.closed or (self._run.waiting and not self._run.children)
-        )
+        run, budget = self._run, self._session.budget
+        waiting = run.waiting and not self._children_at_work
+        idle = run.context is None or bool(self._gate.closed) or (waiting and not run.context._scopes)
         budget.tick(not idle)
+        if idle == self._ticking:
+            self._ticking = not idle
+            if run.parent:
+                run.parent.control._children_at_work += -1 if idle else 1
+                run.parent.control.keep_time()
         if self._timer:
             self._timer.cancel()
         left = None if idle else budget.seconds_left(self._session.loopy.value)
@@ -80,7 +86,8 @@ class Control:
             child.control.keep_time(family=True)
 
     def _wake(self) -> None:
-        if halt := self._session.budget.exhausted(self._session.loopy.value):
+        # A mention completes the run, at its next request.
+        if halt := self._session.budget.exhausted(self._session.loopy.value, mentions=False):
             self.halt(halt.reason, str(halt))
         self.keep_time()
 

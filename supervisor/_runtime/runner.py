@@ -113,7 +113,6 @@ class Runner:
         self.host.started.notify()
         if self.parent:
             self.parent.children[self.id] = self
-            self.parent.control.keep_time()
         self.session.reporter.emit(opening, **fields)
         self._task = task = asyncio.create_task(self._main(), name=f"agent {self.agent.name}")
         task.add_done_callback(lambda _: self.abandon() if task is self._task else None)
@@ -234,8 +233,10 @@ class Runner:
                 self.restarts, delay = admitted
                 self._interrupt, self._scope = None, anyio.CancelScope()
                 self.steps.clear(opened=self._opened and result.status == "failed")
-                if result.status == "completed" and self.task and not self.agent.main:
-                    self.mailbox.put(replace(self.task, source="background"))
+                if result.status == "completed":
+                    self.session.budget.forget_mentions()
+                    if self.task and not self.agent.main:
+                        self.mailbox.put(replace(self.task, source="background"))
                 emit = self.session.reporter.emit
                 emit(RunRestarted, reason=result.status, detail=result.detail, seconds=delay)
                 return result, delay
@@ -319,7 +320,6 @@ class Runner:
 
     def child_ended(self, child: "Runner", result: RunResult) -> None:
         self.children.pop(child.id, None)
-        self.control.keep_time()
         if result.reason == "journal_failed":
             self.session.recorder.fail(JournalError(result.detail))
         elif result.reason in ("restart_limit", "child_failed") and self.context:

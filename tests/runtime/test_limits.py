@@ -214,3 +214,47 @@ async def test_a_capped_provider_is_passed_over():
 def test_a_bad_limit_is_named(make, words):
     with pytest.raises(ConfigError, match=words):
         make()
+
+
+async def test_a_mention_completes_a_run_whose_least_time_passes_during_a_tool():
+    played = await play(reader(), tools=[page], stop=Mentions("DONE") & Time(55))
+    assert (played.result.status, len(played.of("tool_finished"))) == ("completed", 6)
+
+
+async def test_a_permanent_agent_has_to_say_its_closing_words_each_time():
+    provider = Scripted(["Sunny. DONE", "Rain now. DONE"])
+    played = await play(provider, stop=Mentions("DONE"), restart="permanent", max_restarts=1)
+    assert [event.text for event in played.of("turn_committed")] == ["Sunny. DONE", "Rain now. DONE"]
+
+
+@pytest.mark.parametrize(("working", "status"), [(10, "completed"), (1000, "halted")])
+async def test_a_family_that_is_all_waiting_uses_no_time(working, status):
+    async def worker(ctx):
+        await anyio.sleep(working)
+        await ctx.receive()
+
+    async def manager(ctx):
+        await ctx.launch(Agent("worker", main=worker))
+        await ctx.receive()
+
+    async def main(ctx):
+        await ctx.launch(Agent("manager", main=manager))
+        await ctx.receive()
+
+    async with supervising() as sup:
+        run = await sup.launch(Agent("a", main=main, stop=Time(100)))
+        await anyio.sleep(5000)
+        if run.status == "waiting":
+            await run.send("Enough.", background=True)
+        assert (await run.result()).status == status
+
+
+async def test_time_counts_while_one_task_listens_and_another_works():
+    async def main(ctx):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.receive)
+            await anyio.sleep(1)
+            await ctx.answer()
+
+    played = await play(reader(), main=main, tools=[page], stop=Time(35) | Turns(20))
+    assert (played.result.reason, len(played.of("turn_committed"))) == ("max_time", 4)
