@@ -11,7 +11,7 @@ import re
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, cast
 
 import anyio
@@ -22,6 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from supervisor._wire.text import dumps, loads
 from supervisor.tools._mcp_settings import Command
+from supervisor.tools._orphans import tethered
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 _GRACE_SECONDS = 2.0
@@ -55,7 +56,7 @@ class Child(asyncio.SubprocessProtocol):
         """Start the process. On exit, even a cancelled one, it and its group are gone."""
         self._inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
         outgoing, outbox = anyio.create_memory_object_stream[SessionMessage](math.inf)
-        with self._inbox, incoming, outgoing, outbox:
+        with self._inbox, incoming, outgoing, outbox, ExitStack() as stack:
             with anyio.CancelScope(shield=True):
                 await asyncio.get_running_loop().subprocess_exec(
                     lambda: self,
@@ -65,6 +66,7 @@ class Child(asyncio.SubprocessProtocol):
                     start_new_session=True,
                 )
             try:
+                stack.enter_context(tethered(self._process.get_pid(), int(_GRACE_SECONDS)))
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._write, outbox)
                     yield incoming, outgoing

@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import anyio
 
+from supervisor.tools._orphans import tethered
+
 _TERM_SECONDS = 2.0  # From TERM to KILL. Less than the time that a cancelled tool has to clean up.
 _REAP_SECONDS = 1.0
 _LINGER_SECONDS = 0.25  # For output that a child such as `tee` passes on after the command has exited.
@@ -48,8 +50,8 @@ async def run_process(
     """Run an argument list, or with `shell` a string, in a process group of its own and with no input.
 
     Standard output and error are captured together. Beyond `max_output_chars`, a notice replaces the
-    middle. However the call ends, even by cancellation, what is left of the group gets TERM and then KILL.
-    Raises `OSError` if the command cannot start.
+    middle. However the call ends, even by cancellation or a crash, what is left of the group gets TERM and
+    then KILL. Raises `OSError` if the command cannot start.
     """
     if isinstance(command, str) != shell:
         raise ValueError("give a string with shell=True, or a list of arguments without it")
@@ -73,7 +75,8 @@ async def run_process(
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            outcome = _attend(process, timeout_seconds, _Capture(max_output_chars), stop)
+            with tethered(process.pid):
+                outcome = _attend(process, timeout_seconds, _Capture(max_output_chars), stop)
         except Exception as error:
             outcome = error
         with suppress(RuntimeError):  # The loop has closed.

@@ -115,3 +115,30 @@ async def test_cancelling_the_clean_up_too_still_ends_the_group(tmp_path):
         await anyio.sleep(0)
     assert task.cancelled()
     assert await ended(pid)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "Checklist([Command(SCRIPT, shell=True)]).review('', {}, ())",
+        "Toolbox([MCP(['sh', '-c', SCRIPT])]).prepare()",
+    ],
+    ids=["command", "mcp"],
+)
+async def test_killing_the_supervisor_ends_the_group(tmp_path, start):
+    script = f"sleep 0.2; {STUBBORN}; wait"
+    code = f"""
+import asyncio
+from supervisor.checks import Command
+from supervisor.checks._checklist import Checklist
+from supervisor.tools import MCP
+from supervisor.tools._toolbox import Toolbox
+SCRIPT = {script!r}
+asyncio.run({start})
+"""
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as supervisor:
+        try:
+            pid = await started(tmp_path)
+        finally:
+            supervisor.kill()
+    assert await ended(pid)
