@@ -40,6 +40,8 @@ class Incoming(Struct):
     entries: list[Entry] = []
     tools: list[ToolSchema] = []
     foreign: list[str] = []
+    namespaces: dict[str, str] = {}
+    """Each function's namespace, or nothing if it is in none."""
     prefill: Sequence[Json] = ()
     previous: str | None = None
     """The earlier response whose history was put before the request's own."""

@@ -55,20 +55,13 @@ class Responses(Api):
         request = Incoming(body)
         if instructions := string(body.get("instructions")):
             request.entries.append(Entry(Message("system", instructions)))
-        for is_reply, group in groupby(input_items(body), _is_the_models):
+        for is_reply, group in groupby(items := input_items(body), _is_the_models):
             if is_reply:
                 request.entries.append(_reply(list(group), request.foreign))
             else:
                 request.entries += (Entry(_input(item, request.foreign), (item,)) for item in group)
-        for tool in objects(body.get("tools") or [], "tools"):
-            if tool.get("type") == "function":
-                schema = tool.get("parameters") or {"type": "object", "properties": {}}
-                described = string(tool.get("description"))
-                request.tools.append(
-                    ToolSchema(string(tool["name"]), described, schema, tool.get("strict") or None)
-                )
-            else:
-                request.foreign.append(f"a tool of type {tool.get('type')!r}")
+        for tools in (body, *(item for item in items if item.get("type") == "additional_tools")):
+            _offer(request, tools.get("tools") or [], {})
         request.structured = _format(body).get("type") in ("json_object", "json_schema")
         request.unsupervised = next((key for key in ("background", "conversation") if body.get(key)), None)
         return request
@@ -119,12 +112,30 @@ def input_items(body: Json) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else objects(given or [], "input")
 
 
+def _offer(request: Incoming, tools: Any, namespace: Json) -> None:
+    """Other APIs have no namespaces, so a function goes to them under its bare name."""
+    for tool in objects(tools, "tools"):
+        if tool.get("type") == "namespace":
+            _offer(request, tool["tools"], tool)
+        elif tool.get("type") == "function":
+            name, space = string(tool["name"]), string(namespace.get("name"))
+            if request.namespaces.setdefault(name, space) != space:
+                request.foreign.append(f"the tool name {name!r} in two namespaces")
+            schema = tool.get("parameters") or {"type": "object", "properties": {}}
+            described = "\n\n".join(filter(None, (string(t.get("description")) for t in (namespace, tool))))
+            request.tools.append(ToolSchema(name, described, schema, tool.get("strict") or None))
+        else:
+            request.foreign.append(f"a tool of type {tool.get('type')!r}")
+
+
 def _format(body: Json) -> Json:
     return (body.get("text") or {}).get("format") or {}
 
 
 def _is_the_models(item: Json) -> bool:
     kind = string(item.get("type"))
+    if kind == "tool_search_output":  # Without a call's id, the server made it.
+        return not item.get("call_id")
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith(("_call", "_list_tools"))
 
 
@@ -144,7 +155,14 @@ def _reply(items: list[Json], foreign: list[str]) -> Entry:
 
 
 def _input(item: Json, foreign: list[str]) -> Message:
-    if string(item.get("type")).endswith("_call_output"):
+    kind = string(item.get("type"))
+    if kind == "additional_tools":
+        return Message("system", "")
+    if kind == "tool_search_output" and item.get("call_id"):
+        return Message(
+            "tool", (stand_in({"type": kind, "tools": item.get("tools")}, foreign),), string(item["call_id"])
+        )
+    if kind.endswith("_call_output"):
         output = item.get("output")
         readable = isinstance(output, str) or item["type"] in (
             "function_call_output",
@@ -152,7 +170,7 @@ def _input(item: Json, foreign: list[str]) -> Message:
         )
         content = _content(output, foreign) if readable else dumps(output).decode()
         return Message("tool", content, string(item.get("call_id") or item.get("id")))
-    if "role" not in item:
+    if "role" not in item or (kind not in ("", "message") and "content" not in item):
         return Message("system", (stand_in({"type": "item_reference"} | item, foreign),))
     if item["role"] not in _ROLES:
         raise BadRequest("input: a message's role must be user, assistant, system or developer")
@@ -176,7 +194,9 @@ def _content(content: Any, foreign: list[str]) -> str | tuple[Part, ...]:
 def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
     call = kinds.get(placed.message.tool_call_id or "")
     # Another provider's call has become a plain one, and so must its result.
-    if placed.entry is None or (call and placed.entry.raw[0].get("type") != f"{call}_output"):
+    if placed.entry is None or (
+        call == "function_call" and placed.entry.raw[0].get("type") != f"{call}_output"
+    ):
         yield from encode_message(placed.message, kinds)
         return
     kinds |= {
@@ -186,7 +206,7 @@ def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
         yield from placed.entry.raw
         return
     [item] = placed.entry.raw
-    key = "content" if "role" in item else "output"
+    key = "content" if "content" in item else "output"
     if isinstance(item.get(key), str) or item.get("type", "message") in ("message", "function_call_output"):
         yield item | {key: with_notes(item.get(key), placed.notes, "input_text")}
     else:

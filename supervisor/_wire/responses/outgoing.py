@@ -183,6 +183,7 @@ class ResponsesSplicer(Splicer):
         self._places: _Places | None = None
         """Is set once events are numbered here: after a cut, or if the server does not number them."""
         self._begun = False
+        self._namespaces = {name: space for name, space in request.namespaces.items() if space}
         if request.previous:
             self._fields["previous_response_id"] = request.previous
 
@@ -192,13 +193,16 @@ class ResponsesSplicer(Splicer):
             self._begun = True
             if self._places is None and b'"sequence_number"' not in data:
                 self._places = _Places()
-        if self._places is None and not (self._fields and b'"response"' in data):
+        unplaced = self._namespaces and f'"fc{OUR_ID}'.encode() in data
+        if self._places is None and not unplaced and not (self._fields and b'"response"' in data):
             return event
         if not data.startswith(b"{"):
             return None
         payload = {"type": name.decode()} | loads(data)
         if "response" in payload:
             payload["response"] |= self._fields
+        if unplaced:
+            self._add_namespaces(payload)
         if self._places is None:
             return named(payload)
         self._places.fill(payload)
@@ -255,6 +259,14 @@ class ResponsesSplicer(Splicer):
                 0, {"type": "response.failed", "response": opened | {"status": "failed", "error": said}}
             )
         return [named(event | {"sequence_number": at}) for at, event in enumerate(events, number)]
+
+    def _add_namespaces(self, payload: Json) -> None:
+        """A provider in another API calls a function by its bare name."""
+        for item in (
+            [payload["item"]] if "item" in payload else payload.get("response", {}).get("output") or ()
+        ):
+            if OUR_ID in (item.get("id") or "") and item.get("name") in self._namespaces:
+                item["namespace"] = self._namespaces[item["name"]]
 
 
 def assemble(events: Sequence[SseEvent]) -> Json:

@@ -49,6 +49,15 @@ def encode_message(message: Message, kinds: dict[str, str]) -> Iterator[Json]:
     if kind == "shell_call":
         said = {"stdout": "", "stderr": message.text, "outcome": {"type": "exit", "exit_code": 1}}
         yield {"type": "shell_call_output", "call_id": call_id, "output": [said]}
+    elif kind == "tool_search_call":  # Its output has no place for words.
+        yield {
+            "type": "tool_search_output",
+            "call_id": call_id,
+            "execution": "client",
+            "status": "completed",
+            "tools": [],
+        }
+        yield {"type": "message", "role": "user", "content": parts}
     else:
         status = {"status": "failed"} if kind == "apply_patch_call" else {}
         yield {"type": f"{kind}_output", "call_id": call_id, "output": output, **status}

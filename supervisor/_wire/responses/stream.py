@@ -87,7 +87,9 @@ class ResponsesDecoder(Decoder):
             for channel, kind in (("text", "message"), ("reasoning", "reasoning"))
         )
         plain = all(
-            item.get("type") in ("message", "function_call") and not item.get("phase") for item in items
+            item.get("type") in ("message", "function_call")
+            and not (item.get("phase") or item.get("namespace"))
+            for item in items
         )
         parts: list[Part] = [] if plain and not reasoning else [Reasoning(reasoning, {"items": items})]
         message = Message("assistant", (*parts, *([Text(text)] if text else []), *calls), origin=self._origin)
