@@ -30,6 +30,9 @@ def tokens(messages: Iterable[Message]) -> int:
     total = 0
     for message in messages:
         total += _MESSAGE_TOKENS
+        if isinstance(message.content, str):
+            total += estimate(message.content)
+            continue
         for part in message.parts:
             if isinstance(part, Image):
                 total += _IMAGE_TOKENS
@@ -51,7 +54,8 @@ def compact(messages: Sequence[Message], target: int, limit: int, room: int = 0)
     """
     units = _units(messages)
     fixed = _fixed(units)
-    excess = tokens([GAP, *(message for unit in units for message in unit)]) - target
+    size = tokens(messages)
+    excess = size + tokens([] if GAP in messages else [GAP]) - target
     old = [at for at in range(len(units) - _recent(units, target // 2)) if at not in fixed]
     for at in old:
         if excess > 0:
@@ -69,8 +73,8 @@ def compact(messages: Sequence[Message], target: int, limit: int, room: int = 0)
     if dropped:
         units.insert(_task(units) + 1, [GAP])
     # Signed thinking is bound to all that came before it.
-    kept = [replace(message, origin=None) for unit in units for message in unit]
-    return kept if tokens(kept) < min(limit, tokens(messages)) else None
+    kept = [replace(each, origin=None) if each.origin else each for unit in units for each in unit]
+    return kept if tokens(kept) < min(limit, size) else None
 
 
 def _units(messages: Sequence[Message]) -> list[Unit]:

@@ -1,5 +1,6 @@
 """One request to one provider, read by the stream monitor as it arrives."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable
 
@@ -43,6 +44,7 @@ class Attempt:
         self._policy = policy
         self._health = health
         self._verdict = verdict
+        self._now = asyncio.get_running_loop().time  # read for each chunk, where anyio's costs too much
         self._last_content = 0.0
         self._cut = False
         self._run_on_until: int | None = None
@@ -56,7 +58,7 @@ class Attempt:
     async def run(self, provider: Provider, on_first_chunk: Callable[[], None]) -> None:
         try:
             await provider.prepare()
-            self._last_content = anyio.current_time()
+            self._last_content = self._now()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch_clock, provider.stall_seconds, tasks.cancel_scope)
                 try:
@@ -96,7 +98,7 @@ class Attempt:
     async def _watch_clock(self, stall_seconds: float, scope: anyio.CancelScope) -> None:
         # No nap is longer than a hold, so a hold that starts during one is not yet due at its end.
         nap = self._policy.hold_seconds or stall_seconds
-        while (now := anyio.current_time()) < self._last_content + stall_seconds:
+        while (now := self._now()) < self._last_content + stall_seconds:
             if now >= self.monitor.deadline:
                 self.monitor.flush()
             await anyio.sleep_until(min(self._last_content + stall_seconds, self.monitor.deadline, now + nap))
@@ -111,7 +113,7 @@ class Attempt:
             if isinstance(chunk, Done):
                 self._finish(chunk)
                 return
-            self._last_content = anyio.current_time()
+            self._last_content = self._now()
             if not count:
                 on_first_chunk()
             if chunk.text:

@@ -24,13 +24,14 @@ _INBOX = 8
 
 
 class _Letter:
-    """A draft to check or evidence to take in, and the place for the answer."""
+    """A draft to check or evidence to take in, and the place for each actor's answer."""
 
-    __slots__ = ("answered", "body", "readings")
+    __slots__ = ("answered", "body", "readers", "readings")
 
-    def __init__(self, body: Draft | tuple[Observation, ...]) -> None:
+    def __init__(self, body: Draft | tuple[Observation, ...], readers: int) -> None:
         self.body = body
-        self.readings: list[Reading] = []
+        self.readers = readers
+        self.readings: dict[str, list[Reading]] = {}
         self.answered = anyio.Event()
 
 
@@ -49,14 +50,16 @@ class _Actor:
             async for letter in inbox:
                 while self.name not in health.bypassed:
                     try:
-                        letter.readings = self._handle(letter.body, policy)
+                        letter.readings[self.name] = self._handle(letter.body, policy)
                         break
                     except Exception as error:
                         self.detector = None
                         health.crashed(self.name, error)
                 if not isinstance(letter.body, Draft):
                     self.evidence.extend(letter.body)
-                letter.answered.set()
+                letter.readers -= 1
+                if not letter.readers:
+                    letter.answered.set()
 
     def _handle(self, body: Draft | tuple[Observation, ...], policy: Policy) -> list[Reading]:
         recalled: list[Reading] = []
@@ -108,22 +111,22 @@ class Monitors:
         return await self._ask(seen)
 
     async def _ask(self, body: Draft | tuple[Observation, ...]) -> list[Reading]:
-        letters = [_Letter(body) for _ in self._inboxes]
+        if not self._inboxes:
+            return []
+        letter = _Letter(body, len(self._inboxes))
         with anyio.CancelScope(shield=True):
-            for inbox, letter in zip(tuple(self._inboxes), letters, strict=True):
+            for inbox in tuple(self._inboxes):
                 try:
                     inbox.send_nowait(letter)
                 except anyio.WouldBlock:
                     await inbox.send(letter)
-            for letter in letters:
-                if not letter.answered.is_set():
-                    await letter.answered.wait()
+            await letter.answered.wait()
         return [
             replace(reading, finding=replace(reading.finding, monitor=actor.name))
             if reading.finding
             else reading
-            for actor, letter in zip(self._actors, letters, strict=False)
-            for reading in letter.readings
+            for actor in self._actors
+            for reading in letter.readings.get(actor.name, ())
         ]
 
 

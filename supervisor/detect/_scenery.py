@@ -81,15 +81,11 @@ class TurnCounter:
         return text
 
     def _counts(self, text: str) -> dict[_Count, tuple[int, int]]:
-        tail = max(_EDGE_CHARS, len(text) - _EDGE_CHARS)
-        found = {}
-        for match in (*_FIGURE.finditer(text, 0, _EDGE_CHARS), *_FIGURE.finditer(text, tail)):
-            line = text[max(0, match.start() - 24) : match.start()].rpartition("\n")[2]
-            label = "".join(_WORD.findall(line)[-1:]).lower()
-            label = label if label in _TURN_LABELS else f"-{label[-4:]}"
-            for direction in (1, -1):
-                found[_Count(label, direction, int(match[0]) - direction * self._turn)] = match.span()
-        return found
+        return {
+            _Count(label, direction, value - direction * self._turn): span
+            for label, value, span in _labelled_figures(text)
+            for direction in (1, -1)
+        }
 
     def _proven(self, count: _Count) -> bool:
         turns = [turn for turn in self._recent if count in turn.counts]
@@ -105,3 +101,14 @@ def _shape(text: str) -> int:
 @lru_cache(maxsize=8)
 def _hash_without_digits(text: str) -> int:
     return hash(_DIGITS.sub("", text))
+
+
+@lru_cache(maxsize=2)  # Each of the three detectors asks in turn.
+def _labelled_figures(text: str) -> list[tuple[str, int, tuple[int, int]]]:
+    tail = max(_EDGE_CHARS, len(text) - _EDGE_CHARS)
+    found = []
+    for match in (*_FIGURE.finditer(text, 0, _EDGE_CHARS), *_FIGURE.finditer(text, tail)):
+        line = text[max(0, match.start() - 24) : match.start()].rpartition("\n")[2]
+        label = "".join(_WORD.findall(line)[-1:]).lower()
+        found.append((label if label in _TURN_LABELS else f"-{label[-4:]}", int(match[0]), match.span()))
+    return found
