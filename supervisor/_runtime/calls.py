@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from supervisor._journal.records import Packed
 from supervisor._protocol.ladder import strongest
 from supervisor._runtime.completion import finish_task
+from supervisor._runtime.prompts import sorted_json
 from supervisor._runtime.session import Intervention
 from supervisor._runtime.steps import HISTORY
 from supervisor._runtime.values import pack, try_to_pack, unpack
@@ -102,7 +103,8 @@ class Calls:
         except (TypeError, ValueError, msgspec.EncodeError) as error:
             raise ConfigError(f"the arguments of {tool!r} must be JSON values: {error}") from None
         runner, session, message = self._runner, self._session, Message("assistant", (call,))
-        key = f"call {call_signature(call)}"
+        in_order = sorted_json(arguments)
+        key = f"call {call_signature(replace(call, arguments=in_order.decode()) if in_order else call)}"
         number, step = runner.steps.recall(key) or (None, None)
         if step and step.outcome:
             return _unpack_results(step.outcome)[0]

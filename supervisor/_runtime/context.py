@@ -14,12 +14,12 @@ from supervisor._runtime import post
 from supervisor._runtime.agent import Agent
 from supervisor._runtime.calls import Calls
 from supervisor._runtime.mailbox import Letter
-from supervisor._runtime.prompts import as_prompt, digest, value_digest
+from supervisor._runtime.prompts import as_prompt, prompt_digest, value_digest
 from supervisor._runtime.steps import HISTORY, LAUNCH
 from supervisor._runtime.turn import SupervisedTurn
 from supervisor._runtime.values import pack, unpack
 from supervisor.detect._types import Reported
-from supervisor.errors import ConfigError, UsageError
+from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import ProgressReported
 from supervisor.messages import Message, ToolResult
 
@@ -92,7 +92,7 @@ class Context:
             if prompt is not None:
                 relayed = self._received if self._received and self._received.body is prompt else None
                 opening, self._received = relayed or Letter(prompt, "code"), None
-            if opening and not self._steps.recall(key := f"{HISTORY}{digest(as_prompt(opening.body))}"):
+            if opening and not self._steps.recall(key := f"{HISTORY}{prompt_digest(opening.body)}"):
                 self._steps.diverge()
                 with self._session.recorder.together():
                     self._steps.record(key, Packed(None))
@@ -100,8 +100,14 @@ class Context:
             if (recalled := self._steps.recall(_REPLY)) and recalled[1].outcome:
                 reply: Message = unpack(recalled[1].outcome)
                 return reply
+            if outage := self._steps.recall_outage():
+                raise outage
             self._steps.diverge()
-            reply = await self._turn()
+            try:
+                reply = await self._turn()
+            except ProvidersUnavailable as error:
+                self._steps.record_outage(error)
+                raise
             if self._steps.enabled:
                 self._steps.record(_REPLY, pack(reply))
                 await self._session.recorder.commit()

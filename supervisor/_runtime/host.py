@@ -86,8 +86,10 @@ class Host:
     async def _descends_from_active(self, run: str) -> bool:
         def ancestors(store: Store) -> list[str]:
             line = [run]
-            while (stored := store.run(line[-1])) and stored.head.status in UNFINISHED and stored.head.parent:
-                line.append(stored.head.parent)
+            while (stored := store.run(line[-1])) and (head := stored.head).parent:
+                if head.status not in UNFINISHED and head.reason != "parent_ended":
+                    break
+                line.append(head.parent)
             return line[1:]
 
         return bool(self.journal and self.active.keys() & await self.journal.call(ancestors))
@@ -96,6 +98,12 @@ class Host:
         self._finished[run.id] = self.active.pop(run.id)
         if len(self._finished) > KEPT_RUNS:
             self._finished.popitem(last=False)
+
+    def forget_descendants(self, run: str) -> None:
+        """Those of a run that is reopened are read from the journal again."""
+        for child in [each.id for each in self._finished.values() if each.parent and each.parent.id == run]:
+            del self._finished[child]
+            self.forget_descendants(child)
 
     def settings(self, agent: Agent, parent: Runner | None) -> Settings:
         """Raises `ConfigError` if the agent cannot run here."""

@@ -50,4 +50,21 @@ def digest(message: Message, *, mask_numbers: bool = False) -> str:
 def value_digest(value: object) -> str | None:
     """The same for equal values in any process, or None for one that cannot be stored."""
     packed = try_to_pack(value)
-    return hashlib.sha256(encode(packed)).hexdigest()[:16] if packed else None
+    if packed is None:
+        return None
+    return hashlib.sha256(packed.type.encode() + (sorted_json(value) or encode(packed))).hexdigest()[:16]
+
+
+def prompt_digest(body: object) -> str:
+    """The same in any process for values that make the same prompt, apart from the order of a set."""
+    message = as_prompt(body)
+    data = None if isinstance(body, str | Message) else sorted_json(body)
+    return hashlib.sha256(data).hexdigest()[:16] if data else digest(message)
+
+
+def sorted_json(value: object) -> bytes | None:
+    """JSON with its keys and sets in order, since a set's own order differs between processes."""
+    try:
+        return msgspec.json.encode(value, enc_hook=encode_other, order="deterministic")
+    except Exception:  # a class's own serialiser may raise anything
+        return None

@@ -64,6 +64,7 @@ async def resume_one(
         await host.release(run_id)
         raise
     if run.result:
+        host.forget_descendants(run_id)
         run.reopen(letter)
     else:
         run.start(RunRestarted, reason="resumed")

@@ -5,10 +5,12 @@ from collections.abc import Collection
 
 from supervisor._journal.records import CHECKPOINT, Checkpoint, Packed, Step
 from supervisor._runtime.recorder import Recorder
+from supervisor.errors import ProviderError, ProvidersUnavailable
 
 HISTORY = "history "
 """Starts the keys of steps that change the history. Those only hold in their order."""
 LAUNCH = "launch "
+_OUTAGE = f"{HISTORY}outage"
 
 
 class Steps:
@@ -48,6 +50,21 @@ class Steps:
         step = self._live[number]
         self._track(number, step)
         return number, step
+
+    def recall_outage(self) -> ProvidersUnavailable | None:
+        """Take a failure to get a reply, if the agent went on from it. A last one is worth another try."""
+        if not (recalled := self.recall(_OUTAGE)) or not (outcome := recalled[1].outcome):
+            return None
+        if not self.replaying_history:
+            self._recorder.drop("step", recalled[0])
+            return None
+        return ProvidersUnavailable(
+            {name: ProviderError(kind, text, status=status) for name, kind, text, status in outcome.data}
+        )
+
+    def record_outage(self, outage: ProvidersUnavailable) -> None:
+        errors = [[name, error.kind, str(error), error.status] for name, error in outage.errors.items()]
+        self.record(_OUTAGE, Packed(errors))
 
     def diverge(self) -> None:
         """The agent is taking the history somewhere new, so the replies that it once got no longer fit."""

@@ -11,7 +11,7 @@ import msgspec
 import pydantic
 import pytest
 
-from supervisor import Agent, ConfigError, Image, Message
+from supervisor import Agent, ConfigError, Image, Message, ProviderError, ProvidersUnavailable
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import Packed
 from supervisor._runtime.values import pack, unpack
@@ -137,6 +137,41 @@ async def test_a_different_prompt_is_put_to_the_model(crash):
 
     assert await crash.play(main, before=["Old."], after=["New."]) == "New."
     assert sent(crash.provider.requests[0]).split("\n") == ["Before the crash?", "Old.", "After the crash?"]
+
+
+async def test_an_outage_that_the_agent_outlived_is_replayed_with_all_that_followed(crash):
+    async def main(ctx):
+        try:
+            await ctx.answer("Mail the first.")
+        except ProvidersUnavailable as error:
+            cause = error.errors["p0"].kind
+        reply = await ctx.answer("Mail the second.")
+        await crash.here()
+        return cause, reply.text
+
+    before = [ProviderError("bad_request", "refused"), call("effect", name="mail"), "Sent."]
+    output = await crash.play(main, before=before, after=before[1:])
+    assert (output, crash.effects, crash.provider.requests) == (("bad_request", "Sent."), ["mail"], [])
+
+
+async def test_a_set_is_the_same_value_in_whatever_order_it_is_held(crash):
+    async def effect(numbers: list[int]) -> str:
+        crash.effects.append(numbers)
+
+    async def main(ctx):
+        numbers = set(range(8, -1, -8) if crash.over else range(0, 9, 8))  # as strings do in a new process
+        orders.add(tuple(numbers))
+        await ctx.answer({"numbers": numbers})
+        await ctx.call("effect", numbers=numbers)
+        await ctx.send(ctx.run, numbers)
+        children.add((await ctx.launch(Agent("child", main=lambda ctx: ctx.receive()), [numbers])).id)
+        await crash.here()
+        await ctx.send(ctx.run, "end")
+        return [await ctx.receive(), await ctx.receive()]
+
+    crash.effect, orders, children = effect, set(), set()
+    assert await crash.play(main) == [{0, 8}, "end"]
+    assert (len(orders), len(children), len(crash.effects), crash.provider.requests) == (2, 1, 1, [])
 
 
 async def test_messages_keep_their_types_and_none_is_lost_or_doubled(crash):

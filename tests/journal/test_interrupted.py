@@ -101,6 +101,23 @@ async def test_a_message_that_reopens_a_custom_agent_leaves_its_task_alone(path,
     assert [message.text for message in run.history[-2:]] == ["Briefly.", ANSWER]
 
 
+async def test_a_reply_that_came_after_a_reopening_is_given_back_in_place_of_the_outage(path):
+    async def main(ctx):
+        reply = await ctx.answer()
+        await ctx.report_progress()
+        return reply.text, await ctx.receive()
+
+    agent = Agent("a", provider="p0", main=main)
+    async with supervising(Scripted([ProviderError("auth", "expired"), ANSWER]), journal=path) as sup:
+        await (run := await sup.launch(agent, "Tell me.")).result()
+        [run] = await sup.resume(agent, run=run.id)
+        await until(run, "progress_reported")
+    async with supervising(Scripted(["Unused."]), journal=path) as sup:
+        [run] = await sup.resume(agent)
+        await run.send("End.")
+        assert (await run.result()).output == (ANSWER, "End.")
+
+
 async def test_steering_a_run_that_found_no_provider_does_not_put_its_task_again(path):
     async with supervising(Scripted([ProviderError("auth", "expired"), ANSWER]), journal=path) as sup:
         run = await sup.launch(Agent("a", provider="p0", main=lambda ctx: ctx.answer()), "Tell me.")
@@ -154,7 +171,8 @@ async def test_an_agent_that_is_due_a_restart_during_a_shutdown_can_be_resumed(p
         assert (await run.result()).output == "Rain now."
 
 
-async def test_a_resumed_child_may_write_to_a_sibling_that_is_not_back_yet(path):
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_resumed_child_may_write_to_a_sibling_that_is_not_back_yet(path, cancelled):
     resumed, sending = False, anyio.Event()
 
     async def writer(ctx):
@@ -171,16 +189,24 @@ async def test_a_resumed_child_may_write_to_a_sibling_that_is_not_back_yet(path)
         second = await ctx.launch(Agent("reader", main=lambda ctx: ctx.receive()))
         await ctx.send(first, second.id)
         await ctx.report_progress()
-        return (await first.result()).status, (await second.result()).output if resumed else None
+        with anyio.fail_after(20):
+            return (await first.result()).status, (await second.result()).output
 
     agent = Agent("a", main=main)
     async with supervising(journal=path) as sup:
-        await until(await sup.launch(agent), "progress_reported")
-    resumed = True
-    async with supervising(journal=path) as sup:
-        [run] = await sup.resume(agent)
-        with anyio.fail_after(20):
-            assert (await run.result()).output == ("completed", "hello")
+        await until(run := await sup.launch(agent), "progress_reported")
+        if cancelled:
+            run.cancel()
+            await run.result()
+            resumed = True
+            [run] = await sup.resume(agent, run=run.id)
+            await run.result()
+    if not cancelled:
+        resumed = True
+        async with supervising(journal=path) as sup:
+            [run] = await sup.resume(agent)
+            await run.result()
+    assert (await run.result()).output == ("completed", "hello")
 
 
 @pytest.mark.parametrize("caller", ["model", "code", "code, in a task of its own"])
