@@ -3,13 +3,14 @@
 import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from msgspec.structs import replace
 
+from supervisor._runtime.channel import Channel
 from supervisor._runtime.health import Health
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
 from supervisor.detect._types import Draft, Finding, Observation, Reading, StepDetector
@@ -34,6 +35,11 @@ class _Letter:
         self.readings: dict[str, list[Reading]] = {}
         self.answered = anyio.Event()
 
+    def pass_on(self) -> None:
+        self.readers -= 1
+        if not self.readers:
+            self.answered.set()
+
 
 class _Actor:
     """Owns one detector and the evidence that it has taken in."""
@@ -44,9 +50,9 @@ class _Actor:
         self.evidence: deque[Observation] = deque(maxlen=EVIDENCE)
         self.detector: StepDetector | None = None
 
-    async def serve(self, inbox: MemoryObjectReceiveStream[_Letter], policy: Policy, health: Health) -> None:
+    async def serve(self, inbox: Channel[_Letter], policy: Policy, health: Health) -> None:
         # Shielded, so that a commit is never half observed. The owner ends it by closing the channel.
-        with anyio.CancelScope(shield=True), inbox:
+        with anyio.CancelScope(shield=True), closing(inbox):
             async for letter in inbox:
                 while self.name not in health.bypassed:
                     try:
@@ -57,9 +63,7 @@ class _Actor:
                         health.crashed(self.name, error)
                 if not isinstance(letter.body, Draft):
                     self.evidence.extend(letter.body)
-                letter.readers -= 1
-                if not letter.readers:
-                    letter.answered.set()
+                letter.pass_on()
 
     def _handle(self, body: Draft | tuple[Observation, ...], policy: Policy) -> list[Reading]:
         recalled: list[Reading] = []
@@ -82,16 +86,15 @@ class Monitors:
             _Actor("turn", TurnDetector),
             _Actor("progress", ProgressDetector),
         )
-        self._inboxes: list[MemoryObjectSendStream[_Letter]] = []
+        self._inboxes: list[Channel[_Letter]] = []
         self._policy: Policy | None = None
 
     def start(self, tasks: TaskGroup, policy: Policy, health: Health) -> None:
         for actor in self._actors:
             if policy != self._policy:
                 actor.detector = None
-            send, receive = anyio.create_memory_object_stream[_Letter](_INBOX)
-            self._inboxes.append(send)
-            tasks.start_soon(actor.serve, receive, policy, health, name=f"{actor.name} monitor")
+            self._inboxes.append(inbox := Channel[_Letter](_INBOX))
+            tasks.start_soon(actor.serve, inbox, policy, health, name=f"{actor.name} monitor")
         self._policy = policy
 
     def restore(self, evidence: Sequence[Observation]) -> None:
@@ -116,10 +119,8 @@ class Monitors:
         letter = _Letter(body, len(self._inboxes))
         with anyio.CancelScope(shield=True):
             for inbox in tuple(self._inboxes):
-                try:
-                    inbox.send_nowait(letter)
-                except anyio.WouldBlock:
-                    await inbox.send(letter)
+                if not await inbox.send(letter):
+                    letter.pass_on()
             await letter.answered.wait()
         return [
             replace(reading, finding=replace(reading.finding, monitor=actor.name))
