@@ -13,6 +13,9 @@ PRINTS = {
     "custom_agent.py": ["completed:\nRivers carve valleys.\nOwls hunt by ear."],
     "own_loop_chat.py": ["> Where can I park?\n[A loop was cut short. main is taking over.]\nYou can park"],
     "fallback_chain.py": ["small -> second\nsecond failed: overloaded\ncompleted on third: Air scatters"],
+    "crash_and_resume.py": [
+        "paying invoice 7\nsecond process\ncompleted: I was told: The call was interrupted"
+    ],
     "event_subscriber.py": ['"monitor":"gives_up"', '"agent":"second"'],
 }
 
