@@ -1,5 +1,6 @@
 """`supervisor serve`."""
 
+import gc
 import tempfile
 from collections.abc import AsyncIterable
 from contextlib import ExitStack, suppress
@@ -37,6 +38,7 @@ def serve_config(path: str | None, flags: Table, journal: str | None, json: bool
             file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
             check_writable(file)
             _allow_open_files(2 * gateway.max_connections + 256)
+            _collect_less()
             anyio.run(_serve, config, gateway, file, output, json)
     except (ConfigError, JournalError) as error:
         complain("error", str(error))
@@ -77,6 +79,12 @@ async def _show(events: AsyncIterable[Event], output: Output, json: bool, stop: 
         elif not isinstance(event, RunStarted | TurnCommitted):
             output.write(one_line(f"[{event.run}] {': '.join(describe(event))}") + "\n")
         await output.drain(leaving=_UNWRITTEN_BYTES, until=stop.is_set)
+
+
+def _collect_less() -> None:
+    """A long history is tens of thousands of short-lived objects, which would set off full collections."""
+    gc.freeze()
+    gc.set_threshold(50_000, 2, 5)
 
 
 def _allow_open_files(count: int) -> None:
