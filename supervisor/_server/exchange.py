@@ -11,6 +11,7 @@ from supervisor._runtime.host import Host
 from supervisor._server import stored
 from supervisor._server.call import Call
 from supervisor._server.headers import response_headers
+from supervisor._server.readers import ReaderWatch, shortcut
 from supervisor._server.relay import Relay
 from supervisor._server.thread import Thread
 from supervisor._server.threads import Taken, Threads
@@ -56,22 +57,30 @@ class Exchange:
         try:
             while not (relay.out or relay.over):
                 await relay.wait()
-            if self._whole is not None:
-                return self._whole
-            response = web.StreamResponse(headers=self._headers(relay.upstream.headers))
-            response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
-            with suppress(ConnectionError):
+            if self._whole is None:
+                response = web.StreamResponse(headers=self._headers(relay.upstream.headers))
+                response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
+            else:
+                response = self._whole
+            with suppress(ConnectionError), ReaderWatch(request, lambda: sum(map(len, relay.out))):
                 await response.prepare(request)
-                while relay.out or not relay.over:
-                    if relay.out:
-                        data, relay.out = b"".join(relay.out), []
-                        await response.write(data)
-                    else:
-                        await relay.wait()
+                if response is not self._whole:
+                    await self._stream(request, response)
                 await response.write_eof()
             return response
         finally:
+            relay.shortcut = None
             self.cancel()
+
+    async def _stream(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
+        relay = self._relay
+        while relay.out or not relay.over:
+            if relay.out:
+                data, relay.out, relay.shortcut = b"".join(relay.out), [], None
+                await response.write(data)
+                relay.shortcut = shortcut(request, response)
+            else:
+                await relay.wait()
 
     async def _produce(self) -> None:
         call = self._call

@@ -1,8 +1,9 @@
 """One response to one client, made from the attempts of a turn."""
 
 import asyncio
+import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from supervisor._protocol import markers
 from supervisor._wire.served import Api, Incoming, Json, Renderer, frame
@@ -15,7 +16,7 @@ class Upstream:
     """One attempt's response as it was sent. It is a `Tap`."""
 
     def __init__(self, relay: "Relay", provider: str, model: str, native: bool) -> None:
-        self._relay = relay
+        self._relay: Relay = weakref.proxy(relay)  # A cycle would keep the request until a collection.
         self.provider, self.model, self.native = provider, model, native
         self.status: int | None = None
         self.headers: Mapping[str, str] = {}
@@ -73,6 +74,8 @@ class Relay:
         self._waiter: asyncio.Future[None] | None = None
         self.upstream = Upstream(self, "", "", False)
         self.out: list[bytes] = []
+        self.shortcut: Callable[[bytes], bool] | None = None
+        """Sends bytes at once, if it can, so that no one need be woken to take them from `out`."""
         self.begun = self.over = False
 
     def begin(self, provider: str, model: str, *, native: bool, signing: bool) -> Upstream:
@@ -170,7 +173,12 @@ class Relay:
             if event := splicer.rewrite(upstream.events.popleft()):
                 self._sent.append(event)
                 self.out.append(frame(event))
-        if wake:
+        if not wake:
+            return
+        # Events that were read together are left to be written together.
+        if self.shortcut and not upstream.marks and self.shortcut(b"".join(self.out)):
+            self.out.clear()
+        else:
             self._wake()
 
     def _send(self, events: Iterable[SseEvent]) -> None:
