@@ -70,7 +70,7 @@ def test_a_transient_agent_is_restarted_up_to_its_limit(run):
     code, out, _ = run(config, code="async def main(ctx): raise ValueError('no luck')")
     assert code == 1
     assert "[a] restarted: it failed (ValueError: no luck), and starts again in 0.5 s\n" in out
-    assert "[a] failed: it was restarted 1 time" in out
+    assert "[a] failed: it reached its limit of 1 on restarts" in out
     assert "in 90 seconds" in out
 
 
