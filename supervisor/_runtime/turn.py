@@ -168,6 +168,9 @@ class SupervisedTurn:
         self._overflows += 1
         return self._overflows <= _OVERFLOWS and self._session.window.shrink(endpoint)
 
+    def _may_be_empty(self, done: Done) -> bool:
+        return done.finish in _FINAL
+
     def _on_stream_stop(self, finding: Finding, monitor: StreamMonitor) -> Decision:
         self._verdict = self._decide(finding, monitor)
         return self._verdict.decision
@@ -199,7 +202,7 @@ class SupervisedTurn:
         all_blocked = bool(blocked) and len(blocked) == len(calls)
         struck = decision.action == "steer" and finding.severity == "warn"
         empty = not (calls or attempt.done.message.text.strip() or session.policy.observe_only)
-        empty = empty and attempt.done.finish not in _FINAL
+        empty = empty and not self._may_be_empty(attempt.done)
         ask_again = all_blocked or empty
 
         if empty or (ask_again and self._delivered):
@@ -244,7 +247,7 @@ class SupervisedTurn:
             return None  # observing, and this attempt has had its report
         if attempt.running_on:
             findings = [finding for finding in findings if not finding.structured]
-        excused = {"empty": done.finish in _FINAL, "duplicate_reply": self._may_repeat}
+        excused = {"empty": self._may_be_empty(done), "duplicate_reply": self._may_repeat}
         findings = [finding for finding in findings if not excused.get(finding.kind)]
         signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
         while finding := strongest([signal, *findings, attempt.hint]):

@@ -1,5 +1,6 @@
 """The supervised turn, for a client that has its own history, its own retries and its own API."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,8 +19,11 @@ from supervisor._server.relay import Relay, Upstream
 from supervisor._server.thread import Thread
 from supervisor._wire.types import Done, Request
 from supervisor.errors import ProviderError, ProvidersUnavailable
-from supervisor.messages import Message
+from supervisor.messages import Message, Reasoning
 from supervisor.providers._http import HttpProvider
+
+_IMAGES = re.compile(rb'"images":\s*\[\s*\{')
+_MUTE = ("message", "reasoning", "redacted_thinking")
 
 
 class _OneRound(Route):
@@ -85,6 +89,18 @@ class GatewayTurn(SupervisedTurn):
     def _made_room(self, endpoint: Endpoint, attempt: Attempt) -> bool:
         return False  # The client compacts its own history, and needs the error to know when.
 
+    def _may_be_empty(self, done: Done) -> bool:
+        """A reply with neither text nor a call may still be what the client is waiting for."""
+        if done.message.tool_calls or done.message.text.strip():
+            return False
+        request, upstream = self._call.request, self._relay.upstream
+        if done.finish not in ("stop", "repetition") or request.prefill:
+            return True
+        if "stop" in self._call.api.export(request.body)[0]:
+            return True
+        sent = (upstream.body or b"", *(data for _, data in upstream.events))
+        return upstream.native and (_has_vendor_output(done.message) or any(map(_IMAGES.search, sent)))
+
     async def _commit(self, endpoint: Endpoint, done: Done) -> None:
         self.done = replace(done, usage=done.usage or self._usage)
         await super()._commit(endpoint, done)
@@ -146,6 +162,13 @@ def translated(call: Call, endpoint: Endpoint) -> dict[str, Any]:
             "bad_request", f"this cannot be translated for provider {endpoint.name!r}: {names}"
         )
     return options
+
+
+def _has_vendor_output(reply: Message) -> bool:
+    """Such as a generated image, a search or a request for approval."""
+    kept = [part.opaque for part in reply.parts if isinstance(part, Reasoning) and part.opaque]
+    outputs = (item for each in kept for item in (each.get("block"), *each.get("items", ())))
+    return any(item and item.get("type") not in _MUTE for item in outputs)
 
 
 def _fit(messages: tuple[Message, ...], window: int) -> tuple[Message, ...]:

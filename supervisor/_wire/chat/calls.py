@@ -18,6 +18,8 @@ class _Draft:
         self.id = self.name = ""
         self.arguments = Pieces()
         self.opaque: dict[str, Any] | None = None
+        self.custom = False
+        """Its input is free text."""
 
 
 class CallAssembler:
@@ -28,12 +30,13 @@ class CallAssembler:
 
     def add(self, fragment: dict[str, Any]) -> list[Delta]:
         """A fragment that brings nothing new is a keep-alive, and gives no delta."""
-        function = fragment.get("function") or {}
+        function = fragment.get("function") or fragment.get("custom") or {}
         call_id, name, index = string(fragment.get("id")), string(function.get("name")), fragment.get("index")
-        arguments = function.get("arguments")
+        arguments = function.get("arguments", function.get("input"))
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
         draft = self._find(call_id, index, name, arguments) or self._open(index)
+        draft.custom |= bool(fragment.get("custom"))
         known = draft.id, draft.name, draft.opaque
         if call_id and not draft.id:
             draft.id, self._by_id[call_id] = call_id, draft
@@ -54,7 +57,8 @@ class CallAssembler:
         for draft in drafts:
             call_id = new_call_id() if draft.id in taken else mend(draft.id)
             taken.add(draft.id)
-            calls.append(ToolCall(call_id, mend(draft.name), draft.arguments.text or "{}", draft.opaque))
+            text = dumps({"input": draft.arguments.text}).decode() if draft.custom else draft.arguments.text
+            calls.append(ToolCall(call_id, mend(draft.name), text or "{}", draft.opaque))
         return calls
 
     def _find(self, call_id: str, index: Any, name: str, arguments: str) -> _Draft | None:

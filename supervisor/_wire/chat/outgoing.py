@@ -9,7 +9,7 @@ from supervisor._wire.chat.calls import CallAssembler
 from supervisor._wire.served import Incoming, Json, Renderer, Splicer
 from supervisor._wire.text import dumps, loads, mend
 from supervisor._wire.types import Done, SseEvent
-from supervisor.messages import Channel
+from supervisor.messages import Channel, ToolCall
 
 _DONE: SseEvent = b"", b"[DONE]"
 _FINISH = {"stop": "stop", "tool_calls": "tool_calls", "refusal": "content_filter"}
@@ -107,18 +107,18 @@ def assemble(events: Sequence[SseEvent]) -> Json:
     if made := calls.calls(cut_short=False):
         unknown = {f["id"]: f for f in reversed(extras) if f.get("id")}
         message["content"] = message["content"] or None
-        message["tool_calls"] = [
-            {key: value for key, value in unknown.get(call.id, {}).items() if key != "index"}
-            | {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            | (call.opaque or {})
-            for call in made
-        ]
+        message["tool_calls"] = [_whole_call(call, unknown.get(call.id, {})) for call in made]
     choice = {"finish_reason": "tool_calls" if made else "stop", **_joined(choice), "message": message}
     return response | {"object": "chat.completion", "choices": [choice]}
+
+
+def _whole_call(call: ToolCall, first: Json) -> Json:
+    """`first` is the fragment that began it."""
+    own: Json = {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    if first.get("custom"):
+        own = {"type": "custom", "custom": {"name": call.name, **loads(call.arguments.encode())}}
+    unknown = {key: value for key, value in first.items() if key != "index"}
+    return unknown | {"id": call.id} | own | (call.opaque or {})
 
 
 def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
