@@ -121,7 +121,8 @@ class Node(Struct, frozen=True):
     """A gateway's response, linked by the history that it ends. Nodes form a tree, and none ever changes.
 
     `notes` went on the client's last message, and `messages` followed it: any hidden turns, and the reply.
-    `evidence` is what the monitors saw since the `parent`.
+    `evidence` is what the monitors saw since the `parent`. A history that went on from no known reply
+    has a `stem`: the key of its own last reply, or "" if it had none.
     """
 
     run: str
@@ -133,6 +134,7 @@ class Node(Struct, frozen=True):
     messages: tuple[Message, ...]
     evidence: tuple[Observation, ...]
     stored_as: str | None = None
+    stem: str | None = None
 
 
 class StoredResponse(Struct, frozen=True):

@@ -26,7 +26,10 @@ class Thread:
         self.id = session.reporter.run
         self.name: str | None = None
         """The key of the name that the client gave it."""
+        self.credential = ""
         self.head: str | None = None
+        self.stem: str | None = None
+        """For the node of the response that is being made."""
         self.stored_as: str | None = None
         """The id under which the response at `head` is stored."""
         self.busy = False
@@ -108,9 +111,11 @@ class Thread:
             tuple(history[self.ends[-1] :]),
             tuple(self._evidence),
             stored_as,
+            self.stem,
         )
         session.recorder.link(key, node)
-        session.recorder.link(nodes.head_key(self.id), key)
+        for pointer in (nodes.head_key(self.id), *nodes.aliases(self.credential, request, last, history[-1])):
+            session.recorder.link(pointer, key)
         self._keys.append(key)
         self.ends.append(session.transcript.length)
         self._evidence.clear()

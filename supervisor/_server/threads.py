@@ -12,6 +12,7 @@ from supervisor._journal.records import Node
 from supervisor._runtime import saving
 from supervisor._runtime.host import Host
 from supervisor._server import nodes
+from supervisor._server.finding import Found, Sought, find
 from supervisor._server.thread import Thread
 from supervisor._wire.served import Entry
 
@@ -43,6 +44,11 @@ class Threads:
 
     async def take(self, entries: Sequence[Entry], credential: str, name: str | None) -> Taken:
         """Find a history's thread, and hold it until `give_back`."""
+        taken = await self._take(entries, credential, name)
+        taken.thread.credential = credential
+        return taken
+
+    async def _take(self, entries: Sequence[Entry], credential: str, name: str | None) -> Taken:
         keys, key = [], credential
         for entry in entries:
             keys.append(key := nodes.extended(key, entry.message))
@@ -53,15 +59,24 @@ class Threads:
 
         last = replies[-1] if replies else -1
         thread = self._index.get(named[1] if named else keys[last])
-        usable = thread and not thread.busy and time.monotonic() - thread.used_at < _FRESH_SECONDS
-        if thread and usable and (thread.knows(keys, last) or (not replies and thread.is_retry(keys[-1]))):
+        if thread and self._is_fresh(thread) and thread.knows(keys, last):
+            thread.stem = None
+            return Taken(self._hold(thread), keys, {})
+        if thread and self._is_fresh(thread) and not replies and thread.is_retry(keys[-1]):
             return Taken(self._hold(thread), keys, {})
         if not (replies or named):
             return Taken(self._hold(self._new(None)), keys, {})
 
-        wanted = [keys[at] for at in replies]
-        found = await self._journal.call(lambda store: nodes.find(store, wanted, keys[-1], named))
+        reply = entries[last].message if replies else None
+        aliases = []
+        if reply and last:
+            aliases = nodes.aliases(credential, keys[last - 1], entries[last - 1].message, reply)
+        sought = Sought(keys[-1], [keys[at] for at in replies], reply, aliases)
+        found = await self._journal.call(lambda store: find(store, sought, named))
         thread, current = self._settle(found, named)
+        thread.stem = found.stem
+        if found.renumbered:
+            thread.session.recorder.link(keys[last], found.renumbered)
         if not current or thread.head != found.base:
             base = found.nodes[found.base] if found.base else None
             seen = keys.index(found.base) + 1 if found.base in keys else last + 1 if base else 0
@@ -82,6 +97,10 @@ class Threads:
             self._weight -= oldest.weight
             self._forget(oldest)
 
+    def _is_fresh(self, thread: Thread) -> bool:
+        recent = time.monotonic() - thread.used_at < _FRESH_SECONDS
+        return recent and not thread.busy and thread.session.recorder.active
+
     def _hold(self, thread: Thread) -> Thread:
         if self._runs.get(thread.id) is thread:
             self._weight -= thread.weight
@@ -100,14 +119,15 @@ class Threads:
             if key and self._index.get(key) is thread:
                 del self._index[key]
 
-    def _settle(self, found: nodes.Found, named: tuple[str, str] | None) -> tuple[Thread, bool]:
+    def _settle(self, found: Found, named: tuple[str, str] | None) -> tuple[Thread, bool]:
         """Return the thread, and whether it was in memory and up to date."""
         kept = self._runs.get(found.run.id) if found.run else self._index.get(named[1]) if named else None
         if kept and kept.busy:
             return self._new(None), False
         if not named and (found.run is None or found.head != found.base or (kept and kept.name)):
             return self._new(None), False
-        if kept and found.run and kept.session.recorder.version >= found.run.version:
+        sound = kept is not None and kept.session.recorder.active
+        if kept and sound and found.run and kept.session.recorder.version >= found.run.version:
             return kept, True
         if kept:
             self._weight -= kept.weight

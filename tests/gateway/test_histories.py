@@ -1,0 +1,106 @@
+"""Clients that change their history, or use one run's name for many jobs."""
+
+import itertools
+from contextlib import suppress
+
+import openai
+import pytest
+
+from supervisor._journal.sqlite import SqliteStore
+from supervisor.errors import JournalError
+from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
+from tests.gateway.test_conversations import NAMED, STUCK, memory, named_or_not  # noqa: F401
+from tests.servers import Call, Reply, serve
+
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("memory")]
+
+STOCK = "I cannot find that in the supplied context, so I am unable to answer the question."
+PETS = ("ant", "bee", "cat", "dog", "eel", "fox")
+EXAMPLE = [{"role": "user", "content": "Where is the yak?"}, {"role": "assistant", "content": STOCK}]
+
+
+@pytest.mark.parametrize("examples", [[], EXAMPLE], ids=["bare", "with an example"])
+async def test_one_shot_requests_under_one_name_are_judged_apart(journal, examples):
+    async with serve(STOCK) as server, gateway(journal, server.provider("openai")) as running:
+        for pet in PETS:
+            user = User("openai", headers=NAMED)
+            user.history += examples
+            await user.say(f"Where is the {pet}?").ask(running)
+    assert [b"(Note " in request.raw for request in server.requests] == [False] * len(PETS)
+
+
+@pytest.mark.parametrize("tasks", [PETS, ["dog"] * 6], ids=["varied", "the same"])
+async def test_jobs_that_ended_under_one_name_are_judged_apart(journal, tasks):
+    async with (
+        serve(lambda request: STOCK if len(history_of(request)) > 1 else STUCK) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        for pet in tasks:
+            await User("openai", headers=NAMED).say(f"Where is the {pet}?").work(running)
+    assert (running.actions, {event.run for event in running.events}) == ([], {"job-7"})
+
+
+async def test_evidence_outlasts_a_summary_that_a_side_request_wrote(journal):
+    async with (
+        serve(STUCK, STUCK, "We seek a dog.", STUCK, ANSWER) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        user = User("openai", headers=NAMED).say("Where is the dog?")
+        for _ in range(2):
+            user.give(await user.ask(running))
+        summary = await User("openai", headers=NAMED).say("Summarise this.").ask(running)
+        user.history[:-2] = [{"role": "user", "content": summary.text}]
+        assert (await user.ask(running)).text == ANSWER
+    assert running.actions == ["block"]
+
+
+def slide(history):
+    del history[1:-4]
+
+
+def mask(history):
+    for message in history[:-2]:
+        if message["role"] == "tool":
+            message["content"] = "(omitted)"
+
+
+def renumber(history):
+    history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = f"own_{len(history)}"
+
+
+@named_or_not
+@pytest.mark.parametrize("edit", [slide, mask, renumber])
+async def test_an_edited_history_keeps_its_run_and_its_strikes(journal, headers, edit):
+    """The model obeys each note for one turn, so only strikes that add up can stop it."""
+    others = (Reply(calls=[Call("read", {"path": f"{pet}.txt"})]) for pet in itertools.cycle(PETS))
+    async with (
+        serve(lambda request: next(others) if "(Note " in str(history_of(request)[-1]) else STUCK) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        user = User("openai", headers=headers).say("Where is the dog?")
+        with suppress(openai.BadRequestError):
+            for _ in range(20):
+                user.give(await user.ask(running))
+                edit(user.history)
+    assert running.actions[-1] == "halt"
+    strikes = [event.strikes for event in running.of("loop_detected") if event.action != "steer"]
+    assert (len(running.of("run_started")), strikes) == (1, sorted(set(strikes)))
+    if edit is renumber:
+        assert server.requests[-1].raw.count(b"(Note ") >= len(strikes) - 1
+
+
+@named_or_not
+async def test_a_conversation_goes_on_as_soon_as_the_journal_works_again(journal, headers, monkeypatch):
+    def full(*_):
+        raise JournalError("the disk is full")
+
+    async with serve("One.", "Two.") as server, gateway(journal, server.provider("openai")) as running:
+        user = User("openai", headers=headers).say("First?")
+        await user.ask(running)
+        with monkeypatch.context() as patch:
+            patch.setattr(SqliteStore, "write", full)
+            with pytest.raises(openai.InternalServerError, match="disk is full"):
+                await user.say("Second?").ask(running)
+        assert (await user.ask(running)).text == "Two."
+    assert_extends(server.requests)
+    assert len(running.of("run_started")) == 1
