@@ -1,0 +1,1 @@
+"""The gateway's cost, beside bare proxies and LiteLLM's."""
