@@ -131,3 +131,15 @@ def test_a_tool_search_is_answered_in_its_own_kind():
     api.write_history(rewritten, [*placed[:2], Placed(Message("tool", "Not run.", "c1"))], None)
     output, note = rewritten["input"][2:]
     assert (output["type"], output["tools"], note["content"][0]["text"]) == (found["type"], [], "Not run.")
+
+
+async def test_a_noted_result_is_the_same_as_a_string_and_as_a_block(journal):
+    script = Reply(calls=READ), Reply(loop=LOOP), ANSWER, "Goodbye."
+    async with serve(*script) as server, gateway(journal, server.provider("anthropic")) as running:
+        user = User("anthropic").say("Where is the dog?")
+        user.give(await user.ask(running), [{"type": "text", "text": "No such file."}])
+        await user.ask(running)
+        user.history[2]["content"][0]["content"] = "No such file."
+        await user.say("Thanks.").ask(running)
+    noted, later = (request.body["messages"][2] for request in server.requests[2:])
+    assert ("(Note " in str(noted), later) == (True, noted)

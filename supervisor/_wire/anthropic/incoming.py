@@ -212,6 +212,7 @@ def _written(placed: Placed) -> Iterator[Json]:
         yield from encode_input(placed.message)
     elif placed.notes and placed.entry.message.role == "tool":
         result = placed.entry.raw[0]
-        yield result | {"content": with_notes(result.get("content"), placed.notes)}
+        # Always as blocks: a client may write one result as a string now and as a block later.
+        yield result | {"content": with_notes(_blocks(result.get("content") or []), placed.notes)}
     else:
         yield from with_notes(list(placed.entry.raw), placed.notes)
