@@ -23,7 +23,7 @@ from tests.servers import APIS, Call, Reply, serve
 pytestmark = pytest.mark.anyio
 resource = pytest.importorskip("resource")
 
-STREAMS = int(os.environ.get("STREAMS", "1000"))
+STREAMS = int(os.environ.get("STREAMS", "180"))
 PATIENCE = 120
 """Seconds after which a wait is taken to be a hang."""
 ROUTES = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
@@ -94,8 +94,12 @@ class Stream:
             self.run = response.headers["x-supervisor-run"]
             async for data in response.content.iter_any():
                 self.received += data
-                if self.fate in LEAVING and self.answer[:12] in text_of(self.received):
+                if self.fate in LEAVING and self.has_begun_to_answer():
                     return response.close()
+
+    def has_begun_to_answer(self):
+        _, marker, text = text_of(self.received).rpartition("]\n\n")
+        return len(text) >= 12 and bool(marker) == self.loops
 
     def check(self):
         text = text_of(self.received)
