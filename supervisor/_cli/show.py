@@ -23,7 +23,7 @@ _QUOTE_LINES = 12
 _STATES = {
     "interrupted": "it has not finished, and no process is running it",
     "running": "a live process has it",
-    "waiting": "a live process has it, and it waits for a message",
+    "waiting": "it waits for a message",
     "paused": "it waits for a person",
 }
 

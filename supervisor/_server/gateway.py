@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 from aiohttp import web
@@ -10,12 +10,13 @@ from aiohttp import web
 from supervisor._config.gateway import GatewayConfig
 from supervisor._protocol import compaction
 from supervisor._runtime.supervisor import Supervisor
-from supervisor._server import access, forwarding, nodes, stored
+from supervisor._server import access, forwarding, nodes, placing, stored
 from supervisor._server.access import Refused
 from supervisor._server.call import APIS, Call, Client, Target
 from supervisor._server.exchange import Exchange
 from supervisor._server.headers import read_client
 from supervisor._server.targets import Targets
+from supervisor._server.thread import is_ours
 from supervisor._server.threads import Threads
 from supervisor._wire.served import Api, BadRequest, Failure, Incoming, Json
 from supervisor._wire.text import dumps
@@ -23,6 +24,7 @@ from supervisor.errors import ConfigError, JournalError, ProviderError, UsageErr
 
 _SUPERVISED = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
 _COUNTING = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "responses"}
+_COMPACTING = "/responses/compact"
 _ROUTE = re.compile(r"/v1((?:/+(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+)/*", re.ASCII)
 _NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 _IDLE_SECONDS = 75.0
@@ -66,6 +68,7 @@ class Gateway:
         self._targets = Targets(self._host, config)
         self._threads = Threads(self._host, self._journal)
         self._exchanges: set[Exchange] = set()
+        self._in_flight = 0
         self._stopping = False
         self.server = web.Server(
             self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=_IDLE_SECONDS
@@ -80,7 +83,7 @@ class Gateway:
         self._stopping = True
         for seconds in (self._host.shutdown_seconds, 1.0):
             with anyio.move_on_after(seconds):
-                while self._exchanges:
+                while self._in_flight:
                     await anyio.sleep(0.02)
             for exchange in self._exchanges:
                 exchange.cancel()
@@ -88,6 +91,7 @@ class Gateway:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         anthropic = "anthropic-version" in request.headers or request.path.startswith("/v1/messages")
         api = APIS["anthropic" if anthropic else "openai"]
+        self._in_flight += 1
         try:
             access.check(request, self._config)
             if len(self.server.connections) > (limit := self._config.max_connections):
@@ -109,6 +113,8 @@ class Gateway:
             failure = Failure(
                 503, "supervisor_stopping", "the gateway is shutting down; send the request again"
             )
+        finally:
+            self._in_flight -= 1
         response = _json(api.error(failure), failure.status)
         if failure.status in (401, 403, 408, 413, 503):
             response.force_close()
@@ -131,8 +137,8 @@ class Gateway:
         body = await access.read_body(request)
         if request.method == "POST" and route in _SUPERVISED:
             return await self._supervise(request, route, client, body)
-        if request.method == "POST" and route in _COUNTING:
-            return await self._count(request, route, client, access.parse(body))
+        if request.method == "POST" and (route in _COUNTING or route == _COMPACTING):
+            return await self._measure(request, route, client, access.parse(body))
         target = self._targets.default(api.name)
         if request.method == "GET" and route == "/models" and (self._config.named or self._config.aliases):
             return _json(await forwarding.list_models(request, client, target, self._config))
@@ -144,27 +150,21 @@ class Gateway:
         api, given = APIS[_SUPERVISED[route]], access.parse(raw)
         target = self._targets.pick(api.name, given.get("model"))
         settings, modes = self._targets.settings(target, request.headers)
-        body, previous, inherited = given, None, 0
-        if api.name == "responses":
-            body, previous, inherited = await stored.expand(self._journal, client.identity, given)
-        incoming = _read(api, body)
-        incoming.previous, incoming.inherited = previous, inherited
-        if incoming.unsupervised and _speaks(target, api):
-            return await forwarding.forward(request, route, _with_model(body, target), client, target)
-        if "previous_response_id" in body and previous and not _speaks(target, api):
+        incoming = await self._read(api, client, given)
+        unanswerable = all(entry.message.role == "assistant" for entry in incoming.entries)
+        if (incoming.unsupervised or unanswerable) and _speaks(target, api):
+            return await forwarding.forward(request, route, _passed_on(api, incoming, target), client, target)
+        if "previous_response_id" in incoming.body and incoming.previous and not _speaks(target, api):
             raise Refused(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
             )
-        if incoming.entries and incoming.entries[-1].message.role == "assistant":
-            incoming.prefill = incoming.entries.pop().raw
-        if not incoming.entries:
-            if _speaks(target, api):
-                return await forwarding.forward(request, route, _with_model(body, target), client, target)
+        if unanswerable:
             raise BadRequest(f"{api.history_key}: there is no message to answer")
+        placing.set_prefill_aside(api, incoming)
         buffered = "buffered" in modes or (
             "live" not in modes and (incoming.structured or self._host.policy.buffered)
         )
-        weight = len(raw) + 1024 * inherited
+        weight = len(raw) + 1024 * incoming.inherited
         call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
         self._exchanges.add(
             exchange := Exchange(self._host, self._threads, call, self._config.keep_alive_seconds)
@@ -174,16 +174,29 @@ class Gateway:
         finally:
             self._exchanges.discard(exchange)
 
-    async def _count(
+    async def _measure(
         self, request: web.BaseRequest, route: str, client: Client, body: Json
     ) -> web.StreamResponse:
-        api = APIS[_COUNTING[route]]
+        """The routes that take a history and give no reply."""
+        api = APIS[_COUNTING.get(route, "responses")]
         target = self._targets.pick(api.name, body.get("model"))
-        if _speaks(target, api):
-            return await forwarding.forward(request, route, _with_model(body, target), client, target)
-        incoming = _read(api, body)
+        if _speaks(target, api) or route == _COMPACTING:
+            incoming = Incoming(body)
+            with suppress(BadRequest):  # It is for the upstream to refuse.
+                incoming = await self._read(api, client, body)
+            return await forwarding.forward(request, route, _passed_on(api, incoming, target), client, target)
+        incoming = await self._read(api, client, body)
         tokens = compaction.tokens(entry.message for entry in incoming.entries)
         return _json({"input_tokens": tokens + compaction.schema_tokens(incoming.tools)})
+
+    async def _read(self, api: Api, client: Client, body: Json) -> Incoming:
+        previous, inherited = None, 0
+        if api.name == "responses":
+            body = await stored.resolve_references(self._journal, client.identity, body)
+            body, previous, inherited = await stored.expand(self._journal, client.identity, body)
+        incoming = _read(api, body)
+        incoming.previous, incoming.inherited = previous, inherited
+        return incoming
 
     def _name(self, request: web.BaseRequest) -> str | None:
         def first(headers: tuple[str, ...]) -> str:
@@ -211,7 +224,10 @@ def _speaks(target: Target, api: Api) -> bool:
     return getattr(target.chain[0].provider, "_api", None) == api.name
 
 
-def _with_model(body: Json, target: Target) -> bytes:
+def _passed_on(api: Api, incoming: Incoming, target: Target) -> bytes:
+    body = incoming.body
+    if any(map(is_ours, incoming.entries)):
+        body = placing.without_ours(api, body, incoming.entries)
     return dumps(body | {"model": target.model or getattr(target.chain[0].provider, "model", None)})
 
 

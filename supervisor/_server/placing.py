@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from supervisor._protocol.markers import without_markers
 from supervisor._protocol.transcript import GO_ON, NO_RESULT
 from supervisor._server.thread import Thread, is_ours, notes_on
 from supervisor._wire.history import make_portable
-from supervisor._wire.served import Api, Entry, Incoming, Placed
+from supervisor._wire.served import Api, Entry, Incoming, Json, Placed
 from supervisor.messages import Message, Reasoning, Text
 
 
@@ -46,6 +47,31 @@ def place(thread: Thread, request: Incoming, api: Api, origin: str | None, first
         elif not (message.content in (GO_ON, NO_RESULT) and placed and placed[-1].entry):
             placed.append(Placed(message))  # What is missing from the client's own history stays missing.
     return placed
+
+
+def without_ours(api: Api, body: Json, entries: Sequence[Entry]) -> Json:
+    """A body that holds these entries, less the markers, aborted text and signatures of the gateway's."""
+    placed = []
+    for entry in entries:
+        if is_ours(entry):
+            parts = (part for part in without_markers(entry.message).parts if not isinstance(part, Reasoning))
+            placed.append(Placed(Message("assistant", tuple(parts))))
+        else:
+            placed.append(Placed(entry.message, entry, (), entry.source))
+    api.write_history(written := dict(body), placed, None)
+    return written
+
+
+def set_prefill_aside(api: Api, request: Incoming) -> None:
+    """A final reply is there to be continued, so notes go before it."""
+    if not request.entries or request.entries[-1].message.role != "assistant":
+        return
+    entry = request.entries.pop()
+    request.prefill = [entry.source] if entry.source else entry.raw
+    if is_ours(entry):
+        before = request.body[api.history_key][: -len(request.prefill)]
+        request.prefill = without_ours(api, {}, [entry])[api.history_key]
+        request.body = request.body | {api.history_key: [*before, *request.prefill]}
 
 
 def is_unchanged(placed: Sequence[Placed]) -> bool:

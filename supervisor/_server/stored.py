@@ -1,4 +1,4 @@
-"""`previous_response_id`. The gateway keeps each response, since its upstream's copy may differ."""
+"""`previous_response_id` and `item_reference`. Each response is kept, since its upstream's may differ."""
 
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
@@ -38,6 +38,21 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
     return expanded, previous, len(earlier)
 
 
+async def resolve_references(journal: Journal, identity: str, body: Json) -> Json:
+    """Put each item that the gateway gave in the place of a reference to it."""
+    items = input_items(body)
+    keys = {
+        at: _item_key(identity, item["id"])
+        for at, item in enumerate(items)
+        if isinstance(item.get("id"), str) and (item.get("type") == "item_reference" or len(item) == 1)
+    }
+    if not keys:
+        return body
+    found = await journal.call(lambda store: store.links(list(keys.values())))
+    known = {at: decode(found[key], Json) for at, key in keys.items() if key in found}
+    return body | {"input": [known.get(at, item) for at, item in enumerate(items)]}
+
+
 def is_wanted(call: Call) -> bool:
     return call.api.name == "responses" and call.request.body.get("store") is not False
 
@@ -56,7 +71,14 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
         previous, known = request.body.get("previous_response_id"), 0
     items = [*input_items(request.body)[known:], *(response.get("output") or ())]
     recorder.link(_key(call.client.identity, response_id), StoredResponse(previous, items))
+    for item in response.get("output") or ():
+        if isinstance(item.get("id"), str):
+            recorder.link(_item_key(call.client.identity, item["id"]), item)
     return response_id
+
+
+def _item_key(identity: str, item: str) -> str:
+    return nodes.digest(identity, "item", item)
 
 
 def _key(identity: str, response: str) -> str:

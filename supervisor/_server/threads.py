@@ -19,7 +19,7 @@ from supervisor._wire.served import Entry
 KEPT = 256
 KEPT_BYTES = 128 * 2**20
 """Of the requests that the conversations in memory last made. The journal has the others."""
-_FRESH_SECONDS = 600.0
+_FRESH_SECONDS = 0.25
 """After this, the journal is asked whether a run was pruned, or taken on by another process."""
 _AGENT = "gateway"
 
@@ -59,11 +59,12 @@ class Threads:
 
         last = replies[-1] if replies else -1
         thread = self._index.get(named[1] if named else keys[last])
-        if thread and self._is_fresh(thread) and thread.knows(keys, last):
-            thread.stem = None
-            return Taken(self._hold(thread), keys, {})
-        if thread and self._is_fresh(thread) and not replies and thread.is_retry(keys[-1]):
-            return Taken(self._hold(thread), keys, {})
+        if thread and await self._is_fresh(thread):
+            if thread.knows(keys, last):
+                thread.stem = None
+                return Taken(self._hold(thread), keys, {})
+            if not replies and thread.is_retry(keys[-1]):
+                return Taken(self._hold(thread), keys, {})
         if not (replies or named):
             return Taken(self._hold(self._new(None)), keys, {})
 
@@ -97,9 +98,13 @@ class Threads:
             self._weight -= oldest.weight
             self._forget(oldest)
 
-    def _is_fresh(self, thread: Thread) -> bool:
-        recent = time.monotonic() - thread.used_at < _FRESH_SECONDS
-        return recent and not thread.busy and thread.session.recorder.active
+    async def _is_fresh(self, thread: Thread) -> bool:
+        recorder = thread.session.recorder
+        if time.monotonic() - thread.used_at >= _FRESH_SECONDS:
+            run = await self._journal.call(lambda store: store.run(thread.id))
+            if run is None or run.version > recorder.version:
+                return False
+        return recorder.active and not thread.busy and self._runs.get(thread.id) is thread
 
     def _hold(self, thread: Thread) -> Thread:
         if self._runs.get(thread.id) is thread:

@@ -1,16 +1,18 @@
 """Clients that change their history, or use one run's name for many jobs."""
 
 import itertools
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 
 import openai
 import pytest
 
 from supervisor._journal.sqlite import SqliteStore
+from supervisor._server import threads
 from supervisor.errors import JournalError
 from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
-from tests.gateway.test_conversations import NAMED, STUCK, memory, named_or_not  # noqa: F401
-from tests.servers import Call, Reply, serve
+from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
+from tests.servers import APIS, Call, Reply, serve
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("memory")]
 
@@ -104,3 +106,35 @@ async def test_a_conversation_goes_on_as_soon_as_the_journal_works_again(journal
         assert (await user.ask(running)).text == "Two."
     assert_extends(server.requests)
     assert len(running.of("run_started")) == 1
+
+
+@named_or_not
+async def test_a_conversation_goes_on_after_it_is_pruned(journal, headers, monkeypatch):
+    monkeypatch.setattr(threads, "_FRESH_SECONDS", 0)
+    async with (
+        serve(STORY, Reply("One.", "Hm."), "Two.") as server,
+        gateway(journal, server.provider("anthropic")) as running,
+    ):
+        user = User("anthropic", "stream", headers=headers).say("First?")
+        await user.ask(running)
+        with closing(SqliteStore(journal)) as store:
+            assert store.prune(time.time() + 1)
+        assert (await user.say("Second?").ask(running)).text == "Two."
+    assert len(running.of("thinking_dropped")) == 1
+
+
+@pytest.mark.parametrize("upstream", APIS)
+async def test_references_to_items_are_resolved(journal, upstream):
+    async with (
+        serve(STORY, STUCK, STUCK, STUCK, ANSWER) as server,
+        gateway(journal, server.provider(upstream)) as running,
+    ):
+        user = User("responses", "stream").say("Where is the dog?")
+        while (said := await user.ask(running)).calls:
+            user.history = [
+                {"type": "item_reference", "id": item["id"]} if "id" in item else item
+                for item in user.history
+            ]
+            user.give(said)
+    assert (said.text, running.actions) == (ANSWER, ["abort", "block"])
+    assert_extends(server.requests[1:])
