@@ -3,8 +3,10 @@
 
 DEV := .venv
 LOCAL := .venv-local
+CLIENTS := .venv-clients
+CODEX := 0.177.3
 
-.PHONY: help demo test lint test-real test-install clean dev-env local-env real-env
+.PHONY: help demo test lint test-real test-install test-clients clean dev-env local-env real-env clients-env
 
 help:
 	@echo "make demo          watch a real local model loop and recover"
@@ -12,6 +14,7 @@ help:
 	@echo "make lint          check style, types and import layers"
 	@echo "make test-real     run the tests on a real model and a real llama-server"
 	@echo "make test-install  install from a wheel and from git, and run a config"
+	@echo "make test-clients  run real agent frameworks and coding tools through the gateway"
 	@echo "make clean         remove the environments and caches"
 
 demo: local-env
@@ -32,8 +35,11 @@ test-real: real-env
 test-install: dev-env
 	$(DEV)/bin/python -m pytest -m install $(ARGS)
 
+test-clients: dev-env clients-env
+	$(DEV)/bin/python -m pytest -rs -m clients tests/clients $(ARGS)
+
 clean:
-	rm -rf $(DEV) $(LOCAL) .cache .*_cache build dist
+	rm -rf $(DEV) $(LOCAL) $(CLIENTS) .cache .*_cache build dist
 
 dev-env:
 	@$(call install,$(DEV),dev,-e ".[dev]")
@@ -44,7 +50,14 @@ local-env:
 real-env: local-env
 	@$(call install,$(LOCAL),real,-e ".[dev]" gguf numpy safetensors)
 
-# $(call install,FOLDER,STAMP,PIP ARGUMENTS). An environment is built again when the checkout has moved,
+clients-env:
+	@$(call install,$(CLIENTS),clients,--no-compile -r tests/clients/requirements.txt,tests/clients/requirements.txt)
+	@if command -v npm >/dev/null && [ "$$(cat $(CLIENTS)/.codex 2>/dev/null)" != $(CODEX) ]; then \
+		npm install --prefix $(CLIENTS) --loglevel error --no-audit --no-fund --ignore-scripts @openai/codex@$(CODEX) \
+			&& echo $(CODEX) > $(CLIENTS)/.codex; \
+	fi
+
+# $(call install,FOLDER,STAMP,PIP ARGUMENTS[,PINS]). An environment is built again when the checkout has moved,
 # when PYTHON names another interpreter, or when its own interpreter is gone. Packages are installed
 # again when the files that choose them have changed.
 define install
@@ -65,10 +78,10 @@ if [ "$$(cat $(1)/.home 2>/dev/null)" != "$$home" ] || ! $(1)/bin/python -c "" 2
 	"$$found" -m venv --clear $(1); \
 	echo "$$home" > $(1)/.home; \
 fi; \
-wanted=$$(cat pyproject.toml constraints.txt Makefile | cksum); \
+wanted=$$(cat pyproject.toml $(or $(4),constraints.txt) Makefile | cksum); \
 if [ "$$(cat $(1)/.$(2) 2>/dev/null)" != "$$wanted" ]; then \
 	echo "Installing into $(1). The first time can take a few minutes."; \
-	$(1)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt $(3); \
+	$(1)/bin/python -m pip install --quiet --disable-pip-version-check -c $(or $(4),constraints.txt) $(3); \
 	echo "$$wanted" > $(1)/.$(2); \
 fi
 endef

@@ -143,3 +143,15 @@ async def test_a_noted_result_is_the_same_as_a_string_and_as_a_block(journal):
         await user.say("Thanks.").ask(running)
     noted, later = (request.body["messages"][2] for request in server.requests[2:])
     assert ("(Note " in str(noted), later) == (True, noted)
+
+
+@pytest.mark.xfail(strict=True, reason="the signature monitor takes a new Chunk ID for a new result")
+async def test_the_id_on_each_of_codexs_results_is_no_progress(journal):
+    script = *[Reply(calls=READ)] * 3, ANSWER
+    async with serve(*script) as server, gateway(journal, server.provider("responses")) as running:
+        user = User("responses").say("Where is the dog?")
+        for chunk in ("befbd0", "db5c78"):
+            head = f"Chunk ID: {chunk}\nWall time: 0.0000 seconds\nProcess exited with code 1\n"
+            user.give(await user.ask(running), f"{head}Output:\ncat: dog.txt: No such file or directory\n")
+        await user.ask(running)
+    assert running.actions == ["block"]

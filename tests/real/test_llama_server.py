@@ -4,14 +4,14 @@ import pytest
 from supervisor import Agent, Supervisor
 from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Text, ToolCall, ToolSchema
-from supervisor.providers import Anthropic, OpenAI
+from supervisor.providers import Anthropic, OpenAI, Responses
 from tests.providers.asking import ask, request
 
 pytestmark = [pytest.mark.anyio, pytest.mark.server]
 QUESTION = "What is the capital of France?"
 
 
-@pytest.fixture(params=[OpenAI, Anthropic])
+@pytest.fixture(params=[OpenAI, Anthropic, Responses])
 async def provider(request, llama_server):
     options = {"temperature": 0, "max_tokens": 600, "seed": 1}
     provider = request.param("smollm", base_url=llama_server, options=options)
@@ -24,7 +24,9 @@ async def test_it_answers_and_counts_tokens(provider):
     assert "Paris" in done.message.text
     assert done.finish == "stop"
     short = await ask(provider, QUESTION, temperature=0, max_tokens=3)
-    assert (short.finish, short.usage.output_tokens) == ("length", 3)
+    assert short.usage.output_tokens == 3
+    if not isinstance(provider, Responses):  # There, llama.cpp calls every reply completed.
+        assert short.finish == "length"
     assert short.usage.input_tokens == done.usage.input_tokens > short.usage.cached_tokens > 0
 
 
