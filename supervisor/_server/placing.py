@@ -20,7 +20,12 @@ def place(thread: Thread, request: Incoming, api: Api, origin: str | None, first
     used: set[str] = set()
     unchanged = first
     renamed: dict[str | None, str] = {}
-    for position, message in enumerate(thread.session.transcript.messages):
+    plain = _signed_prefix(request.entries) if first and origin else 0
+    for each in request.entries[:plain]:
+        placed.append(Placed(each.message, each, (), each.source))
+        used.update(call.id for call in each.message.tool_calls)
+    start = thread.ends[plain - 1] if plain else 0
+    for position, message in enumerate(thread.session.transcript.messages[start:], start):
         unchanged = unchanged and is_unchanged(placed[-1:])
         entry = entries.get(position)
         source = entry.source if entry else None
@@ -76,6 +81,20 @@ def set_prefill_aside(api: Api, request: Incoming) -> None:
 
 def is_unchanged(placed: Sequence[Placed]) -> bool:
     return all(each.entry and not each.notes for each in placed)
+
+
+def _signed_prefix(entries: Sequence[Entry]) -> int:
+    """How many entries an upstream's own signature binds as they are.
+
+    Two users can get the same reply to the same history, and then share a node whose notes only one had.
+    """
+    count = 0
+    for at, entry in enumerate(entries):
+        if is_ours(entry):
+            break
+        if entry.message.role == "assistant" and any(block.get("signature") for block in entry.raw):
+            count = at + 1
+    return count
 
 
 def _goes_unchanged(entry: Entry, reply: Message, origin: str | None, first: bool) -> bool:

@@ -12,7 +12,8 @@ from supervisor._server import threads
 from supervisor.errors import JournalError
 from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
 from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
-from tests.servers import APIS, Call, Reply, serve
+from tests.servers import APIS, Call, Raw, Reply, serve
+from tests.servers.replies import data_line
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("memory")]
 
@@ -138,3 +139,24 @@ async def test_references_to_items_are_resolved(journal, upstream):
             user.give(said)
     assert (said.text, running.actions) == (ANSWER, ["abort", "block"])
     assert_extends(server.requests[1:])
+
+
+async def test_signed_thinking_is_not_given_the_notes_of_a_user_with_the_same_reply(journal):
+    script = [Reply("Hello.", "A greeting."), STORY, Reply("Hello.", "Once more."), ANSWER]
+    async with serve(*script) as server, gateway(journal, server.provider("anthropic")) as running:
+        users = [User("anthropic").say("Hi.") for _ in range(2)]
+        for user in users:
+            await user.ask(running)
+        for user in users:
+            await user.say("Where is the dog?").ask(running)
+    assert [b"(Note " in request.raw for request in server.requests[3:]] == [False, True]
+
+
+async def test_calls_that_come_without_ids_keep_their_run(journal):
+    call = {"id": "", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    choice = {"index": 0, "delta": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "stop"}
+    reply = data_line({"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+    async with serve(Raw(200, reply)) as server, gateway(journal, server.provider("openai")) as running:
+        with pytest.raises(openai.BadRequestError, match="halted"):
+            await User("openai").say("Where is the dog?").work(running)
+    assert len(running.of("run_started")) == 1
