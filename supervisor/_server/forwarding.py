@@ -79,9 +79,11 @@ async def _open(
     passage = client.passage(True, target.takes_key, native=True)
     given = {name: request.headers.get(name, "") for name in ("content-type", "accept")}
     kept = {name: value for name, value in given.items() if value and value.isascii()}
+    # A query may hold a key, and a POST may have picked a provider that the key was not meant for.
+    query = client.query if target.takes_key or request.method != "POST" else ""
     try:
         with anyio.fail_after(max(provider.stall_seconds, 600)):
-            passage = replace(passage, headers={**passage.headers, **kept}, query=client.query)
+            passage = replace(passage, headers={**passage.headers, **kept}, query=query)
             return await provider._send(request.method, route, body, passage)
     except ProviderError as error:
         raise Refused(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None

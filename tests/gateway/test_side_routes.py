@@ -77,3 +77,14 @@ async def test_shutdown_waits_for_a_request_that_is_not_supervised(journal):
             while not server.requests:
                 await asyncio.sleep(0.01)
         assert (await answer).raw.endswith(b"[DONE]\n\n")
+
+
+async def test_a_query_goes_only_where_the_clients_key_does(journal):
+    async with (
+        serve(ANSWER) as small,
+        serve(ANSWER) as big,
+        gateway(journal, small.provider("openai"), big.provider("openai")) as running,
+    ):
+        for model in ("p0", "p1"):
+            await fetch(running, f"/v1/chat/completions?key={KEY}", asking("openai", model=model, n=2))
+    assert [KEY in server.requests[0].path for server in (small, big)] == [True, False]
