@@ -1,6 +1,6 @@
 """What do waiting agents, a long run and one supervised turn cost?
 
-Run from the project's root, on Linux: python -m benchmarks.long_runs [waiting | long] [on | off]
+Run from the project's root, on Linux: python -m benchmarks.long_runs [waiting | long | many] [on | off]
 The last word says whether there is a journal.
 """
 
@@ -29,6 +29,7 @@ TURNS = 10_000
 BLOCK = 1000
 WINDOW_TOKENS = 128_000
 CHUNK_CHARS = 4
+RUNS_AT_ONCE = 20
 
 _rng = random.Random(0)
 _WORDS = ["".join(_rng.choices("etaoinshrdlucmfwyp", k=_rng.randint(2, 9))) for _ in range(5000)]
@@ -150,14 +151,29 @@ async def long_run(journal: str | None) -> None:
     print(f"after {fakes * 1000:.2f} ms for the model and the tool")
 
 
+async def many_runs(journal: str | None) -> None:
+    """The same turns, in runs that share their commits."""
+    turns, fakes = 2 * BLOCK, await fakes_seconds()
+    agent = Agent("a", provider="model", tools=[read_file], stop=Turns(turns // RUNS_AT_ONCE))
+    async with Supervisor(journal=journal) as sup:
+        sup.register_provider("model", Model(working_reply, context_window=WINDOW_TOKENS))
+        started = time.process_time()
+        runs = [await sup.launch(agent, "Read the whole project.") for _ in range(RUNS_AT_ONCE)]
+        assert {(await run.result()).reason for run in runs} == {"max_turns"}
+        each = (time.process_time() - started) / turns - fakes
+    print(
+        f"{RUNS_AT_ONCE} runs at once, journal {'on' if journal else 'off'}: {each * 1000:.2f} ms a turn"
+    )
+
+
 def main(part: str | None = None, journal: str = "on") -> None:
     if part is None:  # A process for each, since freed memory stays resident.
-        for arguments in (["waiting", "off"], ["waiting", "on"], ["long"]):
+        for arguments in (["waiting", "off"], ["waiting", "on"], ["long"], ["many"]):
             subprocess.run([sys.executable, "-m", "benchmarks.long_runs", *arguments], check=True)
         return
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/runs.db" if journal == "on" else None
-        anyio.run({"waiting": waiting, "long": long_run}[part], path)
+        anyio.run({"waiting": waiting, "long": long_run, "many": many_runs}[part], path)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ class Attempt:
     `verdict` is called the moment that the stream monitor wants a stop, and says whether to obey.
     """
 
+    _timer: asyncio.TimerHandle
+
     def __init__(
         self,
         request: Request,
@@ -59,14 +61,15 @@ class Attempt:
         try:
             await provider.prepare()
             self._last_content = self._now()
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._watch_clock, provider.stall_seconds, tasks.cancel_scope)
+            with anyio.CancelScope() as scope:
+                self._watch_clock(provider.stall_seconds, scope)
                 try:
                     async with provider.stream(self.request) as chunks:
-                        await self._read(chunks, tasks.cancel_scope, on_first_chunk)
+                        await self._read(chunks, scope, on_first_chunk)
                 except BaseException as error:
                     self._fail(error)
-                tasks.cancel_scope.cancel()
+                finally:
+                    self._timer.cancel()
         except BaseException as error:
             self._fail(error)
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -95,15 +98,17 @@ class Attempt:
         else:
             self.error = ProviderError("unavailable", describe(error))
 
-    async def _watch_clock(self, stall_seconds: float, scope: anyio.CancelScope) -> None:
+    def _watch_clock(self, stall_seconds: float, scope: anyio.CancelScope) -> None:
+        now, stalls_at = self._now(), self._last_content + stall_seconds
+        if now >= stalls_at:
+            self._fail(ProviderError("stall", f"no content for {stall_seconds:g} seconds"))
+            scope.cancel()
+            return
+        if now >= self.monitor.deadline:
+            self.monitor.flush()
         # No nap is longer than a hold, so a hold that starts during one is not yet due at its end.
-        nap = self._policy.hold_seconds or stall_seconds
-        while (now := self._now()) < self._last_content + stall_seconds:
-            if now >= self.monitor.deadline:
-                self.monitor.flush()
-            await anyio.sleep_until(min(self._last_content + stall_seconds, self.monitor.deadline, now + nap))
-        self._fail(ProviderError("stall", f"no content for {stall_seconds:g} seconds"))
-        scope.cancel()
+        wake_at = min(stalls_at, self.monitor.deadline, now + (self._policy.hold_seconds or stall_seconds))
+        self._timer = asyncio.get_running_loop().call_at(wake_at, self._watch_clock, stall_seconds, scope)
 
     async def _read(
         self, chunks: AsyncIterator[Chunk], scope: anyio.CancelScope, on_first_chunk: Callable[[], None]

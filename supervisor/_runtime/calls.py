@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from supervisor._journal.records import Packed
 from supervisor._protocol.ladder import strongest
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.completion import finish_task
 from supervisor._runtime.prompts import sorted_json
 from supervisor._runtime.session import Intervention
@@ -53,20 +54,11 @@ class Calls:
         calls = list(session.transcript.unanswered.values())
         if runner.steps.replaying_history or not calls:
             return []
-        limiter = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
-
-        async def settle(call: ToolCall) -> None:
-            async with limiter:
-                await self._settle(call)
-
         open_calls = [call for call in calls if session.intents.result(call) is None]
         claims = [c for c in open_calls if runner.agent._finishes_by_tool and c.name == finish_task.name]
         strike = None
         try:
-            async with anyio.create_task_group() as tasks:
-                for call in open_calls:
-                    if call not in claims:
-                        tasks.start_soon(settle, call)
+            await self._settle_all([call for call in open_calls if call not in claims])
             for call in claims:  # last, so that the checks see what the others did
                 strike = await self._claim(call) or strike
         finally:
@@ -135,6 +127,20 @@ class Calls:
         await session.recorder.commit()
         return result
 
+    async def _settle_all(self, calls: list[ToolCall]) -> None:
+        if len(calls) == 1:  # Most turns, which need no tasks.
+            await self._settle(calls[0])
+            return
+        limiter = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
+
+        async def settle(call: ToolCall) -> None:
+            async with limiter:
+                await self._settle(call)
+
+        async with anyio.create_task_group() as tasks:
+            for call in calls:
+                tasks.start_soon(settle, call)
+
     async def _settle(self, call: ToolCall) -> None:
         intents = self._session.intents
         began = call.id in intents.known
@@ -153,14 +159,14 @@ class Calls:
             self._in_flight[call.id] = partial(self._unknown, call, record)
             try:
                 await self._session.recorder.commit()
-                started = anyio.current_time()
+                started = loop_time()
                 result = await self._toolbox.run(call)
             except BaseException:
                 self.give_up(call.id)
                 raise
             if self._in_flight.pop(call.id, None):
                 record(result)
-                self._report(result, anyio.current_time() - started)
+                self._report(result, loop_time() - started)
         return result
 
     def _unknown(self, call: ToolCall, record: Callable[[ToolResult], None]) -> ToolResult:
@@ -171,7 +177,7 @@ class Calls:
     async def _claim(self, call: ToolCall) -> Intervention | None:
         runner, strike = self._runner, None
         await runner.control.ready()
-        started = anyio.current_time()
+        started = loop_time()
         result = await self._toolbox.run(call)
         if not result.is_error:
             if unmet := await runner.completion.review(result.value):
@@ -180,7 +186,7 @@ class Calls:
                 runner.accept(result.value)
                 result = ToolResult(call, "The task is complete.")
         self._session.intents.put(call, result)
-        self._report(result, anyio.current_time() - started)
+        self._report(result, loop_time() - started)
         return strike
 
     def _report(self, result: ToolResult, seconds: float, *, unknown: bool = False) -> None:

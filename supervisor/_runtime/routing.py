@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import anyio
 
 from supervisor._protocol.breaker import LASTING_FAULTS, REQUEST_FAULTS, Breaker
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.reporter import Reporter
 from supervisor.errors import ConfigError, ProviderError, ProvidersUnavailable
 from supervisor.events import ProviderFailed, RunWaiting
@@ -97,7 +98,7 @@ class Route:
         while True:
             endpoint = await self._wait_for_one(order)
             async with endpoint.slots:
-                now = anyio.current_time()
+                now = loop_time()
                 if not self._usable(endpoint, order, now):
                     continue  # it broke while we queued
                 self._probing = endpoint.breaker.begin(now)
@@ -111,9 +112,9 @@ class Route:
     @contextmanager
     def outage_clock_stopped(self) -> Iterator[None]:
         """A pause is no part of the time that a turn may wait for a provider."""
-        started = anyio.current_time()
+        started = loop_time()
         yield
-        self._deadline += anyio.current_time() - started
+        self._deadline += loop_time() - started
 
     def answering(self, endpoint: Endpoint) -> None:
         if self._probing:
@@ -122,12 +123,12 @@ class Route:
             endpoint.breaker.answering()
 
     def answered(self, endpoint: Endpoint) -> None:
-        endpoint.breaker.succeeded(anyio.current_time())
+        endpoint.breaker.succeeded(loop_time())
         self._errors.pop(endpoint, None)
         self._deadline = math.inf
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
-        now = anyio.current_time()
+        now = loop_time()
         if shared:
             endpoint.breaker.failed(error, now)
         backoff = min(_FIRST_BACKOFF * 2 ** min(self._faults[endpoint], 16), _MAX_BACKOFF)
@@ -149,7 +150,7 @@ class Route:
     async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
         announced = False
         while True:
-            now = anyio.current_time()
+            now = loop_time()
             endpoint, ready_at = self._choose(order, now)
             if ready_at <= now:
                 return endpoint

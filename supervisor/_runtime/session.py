@@ -208,6 +208,11 @@ class Session:
         self._observations = evidence[-1][0] + 1 if evidence else 0
         self._recalled = False
 
+    def remember(self, *seen: Observation) -> None:
+        """Take a run's first evidence. Nothing can come of it alone, so it is read with what follows."""
+        self.keep_evidence(seen)
+        self._monitors.restore(seen)
+
     async def recall(self) -> None:
         """Have the monitors read restored evidence, so that the next stream is judged by it too."""
         if not self._recalled:

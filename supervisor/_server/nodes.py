@@ -8,6 +8,8 @@ from supervisor._protocol.markers import own_words
 from supervisor._wire.text import json_object
 from supervisor.messages import Image, Message, ToolCall
 
+_HEX = b"0123456789abcdef"
+
 
 def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
@@ -15,8 +17,8 @@ def digest(*parts: str) -> str:
 
 def extended(key: str, message: Message) -> str:
     """The key of a history with one more message. It holds only what survives a trip through a client."""
-    if message.role == "system":  # Some clients put the time in it.
-        return digest(key, "system")
+    if message.role == "system":  # Some clients put the time or a hash in it.
+        return digest(key, "system", message.text.encode(errors="replace").translate(None, _HEX).decode())
     if message.role == "assistant":
         calls = [part for call in message.tool_calls for part in (call.id, call.name, _arguments(call))]
         text = "" if calls else message.text

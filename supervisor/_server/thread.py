@@ -93,7 +93,11 @@ class Thread:
         seen = max(min(seen, len(messages)), len(messages) - REPLAYED)
         if seen < after_reply:
             await session.observe(*self._as_evidence(messages, seen, after_reply), quiet=True)
-        await session.observe(*self._as_evidence(messages, max(seen, after_reply), len(messages)))
+        news = self._as_evidence(messages, max(seen, after_reply), len(messages))
+        if after_reply or self.head or self._unanswered or self.name:
+            await session.observe(*news)
+        else:
+            session.remember(*news)  # A new conversation's first token need not wait for the monitors.
         self._seen, self._unanswered = len(messages), (keys[-1], session.ladder)
 
     def answered(self, last: Message, stored_as: str | None) -> None:

@@ -1,8 +1,11 @@
 """Server-sent events."""
 
+import re
+
 from supervisor.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 2**20
+_ONE_EVENT = re.compile(rb"(?:event: ([\w.]{1,99})\n)?data: ([^\r\n]{1,9999})\n\n")
 
 
 class EventParser:
@@ -18,6 +21,11 @@ class EventParser:
     def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
         if not data:
             return []
+        # Nearly every read of a live stream is one whole event on one line.
+        if (whole := _ONE_EVENT.fullmatch(data)) and not (
+            self._line or self._data or self._name or self._after_cr
+        ):
+            return [(whole[1] or b"", whole[2])]
         if self._after_cr and data.startswith(b"\n"):
             data = data[1:]
         self._after_cr = data.endswith(b"\r")

@@ -42,7 +42,7 @@ _NOISE = re.compile(
     r"""(?<![A-Za-z0-9])(?:
       (?P<kept>(?i:cursor|offset|token|after|next|page)\w{0,12}["']?\s?[:=]\s?["']?[\w=+/:.-]{1,200})
     | (?P<stamp>
-        (?i:pid|(?:request|req|trace|span|correlation|session)[ _-]?id)["']?[ :=\#]{1,3}["']?[\w-]{1,64}
+        (?i:pid|(?:request|req|trace|span|correlation|session|chunk)[ _-]?id)["']?[ :=\#]{1,3}["']?[\w-]{1,64}
       | (?i:timestamp|time|ts|date|now|(?<=_)at|elapsed|duration|took|latency)(?:_[a-z]{1,7})?
         ["']?\ ?[:=\ ]\ ?
         (?:["']?(?:\d{4}[-/]\d\d[-/]\d\d[T\ ])?\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?

@@ -34,10 +34,7 @@ def commands(tool, key, failing, last):
 
 SUBMIT = Reply(ANSWER, calls=[Call("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})])
 MINI = commands("bash", "command", "cat dog.txt", SUBMIT)
-# A failure of many lines, in which the random id that Codex puts on each result does not count.
-CODEX = commands(
-    "exec_command", "cmd", "cat " + " ".join(f"{name}.txt" for name in "abcdefghijklmnopqrst"), Reply(ANSWER)
-)
+CODEX = commands("exec_command", "cmd", "cat dog.txt", Reply(ANSWER))
 CLIENTS = [
     *(
         Client(section, model, api, stream, program)

@@ -93,6 +93,20 @@ async def test_two_users_with_one_opening_stay_apart(journal, memory):
     assert b"(Note " not in server.requests[-2].raw
 
 
+async def test_users_with_other_instructions_do_not_get_each_others_notes(journal, memory):
+    async with (
+        serve("Hello.", STORY, "Hello.", ANSWER) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        users = [User("openai"), User("openai")]
+        for user, name in zip(users, ("Ines", "Omar"), strict=True):
+            user.history.append({"role": "system", "content": f"You help {name}."})
+            await user.say("Hi.").ask(running)
+        for user in users:
+            await user.say("Where is the dog?").ask(running)
+    assert [b"(Note " in request.raw for request in server.requests[3:]] == [False, True]
+
+
 async def test_one_name_under_two_keys_is_two_runs(journal, memory):
     async with serve(STUCK) as server, gateway(journal, server.provider("openai")) as running:
         users = [User("openai", key=f"sk-{name}-0123456789", headers=NAMED).say("Well?") for name in "ab"]

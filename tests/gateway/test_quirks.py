@@ -145,7 +145,6 @@ async def test_a_noted_result_is_the_same_as_a_string_and_as_a_block(journal):
     assert ("(Note " in str(noted), later) == (True, noted)
 
 
-@pytest.mark.xfail(strict=True, reason="the signature monitor takes a new Chunk ID for a new result")
 async def test_the_id_on_each_of_codexs_results_is_no_progress(journal):
     script = *[Reply(calls=READ)] * 3, ANSWER
     async with serve(*script) as server, gateway(journal, server.provider("responses")) as running:
