@@ -161,9 +161,7 @@ async def many_runs(journal: str | None) -> None:
         runs = [await sup.launch(agent, "Read the whole project.") for _ in range(RUNS_AT_ONCE)]
         assert {(await run.result()).reason for run in runs} == {"max_turns"}
         each = (time.process_time() - started) / turns - fakes
-    print(
-        f"{RUNS_AT_ONCE} runs at once, journal {'on' if journal else 'off'}: {each * 1000:.2f} ms a turn"
-    )
+    print(f"{RUNS_AT_ONCE} runs at once, journal {'on' if journal else 'off'}: {each * 1000:.2f} ms a turn")
 
 
 def main(part: str | None = None, journal: str = "on") -> None:

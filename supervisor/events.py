@@ -27,6 +27,7 @@ __all__ = [
     "RunStarted",
     "RunSuspended",
     "RunWaiting",
+    "Saving",
     "Status",
     "Steered",
     "ThinkingDropped",
@@ -49,6 +50,14 @@ class Loopy(Struct, frozen=True):
     cycles: float = 0.0
     novelty: float = 1.0
     progress: float = 1.0
+
+
+class Saving(Struct, frozen=True):
+    """The most that a stop can have saved. `method` says how that was estimated."""
+
+    tokens: int
+    cost: float
+    method: str
 
 
 class Event(Struct, frozen=True, kw_only=True, tag_field="type"):
@@ -112,7 +121,10 @@ class RunFinished(Event, frozen=True, kw_only=True, tag="run_finished"):
 
 
 class TurnCommitted(Event, frozen=True, kw_only=True, tag="turn_committed"):
-    """`usage` and `cost` cover the turn's dropped attempts too."""
+    """`usage`, `cost` and `seconds` cover the turn's dropped attempts too.
+
+    `position` is the reply's place in the run's whole history, from 0.
+    """
 
     turn: int
     provider: str
@@ -123,6 +135,9 @@ class TurnCommitted(Event, frozen=True, kw_only=True, tag="turn_committed"):
     loopy_value: float
     loopy: Loopy
     cost: float = 0.0
+    model: str | None = None
+    seconds: float = 0.0
+    position: int = 0
 
 
 class CompletionRejected(Event, frozen=True, kw_only=True, tag="completion_rejected"):
@@ -171,7 +186,10 @@ class _Intervention(Event, frozen=True, kw_only=True):
 
 
 class LoopDetected(_Intervention, frozen=True, kw_only=True, tag="loop_detected"):
-    """Opens an intervention. In observe-only mode `enforced` is false, and nothing follows."""
+    """Opens an intervention. In observe-only mode `enforced` is false, and nothing follows.
+
+    Nothing new had come of the turns from `since` on.
+    """
 
     action: Action
     enforced: bool
@@ -179,6 +197,8 @@ class LoopDetected(_Intervention, frozen=True, kw_only=True, tag="loop_detected"
     channel: Channel | None = None
     offset: int | None = None
     onset: int | None = None
+    since: int = 0
+    saved: Saving | None = None
 
 
 class TokensQuarantined(_Intervention, frozen=True, kw_only=True, tag="tokens_quarantined"):

@@ -15,7 +15,6 @@ from supervisor._cli.show import explain
 from supervisor._cli.stored import find_run, status_of
 from supervisor._cli.story import read_story, story_fields
 from supervisor._cli.text import complain, one_line, safe_json
-from supervisor._cli.wording import count
 from supervisor._config.journal import DEFAULT_JOURNAL
 from supervisor._config.loading import load_journal
 from supervisor._config.reading import read_tables
@@ -23,6 +22,7 @@ from supervisor._config.tables import suggest
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import UNFINISHED
 from supervisor._scan.journals import is_database
+from supervisor._views.wording import count
 from supervisor._wire.text import dumps
 from supervisor.errors import ConfigError, SupervisorError
 from supervisor.events import Status

@@ -7,8 +7,8 @@ from msgspec.structs import asdict
 
 from supervisor._cli.stored import status_of
 from supervisor._cli.text import excerpt
-from supervisor._cli.wording import duration, money
 from supervisor._journal.store import StoredRun
+from supervisor._views.wording import duration, money
 
 _HEADINGS = ("id", "agent", "status", "turns", "provider", "loopy_value", "tokens", "cost", "age")
 _TEXT_COLUMNS = ("id", "agent", "status", "provider")

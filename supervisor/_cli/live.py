@@ -15,9 +15,9 @@ from supervisor import events
 from supervisor._cli.output import Output, Stray
 from supervisor._cli.panes import STATUS_STYLES, Pane, draw
 from supervisor._cli.text import one_line, safe
-from supervisor._cli.wording import Labels, describe
 from supervisor._runtime.run import Run
 from supervisor._runtime.supervisor import Supervisor
+from supervisor._views.wording import Labels, describe
 from supervisor.events import Event
 
 _FRAME_SECONDS = 0.1

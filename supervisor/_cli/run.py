@@ -12,13 +12,13 @@ from supervisor._cli.output import Output
 from supervisor._cli.stored import find_run, is_resumable, resume_command, status_of
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Watch
-from supervisor._cli.wording import count
 from supervisor._config import Config, load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store, StoredRun
 from supervisor._runtime.run import Run
 from supervisor._runtime.supervisor import Supervisor
+from supervisor._views.wording import count
 from supervisor.errors import ConfigError, JournalError
 
 T = TypeVar("T")

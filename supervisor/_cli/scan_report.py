@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from supervisor._cli.text import one_line
-from supervisor._cli.wording import count
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Found
+from supervisor._views.wording import count
 from supervisor.messages import Message
 
 _EXCERPT = 100

@@ -12,13 +12,13 @@ from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.text import complain, one_line
 from supervisor._cli.views import JsonView
-from supervisor._cli.wording import describe
 from supervisor._config.gateway import GatewayConfig
 from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, load_gateway
 from supervisor._config.tables import Table
 from supervisor._runtime.supervisor import Supervisor
 from supervisor._server.gateway import serving
+from supervisor._views.wording import describe
 from supervisor.errors import ConfigError, JournalError
 from supervisor.events import Event, RunStarted, TurnCommitted
 
@@ -58,8 +58,9 @@ async def _serve(config: Config, gateway: GatewayConfig, journal: Path, output: 
     async with supervisor.subscribe() as events, anyio.create_task_group() as tasks:
         tasks.start_soon(_show, events, output, json, stop)
         try:
-            async with supervisor, serving(supervisor, gateway) as address:
-                complain("note", f"listening on {address} (OpenAI base URL {address}/v1); journal {journal}")
+            async with supervisor, serving(supervisor, gateway, config.agents) as address:
+                uses = f"the dashboard; OpenAI base URL {address}/v1"
+                complain("note", f"listening on {address} ({uses}); journal {journal}")
                 await stop.wait()
         except (ConfigError, JournalError) as error:
             fault = error

@@ -9,8 +9,8 @@ from supervisor import events
 from supervisor._cli.stored import status_of
 from supervisor._cli.story import Story
 from supervisor._cli.text import excerpt, safe
-from supervisor._cli.wording import count, describe, duration, spending
 from supervisor._journal.store import StoredRun
+from supervisor._views.wording import count, describe, duration, spending
 from supervisor.events import Event
 from supervisor.messages import Message, ToolCall
 

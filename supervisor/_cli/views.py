@@ -7,7 +7,7 @@ import msgspec
 
 from supervisor._cli.output import Output
 from supervisor._cli.text import one_line, safe, safe_json
-from supervisor._cli.wording import Labels, describe
+from supervisor._views.wording import Labels, describe
 from supervisor._wire.text import dumps
 from supervisor.events import Event, RunFinished
 

@@ -33,6 +33,7 @@ class Watch:
         self._json = json
         self._live = not json and output.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
         self._reported: set[str] = set()
+        self._found_paused: set[str] = set()
         self._signal: int | None = None
         self._changed = Signal()
         self.runs: list[Run] = []
@@ -57,18 +58,24 @@ class Watch:
 
     async def _supervise(self, begin: Begin) -> None:
         self.runs = await begin(self._supervisor)
+        self._found_paused = {run.id for run in self.runs if run.status == "paused"}
         # A subscription of its own, since the view's waits for a slow reader.
         async with self._supervisor.subscribe([RunPaused]) as pauses, anyio.create_task_group() as tasks:
             tasks.start_soon(self._notice_pauses, pauses)
             for run in self.runs:
                 tasks.start_soon(self._notice_end, run)
-            while not self._signal and any(run.status in ("running", "waiting") for run in self.runs):
+            while not self._signal and any(map(self._is_at_work, self.runs)):
                 await self._changed.wait()
             tasks.cancel_scope.cancel()
         self.paused = {run.id for run in self.runs if run.status == "paused"}
         if self._signal == signal.SIGINT:
             for run in self.runs:
                 run.cancel()
+
+    def _is_at_work(self, run: Run) -> bool:
+        """One that an operator has paused is kept here, for them to continue."""
+        held = run.status == "paused" and run._runner.gate.paused == "requested"
+        return run.status in ("running", "waiting") or (held and run.id not in self._found_paused)
 
     async def _notice_pauses(self, pauses: AsyncIterable[Event]) -> None:
         async for _ in pauses:

@@ -52,23 +52,18 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         journal = read_journal(file.journal, folder)
         policy = read_struct(file.policy, Policy, "policy")
         providers = read_providers(file.providers, folder)
-        servers = read_servers(file.mcp, folder)
-        agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder)
         stop = read_stop(file.stop, folder, "stop")
-        for agent in (entry.agent for entry in agents):
-            if agent.stop is None:
-                check_prices(stop, agent.provider, providers, "stop")
-            check_prices(agent.stop, agent.provider, providers, f"{key('agents', agent.name)}.stop")
+        agents = _read_agents(file, providers, stop, folder)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return Config(providers, agents, policy, stop, journal, file.shutdown_seconds)
 
 
 def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
-    """Read what the gateway needs, and not the agents. `flags` and `journal` override the file."""
+    """Read a config that need have no agents. `flags` and `journal` override the file."""
     try:
         file = read_struct(read_tables(Path(path)) if path else {}, _File, "")
-        for section in ("providers", "tools"):
+        for section in ("providers", "agents", "tools", "mcp"):
             _check_named_tables(getattr(file, section), section)
         folder = Path(path).absolute().parent if path else Path.cwd()
         providers = read_providers(file.providers, folder)
@@ -78,12 +73,13 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
             check_prices(stop, name, providers, "stop")
         polls = [name for name, table in file.tools.items() if table.get("poll") is True]
         policy = with_polls(read_struct(file.policy, Policy, "policy"), polls)
+        agents = _read_agents(file, providers, stop, folder) if file.agents else ()
         location = (
             read_journal(file.journal, folder) if journal is None else read_journal(journal, Path.cwd())
         )
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
-    return Config(providers, (), policy, stop, location, file.shutdown_seconds), gateway
+    return Config(providers, agents, policy, stop, location, file.shutdown_seconds), gateway
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -106,6 +102,18 @@ def load_journal(path: str | os.PathLike[str]) -> Path:
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return journal
+
+
+def _read_agents(
+    file: _File, providers: dict[str, ProviderEntry], stop: Condition | None, folder: Path
+) -> tuple[AgentEntry, ...]:
+    servers = read_servers(file.mcp, folder)
+    agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder)
+    for agent in (entry.agent for entry in agents):
+        if agent.stop is None:
+            check_prices(stop, agent.provider, providers, "stop")
+        check_prices(agent.stop, agent.provider, providers, f"{key('agents', agent.name)}.stop")
+    return agents
 
 
 def _check_named_tables(tables: Table, section: str) -> None:

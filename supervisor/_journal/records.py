@@ -10,7 +10,7 @@ from supervisor._protocol.ladder import Ladder, Source
 from supervisor.detect._types import Observation
 from supervisor.errors import HaltReason
 from supervisor.events import Loopy
-from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.messages import Channel, Message, ToolCall, ToolResult
 
 TASK, CHECKPOINT, OUTPUT = range(3)
 """The keys of `value` records."""
@@ -41,12 +41,18 @@ class Intent(Struct, frozen=True):
 
 
 class Quarantined(Struct, frozen=True):
-    """The unreleased text of an aborted attempt, kept for audit. `chars` is its length before clipping."""
+    """The unreleased text of an aborted attempt, kept for audit. `chars` is its length before clipping.
+
+    `attempt` is the end of what was written on the `channel` at fault, released or not, from `start` on.
+    """
 
     intervention: str
     provider: str
     text: str
     chars: int
+    channel: Channel = "text"
+    attempt: str = ""
+    start: int = 0
 
 
 class StoredLetter(Struct, frozen=True):
@@ -109,7 +115,6 @@ class State(Struct, frozen=True):
     loopy: Loopy = Loopy()
     note: str | None = None
     notes_on_last: int = 0
-    interventions: int = 0
     quarantined: int = 0
     progress_turn: int = 0
     halt: tuple[HaltReason, str] | None = None

@@ -24,7 +24,7 @@ UNFINISHED = ("running", "waiting", "paused")
 
 
 class Head(Struct, frozen=True):
-    """A run at a glance. Each write replaces it."""
+    """A run at a glance. Each write replaces it. `trend` is the `loopy_value` of its latest turns."""
 
     agent: str
     status: StoredStatus
@@ -37,6 +37,10 @@ class Head(Struct, frozen=True):
     loopy_value: float = 0.0
     usage: Usage = Usage()
     cost: float = 0.0
+    trend: tuple[float, ...] = ()
+    interventions: int = 0
+    saved_tokens: int = 0
+    saved_cost: float = 0.0
 
 
 class StoredRun(Struct, frozen=True):

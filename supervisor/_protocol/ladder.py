@@ -47,6 +47,8 @@ class Ladder(Struct, frozen=True):
     """Digests of the latest prompts."""
     person: bool = False
     """Whether the last prompt was a person's."""
+    chosen: int = 0
+    """The rung that a person asked for. It outlasts their messages, until the run is healthy."""
 
 
 class Prompted(Struct, frozen=True):
@@ -77,7 +79,13 @@ class Exhausted(Struct, frozen=True):
     """The run cannot go on, for a reason that is not a strike."""
 
 
-Input = Prompted | Suspected | Progressed | Exhausted
+class Chosen(Struct, frozen=True):
+    """A person asks for a fallback."""
+
+    rung: int
+
+
+Input = Prompted | Suspected | Progressed | Exhausted | Chosen
 
 
 class Decision(Struct, frozen=True):
@@ -108,15 +116,21 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
             return _suspected(state, happened, policy)
         case Progressed():
             healthy = state.healthy + 1
-            rung = 0 if healthy >= policy.return_after else state.rung
-            return replace(state, strikes=0, stops=0, healthy=healthy, rung=rung), NOTHING
+            if healthy >= policy.return_after:
+                state = replace(state, rung=0, chosen=0)
+            return replace(state, strikes=0, stops=0, healthy=healthy), NOTHING
+        case Chosen(rung):
+            return replace(state, rung=rung, chosen=rung, stops=0, healthy=0), Decision("escalate")
         case Exhausted():
             return replace(state, halted=True), Decision("halt")
 
 
 def reopened(state: Ladder) -> Ladder:
     """The foot of the ladder, with the memory that tells a person from a nudge."""
-    return Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)
+    foot = Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)
+    return (
+        replace(foot, rung=state.chosen, chosen=state.chosen, healthy=state.healthy) if state.chosen else foot
+    )
 
 
 def _prompted(state: Ladder, prompt: Prompted) -> Ladder:

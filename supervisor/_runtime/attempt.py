@@ -39,7 +39,7 @@ class Attempt:
         monitor: StreamMonitor,
         policy: Policy,
         health: Health,
-        verdict: Callable[[Finding, StreamMonitor], Decision],
+        verdict: Callable[[Finding, "Attempt"], Decision],
     ) -> None:
         self.request = request
         self.monitor = monitor
@@ -56,6 +56,8 @@ class Attempt:
         self.running_on: Finding | None = None
         """The stop that was put off, to see whether the text ends by itself."""
         self.late_chars = 0
+        self.arrived = False
+        """The whole reply has come, so a stop saves nothing."""
 
     async def run(self, provider: Provider, on_first_chunk: Callable[[], None]) -> None:
         try:
@@ -149,7 +151,7 @@ class Attempt:
             self.hint = finding
         elif finding:
             monitor.judging = False
-            if self._verdict(finding, monitor).effect == "run_on":
+            if self._verdict(finding, self).effect == "run_on":
                 self.running_on, self._run_on_until = finding, monitor.chars + self._policy.run_on_chars
             else:
                 self._cut = not self._policy.observe_only
@@ -159,7 +161,7 @@ class Attempt:
 
     def _finish(self, done: Done) -> None:
         """Judge whatever the provider did not stream, so that nothing reaches history unseen."""
-        message = _with_distinct_ids(done.message)
+        self.arrived, message = True, _with_distinct_ids(done.message)
         whole = [Delta(message.reasoning, "reasoning"), Delta(message.text)]
         if not self.monitor.has_arguments:
             whole += (Delta(call.arguments, "arguments", at) for at, call in enumerate(message.tool_calls))

@@ -107,6 +107,11 @@ class Budget:
         limits = (p._allowed(loopy_value) for p in (*self._parts(), *self._defaults()) if isinstance(p, Time))
         return min((limit - now for limit in limits if now < limit < float("inf")), default=None)
 
+    def lowest(self, kind: type[_Limit]) -> float:
+        """The lowest limit of a kind, for a run that is stuck."""
+        limits = (p._allowed(1.0) for p in (*self._parts(), *self._defaults()) if isinstance(p, kind))
+        return min(limits, default=float("inf"))
+
     def _spent(self, loopy_value: float) -> Spent:
         state = self.state
         return Spent(state.turns, state.tokens, state.cost, state.seconds, loopy_value, self._reply)

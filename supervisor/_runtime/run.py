@@ -8,7 +8,7 @@ from supervisor._runtime.feed import Subscription
 from supervisor._runtime.handle import Handle
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.outcome import RunResult, RunStatus
-from supervisor.errors import ConfigError
+from supervisor.errors import ConfigError, UsageError
 from supervisor.messages import Item, Message
 
 if TYPE_CHECKING:
@@ -67,6 +67,12 @@ class Run(Handle):
     def unpause(self) -> None:
         """Let a paused run continue. If a halt paused it, its ladder and budget start afresh."""
         self._runner.control.unpause()
+
+    def escalate(self) -> None:
+        """Give the next attempt to the next fallback. Raises `UsageError` if there is none."""
+        if self._runner.ending or self._runner.result:
+            raise UsageError(f"run {self.id} has ended, so it cannot be escalated")
+        self._session.escalate()
 
     def satisfy(self, name: str) -> None:
         """Mark the checklist's `Marked(name)` item as satisfied."""

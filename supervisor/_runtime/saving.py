@@ -106,6 +106,9 @@ def snapshot(
         session.loopy.value,
         session.usage,
         session.cost,
+        session.trend,
+        session.interventions,
+        *session.saved,
     )
     return head, State(
         session.ladder,
@@ -115,7 +118,6 @@ def snapshot(
         session.loopy,
         transcript.note,
         transcript.notes_on_last,
-        session.interventions,
         session.quarantined,
         session.progress_turn,
         (halt.reason, str(halt)) if halt else None,
@@ -149,7 +151,8 @@ def restore_counts(session: Session, run: StoredRun, state: State) -> None:
     session.reporter.seq = session.reporter.published = run.seq
     session.provider, session.turns = run.head.provider, run.head.turns
     session.usage, session.cost, session.budget.state = run.head.usage, run.head.cost, state.budget
-    session.interventions, session.quarantined = state.interventions, state.quarantined
+    session.interventions, session.quarantined = run.head.interventions, state.quarantined
+    session.trend, session.saved = run.head.trend, (run.head.saved_tokens, run.head.saved_cost)
     session.progress_turn = state.progress_turn
 
 

@@ -12,9 +12,19 @@ from msgspec.structs import replace
 from supervisor._journal.records import Quarantined
 from supervisor._protocol import ladder
 from supervisor._protocol.bounce import Bounces
-from supervisor._protocol.ladder import Decision, Exhausted, Ladder, Progressed, Prompted, Source, Suspected
+from supervisor._protocol.ladder import (
+    Chosen,
+    Decision,
+    Exhausted,
+    Ladder,
+    Progressed,
+    Prompted,
+    Source,
+    Suspected,
+)
 from supervisor._protocol.notes import Notes
 from supervisor._protocol.transcript import Transcript, result_message
+from supervisor._runtime import savings
 from supervisor._runtime.budget import Budget
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.health import Health
@@ -28,16 +38,27 @@ from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Reading, Reported, Results
 from supervisor.detect.stream._request import followed_up, standing_orders
-from supervisor.errors import Halted, HaltReason
-from supervisor.events import Escalated, Event, LoopDetected, Loopy, ProviderRestored, Steered, ToolBlocked
+from supervisor.errors import Halted, HaltReason, UsageError
+from supervisor.events import (
+    Escalated,
+    Event,
+    LoopDetected,
+    Loopy,
+    ProviderRestored,
+    Saving,
+    Steered,
+    ToolBlocked,
+)
 from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
 from supervisor.policy import Policy
 from supervisor.policy._policy import NoteKind
 
 QUARANTINE_ENTRIES = 16
 QUARANTINE_CHARS = 16_000
+TREND_TURNS = 30
 
 _RE_ASK = Finding("re_ask", "the person has asked the same thing again", "hint", "turn")
+_REQUESTED = Finding("requested", "a person asked for the next provider", "hint", "operator")
 
 
 class Intervention(Struct, frozen=True):
@@ -72,7 +93,11 @@ class Session:
         self.quarantined = 0
         self.usage = Usage()
         self.cost = 0.0
+        self.last_request = 0, 0.0
+        self.saved = 0, 0.0
+        """Like `last_request`, tokens and their cost."""
         self.loopy = Loopy()
+        self.trend: tuple[float, ...] = ()
         self.replies: tuple[str, ...] = ()
         self._request = ""
         self.provider: str | None = None
@@ -99,7 +124,10 @@ class Session:
     def open(self, tasks: TaskGroup, settings: Settings) -> None:
         self.settings = settings
         self.budget.stop = settings.stop
-        self.ladder = replace(self.ladder, rung=min(self.ladder.rung, max(len(settings.chain) - 1, 0)))
+        top = max(len(settings.chain) - 1, 0)
+        self.ladder = replace(
+            self.ladder, rung=min(self.ladder.rung, top), chosen=min(self.ladder.chosen, top)
+        )
         self.provider = settings.chain[self.ladder.rung].name if settings.chain else None
         self.health = Health(settings.policy.strict and not settings.policy.observe_only, self.reporter)
         self._monitors.start(tasks, settings.policy, self.health)
@@ -268,14 +296,24 @@ class Session:
         turn: int | None = None,
         same_structure: bool = False,
         accomplished: bool = False,
+        saved: Saving | None = None,
     ) -> Intervention:
-        """Move the ladder for a finding, and report it. The caller carries out the decision."""
+        """Move the ladder for a finding, and report it. The caller carries out the decision.
+
+        `saved` is what an abort would save.
+        """
         providers = len(self.settings.chain)
         turn = self.turns if turn is None else turn
         decision = self._advance(Suspected(finding, turn, position, providers, same_structure, accomplished))
         if decision.action is None:
             return replace(NO_INTERVENTION, decision=decision)
         intervention = self._intervention(finding, decision, turn, position)
+        if decision.action == "halt":
+            saved = savings.of_halt(self.budget, self.last_request) or saved
+        if self.policy.observe_only or decision.action == "steer":
+            saved = None
+        if saved:
+            self.saved = self.saved[0] + saved.tokens, self.saved[1] + saved.cost
         self.emit(
             LoopDetected,
             intervention,
@@ -285,6 +323,8 @@ class Session:
             channel=finding.channel,
             offset=finding.offset,
             onset=finding.onset,
+            since=min(self.progress_turn, turn),
+            saved=saved,
         )
         return replace(intervention, decision=ladder.NOTHING) if self.policy.observe_only else intervention
 
@@ -319,6 +359,17 @@ class Session:
             self.emit(Escalated, intervention, from_provider=names[0], to_provider=names[1])
         elif intervention.decision.action == "halt":
             self.halt("loop", f"{intervention.finding.evidence}, after {self.ladder.strikes} strikes")
+
+    def escalate(self) -> None:
+        """Move to the next fallback because a person asks. Raises `UsageError` if there is none."""
+        names = [endpoint.name for endpoint in self.settings.chain]
+        at = max(self.ladder.rung, names.index(self.provider) if self.provider in names else 0)
+        if self.policy.observe_only:
+            raise UsageError(f"run {self.reporter.run} is only observed, so its provider never changes")
+        if at + 1 >= len(names):
+            after = f" after {names[at]!r}" if names else ""
+            raise UsageError(f"run {self.reporter.run} has no fallback{after} to escalate to")
+        self.climb(self._intervention(_REQUESTED, self._advance(Chosen(at + 1)), self.turns, at))
 
     def ensure_running(self, *, new_turn: bool = False) -> None:
         """Raise `Halted` if the run may not go on."""

@@ -107,6 +107,12 @@ class StreamMonitor:
     def unreleased(self) -> str:
         return "".join("".join(lane.pieces)[lane.holdback.released :] for lane in self._lanes.values())
 
+    def at_fault(self, channel: Channel | None) -> tuple[Channel, str]:
+        """The longest text on that channel. Without one, the reply's text, or else whatever it has."""
+        wanted = [lane for lane in self._lanes.values() if lane.channel == (channel or "text")]
+        lane = max(wanted or self._lanes.values(), key=lambda each: each.chars, default=None)
+        return (lane.channel, "".join(lane.pieces)) if lane else ("text", "")
+
     def tail(self, chars: int) -> str:
         """The end of the channel that was written last."""
         return "".join(self._current.pieces[-chars:])[-chars:] if self._current else ""

@@ -9,20 +9,22 @@ from supervisor._journal.records import Quarantined
 from supervisor._protocol import compaction, markers
 from supervisor._protocol.ladder import Decision, strongest
 from supervisor._protocol.retries import Trip
-from supervisor._runtime import spending
+from supervisor._runtime import savings, spending
 from supervisor._runtime.attempt import Attempt
+from supervisor._runtime.clock import loop_time
 from supervisor._runtime.routing import Endpoint, Route
-from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, Intervention, Session
+from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, TREND_TURNS, Intervention, Session
 from supervisor._runtime.stream_monitor import StreamMonitor
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed, Finding
 from supervisor.errors import Halted, ProviderError
-from supervisor.events import TokensQuarantined, TurnAborted, TurnCommitted
+from supervisor.events import Saving, TokensQuarantined, TurnAborted, TurnCommitted
 from supervisor.messages import Item, Marker, Message, Retraction, ToolResult, ToolSchema, Usage
 
 _PROVIDER_SIGNAL = Finding(
     "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
 )
+_ATTEMPT_CHARS = 64_000
 _OVERFLOWS = 6
 """How often one turn halves its history for a provider that refuses it as too long."""
 _FINAL = ("refusal", "length")
@@ -70,6 +72,8 @@ class SupervisedTurn:
         self._last: Endpoint | None = None
         self._position = 0
         self._usage, self._cost = Usage(), 0.0
+        self._began: float | None = None
+        self._model: str | None = None
         self._overflows = 0
         self._trip: Trip | None = None
         """Why the last attempt was aborted."""
@@ -118,6 +122,9 @@ class SupervisedTurn:
         except ProviderError as error:
             self._route.failed(endpoint, error, shared=False)
             return None
+        model = request.options.get("model") or getattr(endpoint.provider, "model", None)
+        self._model = model if isinstance(model, str) else None
+        self._began = loop_time() if self._began is None else self._began
         await self._persist()  # a note or a compaction, if there was one
         monitor = self._provisional = StreamMonitor(
             session.settings.stream_policy(endpoint),
@@ -171,13 +178,15 @@ class SupervisedTurn:
     def _may_be_empty(self, done: Done) -> bool:
         return done.finish in _FINAL
 
-    def _on_stream_stop(self, finding: Finding, monitor: StreamMonitor) -> Decision:
-        self._verdict = self._decide(finding, monitor)
+    def _on_stream_stop(self, finding: Finding, attempt: Attempt) -> Decision:
+        price = self._session.settings.chain[self._position].provider.price
+        saved = None if attempt.arrived else savings.of_cut(attempt.request, attempt.monitor.chars, price)
+        self._verdict = self._decide(finding, attempt.monitor, saved)
         return self._verdict.decision
 
-    def _decide(self, finding: Finding, monitor: StreamMonitor) -> Intervention:
+    def _decide(self, finding: Finding, monitor: StreamMonitor, saved: Saving | None = None) -> Intervention:
         again = self._trip is not None and self._trip.same_structure(Trip(finding, monitor.tail(Trip.SAMPLE)))
-        return self._session.decide(finding, self._position, same_structure=again)
+        return self._session.decide(finding, self._position, same_structure=again, saved=saved)
 
     async def _settle(self, endpoint: Endpoint, attempt: Attempt) -> Reply | None:
         """Commit or drop an attempt. Return None when there must be another."""
@@ -262,8 +271,11 @@ class SupervisedTurn:
     def _abort(self, endpoint: Endpoint, attempt: Attempt, intervention: Intervention) -> None:
         session, monitor = self._session, attempt.monitor
         text = monitor.unreleased()
+        channel, whole = monitor.at_fault(intervention.finding.channel)
+        start = max(len(whole) - _ATTEMPT_CHARS, 0)
+        held = text[:QUARANTINE_CHARS], len(text)
         session.keep_for_audit(
-            Quarantined(intervention.id, endpoint.name, text[:QUARANTINE_CHARS], len(text))
+            Quarantined(intervention.id, endpoint.name, *held, channel, whole[start:], start)
         )
         session.emit(
             TokensQuarantined,
@@ -293,11 +305,12 @@ class SupervisedTurn:
     async def _commit(self, endpoint: Endpoint, done: Done) -> None:
         session, message = self._session, done.message
         session.transcript.add(message)
-        self._provisional = None
+        position, self._provisional = session.transcript.length - 1, None
         session.turns += 1
         session.charge(turns=1)
         session.budget.replied(message.text)
         await session.observe(Committed(message, session.clock()))
+        session.trend = (*session.trend[1 - TREND_TURNS :], round(session.loopy.value, 2))
         session.reporter.emit(
             TurnCommitted,
             turn=session.turns - 1,
@@ -309,5 +322,8 @@ class SupervisedTurn:
             loopy_value=session.loopy.value,
             loopy=session.loopy,
             cost=self._cost,
+            model=self._model,
+            seconds=round(loop_time() - (self._began or 0.0), 3),
+            position=position,
         )
-        self._usage, self._cost, self._trip = Usage(), 0.0, None
+        self._usage, self._cost, self._trip, self._began = Usage(), 0.0, None, None

@@ -71,7 +71,6 @@ class _Collector(Reporter):
         if kind is MonitorFailed:
             self.replayed.crashes.append(f"the {fields['monitor']} monitor failed: {fields['detail']}")
         elif kind is LoopDetected:
-            fields["since"] = min(self.session.progress_turn, fields["turn"])
             if fields["monitor"] != "stream":
                 fields["offset"] = fields["onset"] = None
             self.replayed.findings.append(Found(*(fields[name] for name in Found.__struct_fields__)))

@@ -1,12 +1,13 @@
 """The server, and its routes."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
 from aiohttp import web
 
+from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
 from supervisor._protocol import compaction
 from supervisor._runtime.supervisor import Supervisor
@@ -29,13 +30,21 @@ _ROUTE = re.compile(r"/v1((?:/+(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+)/*", re.ASCII)
 _NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 _IDLE_SECONDS = 75.0
 
+Scrape = Callable[[str], tuple[bytes, str]]
+"""From an Accept header to the metrics and their content type."""
+
 
 @asynccontextmanager
-async def serving(supervisor: Supervisor, config: GatewayConfig) -> AsyncIterator[str]:
+async def serving(
+    supervisor: Supervisor,
+    config: GatewayConfig,
+    agents: Sequence[AgentEntry] = (),
+    metrics: Scrape | None = None,
+) -> AsyncIterator[str]:
     """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
     if not (config.token or access.is_loopback(config.host)):
         raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
-    gateway = Gateway(supervisor, config)
+    gateway = Gateway(supervisor, config, metrics)
     await gateway.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
@@ -58,8 +67,8 @@ async def serving(supervisor: Supervisor, config: GatewayConfig) -> AsyncIterato
 
 
 class Gateway:
-    def __init__(self, supervisor: Supervisor, config: GatewayConfig) -> None:
-        self._host, self._config = supervisor._host, config
+    def __init__(self, supervisor: Supervisor, config: GatewayConfig, metrics: Scrape | None = None) -> None:
+        self._host, self._config, self._metrics = supervisor._host, config, metrics
         if self._host.journal is None:
             raise ConfigError("journal: the gateway needs one")
         self._journal = self._host.journal
@@ -123,6 +132,9 @@ class Gateway:
     async def _route(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         if request.path == "/healthz":
             return _json({"status": "ok"})
+        if request.path == "/metrics" and self._metrics:
+            body, kind = self._metrics(request.headers.get("accept", ""))
+            return web.Response(body=body, headers={"content-type": kind})
         if not (match := _ROUTE.fullmatch(request.path)):
             raise Refused(404, "unknown_route", "there is no such route; the API is under /v1")
         route = re.sub("/+", "/", match[1])
