@@ -188,7 +188,7 @@ class _Intervention(Event, frozen=True, kw_only=True):
 class LoopDetected(_Intervention, frozen=True, kw_only=True, tag="loop_detected"):
     """Opens an intervention. In observe-only mode `enforced` is false, and nothing follows.
 
-    Nothing new had come of the turns from `since` on.
+    Nothing new had come of the turns from `since` on. The history then held `position` messages.
     """
 
     action: Action
@@ -198,6 +198,7 @@ class LoopDetected(_Intervention, frozen=True, kw_only=True, tag="loop_detected"
     offset: int | None = None
     onset: int | None = None
     since: int = 0
+    position: int = 0
     saved: Saving | None = None
 
 

@@ -89,7 +89,7 @@ def serve(
     journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")] = False,
 ) -> None:
-    """Supervise any agent that is pointed at this server. Runs until Ctrl-C or SIGTERM."""
+    """Serve the gateway, the API and the dashboard, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import serve_config
 
     flags = {"upstream": upstream, "upstream_kind": upstream_kind, "host": host, "port": port}
@@ -129,6 +129,28 @@ def show(
 
 
 @app.command()
+def events(
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    json: EventsOption = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new events as they come.")] = False,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's events.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's events.")] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="NAME", help="Only this type; may be repeated.")
+    ] = None,
+    after: Annotated[
+        int | None,
+        typer.Option(metavar="ID", min=0, max=2**62, help="Start after the event with this id; 0 is all."),
+    ] = None,
+) -> None:
+    """Print the events of every process that writes to a journal."""
+    from supervisor._cli.events import print_events
+
+    raise typer.Exit(print_events(source, journal, json, follow, run, agent, types or (), after))
+
+
+@app.command()
 def prune(
     older_than: Annotated[
         str, typer.Option(metavar="AGE", help="How long ago a run ended, as in 30d or 12h.")
@@ -150,13 +172,16 @@ def scan(
         list[str], typer.Argument(metavar="FILE...", help="Files, journals or folders; - is standard input.")
     ],
     json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each conversation.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a report that opens in a browser.")
+    ] = None,
     config: ConfigOption = None,
     preset: PresetOption = None,
 ) -> None:
     """Audit recorded conversations. Exits 0 if none would be stopped, 1 if some would, and 2 on bad input."""
     from supervisor._cli.scan import scan_files
 
-    raise typer.Exit(scan_files(files, json, config, preset))
+    raise typer.Exit(scan_files(files, json, config, preset, html))
 
 
 @app.command()

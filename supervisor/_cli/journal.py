@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 
-from supervisor._cli.listing import run_fields, run_table
+from supervisor._cli.listing import run_table
 from supervisor._cli.printing import print_result
 from supervisor._cli.show import explain
-from supervisor._cli.stored import find_run, status_of
+from supervisor._cli.stored import find_run
 from supervisor._cli.story import read_story, story_fields
 from supervisor._cli.text import complain, one_line, safe_json
 from supervisor._config.journal import DEFAULT_JOURNAL
@@ -20,15 +19,14 @@ from supervisor._config.loading import load_journal
 from supervisor._config.reading import read_tables
 from supervisor._config.tables import suggest
 from supervisor._journal.sqlite import SqliteStore
-from supervisor._journal.store import UNFINISHED
+from supervisor._journal.store import STATUSES, Selection
 from supervisor._scan.journals import is_database
+from supervisor._views.runs import run_fields
 from supervisor._views.wording import count
 from supervisor._wire.text import dumps
 from supervisor.errors import ConfigError, SupervisorError
-from supervisor.events import Status
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_STATUSES = (*get_args(Status), *UNFINISHED, "interrupted")
 
 
 def list_runs(
@@ -36,11 +34,10 @@ def list_runs(
 ) -> int:
     def listed() -> str:
         wanted = {one for given in statuses for one in given.split(",")}
-        if unknown := sorted(wanted.difference(_STATUSES)):
-            raise ConfigError(f"--status: {unknown[0]!r} is unknown; {suggest(unknown[0], _STATUSES)}")
-        with closing(SqliteStore(_locate(source, journal)[0], read_only=True)) as store:
-            runs = store.runs(limit=limit + 1 if limit and not wanted else None)
-        runs = [run for run in runs if not wanted or status_of(run) in wanted]
+        if unknown := sorted(wanted.difference(STATUSES)):
+            raise ConfigError(f"--status: {unknown[0]!r} is unknown; {suggest(unknown[0], STATUSES)}")
+        with closing(SqliteStore(locate(source, journal)[0], read_only=True)) as store:
+            runs = store.runs(limit=limit + 1 if limit else None, among=Selection(tuple(wanted)))
         if limit and len(runs) > limit:
             del runs[limit:]
             complain("note", f"there are more than {count(limit, 'run')}; --limit 0 lists them all")
@@ -54,7 +51,7 @@ def list_runs(
 
 def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> int:
     def shown() -> str:
-        path, config = _locate(source, journal)
+        path, config = locate(source, journal)
         with closing(SqliteStore(path, read_only=True)) as store:
             story = read_story(store, find_run(store, prefix), config or "CONFIG")
         return _lines([story_fields(story)]) if json else explain(story, time.time())
@@ -64,7 +61,7 @@ def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -
 
 def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> int:
     def pruned() -> str:
-        before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
+        before, path = time.time() - _seconds(older_than), locate(source, journal)[0]
         SqliteStore(path, read_only=True).close()  # A writable store would create a missing file.
         with closing(SqliteStore(path)) as store:
             runs = store.prune(before, dry_run=dry_run)
@@ -89,7 +86,7 @@ def _lines(values: Iterable[object]) -> str:
     return "".join(safe_json(dumps(msgspec.to_builtins(value)).decode()) + "\n" for value in values)
 
 
-def _locate(source: str | None, journal: str | None) -> tuple[Path, str | None]:
+def locate(source: str | None, journal: str | None) -> tuple[Path, str | None]:
     """The journal, and the config that named it, if one did."""
     if source is not None and journal is not None:
         raise ConfigError(f"--journal: {source} is given too; name one file")

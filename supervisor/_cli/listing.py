@@ -1,11 +1,7 @@
-"""Runs at a glance, as a table or as JSON."""
+"""Runs at a glance, as a table."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from msgspec.structs import asdict
-
-from supervisor._cli.stored import status_of
 from supervisor._cli.text import excerpt
 from supervisor._journal.store import StoredRun
 from supervisor._views.wording import duration, money
@@ -13,17 +9,6 @@ from supervisor._views.wording import duration, money
 _HEADINGS = ("id", "agent", "status", "turns", "provider", "loopy_value", "tokens", "cost", "age")
 _TEXT_COLUMNS = ("id", "agent", "status", "provider")
 _CELL_CHARS = 48
-
-
-def run_fields(run: StoredRun) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        **asdict(run.head),
-        "status": status_of(run),
-        "tokens": _tokens(run),
-        "created": run.created,
-        "updated": run.updated,
-    }
 
 
 def run_table(runs: Sequence[StoredRun], now: float) -> str:
@@ -37,20 +22,16 @@ def run_table(runs: Sequence[StoredRun], now: float) -> str:
     )
 
 
-def _tokens(run: StoredRun) -> int:
-    return run.head.usage.input_tokens + run.head.usage.output_tokens
-
-
 def _row(run: StoredRun, now: float) -> tuple[str, ...]:
     head = run.head
     return (
         excerpt(run.id, _CELL_CHARS),
         excerpt(head.agent, _CELL_CHARS) + (" (child)" if head.parent else ""),
-        status_of(run),
+        run.status,
         f"{head.turns:,}",
         excerpt(head.provider or "-", _CELL_CHARS),
         f"{head.loopy_value:.2f}",
-        f"{'~' if head.usage.estimated else ''}{_tokens(run):,}",
+        f"{'~' if head.usage.estimated else ''}{head.usage.input_tokens + head.usage.output_tokens:,}",
         money(head.cost) if head.cost else "-",
         duration(now - run.created),
     )

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from contextlib import nullcontext
 
 import anyio
 import msgspec
@@ -11,6 +12,7 @@ from supervisor._cli.recordings import chosen_policy, progress_bar
 from supervisor._cli.scan_report import Report
 from supervisor._cli.text import complain, safe_json
 from supervisor._scan import sources
+from supervisor._scan.html import HtmlReport, writing_report
 from supervisor._scan.reader import read
 from supervisor._scan.recording import Problem
 from supervisor._scan.replay import replay
@@ -18,18 +20,23 @@ from supervisor.errors import ConfigError
 from supervisor.policy import Policy
 
 
-def scan_files(paths: list[str], json: bool, config: str | None, preset: str | None) -> int:
+def scan_files(paths: list[str], json: bool, config: str | None, preset: str | None, html: str | None) -> int:
     """Return the exit code."""
     try:
         policy = chosen_policy(config, preset)
+        with nullcontext() if html is None else writing_report(html, paths) as page:
+            return _print_scan(paths, policy, json, page)
     except ConfigError as error:
         complain("error", str(error))
         return 2
+
+
+def _print_scan(paths: list[str], policy: Policy, json: bool, page: HtmlReport | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if json else None, errors="backslashreplace")
     report = Report()
     try:
-        anyio.run(_scan, paths, policy, json, report)
+        anyio.run(_scan, paths, policy, json, report, page)
         if not json:
             print(report.summary(), flush=True)
     except OSError as error:
@@ -40,17 +47,23 @@ def scan_files(paths: list[str], json: bool, config: str | None, preset: str | N
     return 2 if report.problems else 1 if report.stopped else 0
 
 
-async def _scan(paths: list[str], policy: Policy, json: bool, report: Report) -> None:
+async def _scan(
+    paths: list[str], policy: Policy, json: bool, report: Report, page: HtmlReport | None
+) -> None:
     found = sources.expand(paths)
     with progress_bar("Scanning", sources.total_bytes(found)) as advance:
         for item in read(found, advance):
             if isinstance(item, Problem):
                 report.problems += 1
                 complain("error", str(item))
+                if page:
+                    page.add_problem(item)
                 continue
             replayed = await replay(item, policy)
             for crash in replayed.crashes:
                 complain("warning", f"{item.place}: {crash}")
+            if page:
+                page.add(item, replayed)
             text = report.add(item, replayed.findings)
             if json:
                 text = safe_json(msgspec.json.encode({"id": item.id, "findings": replayed.findings}).decode())

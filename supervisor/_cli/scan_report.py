@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from supervisor._cli.text import one_line
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Found
+from supervisor._scan.waste import CHARS_PER_TOKEN, waste_after
+from supervisor._views.transcript import channel_text
 from supervisor._views.wording import count
 from supervisor.messages import Message
 
 _EXCERPT = 100
-_CHARS_PER_TOKEN = 4
 
 
 class Report:
@@ -35,7 +36,7 @@ class Report:
         )
         lines.append(f"  began {_beginning(first, replies[first.turn])}")
         if stops:
-            turns, chars = _saving(first, replies)
+            turns, chars = waste_after(first, replies)
             self.stopped += 1
             self._saved_turns += turns
             self._saved_chars += chars
@@ -56,20 +57,15 @@ class Report:
             text += f" {count(self.problems, 'input')} could not be read."
         if self.stopped:
             text += f"\nStops would have saved {_amount(self._saved_turns, self._saved_chars)}."
-            text += f"\nSavings count output only, at {_CHARS_PER_TOKEN} characters a token, and no retries."
+            text += f"\nSavings count output only, at {CHARS_PER_TOKEN} characters a token, and no retries."
         return text
-
-
-def _channel(found: Found, reply: Message) -> str:
-    """The text that a stream finding is about. Of several calls, that is the first one long enough."""
-    if found.channel == "arguments":
-        return next((c.arguments for c in reply.tool_calls if len(c.arguments) >= (found.offset or 0)), "")
-    return reply.reasoning if found.channel == "reasoning" else reply.text
 
 
 def _beginning(found: Found, reply: Message) -> str:
     if found.onset is not None:
-        excerpt = _excerpt(_channel(found, reply)[found.onset : found.onset + 2 * _EXCERPT])
+        excerpt = _excerpt(
+            channel_text(reply, found.channel, found.offset)[found.onset : found.onset + 2 * _EXCERPT]
+        )
         return f"at character {found.onset:,} of the {found.channel}, seen by {found.offset:,}: {excerpt}"
     calls = ", ".join(f"{call.name} {call.arguments[: 2 * _EXCERPT]}" for call in reply.tool_calls)
     return f"at turn {found.since}; turn {found.turn} was: {_excerpt(calls or reply.text[: 2 * _EXCERPT])}"
@@ -80,16 +76,6 @@ def _excerpt(text: str) -> str:
     return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "..."
 
 
-def _saving(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
-    """A loop in a stream costs the rest of that channel. Any other costs the turns that came after."""
-    if found.offset is not None:
-        return 0, max(0, len(_channel(found, replies[found.turn])) - found.offset)
-    later = replies[found.turn + 1 :]
-    return len(later), sum(
-        len(r.text + r.reasoning) + sum(len(c.arguments) for c in r.tool_calls) for r in later
-    )
-
-
 def _amount(turns: int, chars: int) -> str:
-    written = f"{count(chars, 'character')} (about {count(chars // _CHARS_PER_TOKEN, 'token')})"
+    written = f"{count(chars, 'character')} (about {count(chars // CHARS_PER_TOKEN, 'token')})"
     return f"up to {count(turns, 'turn')} and {written}" if turns else written

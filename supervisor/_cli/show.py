@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import TypeVar
 
 from supervisor import events
-from supervisor._cli.stored import status_of
 from supervisor._cli.story import Story
 from supervisor._cli.text import excerpt, safe
 from supervisor._journal.store import StoredRun
@@ -62,7 +61,7 @@ def explain(story: Story, now: float) -> str:
 
 
 def _summary(story: Story, now: float) -> Iterator[str]:
-    run, head, status = story.run, story.run.head, status_of(story.run)
+    run, head, status = story.run, story.run.head, story.run.status
     reason, detail = head.reason, head.detail
     if status == "paused" and (pauses := _of(story, events.RunPaused)):
         reason, detail = pauses[-1].reason, pauses[-1].detail
@@ -119,10 +118,10 @@ def _children(children: Sequence[StoredRun]) -> list[str]:
     def told(child: StoredRun) -> list[str]:
         why = f", {child.head.detail}" if child.head.detail else ""
         turns = count(child.head.turns, "turn")
-        return [_line(f"{child.id} {child.head.agent}: {status_of(child)}, {turns}{why}")]
+        return [_line(f"{child.id} {child.head.agent}: {child.status}, {turns}{why}")]
 
     troubled_last = sorted(children, key=lambda child: child.head.status != "completed")
-    return _tally(Counter(map(status_of, children))) + _last(troubled_last, told)
+    return _tally(Counter(child.status for child in children)) + _last(troubled_last, told)
 
 
 def _turns(story: Story) -> list[str]:

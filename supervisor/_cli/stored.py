@@ -21,12 +21,6 @@ def find_run(store: Store, prefix: str) -> StoredRun:
     return found[0]
 
 
-def status_of(run: StoredRun) -> str:
-    """A paused run waits for a person, so it is not interrupted for lack of a process."""
-    active = ("running",) if run.head.conversation else ("running", "waiting")
-    return "interrupted" if run.head.status in active and not run.owned else run.head.status
-
-
 def is_resumable(run: StoredRun) -> bool:
     """Whether it is unfinished, and neither a child nor a conversation."""
     return run.head.status in UNFINISHED and not (run.head.parent or run.head.conversation)
@@ -36,3 +30,7 @@ def resume_command(config: str, run: str | None = None, status: str | None = Non
     words = ["supervisor", "resume", f"./{config}" if config.startswith("-") else config]
     command = shlex.join([*words, "--run", run] if run else words)
     return f'{command} --message "what to do next"' if status in ("halted", "paused") else command
+
+
+def status_of(run: StoredRun) -> str:
+    return run.status

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from supervisor._cli.listing import run_fields
-from supervisor._cli.stored import resume_command, status_of
-from supervisor._journal.codec import decode, encode
-from supervisor._journal.records import TASK, Intent, Quarantined, Step, StoredLetter, whole_history
+from supervisor._cli.stored import resume_command
+from supervisor._journal.codec import decode
+from supervisor._journal.records import Intent, Quarantined, Step, stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
-from supervisor._scan.journals import stored_events, without_notes
+from supervisor._protocol.notes import without_notes
+from supervisor._views.runs import run_fields, task_of
 from supervisor.events import Event, ToolFinished
 from supervisor.messages import Message, ToolCall
 
@@ -42,7 +42,7 @@ def read_story(store: Store, run: StoredRun, config: str) -> Story:
     ]
     return Story(
         run,
-        _task(store, run.id, history),
+        task_of(store, run.id),
         history,
         events,
         store.runs(parent=run.id)[::-1],
@@ -70,15 +70,6 @@ def _call_fields(call: ToolCall) -> dict[str, str]:
     return {"call_id": call.id, "tool": call.name, "arguments": call.arguments}
 
 
-def _task(store: Store, run: str, history: list[Message]) -> str | None:
-    body = dict(store.records(run, "value")).get(TASK)
-    task = None if body is None else decode(body, StoredLetter).body.data
-    if isinstance(task, str):
-        return task
-    first = next((message.text for message in history if message.role == "user"), None)
-    return first if first or task is None else encode(task).decode()
-
-
 def _open_calls(store: Store, run: str) -> list[ToolCall]:
     intents = (decode(body, Intent) for _, body in store.records(run, "call"))
     steps = (decode(body, Step) for _, body in store.records(run, "step"))
@@ -97,4 +88,4 @@ def _command(store: Store, run: StoredRun, config: str) -> str | None:
         run = parent
     if run.owned or run.head.conversation or run.head.status == "completed":
         return None
-    return resume_command(config, run.id, status_of(run))
+    return resume_command(config, run.id, run.status)

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Protocol, TypeVar
 
 import anyio
@@ -19,6 +20,8 @@ T = TypeVar("T")
 
 _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may wait for company."""
+_ORDER_SECONDS = 0.25
+_CLOSED = "the journal is closed, because its Supervisor has ended"
 _FENCED = "another process has taken this run over, or it was pruned"
 
 
@@ -53,12 +56,15 @@ class Journal:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._location = os.path.abspath(os.path.expanduser(check_location(location)))
         self._thread = ThreadPoolExecutor(1, "supervisor journal")
+        self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
+        self._reader: Store | None = None
+        self._ended = threading.Event()
         self._secrets: list[bytes] = []
         self._lazy: dict[Writer, None] = {}
         self._queue: list[tuple[Writer, Batch]] = []
         self._writing: asyncio.Future[set[str]] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._scheduled = self._closed = False
+        self._scheduled = self._closed = self._browsed = False
 
     async def open(self) -> None:
         def work() -> None:
@@ -79,7 +85,12 @@ class Journal:
                     await (asyncio.wait([self._writing]) if self._writing else asyncio.sleep(0))
         finally:
             self._closed = True
+            self._ended.set()
+            # The last to close folds the log into the file, and only the writer can.
+            if self._browsed:
+                self._thread.submit(self._browsing.submit(self._close_reader).result)
             closed = self._in_thread(self._store.close)
+            self._browsing.shutdown(wait=False)
             self._thread.shutdown(wait=False)
         with anyio.CancelScope(shield=True):
             await closed
@@ -100,6 +111,30 @@ class Journal:
                 return use(store)
 
         return await anyio.to_thread.run_sync(work)
+
+    async def browse(self, use: Callable[[Store], T]) -> T:
+        """Read through another connection and thread, so that a long read holds up no run."""
+
+        def work() -> T:
+            if self._closed:
+                raise JournalError(_CLOSED)
+            self._reader = self._reader or SqliteStore(self._location, read_only=True)
+            return use(self._reader)
+
+        self._browsed = True
+        return await self._in_thread(work, self._browsing)
+
+    def listen(self, obey: Callable[[int, str, bytes], None]) -> None:
+        """Pass on the orders that other processes leave for our runs. The loop is woken only by an order."""
+        loop = asyncio.get_running_loop()
+
+        def poll() -> None:
+            while not self._ended.wait(_ORDER_SECONDS):
+                with suppress(JournalError, RuntimeError):  # A run meets the same trouble, and reports it.
+                    for order in self._thread.submit(self._store.take_orders).result():
+                        loop.call_soon_threadsafe(obey, *order)
+
+        threading.Thread(target=poll, name="supervisor orders", daemon=True).start()
 
     def hide(self, secrets: Iterable[str]) -> None:
         """Keep these out of everything that is written from now on, whoever quotes them."""
@@ -123,11 +158,17 @@ class Journal:
             self._scheduled = True
             asyncio.get_running_loop().call_soon(self._write)
 
-    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def _in_thread(
+        self, work: Callable[[], T], thread: ThreadPoolExecutor | None = None
+    ) -> asyncio.Future[T]:
         try:
-            return asyncio.get_running_loop().run_in_executor(self._thread, work)
+            return asyncio.get_running_loop().run_in_executor(thread or self._thread, work)
         except RuntimeError:
-            raise JournalError("the journal is closed, because its Supervisor has ended") from None
+            raise JournalError(_CLOSED) from None
+
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
 
     def _seal_lazy(self) -> None:
         if self._timer:

@@ -1,15 +1,16 @@
 """What a run's records hold. With the tables, this is the journal's format: add only fields with defaults."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from supervisor._journal.codec import decode
+from supervisor._journal.codec import decode, decode_event
 from supervisor._journal.store import Store
 from supervisor._protocol.ladder import Ladder, Source
 from supervisor.detect._types import Observation
 from supervisor.errors import HaltReason
-from supervisor.events import Loopy
+from supervisor.events import Event, Loopy
 from supervisor.messages import Channel, Message, ToolCall, ToolResult
 
 TASK, CHECKPOINT, OUTPUT = range(3)
@@ -17,6 +18,8 @@ TASK, CHECKPOINT, OUTPUT = range(3)
 
 Stage = Literal["idle", "working", "claimed"]
 """Whether the built-in loop owes nothing, owes a reply, or has given an answer that is yet to be checked."""
+
+OrderAction = Literal["message", "pause", "continue", "escalate", "cancel"]
 
 
 class Packed(Struct, frozen=True):
@@ -149,6 +152,21 @@ class StoredResponse(Struct, frozen=True):
     items: list[dict[str, Any]]
 
 
+class Order(Struct, frozen=True):
+    """What a person wants of a run. `text` goes with a `message`."""
+
+    action: OrderAction
+    text: str = ""
+
+
 def whole_history(store: Store, run: str) -> list[Message]:
     """Every committed message, with those that compaction has since taken from the model's view."""
     return [decode(body, Message) for _, body in store.records(run, "message")]
+
+
+def stored_events(store: Store, run: str, types: Sequence[str] = ()) -> Iterator[Event]:
+    after = 0
+    while page := store.events(run, after, 1000, types):
+        for event in map(decode_event, page):
+            after = event.seq
+            yield event

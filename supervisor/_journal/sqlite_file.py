@@ -16,11 +16,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
     (
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY, parent TEXT, status TEXT NOT NULL, created REAL NOT NULL,
-            updated REAL NOT NULL, version INTEGER NOT NULL, owner TEXT, head BLOB NOT NULL,
-            state BLOB NOT NULL
+            updated REAL NOT NULL, version INTEGER NOT NULL, owner TEXT, agent TEXT NOT NULL,
+            conversation INTEGER NOT NULL, head BLOB NOT NULL, state BLOB NOT NULL
         )""",
         "CREATE INDEX runs_by_parent ON runs (parent)",
-        "CREATE INDEX runs_by_age ON runs (created)",
+        "CREATE INDEX runs_by_age ON runs (created, id)",
         """CREATE TABLE records (
             run TEXT NOT NULL, kind TEXT NOT NULL, key INTEGER NOT NULL, body BLOB NOT NULL,
             PRIMARY KEY (run, kind, key)
@@ -33,6 +33,14 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX links_by_run ON links (run)",
         """CREATE TABLE spend (
             hour INTEGER NOT NULL, provider TEXT NOT NULL, cost REAL NOT NULL, PRIMARY KEY (hour, provider)
+        )""",
+        """CREATE TABLE marks (
+            run TEXT NOT NULL, intervention INTEGER NOT NULL, verdict TEXT NOT NULL,
+            PRIMARY KEY (run, intervention)
+        )""",
+        """CREATE TABLE orders (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, expires REAL NOT NULL,
+            taken INTEGER NOT NULL, body BLOB NOT NULL, answer BLOB
         )""",
     ),
 ]

@@ -1,7 +1,7 @@
 """What the journal needs from a database."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 from msgspec import Struct
 
@@ -21,6 +21,8 @@ Kind = Literal[
 ]
 StoredStatus = Status | Literal["running", "waiting", "paused"]
 UNFINISHED = ("running", "waiting", "paused")
+STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted")
+Verdict = Literal["right", "wrong"]
 
 
 class Head(Struct, frozen=True):
@@ -53,6 +55,21 @@ class StoredRun(Struct, frozen=True):
     version: int
     seq: int
     owned: bool
+
+    @property
+    def status(self) -> str:
+        """One of `STATUSES`. A paused run waits for a person, so it is never interrupted."""
+        active = ("running",) if self.head.conversation else ("running", "waiting")
+        return "interrupted" if self.head.status in active and not self.owned else self.head.status
+
+
+class Selection(Struct, frozen=True):
+    """Which runs to list. `text` is part of an id or an agent's name; `before` is a `created` and an id."""
+
+    statuses: Sequence[str] = ()
+    agent: str | None = None
+    text: str | None = None
+    before: tuple[float, str] | None = None
 
 
 class Put(Struct, frozen=True):
@@ -110,14 +127,51 @@ class Store(Protocol):
     def links(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
     def runs(
-        self, *, unfinished: bool = False, parent: str | None = None, limit: int | None = None
+        self,
+        *,
+        unfinished: bool = False,
+        parent: str | None = None,
+        limit: int | None = None,
+        among: Selection | None = None,
     ) -> list[StoredRun]:
         """Newest first."""
 
-    def records(self, run: str, kind: Kind, start: int = 0) -> list[tuple[int, bytes]]:
+    def counts(self) -> dict[str, int]:
+        """How many runs have each of `STATUSES`."""
+
+    def records(self, run: str, kind: Kind, start: int = 0, stop: int = 2**62) -> list[tuple[int, bytes]]:
         """Keys and bodies, in the order of the keys."""
 
-    def events(self, run: str, after: int, limit: int) -> list[bytes]: ...
+    def extent(self, run: str, kind: Kind) -> int:
+        """One more than the last key, or 0."""
+
+    def events(self, run: str, after: int, limit: int, types: Sequence[str] = ()) -> list[bytes]: ...
+
+    def position(self) -> int:
+        """That of the last event of any run. No event is ever written at or before it."""
+
+    def feed(
+        self, after: int, through: int, limit: int, run: str | None = None, types: Sequence[str] = ()
+    ) -> list[tuple[int, bytes]]:
+        """All runs' events with their positions, in the order in which they were written."""
+
+    def mark(self, run: str, intervention: int, verdict: Verdict | None) -> None: ...
+
+    def marks(self, run: str | None = None) -> list[tuple[str, int, Verdict]]: ...
+
+    def order(self, run: str, body: bytes, seconds: float) -> int:
+        """Leave an order for whoever owns a run within that time. Return its number."""
+
+    def take_orders(self) -> list[tuple[int, str, bytes]]:
+        """Those for the runs that this store owns, oldest first. Each is given out once."""
+
+    def answer(self, order: int, body: bytes) -> None: ...
+
+    def collect(self, order: int) -> bytes | None:
+        """An order's answer, if it has one."""
+
+    def withdraw(self, order: int) -> bool:
+        """Forget an order, and say whether that was before anyone took it."""
 
     def spend(self, since_hour: int) -> list[tuple[str, int, float]]: ...
 

@@ -4,8 +4,10 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from supervisor.detect._types import Finding
-from supervisor.messages import Message
+from supervisor.messages import Message, Text
 from supervisor.policy._policy import NoteKind, Policy
 
 _WORDINGS: dict[NoteKind, tuple[str, ...]] = {
@@ -37,6 +39,17 @@ _EVIDENCE_CHARS = 300
 
 def is_note(text: str) -> bool:
     return bool(_MARK.match(text))
+
+
+def without_notes(message: Message) -> Message:
+    """The message as its author wrote it, before the supervisor's notes were joined to its end."""
+    if message.role == "assistant" or isinstance(message.content, str):
+        return message
+    parts = list(message.content)
+    least = 1 if message.role == "user" or message.is_error else 0  # It may itself be the supervisor's.
+    while len(parts) > least and isinstance(last := parts[-1], Text) and is_note(last.text):
+        parts.pop()
+    return replace(message, content=tuple(parts))
 
 
 class Notes:

@@ -155,7 +155,7 @@ class Host:
     async def reattach(self, run_id: str, agent: Agent | str, parent: Runner) -> Runner:
         """Give a resumed parent its child back. With only the agent's name, the child can only be ended."""
         if isinstance(agent, str):
-            agent = Agent(agent, main=lambda _: anyio.sleep_forever())
+            agent = stand_in(agent)
         child = await self.load(run_id, agent, self.settings(agent, parent), parent)
         if child.result and child.result.reason == "parent_ended" and not parent.gate.shut:
             child.reopen(None)
@@ -182,6 +182,11 @@ class Host:
             for toolbox in self._toolboxes:
                 tasks.start_soon(close, toolbox)
             await self.registry.aclose()
+
+
+def stand_in(name: str) -> Agent:
+    """For a run whose own agent is not known here, so that the run can be ended."""
+    return Agent(name, main=lambda _: anyio.sleep_forever())
 
 
 def by_name(agents: Agent | Sequence[Agent]) -> dict[str, Agent]:

@@ -69,11 +69,11 @@ def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: i
 def wanted(types: EventTypes, agent: str | None) -> Callable[[Event], bool]:
     if isinstance(types, str | type):
         types = [types]
-    classes = (Event,) if types is None else tuple(map(_event_class, types))
+    classes = (Event,) if types is None else tuple(map(event_class, types))
     return lambda event: isinstance(event, classes) and agent in (None, event.agent)
 
 
-def _event_class(wanted: str | type[Event]) -> type[Event]:
+def event_class(wanted: str | type[Event]) -> type[Event]:
     if isinstance(wanted, type) and issubclass(wanted, Event):
         return wanted
     if wanted in _TYPES:

@@ -324,6 +324,7 @@ class Session:
             offset=finding.offset,
             onset=finding.onset,
             since=min(self.progress_turn, turn),
+            position=self.transcript.length,
             saved=saved,
         )
         return replace(intervention, decision=ladder.NOTHING) if self.policy.observe_only else intervention

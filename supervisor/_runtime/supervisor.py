@@ -11,7 +11,7 @@ import anyio
 import anyio.lowlevel
 
 from supervisor._journal.journal import Journal
-from supervisor._runtime import reporter, resume, shutdown
+from supervisor._runtime import orders, reporter, resume, shutdown
 from supervisor._runtime.agent import Agent, check_detectors, choose_policy
 from supervisor._runtime.budget import Stop, check_stop
 from supervisor._runtime.conversation import Conversation
@@ -72,6 +72,8 @@ class Supervisor:
             await journal.open()
         self._host.tasks = anyio.create_task_group()
         await self._host.tasks.__aenter__()
+        if journal:
+            orders.listen(self._host, journal)
         return self
 
     async def __aexit__(

@@ -4,20 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 
-from msgspec.structs import replace
-
-from supervisor._journal.codec import decode_event
-from supervisor._journal.records import whole_history
+from supervisor._journal.records import stored_events, whole_history
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store, StoredRun
-from supervisor._protocol.notes import is_note
+from supervisor._protocol.notes import is_note, without_notes
 from supervisor._scan.recording import Problem, Recording
 from supervisor.errors import JournalError
-from supervisor.events import Event, ToolBlocked, ToolFinished, TurnCommitted
-from supervisor.messages import Message, Text
+from supervisor.events import ToolBlocked, ToolFinished, TurnCommitted
 from supervisor.tools._workspace_journals import SQLITE_MAGIC
-
-_PAGE = 1000
 
 
 def is_database(path: str) -> bool:
@@ -39,25 +33,6 @@ def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
                     yield Problem(f"{name}, run {run.id}", _cause(error, path))
     except JournalError as error:
         yield Problem(name, _cause(error, path))
-
-
-def stored_events(store: Store, run: str) -> Iterator[Event]:
-    after = 0
-    while page := store.events(run, after, _PAGE):
-        for event in map(decode_event, page):
-            after = event.seq
-            yield event
-
-
-def without_notes(message: Message) -> Message:
-    """The message as its author wrote it, before the supervisor's notes were joined to its end."""
-    if message.role == "assistant" or isinstance(message.content, str):
-        return message
-    parts = list(message.content)
-    least = 1 if message.role == "user" or message.is_error else 0  # It may itself be the supervisor's.
-    while len(parts) > least and isinstance(last := parts[-1], Text) and is_note(last.text):
-        parts.pop()
-    return replace(message, content=tuple(parts))
 
 
 def _cause(error: JournalError, path: str) -> str:

@@ -17,7 +17,7 @@ from supervisor._runtime.settings import Settings
 from supervisor._runtime.turn import SupervisedTurn
 from supervisor._scan.recording import Recording
 from supervisor.detect._types import Observation, Results
-from supervisor.events import Action, Event, LoopDetected, MonitorFailed
+from supervisor.events import Action, Event, LoopDetected, Loopy, MonitorFailed, TurnCommitted
 from supervisor.messages import Channel, Message, Usage
 from supervisor.policy import Policy
 from supervisor.providers import Chunk, Done, Provider, Request
@@ -44,6 +44,8 @@ class Replayed(Struct, frozen=True):
     findings: list[Found]
     crashes: list[str]
     """Monitors that failed on this recording, so that its findings may be incomplete."""
+    loopy: list[Loopy]
+    """For each turn."""
 
 
 class _Recorded(Provider):
@@ -65,11 +67,13 @@ class _Collector(Reporter):
     def __init__(self) -> None:
         super().__init__("scan", "scan", event_feed(0), log_content=False)
         self.session = Session(self)
-        self.replayed = Replayed([], [])
+        self.replayed = Replayed([], [], [])
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
         if kind is MonitorFailed:
             self.replayed.crashes.append(f"the {fields['monitor']} monitor failed: {fields['detail']}")
+        elif kind is TurnCommitted:
+            self.replayed.loopy.append(fields["loopy"])
         elif kind is LoopDetected:
             if fields["monitor"] != "stream":
                 fields["offset"] = fields["onset"] = None

@@ -38,6 +38,8 @@ def check(request: web.BaseRequest, config: GatewayConfig) -> None:
         host = ""
     if not (is_loopback(host) or host in config.allowed_hosts or (config.token and not config.allowed_hosts)):
         raise Refused(403, "forbidden_host", "this Host is not allowed; list it in gateway.allowed_hosts")
+    if request.path == "/" and request.method in ("GET", "HEAD"):
+        return  # The dashboard's page holds no data, and a link from anywhere may open it.
     origin = request.headers.get("origin")
     foreign = origin is not None and origin.lower().partition("://")[2] != address.lower()
     if foreign or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -49,20 +51,19 @@ def check(request: web.BaseRequest, config: GatewayConfig) -> None:
             raise Refused(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")
 
 
-def is_too_large(request: web.BaseRequest) -> bool:
-    return (request.content_length or 0) > MAX_BODY_BYTES
-
-
-async def read_body(request: web.BaseRequest) -> bytes:
-    too_large = Refused(413, "request_too_large", f"the request is over {MAX_BODY_BYTES >> 20} MiB")
-    if is_too_large(request):
+async def read_body(request: web.BaseRequest, limit: int | None = None) -> bytes:
+    limit = limit or MAX_BODY_BYTES
+    too_large = Refused(413, "request_too_large", f"the request is over {limit >> 20} MiB")
+    if (request.content_length or 0) > limit:
         raise too_large
+    if request.headers.get("expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     pieces, size = [], 0
     try:
         while not request.content.at_eof():
             with anyio.fail_after(_BODY_SECONDS):
                 pieces.append(piece := await request.content.readany())
-            if (size := size + len(piece)) > MAX_BODY_BYTES:
+            if (size := size + len(piece)) > limit:
                 raise too_large
     except TimeoutError:
         raise Refused(408, "request_timeout", f"the body stalled for {_BODY_SECONDS:g} seconds") from None

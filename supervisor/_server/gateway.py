@@ -16,6 +16,7 @@ from supervisor._server.access import Refused
 from supervisor._server.call import APIS, Call, Client, Target
 from supervisor._server.exchange import Exchange
 from supervisor._server.headers import read_client
+from supervisor._server.operations.routes import Operations
 from supervisor._server.targets import Targets
 from supervisor._server.thread import is_ours
 from supervisor._server.threads import Threads
@@ -44,7 +45,7 @@ async def serving(
     """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
     if not (config.token or access.is_loopback(config.host)):
         raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
-    gateway = Gateway(supervisor, config, metrics)
+    gateway = Gateway(supervisor, config, agents, metrics)
     await gateway.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
@@ -67,7 +68,13 @@ async def serving(
 
 
 class Gateway:
-    def __init__(self, supervisor: Supervisor, config: GatewayConfig, metrics: Scrape | None = None) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        config: GatewayConfig,
+        agents: Sequence[AgentEntry],
+        metrics: Scrape | None,
+    ) -> None:
         self._host, self._config, self._metrics = supervisor._host, config, metrics
         if self._host.journal is None:
             raise ConfigError("journal: the gateway needs one")
@@ -76,6 +83,7 @@ class Gateway:
             self._journal.hide([config.token])
         self._targets = Targets(self._host, config)
         self._threads = Threads(self._host, self._journal)
+        self._operations = Operations(supervisor, self._journal, agents)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
         self._stopping = False
@@ -90,6 +98,7 @@ class Gateway:
 
     async def drain(self) -> None:
         self._stopping = True
+        self._operations.stop()
         for seconds in (self._host.shutdown_seconds, 1.0):
             with anyio.move_on_after(seconds):
                 while self._in_flight:
@@ -132,11 +141,15 @@ class Gateway:
     async def _route(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         if request.path == "/healthz":
             return _json({"status": "ok"})
+        if request.path == "/" or request.path.startswith("/api/"):
+            return await self._operations.handle(request)
         if request.path == "/metrics" and self._metrics:
             body, kind = self._metrics(request.headers.get("accept", ""))
             return web.Response(body=body, headers={"content-type": kind})
         if not (match := _ROUTE.fullmatch(request.path)):
-            raise Refused(404, "unknown_route", "there is no such route; the API is under /v1")
+            raise Refused(
+                404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
+            )
         route = re.sub("/+", "/", match[1])
         if request.headers.get("upgrade", "").lower() == "websocket":
             # Clients take this status as their cue to use HTTP.
@@ -144,8 +157,6 @@ class Gateway:
                 426, "websocket_unsupported", "the WebSocket form is not supported; use HTTP streaming"
             )
         client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
-        if request.headers.get("expect", "").lower() == "100-continue" and not access.is_too_large(request):
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await access.read_body(request)
         if request.method == "POST" and route in _SUPERVISED:
             return await self._supervise(request, route, client, body)

@@ -1,0 +1,152 @@
+"""A scan as one HTML file, which holds the dashboard's views and their data."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from msgspec.structs import asdict
+
+from supervisor._scan.recording import Problem, Recording
+from supervisor._scan.replay import Replayed
+from supervisor._scan.waste import CHARS_PER_TOKEN, waste_after
+from supervisor._views import page, timeline, transcript
+from supervisor._views.wording import count
+from supervisor.errors import ConfigError
+from supervisor.events import LoopDetected, Saving
+
+_ROOM = {"clean": 20 * 2**20, "steered": 100 * 2**20, "stopped": 200 * 2**20}
+"""Once the report is this large, such a conversation gets a line in the list and no page."""
+_INTERVENTIONS = 200
+_PROBLEMS = 200
+_TREND_TURNS = 30
+
+
+class HtmlReport:
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+        self._rows: list[dict[str, Any]] = []
+        self._problems: list[str] = []
+        self._write(page.report()[0].encode())
+
+    def add(self, recording: Recording, replayed: Replayed) -> None:
+        positions = [at for at, message in enumerate(recording.messages) if message.role == "assistant"]
+        found = _interventions(recording, replayed, positions)
+        stop = next((each for each in found if each.action != "steer"), None)
+        status = "stopped" if stop else "steered" if found else "clean"
+        main = stop or next(iter(found), None)
+        row = {
+            "id": str(len(self._rows) + 1),
+            "agent": str(recording.id),
+            "place": recording.place,
+            "status": status,
+            "detail": main and main.evidence,
+            "provider": recording.model,
+            "turns": len(positions),
+            "loopy_value": replayed.loopy[-1].value if replayed.loopy else 0.0,
+            "trend": [round(loopy.value, 2) for loopy in replayed.loopy[-_TREND_TURNS:]],
+            "interventions": len(found),
+            "saved_tokens": stop.saved.tokens if stop and stop.saved else 0,
+        }
+        self._rows.append(row)
+        if self._file.tell() < _ROOM[status]:
+            shown = [each for at, each in enumerate(found) if at < _INTERVENTIONS or each is stop]
+            self._write(page.data(f"run-{row['id']}", _views(recording, replayed, positions, shown)))
+
+    def add_problem(self, problem: Problem) -> None:
+        self._problems.append(str(problem))
+
+    def finish(self) -> None:
+        unread = {"problems": self._problems[:_PROBLEMS], "unread": len(self._problems)}
+        self._write(page.data("report", {"time": time.time(), "runs": self._rows, **unread}))
+        self._write(page.report()[1].encode())
+
+    def _write(self, data: bytes) -> None:
+        with _faults(self._name):
+            self._file.write(data)
+            self._file.flush()
+
+
+@contextmanager
+def writing_report(name: str, inputs: Sequence[str]) -> Iterator[HtmlReport]:
+    """The file appears whole or not at all, and private, as a journal is. Raises `ConfigError`."""
+    with _faults(name):
+        target = Path(os.path.realpath(name))
+        if target.exists() and not (target.is_file() and _may_replace(target, inputs)):
+            raise ConfigError(
+                f"--html: {name} exists and is not a web page; name the report, as in report.html"
+            )
+        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with _faults(name), open(handle, "wb") as file:
+            yield (report := HtmlReport(file, name))
+            report.finish()
+        with _faults(name):
+            os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def _may_replace(target: Path, inputs: Sequence[str]) -> bool:
+    """`scan --html *.jsonl` would otherwise destroy the first recording."""
+    is_input = any(os.path.realpath(each) == str(target) for each in inputs)
+    with target.open("rb") as file:
+        start = file.read(15).lower()
+    return not is_input and start in (b"", b"<!doctype html>")
+
+
+@contextmanager
+def _faults(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"--html: {name} cannot be written: {error.strerror}") from None
+
+
+def _interventions(recording: Recording, replayed: Replayed, positions: Sequence[int]) -> list[LoopDetected]:
+    """Only the first stop saves anything, since what follows it is hypothetical."""
+    first_stop = next((found for found in replayed.findings if found.action != "steer"), None)
+    saved = None
+    if first_stop:
+        turns, chars = waste_after(first_stop, [recording.messages[at] for at in positions])
+        what = count(chars, "character") + (f" in {count(turns, 'turn')}" if turns else "")
+        method = f"the recording went on to write {what}, at {CHARS_PER_TOKEN} characters a token"
+        saved = Saving(chars // CHARS_PER_TOKEN, 0.0, method)
+    return [
+        LoopDetected(
+            **asdict(found),
+            run="",
+            agent="",
+            seq=number,
+            time=0.0,
+            intervention=f"/{number}",
+            enforced=False,
+            strikes=0,
+            position=positions[found.turn],
+            saved=saved if found is first_stop else None,
+        )
+        for number, found in enumerate(replayed.findings, 1)
+    ]
+
+
+def _views(
+    recording: Recording, replayed: Replayed, positions: Sequence[int], found: Sequence[LoopDetected]
+) -> dict[str, Any]:
+    messages = recording.messages
+    turns = zip(positions, replayed.loopy, strict=False)
+    return {
+        "task": transcript.clip(next((message.text for message in messages if message.role == "user"), "")),
+        "messages": transcript.message_fields(messages, 0),
+        "timeline": timeline.timeline(found, {})
+        | {"turns": [timeline.point(turn, *rest) for turn, rest in enumerate(turns)]},
+        "evidence": {
+            each.seq: transcript.repeated(
+                each, messages[max(each.position - transcript.LOOK_BACK, 0) : each.position + 1]
+            )
+            for each in found
+        },
+    }

@@ -1,0 +1,19 @@
+"""What a recording went on to write after the point at which it would have been stopped."""
+
+from collections.abc import Sequence
+
+from supervisor._scan.replay import Found
+from supervisor._views.transcript import channel_text
+from supervisor.messages import Message
+
+CHARS_PER_TOKEN = 4
+
+
+def waste_after(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
+    """Turns and characters. A loop in a stream costs the rest of that channel; any other, the later turns."""
+    if found.offset is not None:
+        return 0, max(0, len(channel_text(replies[found.turn], found.channel, found.offset)) - found.offset)
+    later = replies[found.turn + 1 :]
+    return len(later), sum(
+        len(r.text + r.reasoning) + sum(len(c.arguments) for c in r.tool_calls) for r in later
+    )

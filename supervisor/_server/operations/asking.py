@@ -1,0 +1,60 @@
+"""Reading an API request's query and body, and writing its answer."""
+
+import re
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from supervisor._config.tables import suggest
+from supervisor._journal.codec import encode
+from supervisor._server import access
+from supervisor._server.access import Refused
+
+T = TypeVar("T")
+
+PRIVATE = {
+    "cache-control": "no-store",
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+}
+_BODY_BYTES = 2**22
+
+
+def invalid(message: str) -> Refused:
+    return Refused(400, "invalid_request", message)
+
+
+def check_query(request: web.BaseRequest, *known: str) -> None:
+    """A misspelt filter would quietly match everything."""
+    for name, value in request.query.items():
+        if name not in known:
+            fix = suggest(name, known) if known else "this route takes none"
+            raise invalid(f"{name!r:.40} is not a parameter; {fix}")
+        if not is_storable(value):
+            raise invalid(f"{name}: it holds a character that no name can")
+
+
+def is_storable(text: str) -> bool:
+    return not re.search("[\0\ud800-\udfff]", text)
+
+
+def number(name: str, given: str | None, low: int, high: int) -> int | None:
+    if given is None:
+        return None
+    if not (re.fullmatch("[0-9]{1,19}", given) and low <= int(given) <= high):
+        raise invalid(f"{name}: {given!r:.40} is not valid; use a whole number from {low} to {high}")
+    return int(given)
+
+
+async def body(request: web.BaseRequest, form: type[T]) -> T:
+    raw = await access.read_body(request, _BODY_BYTES)
+    try:
+        return msgspec.json.decode(raw.strip() or b"{}", type=form)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise invalid(f"the body is not valid: {error!s:.300}") from None
+
+
+def answer(value: object, status: int = 200) -> web.Response:
+    data = value if isinstance(value, bytes) else encode(value)
+    return web.Response(status=status, body=data, content_type="application/json", headers=PRIVATE)

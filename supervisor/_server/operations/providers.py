@@ -1,0 +1,49 @@
+"""How the providers are doing."""
+
+import time
+from typing import Any
+
+from supervisor._journal.codec import decode
+from supervisor._journal.store import Store
+from supervisor._runtime.clock import loop_time
+from supervisor._runtime.routing import Endpoint
+from supervisor._runtime.spending import CAP_HOURS
+from supervisor.events import ProviderFailed
+
+_RECENT_EVENTS = 20_000
+_DETAIL_CHARS = 500
+
+
+def here(endpoint: Endpoint) -> dict[str, Any]:
+    """A breaker belongs to one process."""
+    now, breaker = loop_time(), endpoint.breaker
+    model = getattr(endpoint.provider, "model", None)
+    return {
+        "model": model if isinstance(model, str) else None,
+        "fallbacks": endpoint.fallbacks,
+        "breaker": breaker.state(now),
+        "retry_seconds": round(breaker.ready_at(now) - now, 1),
+        "failing": breaker.error and breaker.error.kind,
+        "in_flight": endpoint.provider.max_concurrency - endpoint.slots.value,
+        "spend_cap": endpoint.provider.spend_cap,
+    }
+
+
+def everywhere(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add what the journal knows from all processes: the last day's spend, and recent faults."""
+    known = {name: {"name": name, **fields} for name, fields in local.items()}
+
+    def of(name: str) -> dict[str, Any]:
+        return known.setdefault(name, {"name": name})
+
+    for name, _, cost in store.spend(int(time.time() // 3600) - CAP_HOURS):
+        of(name)["spent"] = of(name).get("spent", 0.0) + cost
+    last = store.position()
+    for _, body in store.feed(max(last - _RECENT_EVENTS, 0), last, _RECENT_EVENTS, None, ["provider_failed"]):
+        fault = decode(body, ProviderFailed)
+        told = {name: getattr(fault, name) for name in ("run", "time", "kind", "breaker")}
+        of(fault.provider)["last_fault"] = told | {"detail": fault.detail[:_DETAIL_CHARS]}
+    unknown = dict.fromkeys(("model", "breaker", "retry_seconds", "failing", "in_flight", "spend_cap"))
+    return [
+        {"name": "", **unknown, "fallbacks": (), "spent": 0.0, "last_fault": None} | p for p in known.values()
+    ]

@@ -1,0 +1,219 @@
+"""The API's routes."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, get_args
+from urllib.parse import unquote
+
+import anyio
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from supervisor._config.agents import AgentEntry
+from supervisor._config.tables import suggest
+from supervisor._journal.codec import encode
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import Order, OrderAction
+from supervisor._journal.store import STATUSES, Selection, Store, StoredRun, Verdict
+from supervisor._runtime.supervisor import Supervisor
+from supervisor._server.access import Refused
+from supervisor._server.operations import asking, providers, streams
+from supervisor._server.operations.asking import answer, check_query, invalid, number
+from supervisor._server.operations.controls import Controls
+from supervisor._views import following, page, runs
+from supervisor.errors import ConfigError, UsageError
+from supervisor.events import LoopDetected
+
+T = TypeVar("T")
+
+_PAGE, _LONGEST_PAGE = 50, 500
+_RUN = "/api/runs/([^/]+)"
+_INTERVENTION = f"{_RUN}/interventions/([0-9]{{1,9}})"
+
+
+class _Launch(Struct, forbid_unknown_fields=True):
+    agent: str
+    task: str | None = None
+
+
+class _Message(Struct, forbid_unknown_fields=True):
+    text: str
+
+
+class _Nothing(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class _Mark(Struct, forbid_unknown_fields=True):
+    verdict: Verdict | None
+
+
+class Operations:
+    def __init__(self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry]) -> None:
+        self._host, self._journal = supervisor._host, journal
+        self._controls = Controls(supervisor, journal, agents)
+        self._subscribers: set[anyio.CancelScope] = set()
+        self._routes: list[tuple[str, str, Callable[..., Any]]] = [
+            ("GET", "/", self._dashboard),
+            ("GET", "/api/runs", self._list),
+            ("POST", "/api/runs", self._launch),
+            ("GET", _RUN, self._run),
+            ("GET", f"{_RUN}/timeline", self._timeline),
+            ("POST", f"{_RUN}/({'|'.join(get_args(OrderAction))})", self._order),
+            ("GET", _INTERVENTION, self._intervention),
+            ("POST", f"{_INTERVENTION}/mark", self._mark),
+            ("GET", "/api/marks", lambda request: streams.marked(request, journal)),
+            ("GET", "/api/events", self._events),
+            ("GET", "/api/events/schema", self._schema),
+            ("GET", "/api/agents", self._agents),
+            ("GET", "/api/providers", self._providers),
+        ]
+
+    def stop(self) -> None:
+        for scope in self._subscribers:
+            scope.cancel()
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path  # An id may hold a slash.
+        found = {verb: (m, act) for verb, pattern, act in self._routes if (m := re.fullmatch(pattern, path))}
+        if not found:
+            raise Refused(404, "unknown_route", "there is no such route; GET /api/runs lists the runs")
+        if (method := "GET" if (request.method, path) == ("HEAD", "/") else request.method) not in found:
+            raise Refused(405, "wrong_method", f"this route takes {' or '.join(found)}")
+        match, act = found[method]
+        try:
+            response: web.StreamResponse = await act(request, *map(unquote, match.groups()))
+        except ConfigError as error:
+            raise invalid(str(error)) from None
+        except UsageError as error:
+            raise Refused(409, "conflict", str(error)) from None
+        except TimeoutError as error:
+            raise Refused(504, "no_answer", str(error)) from None
+        return response
+
+    async def _dashboard(self, request: web.BaseRequest) -> web.Response:
+        policy = f"{page.content_policy()}; connect-src 'self'; frame-ancestors 'none'"
+        headers = asking.PRIVATE | {"content-security-policy": policy, "referrer-policy": "no-referrer"}
+        return web.Response(text=page.dashboard(), content_type="text/html", headers=headers)
+
+    async def _list(self, request: web.BaseRequest) -> web.Response:
+        check_query(request, "status", "agent", "search", "cursor", "limit")
+        query = request.query
+        limit = number("limit", query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
+        statuses = {one for given in query.getall("status", ()) for one in given.split(",") if one}
+        for status in statuses.difference(STATUSES):
+            raise invalid(f"status: {status!r:.40} is unknown; {suggest(status, STATUSES)}")
+        among = Selection(
+            tuple(statuses), query.get("agent"), query.get("search"), _before(query.get("cursor"))
+        )
+
+        def listed(store: Store) -> bytes:
+            found = store.runs(limit=limit + 1, among=among)
+            last = found[limit - 1] if found[limit:] else None
+            cursor = last and msgspec.json.encode((last.created, last.id)).hex()
+            shown = [runs.run_fields(run) for run in found[:limit]]
+            return encode(
+                {"runs": shown, "next": cursor, "counts": dict.fromkeys(STATUSES, 0) | store.counts()}
+            )
+
+        return answer(await self._journal.browse(listed))
+
+    async def _launch(self, request: web.BaseRequest) -> web.Response:
+        check_query(request)
+        asked = await asking.body(request, _Launch)
+        if asked.task is not None and not asked.task.strip():
+            raise invalid("task: it is empty; leave it out to use the config's")
+        run = await self._controls.launch(asked.agent, asked.task)
+        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)), 201)
+
+    async def _run(self, request: web.BaseRequest, run: str) -> web.Response:
+        check_query(request, "start", "limit")
+        start = number("start", request.query.get("start"), 0, 2**53)
+        limit = number("limit", request.query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
+
+        def shown(store: Store, stored: StoredRun) -> bytes:
+            controls, why = self._controls.offered(stored)
+            return encode(runs.run_page(store, stored, start, limit) | {"controls": controls, "limited": why})
+
+        return answer(await self._about(run, shown))
+
+    async def _timeline(self, request: web.BaseRequest, run: str) -> web.Response:
+        check_query(request)
+        return answer(await self._about(run, lambda store, _: encode(runs.run_timeline(store, run))))
+
+    async def _order(self, request: web.BaseRequest, run: str, action: OrderAction) -> web.Response:
+        check_query(request)
+        asked = await asking.body(request, _Message if action == "message" else _Nothing)
+        text = asked.text if isinstance(asked, _Message) else ""
+        if action == "message" and not text.strip():
+            raise invalid("text: it is empty; say what the agent should do")
+        # Its own task, since a client that leaves must not cut an order in half.
+        giving = asyncio.ensure_future(self._give(run, Order(action, text)))
+        giving.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(giving)
+        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)))
+
+    async def _give(self, run: str, order: Order) -> None:
+        await self._controls.give(await self._about(run, lambda _, stored: stored), order)
+
+    async def _intervention(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        check_query(request)
+        return answer(await self._about(run, lambda s, _: runs.intervention_page(s, _found(s, run, which))))
+
+    async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        check_query(request)
+        verdict = (await asking.body(request, _Mark)).verdict
+        await self._about(run, lambda store, _: _found(store, run, which))
+        await self._journal.call(lambda store: store.mark(run, int(which), verdict))
+        return answer({"number": int(which), "verdict": verdict})
+
+    async def _events(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._subscribers.add(scope := anyio.CancelScope())
+        try:
+            return await streams.events(request, self._journal, scope)
+        finally:
+            self._subscribers.discard(scope)
+
+    async def _schema(self, request: web.BaseRequest) -> web.Response:
+        return answer(following.schema())
+
+    async def _agents(self, request: web.BaseRequest) -> web.Response:
+        entries = self._controls.agents.items()
+        return answer(
+            {"agents": [{"name": n, "provider": e.agent.provider, "task": e.task} for n, e in entries]}
+        )
+
+    async def _providers(self, request: web.BaseRequest) -> web.Response:
+        local = {name: providers.here(endpoint) for name, endpoint in self._host.registry.endpoints.items()}
+        return answer(
+            {"providers": await self._journal.browse(lambda store: providers.everywhere(store, local))}
+        )
+
+    async def _about(self, run: str, use: Callable[[Store, StoredRun], T]) -> T:
+        def work(store: Store) -> T:
+            if not asking.is_storable(run) or (stored := store.run(run)) is None:
+                raise Refused(
+                    404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned"
+                )
+            return use(store, stored)
+
+        return await self._journal.browse(work)
+
+
+def _found(store: Store, run: str, which: str) -> LoopDetected:
+    if (found := runs.intervention_of(store, run, int(which))) is None:
+        raise Refused(404, "unknown_intervention", f"no monitor made an intervention {which} in run {run}")
+    return found
+
+
+def _before(cursor: str | None) -> tuple[float, str] | None:
+    if not cursor:
+        return None
+    with suppress(ValueError, msgspec.DecodeError):
+        before = msgspec.json.decode(bytes.fromhex(cursor), type=tuple[float, str])
+        if asking.is_storable(before[1]):
+            return before
+    raise invalid("cursor: it is not valid; use the `next` of the page before")

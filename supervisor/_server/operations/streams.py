@@ -1,0 +1,60 @@
+"""The answers that are written bit by bit: events, and the export of marks."""
+
+from contextlib import suppress
+from functools import partial
+
+import anyio
+from aiohttp import web
+
+from supervisor._journal.codec import encode
+from supervisor._journal.journal import Journal
+from supervisor._server.operations import asking
+from supervisor._views import marks
+from supervisor._views.following import POLL_SECONDS, Cursor
+from supervisor.errors import JournalError
+
+_QUIET_SECONDS = 5.0
+
+
+async def events(request: web.BaseRequest, journal: Journal, scope: anyio.CancelScope) -> web.StreamResponse:
+    """An event's id is its position in the journal, so it means the same to any server, at any time."""
+    asking.check_query(request, "type", "run", "agent", "after")
+    query, last_id = request.query, request.headers.get("last-event-id", "").strip()
+    after = asking.number("Last-Event-ID" if last_id else "after", last_id or query.get("after"), 0, 2**62)
+    cursor = Cursor(query.getall("type", ()), query.get("run"), query.get("agent"))
+    await journal.browse(lambda store: cursor.start(store, after))
+    headers = asking.PRIVATE | {"content-type": "text/event-stream", "x-accel-buffering": "no"}
+    response = web.StreamResponse(headers=headers)
+    with scope, suppress(ConnectionError, JournalError):
+        await response.prepare(request)
+        # A reader that has had no event yet must still have an id to come back with.
+        await response.write(b"retry: 1000\nid: %d\n\n" % cursor.position)
+        wrote = anyio.current_time()
+        while True:
+            page = await journal.browse(cursor.read)
+            if page or anyio.current_time() - wrote > _QUIET_SECONDS:
+                frames = b"".join(b"id: %d\ndata: %s\n\n" % row for row in page)
+                await response.write(frames or b"id: %d\n\n" % cursor.position)
+                wrote = anyio.current_time()
+            await anyio.sleep(0 if cursor.behind else POLL_SECONDS)
+    response.force_close()
+    return response
+
+
+async def marked(request: web.BaseRequest, journal: Journal) -> web.StreamResponse:
+    asking.check_query(request)
+    found = await journal.browse(lambda store: store.marks())
+    download = {
+        "content-type": "application/jsonl",
+        "content-disposition": "attachment; filename=marks.jsonl",
+    }
+    response = web.StreamResponse(headers=asking.PRIVATE | download)
+    try:
+        await response.prepare(request)
+        for run, number, _ in found:
+            if record := await journal.browse(partial(marks.recording, run=run, number=number)):
+                await response.write(encode(record) + b"\n")
+    except (ConnectionError, JournalError):
+        if request.transport:
+            request.transport.abort()  # Half an export must not look whole.
+    return response

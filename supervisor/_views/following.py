@@ -1,0 +1,51 @@
+"""Reading every run's events in the journal's order, from a position that a reader can come back to."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from supervisor import events
+from supervisor._journal.codec import decode
+from supervisor._journal.store import Store
+from supervisor._runtime.reporter import event_class
+from supervisor.errors import UsageError
+
+POLL_SECONDS = 0.2
+_PAGE = 500
+
+
+class _Source(msgspec.Struct):
+    agent: str
+
+
+class Cursor:
+    """`position` is the last that was read. Raises `ConfigError` for an unknown type."""
+
+    def __init__(self, types: Iterable[str], run: str | None, agent: str | None) -> None:
+        self._types = sorted({name.strip() for given in types for name in given.split(",")} - {""})
+        for name in self._types:
+            event_class(name)
+        self._run, self._agent = run, agent
+        self.position = 0
+        self.behind = False
+
+    def start(self, store: Store, after: int | None) -> None:
+        """Without `after`, from now."""
+        last = store.position()
+        if after is not None and after > last:
+            raise UsageError(f"this journal's events end at id {last}, so id {after} is from another journal")
+        self.position = last if after is None else after
+
+    def read(self, store: Store) -> list[tuple[int, bytes]]:
+        """The next events, with their positions. `behind` then says whether more are waiting."""
+        last = store.position()
+        page = store.feed(self.position, last, _PAGE, self._run, self._types) if last > self.position else []
+        self.behind = len(page) == _PAGE
+        self.position = page[-1][0] if self.behind else max(last, self.position)
+        return [row for row in page if self._agent is None or decode(row[1], _Source).agent == self._agent]
+
+
+def schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A loop-supervisor event"}
+    return dialect | msgspec.json.schema(events._ANY)

@@ -1,0 +1,65 @@
+"""The one page that is both the dashboard and a scan's report. It loads nothing."""
+
+import base64
+import functools
+import hashlib
+from importlib import resources
+
+from supervisor._journal.codec import encode
+
+_SCRIPTS = (
+    "dom",
+    "words",
+    "source",
+    "repeats",
+    "chart",
+    "evidence",
+    "transcript",
+    "controls",
+    "run",
+    "runs",
+    "providers",
+    "app",
+)
+"""They share one scope, in this order."""
+
+
+def content_policy() -> str:
+    """Only the page's own script and style may run, and the script can make no markup from a string."""
+    allowed = f"script-src '{_hash(_script())}'; style-src '{_hash(_read('style.css'))}'; img-src data:"
+    forbidden = "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    return f"default-src 'none'; {allowed}; {forbidden}"
+
+
+def dashboard() -> str:
+    return "".join(_halves(""))
+
+
+def report() -> tuple[str, str]:
+    """What goes before a report's `data` blocks, and after them."""
+    return _halves(f'<meta http-equiv="Content-Security-Policy" content="{content_policy()}">')
+
+
+def data(name: str, value: object) -> bytes:
+    """JSON in which nothing can end its element."""
+    body = encode(value).replace(b"<", b"\\u003c")
+    return b'<script type="application/json" id="%s">%s</script>\n' % (name.encode(), body)
+
+
+def _halves(meta: str) -> tuple[str, str]:
+    start, end = _read("index.html").split("<!-- data -->")
+    start = start.replace("<!-- head -->", f"{meta}<style>{_read('style.css')}</style>")
+    return start, f'<script type="module">{_script()}</script>{end}'
+
+
+def _script() -> str:
+    return "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return (resources.files("supervisor._views") / "web" / name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

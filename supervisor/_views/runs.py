@@ -1,0 +1,111 @@
+"""A stored run, as JSON data."""
+
+from bisect import bisect_left
+from typing import Any
+
+from msgspec.structs import asdict
+
+from supervisor._journal.codec import decode, encode
+from supervisor._journal.records import OUTPUT, TASK, Packed, Quarantined, StoredLetter, stored_events
+from supervisor._journal.store import Store, StoredRun
+from supervisor._protocol.notes import without_notes
+from supervisor._views import timeline, transcript
+from supervisor._views.timeline import number_of
+from supervisor.events import _TYPES, LoopDetected, TurnCommitted
+from supervisor.messages import Message
+
+Json = dict[str, Any]
+
+_CHILDREN = 100
+_OPENING_MESSAGES = 20
+_TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run_waiting")]
+
+
+def run_fields(run: StoredRun) -> Json:
+    return {
+        "id": run.id,
+        **asdict(run.head),
+        "status": run.status,
+        "tokens": run.head.usage.input_tokens + run.head.usage.output_tokens,
+        "created": run.created,
+        "updated": run.updated,
+    }
+
+
+def task_of(store: Store, run: str) -> str | None:
+    task = _value(store, run, TASK, StoredLetter)
+    if task and isinstance(task.body.data, str):
+        return task.body.data
+    opening = map(without_notes, history(store, run, 0, _OPENING_MESSAGES))
+    first = next((message.text for message in opening if message.role == "user"), None)
+    return first if first or not task or task.body.data is None else encode(task.body.data).decode()
+
+
+def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Json:
+    """A run with `limit` of its messages: those from `start`, or else the last."""
+    length = store.extent(run.id, "message")
+    start = max(length - limit, 0) if start is None else start
+    output = _value(store, run.id, OUTPUT, Packed) if run.status == "completed" else None
+    answer = None if output is None or output.data is None else output.data
+    if not isinstance(answer, str | None):
+        answer = encode(answer).decode()
+    return run_fields(run) | {
+        "task": transcript.clip(task_of(store, run.id) or "") or None,
+        "output": answer and transcript.clip(answer),
+        "children": [run_fields(child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
+        "length": length,
+        "start": start,
+        "messages": transcript.message_fields(history(store, run.id, start, start + limit), start),
+    }
+
+
+def run_timeline(store: Store, run: str) -> Json:
+    marks = {number: verdict for _, number, verdict in store.marks(run)}
+    return timeline.timeline(stored_events(store, run, _TIMELINE_TYPES), marks)
+
+
+def intervention_of(store: Store, run: str, number: int) -> LoopDetected | None:
+    found = (
+        event for event in stored_events(store, run, ["loop_detected"]) if isinstance(event, LoopDetected)
+    )
+    return next((event for event in found if number_of(event) == number), None)
+
+
+def evidence_of(
+    store: Store, found: LoopDetected, look_back: int
+) -> tuple[list[Message], Quarantined | None]:
+    """The end of the history that the monitors had, with the reply at fault unless that was dropped."""
+    start = max(found.position - look_back, 0)
+    messages = history(store, found.run, start, found.position + 1)
+    if (dropped := _dropped_attempt(store, found)) or not _judged_before_commit(store, found):
+        return messages[: found.position - start], dropped
+    return messages, None
+
+
+def intervention_page(store: Store, found: LoopDetected) -> Json:
+    messages, dropped = evidence_of(store, found, transcript.LOOK_BACK)
+    return {"number": number_of(found), **transcript.repeated(found, messages, dropped)}
+
+
+def history(store: Store, run: str, start: int, stop: int) -> list[Message]:
+    return [decode(body, Message) for _, body in store.records(run, "message", start, stop)]
+
+
+def _dropped_attempt(store: Store, found: LoopDetected) -> Quarantined | None:
+    def entry(key: int) -> Quarantined:
+        return decode(store.records(found.run, "quarantine", key, key + 1)[0][1], Quarantined)
+
+    keys = range(store.extent(found.run, "quarantine"))
+    key = bisect_left(keys, number_of(found), key=lambda each: number_of(entry(each)))
+    return entry(key) if key in keys and entry(key).intervention == found.intervention else None
+
+
+def _judged_before_commit(store: Store, found: LoopDetected) -> bool:
+    later = [
+        decode(body, TurnCommitted) for body in store.events(found.run, found.seq, 1, ["turn_committed"])
+    ]
+    return any((turn.turn, turn.position) == (found.turn, found.position) for turn in later)
+
+
+def _value(store: Store, run: str, key: int, form: Any) -> Any:
+    return next((decode(body, form) for _, body in store.records(run, "value", key, key + 1)), None)

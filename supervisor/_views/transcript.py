@@ -1,0 +1,104 @@
+"""Messages as JSON data, and what was repeated in them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from supervisor._journal.records import Quarantined
+from supervisor._protocol.notes import is_note, without_notes
+from supervisor.detect import call_signature
+from supervisor.events import LoopDetected
+from supervisor.messages import Channel, Image, Message, Text, ToolCall
+
+LOOK_BACK = 80
+"""How many messages before an intervention are searched for what it found repeated."""
+TEXT_CHARS = 20_000
+_CALLS = 5
+_REPLIES = 8
+_RESULT_CHARS = 2000
+
+
+def clip(text: str, chars: int = TEXT_CHARS) -> str:
+    if len(text) <= chars:
+        return text
+    return f"{text[: chars // 2]}\n[{len(text) - chars:,} characters left out]\n{text[-(chars // 2) :]}"
+
+
+def message_fields(messages: Sequence[Message], start: int) -> list[dict[str, Any]]:
+    return [_message(message, position) for position, message in enumerate(messages, start)]
+
+
+def repeated(
+    found: LoopDetected, messages: Sequence[Message], dropped: Quarantined | None = None
+) -> dict[str, Any]:
+    """What an intervention was about. `messages` end with the reply at fault, unless that was `dropped`."""
+    replies = [message for message in messages if message.role == "assistant"]
+    if dropped:
+        channel, text = dropped.channel, dropped.attempt
+    else:
+        channel = found.channel or "text"
+        text = channel_text(replies[-1], channel, found.offset) if replies else ""
+    earlier = [reply.text for reply in (replies if dropped else replies[:-1]) if reply.text]
+    return {
+        "channel": channel,
+        "text": clip(text),
+        "quarantined": dropped and clip(dropped.text),
+        "earlier": [clip(text, _RESULT_CHARS) for text in earlier[-_REPLIES:]],
+        "calls": [] if dropped or found.monitor == "stream" else _repeated_calls(messages, replies),
+    }
+
+
+def channel_text(reply: Message, channel: Channel | None, offset: int | None) -> str:
+    """The text that a stream finding is about. Of several calls, that is the first one long enough."""
+    if channel == "arguments":
+        return next((call.arguments for call in reply.tool_calls if len(call.arguments) >= (offset or 0)), "")
+    return reply.reasoning if channel == "reasoning" else reply.text
+
+
+def _message(message: Message, position: int) -> dict[str, Any]:
+    own = without_notes(message)
+    return {
+        "position": position,
+        "role": message.role,
+        "text": clip(own.text),
+        "reasoning": clip(own.reasoning),
+        "calls": [{"id": c.id, "tool": c.name, "arguments": clip(c.arguments)} for c in own.tool_calls],
+        "images": sum(isinstance(part, Image) for part in own.parts),
+        "call_id": message.tool_call_id,
+        "tool": message.name if message.role == "tool" else None,
+        "is_error": message.is_error,
+        "by_supervisor": message.role != "assistant" and is_note(own.text),
+        "notes": [part.text for part in message.parts[len(own.parts) :] if isinstance(part, Text)],
+    }
+
+
+def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> list[dict[str, Any]]:
+    """The last reply's calls, and those made since the same ones were last made, which a cycle has."""
+    if not replies or not replies[-1].tool_calls:
+        return []
+    signatures = [[call_signature(call) for call in reply.tool_calls] for reply in replies]
+    times = Counter(each for batch in signatures for each in batch)
+    period = next((n for n in range(1, min(len(replies), 9)) if signatures[-1 - n] == signatures[-1]), 0)
+    latest: dict[str, tuple[ToolCall, str | None]] = {}
+    awaited: dict[str, str] = {}
+    batches = iter(signatures)
+    for message in messages:
+        if message.role == "assistant":  # Ids are unique only within a reply.
+            awaited = {}
+            for call, signature in zip(message.tool_calls, next(batches), strict=True):
+                awaited[call.id] = signature
+                latest.setdefault(signature, (call, None))
+        elif (key := awaited.get(message.tool_call_id or "")) and not is_note(message.text):
+            latest[key] = latest[key][0], without_notes(message).text
+    # Calls that differ a little each time have no period, so the last few show their likeness.
+    shown = list(dict.fromkeys(each for batch in signatures[-(period or 3) :] for each in batch))[-_CALLS:]
+    return [
+        {
+            "tool": call.name,
+            "arguments": clip(call.arguments, _RESULT_CHARS),
+            "times": times[signature],
+            "result": result and clip(result, _RESULT_CHARS),
+        }
+        for signature in shown
+        for call, result in [latest[signature]]
+    ]

@@ -1,0 +1,127 @@
+// A run's messages, a page at a time, with each intervention where it happened.
+
+const PAGE = 40;
+const LONGEST_TAIL = 200;
+const FOLD_CHARS = 500;
+const FOLD_LINES = 8;
+
+/** Each reply's turn, by position. A client may rewrite its history, and the latest turn then counts. */
+function turnsByPosition(turns) {
+  const found = new Map();
+  let before = Infinity;
+  for (const [turn, position] of turns.toReversed()) {
+    if (position < before) found.set((before = position), turn);
+  }
+  return found;
+}
+
+/** The page's messages and interventions, in order. Text is compared only in the turns that were suspect. */
+function transcriptItems(run, timeline) {
+  const turns = turnsByPosition(timeline.turns);
+  const end = run.start + run.messages.length;
+  const here = timeline.interventions.filter((each) => Math.min(each.position, run.length) >= run.start && (each.position < end || end >= run.length));
+  const items = here.slice(-LONGEST_TAIL).map((found) => {
+    const after = !found.dropped && turns.get(found.position) === found.turn;
+    return { order: found.position + (after ? 0.5 : -0.25), found };
+  });
+  const [replies, calls, tools] = [[], new Map(), new Map()];
+  for (const message of run.messages) {
+    const turn = message.role === "assistant" ? turns.get(message.position) : undefined;
+    const suspect = timeline.interventions.some((each) => each.since <= turn && turn <= each.turn);
+    const times = message.calls.map(({ id, tool, arguments: given }) => {
+      tools.set(id, tool);
+      return calls.set(tool + given, (calls.get(tool + given) ?? 0) + 1).get(tool + given);
+    });
+    const tool = message.tool ?? tools.get(message.call_id);
+    items.push({ order: message.position, message, turn, tool, ...(suspect && { times, earlier: replies.slice(-8) }) });
+    if (message.role === "assistant" && message.text) replies.push(message.text.slice(0, 4000));
+  }
+  return items.toSorted((a, b) => a.order - b.order);
+}
+
+function messageEntry(page, { message, turn, tool, times, earlier }) {
+  const { position, role, reasoning } = message;
+  const text = message.by_supervisor ? unmarked(message.text) : message.text;
+  const marked = (each, others = []) => (earlier ? highlighted(each, others) : each);
+  const block = (kind, each, others) => h(`pre.${kind}`, { dir: kind === "text" ? "auto" : "ltr" }, marked(each, others));
+  const foldIfLong = (name, kind, each, most = FOLD_CHARS, others = []) => {
+    if (each.length <= most && each.split("\n").length <= (FOLD_LINES * most) / FOLD_CHARS) return block(kind, each, others);
+    const summary = [h(`span.${kind}`, excerpt(each, 140)), h("span.muted", count(each.length, "character"))];
+    return folded(page.opened, `${name} ${position}`, summary, () => block(kind, each, others));
+  };
+  const names = { system: "Instructions", user: "User", assistant: "Agent", tool: message.is_error ? "Error" : "Result" };
+  const call = (each, at) => h(
+    "div.call",
+    h("div", h(times?.[at] > 1 ? "mark" : "span", h("code", h("b", each.tool), each.arguments.length <= 200 && ` ${each.arguments}`)), times?.[at] > 1 && h("span.times", `repeat ${times[at] - 1}`)),
+    each.arguments.length > 200 && foldIfLong(`call ${at} of`, "data", each.arguments),
+  );
+  return h(
+    `li.message.${message.by_supervisor ? "supervisor" : role}${message.is_error ? ".error" : ""}`,
+    { tabindex: -1, "data-key": `message ${position}` },
+    h("div.who", h("b", message.by_supervisor ? "Supervisor" : names[role]), h("span", turn === undefined ? tool : `turn ${whole(turn)}`)),
+    h(
+      "div.said",
+      reasoning && folded(page.opened, `reasoning ${position}`, `Reasoning, ${count(reasoning.length, "character")}`, () => block("text", reasoning)),
+      text && foldIfLong("text", role === "tool" && !message.by_supervisor ? "data" : "text", text, role === "tool" || role === "system" ? FOLD_CHARS : 6 * FOLD_CHARS, earlier),
+      message.images > 0 && h("p.muted", `${count(message.images, "image")}, not shown`),
+      message.calls.map(call),
+      !(text || reasoning || message.images || message.calls.length) && h("p.muted", "(empty)"),
+      message.notes.map((note) => h("p.note", h("b", "Supervisor's note "), unmarked(note))),
+    ),
+  );
+}
+
+function transcript(page) {
+  const [above, below, list] = [h("div.pager"), h("div.pager"), h("ol.messages")];
+  // At the tail, the start stays where it is for a while, so that what someone is reading stays too.
+  let [start, atTail] = [null, true];
+
+  function pager(element, where, run) {
+    const end = run.start + run.messages.length;
+    const move = (label, to, off) => button(label, () => turnTo(to), { "aria-disabled": String(off), "data-key": `${where} ${label}` });
+    const turnTo = async (to) => {
+      [start, atTail] = to === null || to + PAGE >= run.length ? [to, true] : [Math.max(to, 0), false];
+      await refresh();
+      if (where === "below") above.scrollIntoView({ block: "center" });
+    };
+    draw(element, [run.start, end, run.length], () => (run.start > 0 || end < run.length) && [
+      h("span.muted", `${whole(run.start + 1)}–${whole(end)} of ${whole(run.length)}`),
+      move("First", 0, run.start === 0),
+      move("Earlier", Math.max(run.start - PAGE, 0), run.start === 0),
+      move("Later", end < run.length ? end : run.start, end >= run.length),
+      move("Latest", null, end >= run.length),
+    ]);
+  }
+
+  return {
+    element: h("section.card.transcript", h("div.heading", h("h2", "Transcript"), above), list, below),
+    async read() {
+      const asked = start;
+      let run = await source.run(page.id, { start, limit: atTail && start !== null ? LONGEST_TAIL : PAGE });
+      if (asked !== null && ((atTail && run.length > asked + LONGEST_TAIL) || (asked > 0 && run.length <= asked))) {
+        run = await source.run(page.id, { limit: PAGE });
+      }
+      if (start === asked) start = run.start;
+      return run;
+    },
+    show(run, timeline) {
+      const items = transcriptItems(run, timeline);
+      const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted", "No messages yet."));
+      drawEach(list, items.length ? items : [{}], make);
+      pager(above, "above", run);
+      pager(below, "below", run);
+    },
+    async go(position, number, run) {
+      const key = number ? `intervention ${number}` : `message ${position}`;
+      const find = () => list.querySelector(`[data-key="${key}"]`);
+      if (!find()) {
+        start = Math.max(Math.min(position, run.length) - PAGE / 2, 0);
+        atTail = start + PAGE >= run.length;
+        await refresh();
+      }
+      if (number && find()) find().parentElement.open = true;
+      find()?.focus({ preventScroll: true });
+      find()?.scrollIntoView({ block: "start" });
+    },
+  };
+}
