@@ -8,6 +8,7 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
+from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
 from supervisor._cli.stored import find_run, is_resumable, resume_command, status_of
 from supervisor._cli.text import complain
@@ -113,17 +114,9 @@ class _Command:
         return await supervisor.resume(list(self._agents.values()), run=run.id, message=message)
 
     async def _execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
-        config = self.config
-        supervisor = Supervisor(
-            journal=config.journal,
-            policy=config.policy,
-            stop=config.stop,
-            shutdown_seconds=config.shutdown_seconds,
-        )
-        for name, source in config.providers.items():
-            supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
-        watch = Watch(supervisor, self._output, self._json)
-        await watch.run(begin)
+        async with hosting(self.config) as hosted:
+            watch = Watch(hosted.supervisor, self._output, self._json)
+            await watch.run(begin)
         if watch.error:
             where = f"{self._path}: journal: " if isinstance(watch.error, JournalError) else ""
             complain("error", f"{where}{watch.error}")

@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
+from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.text import complain, one_line
@@ -16,8 +18,8 @@ from supervisor._config.gateway import GatewayConfig
 from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, load_gateway
 from supervisor._config.tables import Table
-from supervisor._runtime.supervisor import Supervisor
 from supervisor._server.gateway import serving
+from supervisor._telemetry.metrics import Metrics
 from supervisor._views.wording import describe
 from supervisor.errors import ConfigError, JournalError
 from supervisor.events import Event, RunStarted, TurnCommitted
@@ -39,28 +41,28 @@ def serve_config(path: str | None, flags: Table, journal: str | None, json: bool
             check_writable(file)
             _allow_open_files(2 * gateway.max_connections + 256)
             _collect_less()
-            anyio.run(_serve, config, gateway, file, output, json)
+            anyio.run(_serve, replace(config, journal=file), gateway, output, json)
     except (ConfigError, JournalError) as error:
         complain("error", str(error))
         return 2
     return 0
 
 
-async def _serve(config: Config, gateway: GatewayConfig, journal: Path, output: Output, json: bool) -> None:
+async def _serve(config: Config, gateway: GatewayConfig, output: Output, json: bool) -> None:
     stop = anyio.Event()
     stop_on_signals(lambda _: stop.set(), None)
-    supervisor = Supervisor(
-        journal=journal, policy=config.policy, stop=config.stop, shutdown_seconds=config.shutdown_seconds
-    )
-    for name, source in config.providers.items():
-        supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
     fault = None
-    async with supervisor.subscribe() as events, anyio.create_task_group() as tasks:
+    async with (
+        hosting(config) as (supervisor, receivers),
+        supervisor.subscribe() as events,
+        anyio.create_task_group() as tasks,
+    ):
+        metrics = Metrics(supervisor, [entry.agent.name for entry in config.agents], receivers)
         tasks.start_soon(_show, events, output, json, stop)
         try:
-            async with supervisor, serving(supervisor, gateway, config.agents) as address:
+            async with supervisor, serving(supervisor, gateway, config.agents, metrics.scrape) as address:
                 uses = f"the dashboard; OpenAI base URL {address}/v1"
-                complain("note", f"listening on {address} ({uses}); journal {journal}")
+                complain("note", f"listening on {address} ({uses}); journal {config.journal}")
                 await stop.wait()
         except (ConfigError, JournalError) as error:
             fault = error

@@ -2,18 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from supervisor._config.agents import AgentEntry, read_agents
 from supervisor._config.gateway import GatewayConfig, check_gateway, read_gateway
 from supervisor._config.journal import NO_JOURNAL, read_journal
+from supervisor._config.otel import OtelConfig, read_otel
 from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
 from supervisor._config.stop import check_prices, read_stop
 from supervisor._config.tables import Table, key, read_struct, read_value
 from supervisor._config.tools import read_servers
+from supervisor._config.webhooks import read_webhooks
+from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
 from supervisor.policy._policy import with_polls
@@ -27,6 +30,8 @@ class Config(Struct, frozen=True):
     stop: Condition | None
     journal: Path | None
     shutdown_seconds: float
+    webhooks: tuple[Webhook, ...] = ()
+    otel: OtelConfig | None = None
 
 
 class _File(Struct):
@@ -36,6 +41,8 @@ class _File(Struct):
     mcp: Table = {}
     policy: Table = {}
     gateway: Table = {}
+    webhooks: Any = []
+    otel: Table | None = None
     stop: Table | None = None
     journal: str | bool = True
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
@@ -54,9 +61,10 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         providers = read_providers(file.providers, folder)
         stop = read_stop(file.stop, folder, "stop")
         agents = _read_agents(file, providers, stop, folder)
+        webhooks, otel = read_webhooks(file.webhooks), read_otel(file.otel)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    return Config(providers, agents, policy, stop, journal, file.shutdown_seconds)
+    return Config(providers, agents, policy, stop, journal, file.shutdown_seconds, webhooks, otel)
 
 
 def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
@@ -74,12 +82,13 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
         polls = [name for name, table in file.tools.items() if table.get("poll") is True]
         policy = with_polls(read_struct(file.policy, Policy, "policy"), polls)
         agents = _read_agents(file, providers, stop, folder) if file.agents else ()
+        webhooks, otel = read_webhooks(file.webhooks), read_otel(file.otel)
         location = (
             read_journal(file.journal, folder) if journal is None else read_journal(journal, Path.cwd())
         )
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
-    return Config(providers, agents, policy, stop, location, file.shutdown_seconds), gateway
+    return Config(providers, agents, policy, stop, location, file.shutdown_seconds, webhooks, otel), gateway
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:

@@ -1,8 +1,9 @@
 """Broadcast that never waits for a reader."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -10,6 +11,17 @@ import anyio.lowlevel
 from supervisor.errors import ConfigError, UsageError
 
 T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+_log = logging.getLogger("supervisor")
+
+
+class Listener(Protocol[T_contra]):
+    """Is called as each item is published, so it misses none. It must be quick, and do no I/O."""
+
+    def take(self, item: T_contra, /) -> None: ...
+
+    def end(self) -> None: ...
 
 
 class Signal:
@@ -69,6 +81,7 @@ class Feed(Generic[T]):
         self.merge = merge
         self.backlog = Buffer(backlog, merge) if backlog else None
         self.subscribers: list[Subscription[T]] = []
+        self.listeners: tuple[Listener[T], ...] = ()
         self.ended = False
 
     def publish(self, item: T) -> None:
@@ -76,6 +89,8 @@ class Feed(Generic[T]):
             self.backlog.put(item)
         for subscriber in self.subscribers:
             subscriber._put(item)
+        for listener in self.listeners:
+            _guarded(listener.take, item)
 
     def forget(self) -> None:
         """Start the backlog afresh."""
@@ -88,6 +103,15 @@ class Feed(Generic[T]):
         self.ended = True
         for subscriber in tuple(self.subscribers):
             subscriber._end()
+        for listener in self.listeners:
+            _guarded(listener.end)
+
+
+def _guarded(call: Callable[..., None], *arguments: object) -> None:
+    try:
+        call(*arguments)
+    except Exception:  # a listener's fault must not end a run
+        _log.exception("a listener failed")
 
 
 class Subscription(Generic[T]):

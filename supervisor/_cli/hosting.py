@@ -1,0 +1,68 @@
+"""A config's supervisor, with its webhooks and its tracing."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from supervisor._cli.text import complain
+from supervisor._config.loading import Config
+from supervisor._runtime.supervisor import Supervisor
+from supervisor._telemetry.delivery import Receiver
+from supervisor._telemetry.notifier import notify
+
+_FLUSH_SECONDS = 5.0
+
+
+class Hosted(NamedTuple):
+    supervisor: Supervisor
+    receivers: tuple[Receiver, ...]
+
+
+@asynccontextmanager
+async def hosting(config: Config) -> AsyncIterator[Hosted]:
+    """Enter and leave the supervisor inside this block, whose end sends what is left, within a deadline."""
+    supervisor = Supervisor(
+        journal=config.journal,
+        policy=config.policy,
+        stop=config.stop,
+        shutdown_seconds=config.shutdown_seconds,
+    )
+    for name, source in config.providers.items():
+        supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
+
+    warn = partial(complain, "warning")
+    _warn_of_unknown_agents(config)
+    secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
+    if journal := supervisor._host.journal:
+        journal.hide(secrets)
+    receivers = tuple(Receiver(webhook, warn) for webhook in config.webhooks)
+    flushes = [receiver.flush for receiver in receivers]
+    if receivers:
+        notify(supervisor, receivers, secrets)
+    if otel := config.otel:
+        from supervisor._telemetry.export import Export  # These need the extra.
+        from supervisor._telemetry.spans import Spans
+
+        export = Export(otel.endpoint, otel.service_name, warn)
+        Spans(supervisor, export.provider, otel.content, secrets)
+        flushes.append(export.flush)
+    try:
+        yield Hosted(supervisor, receivers)
+    finally:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+                for flush in flushes:
+                    tasks.start_soon(flush, _FLUSH_SECONDS)
+
+
+def _warn_of_unknown_agents(config: Config) -> None:
+    """It is no error, since code may launch a child of any name."""
+    known = {"gateway", *(entry.agent.name for entry in config.agents)}
+    for webhook in config.webhooks:
+        for name in sorted((webhook.agents or set()) - known):
+            complain(
+                "warning", f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match"
+            )

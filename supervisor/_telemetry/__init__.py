@@ -1,0 +1,1 @@
+"""Metrics, spans and webhooks, all made from events."""

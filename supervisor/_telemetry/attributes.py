@@ -1,0 +1,69 @@
+"""Events as span attributes: the GenAI conventions' names where they have one, and `supervisor.*` if not."""
+
+import json
+from typing import Any
+
+from msgspec.structs import asdict
+
+from supervisor._runtime.host import Host
+from supervisor._telemetry.hiding import CONTENT
+from supervisor.events import Event, Saving, ToolFinished, TurnCommitted
+
+Attributes = dict[str, Any]
+
+_VENDORS = {"openai": "openai", "responses": "openai", "anthropic": "anthropic"}
+_ON_THE_SPAN = ("run", "agent", "time")
+_CONTENT_CHARS = 16_000
+
+
+def of_operation(operation: str, run: str, agent: str) -> Attributes:
+    return {"gen_ai.operation.name": operation, "gen_ai.agent.name": agent, "gen_ai.conversation.id": run}
+
+
+def of_provider(host: Host, name: str | None) -> Attributes:
+    if name is None:
+        return {"gen_ai.provider.name": "supervisor"}  # The conventions require one.
+    endpoint = host.registry.endpoints.get(name)
+    api = getattr(endpoint and endpoint.provider, "_api", "")
+    return {"gen_ai.provider.name": _VENDORS.get(api, name), "supervisor.provider": name}
+
+
+def of_turn(event: TurnCommitted, content: bool) -> Attributes:
+    found: Attributes = {
+        "gen_ai.response.finish_reasons": [event.finish],
+        "gen_ai.usage.input_tokens": event.usage.input_tokens,
+        "gen_ai.usage.output_tokens": event.usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": event.usage.cached_tokens,
+        "supervisor.usage.estimated": event.usage.estimated,
+        "supervisor.turn": event.turn,
+        "supervisor.cost": event.cost,
+        "supervisor.loopy_value": event.loopy_value,
+    }
+    if event.model:
+        found["gen_ai.request.model"] = event.model
+    if content:
+        parts = [{"type": "text", "content": event.text[:_CONTENT_CHARS]}] if event.text else []
+        parts += ({"type": "tool_call", "name": name} for name in event.tools)
+        message = {"role": "assistant", "parts": parts, "finish_reason": event.finish}
+        found["gen_ai.output.messages"] = json.dumps([message], ensure_ascii=False)
+    return found
+
+
+def of_tool(event: ToolFinished) -> Attributes:
+    return {
+        "gen_ai.tool.name": event.tool,
+        "gen_ai.tool.call.id": event.call_id,
+        "gen_ai.tool.type": "function",
+    }
+
+
+def of_event(event: Event, content: bool) -> Attributes:
+    found: Attributes = {}
+    for name, value in asdict(event).items():
+        if value is None or name in _ON_THE_SPAN or (name in CONTENT and not content):
+            continue
+        if isinstance(value, Saving):
+            found |= {f"supervisor.saved.{part}": each for part, each in asdict(value).items()}
+        else:
+            found[f"supervisor.{name}"] = value[:_CONTENT_CHARS] if isinstance(value, str) else value
+    return found

@@ -1,0 +1,80 @@
+"""The body of a webhook's message, as JSON or in Slack's format."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from supervisor._journal.codec import encode
+from supervisor._telemetry.interventions import Part, action_of
+from supervisor._telemetry.webhook import Webhook
+from supervisor._views.wording import describe, money
+from supervisor.events import Event, LoopDetected, TokensQuarantined
+
+_LINE_CHARS = 500
+"""Escaped, it still fits the 3,000 characters of a Slack block."""
+_LINES = 8
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# Where a bare mention or address would be recognised, by Slack or by a service that copies its format.
+_LIVE = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
+
+
+def render(webhook: Webhook, events: Sequence[Event]) -> bytes:
+    base, run = webhook.dashboard_url, events[0].run
+    link = base and f"{base}/#/runs/{quote(run, safe='', errors='replace')}"
+    return encode((_slack if webhook.format == "slack" else _json)(events, link))
+
+
+def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
+    first = events[0]
+    part = first if isinstance(first, Part) else None
+    return {
+        "type": "intervention" if part else first.type,
+        "run": first.run,
+        "agent": first.agent,
+        "time": first.time,
+        "intervention": part.intervention if part else None,
+        "action": action_of(part) if part else None,
+        "text": "\n".join(_lines(events)),
+        "url": link,
+        "events": events,
+    }
+
+
+def _slack(events: Sequence[Event], link: str | None) -> dict[str, Any]:
+    """Slack shows the blocks, in which `plain_text` is never parsed, and notifies with `text`."""
+    heading, *lines = map(_inert, _lines(events))
+    plain = [{"type": "plain_text", "text": line, "emoji": False} for line in (heading, *lines)]
+    blocks: list[dict[str, Any]] = [{"type": "section", "text": plain[0]}]
+    blocks += ({"type": "context", "elements": [line]} for line in plain[1:])
+    if link:
+        lines.append(link := link.translate(_ENTITIES))
+        anchor = {"type": "mrkdwn", "text": f"<{link}|Open the run>"}
+        blocks.append({"type": "context", "elements": [anchor]})
+    return {
+        "text": "\n".join((heading, *lines)),
+        "blocks": blocks,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+    }
+
+
+def _lines(events: Sequence[Event]) -> list[str]:
+    first = events[0]
+    told = (": ".join(filter(None, describe(e))) for e in events if not isinstance(e, TokensQuarantined))
+    lines = list(dict.fromkeys(map(_one_line, told)))[:_LINES]
+    lines[0] = _one_line(f"{first.agent[:100]} (run {first.run[:130]}) {lines[0]}")
+    if isinstance(first, LoopDetected) and (saved := first.saved):
+        cost = f" and a cost of {money(saved.cost)}" if saved.cost else ""
+        lines.append(f"saved: up to {saved.tokens:,} tokens{cost}, {saved.method}")
+    return lines
+
+
+def _one_line(text: str) -> str:
+    text = " ".join("".join(c if c.isprintable() else " " for c in text[: 2 * _LINE_CHARS]).split())
+    return text if len(text) <= _LINE_CHARS else text[: _LINE_CHARS - 3] + "..."
+
+
+def _inert(line: str) -> str:
+    return _LIVE.sub("\N{ZERO WIDTH SPACE}", line).translate(_ENTITIES)

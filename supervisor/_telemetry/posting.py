@@ -1,0 +1,114 @@
+"""One HTTP request to a webhook, signed as Standard Webhooks says."""
+
+import base64
+import hmac
+import os
+import time
+from importlib import import_module
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import anyio
+import anyio.to_thread
+from msgspec import Struct
+
+from supervisor._telemetry.webhook import Webhook
+from supervisor.errors import ProviderError
+from supervisor.providers._endpoint import NO_KEY, Endpoint
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class Fault(Struct, frozen=True):
+    """`cause` quotes neither the address nor the answer. Another try may get past one that is `passing`."""
+
+    cause: str
+    passing: bool = True
+    retry_after: float = 0.0
+
+
+class Poster:
+    """Has connections of its own, so that it can use up no one else's."""
+
+    def __init__(self, webhook: Webhook) -> None:
+        self._webhook = webhook
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, message_id: str, body: bytes) -> Fault | None:
+        if self._session is None:
+            await anyio.to_thread.run_sync(import_module, "aiohttp")
+        try:
+            with anyio.fail_after(self._webhook.timeout_seconds):
+                return await self._post(message_id, body)
+        except TimeoutError:
+            return Fault(f"no answer in {self._webhook.timeout_seconds:g} seconds")
+        except ProviderError as error:
+            return Fault(str(error), passing=False)
+        except Exception as error:
+            return Fault(_cause(error))
+
+    async def aclose(self) -> None:
+        if self._session:
+            with anyio.move_on_after(1, shield=True):
+                await self._session.close()
+
+    async def _post(self, message_id: str, body: bytes) -> Fault | None:
+        import aiohttp
+        from yarl import URL
+
+        url = self._webhook.url
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                proxy=_proxy(url), timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
+            )
+        async with self._session.post(
+            URL(url, encoded=url.isascii()),  # A signed address must go exactly as it was written.
+            data=body,
+            headers=self._headers(message_id, body),
+            allow_redirects=False,
+        ) as response:
+            status, wait = response.status, response.headers.get("retry-after", "")
+        if 200 <= status < 300:
+            return None
+        cause = f"HTTP {status}{', and redirects are not followed' if 300 <= status < 400 else ''}"
+        return Fault(
+            cause, status in (408, 425, 429) or status >= 500, float(wait) if wait.isdecimal() else 0
+        )
+
+    def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
+        now = str(int(time.time()))
+        headers = {
+            "content-type": "application/json",
+            "user-agent": "loop-supervisor",
+            "webhook-id": message_id,
+            "webhook-timestamp": now,
+        }
+        if key := self._webhook.key:
+            digest = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
+        return headers
+
+
+def _proxy(url: str) -> str | None:
+    """The one that a provider at this host would use."""
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return Endpoint(
+        base_url=origin, api_key=NO_KEY, api_key_env=None, headers=None, vendor_url=origin, vendor_env=""
+    ).proxy()
+
+
+def _cause(error: Exception) -> str:
+    """An error's own text may hold the address."""
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its host name did not resolve"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return f"the request failed with {type(error).__name__}"
