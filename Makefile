@@ -6,12 +6,13 @@ LOCAL := .venv-local
 CLIENTS := .venv-clients
 CODEX := 0.177.3
 
-.PHONY: help demo test lint test-real test-install test-clients clean dev-env local-env real-env clients-env
+.PHONY: help demo test lint test-browser test-real test-install test-clients clean dev-env local-env real-env clients-env
 
 help:
 	@echo "make demo          watch a real local model loop and recover"
 	@echo "make test          run the tests that need no torch, key or network"
 	@echo "make lint          check style, types and import layers"
+	@echo "make test-browser  drive the dashboard in Chromium, which must be installed"
 	@echo "make test-real     run the tests on a real model and a real llama-server"
 	@echo "make test-install  install from a wheel and from git, and run a config"
 	@echo "make test-clients  run real agent frameworks and coding tools through the gateway"
@@ -28,6 +29,9 @@ lint: dev-env
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy --strict supervisor
 	$(DEV)/bin/lint-imports
+
+test-browser: dev-env
+	$(DEV)/bin/python -m pytest -m browser $(ARGS)
 
 test-real: real-env
 	$(LOCAL)/bin/python -m pytest -rs -m "model or server" $(ARGS)

@@ -62,3 +62,5 @@ def test_a_new_environment_runs_a_config(source, repository, tmp_path):
     last = json.loads(out.splitlines()[-1])
     assert (last["type"], last["status"], last["output"]) == ("run_finished", "completed", "It is 5.")
     assert requests[1]["messages"][-1]["content"] == "5"
+    sh(scripts / "supervisor", "scan", "runs.db", "--html", "report.html", cwd=tmp_path)
+    assert "function runView" in (tmp_path / "report.html").read_text()

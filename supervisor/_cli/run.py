@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
-from supervisor._cli.stored import find_run, is_resumable, resume_command, status_of
+from supervisor._cli.stored import find_run, is_resumable, resume_command
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Watch
 from supervisor._config import Config, load_config
@@ -80,7 +80,7 @@ class _Command:
 
     async def launch(self, supervisor: Supervisor) -> list[Run]:
         left = [run for run in await self._unfinished() if not run.owned and run.head.agent in self._agents]
-        if interrupted := sum(status_of(run) == "interrupted" for run in left):
+        if interrupted := sum(run.status == "interrupted" for run in left):
             command = resume_command(self._path)
             complain(
                 "note", f"the journal has {count(interrupted, 'unfinished run')}; to continue: {command}"

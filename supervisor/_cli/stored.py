@@ -30,7 +30,3 @@ def resume_command(config: str, run: str | None = None, status: str | None = Non
     words = ["supervisor", "resume", f"./{config}" if config.startswith("-") else config]
     command = shlex.join([*words, "--run", run] if run else words)
     return f'{command} --message "what to do next"' if status in ("halted", "paused") else command
-
-
-def status_of(run: StoredRun) -> str:
-    return run.status

@@ -110,6 +110,7 @@ async def test_a_halted_run_is_found_marked_and_reopened_by_keyboard(page, journ
         await page.keyboard.press("Home")
         await expect(page.locator(".readout")).to_contain_text("Turn 0: loopy_value 0.00, recurrence")
         await choose("Blocked")
+        await expect(page.get_by_text("Was it really stuck?")).to_be_visible()
         await choose("No, false alarm")
         await expect(page.get_by_role("button", name="No, false alarm", pressed=True)).to_be_focused()
 

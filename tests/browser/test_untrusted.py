@@ -75,13 +75,16 @@ async def test_in_the_report(page, journal):
 
 ATTEMPTS = """async ([api, run]) => {
     const outcome = (promise) => promise.then((response) => response.type, () => "refused");
-    const post = (path, body) => outcome(fetch(`${api}/api/${path}`, { method: "POST", mode: "no-cors", body }));
+    const post = (to, body) => outcome(fetch(`${api}/api/${to}`, { method: "POST", mode: "no-cors", body }));
     await post("runs", '{"agent": "fixer"}');
     await post(`runs/${run}/message`, '{"text": "Go on"}');
     const frame = Object.assign(document.createElement("iframe"), { src: api });
     await new Promise((loaded) => ((frame.onload = loaded), document.body.append(frame)));
     const events = new EventSource(`${api}/api/events?after=0`);
-    const heard = await new Promise((done) => ((events.onmessage = () => done("read")), (events.onerror = () => done("refused"))));
+    const heard = await new Promise((done) => {
+        events.onmessage = () => done("read");
+        events.onerror = () => done("refused");
+    });
     return [await outcome(fetch(`${api}/api/runs`)), heard];
 }"""
 

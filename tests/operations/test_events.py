@@ -64,7 +64,8 @@ async def test_a_reader_that_reconnects_across_killed_servers_gets_each_event_on
             api.request("GET", "events", headers=headers) as response,
             aclosing(frames(response)) as sent,
         ):
-            async for last, event in sent:
+            async for position, event in sent:
+                last = position
                 seen.extend([(event["run"], event["seq"])] if event else [])
                 if not (most := most - 1) or (written and seen[-1:] == written[-1:]):
                     return

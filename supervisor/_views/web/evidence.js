@@ -42,7 +42,7 @@ function interventionCard(page, found) {
   const key = `intervention ${found.number}`;
   const summary = [
     h("b", sign(found.action), deed(found)),
-    h("span", sentence(found.evidence)),
+    h("span", " ", sentence(found.evidence), " "),
     found.verdict && pill(found.verdict, `marked ${found.verdict}`),
   ];
   const shown = ({ calls, text, earlier, channel, quarantined }) => {

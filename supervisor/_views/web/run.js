@@ -34,7 +34,7 @@ function recentList(title, make) {
   let most = LISTED;
   function show(items) {
     element.hidden = !items.length;
-    draw(heading, items.length, (number) => [title, h("span.count", whole(number))]);
+    draw(heading, items.length, (number) => [title, " ", h("span.count", whole(number))]);
     drawEach(list, items.slice(-most).reverse(), make);
     const longer = () => ((most *= 4), show(items));
     draw(more, [items.length, most], () => items.length > most && button("Show earlier ones", longer, { class: "link", "data-key": title }));

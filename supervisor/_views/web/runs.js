@@ -96,7 +96,7 @@ function runsView(query) {
       draw(tabs, [counts, search.value], () => Object.entries(GROUPS).map(([name, statuses]) => h(
         "a",
         { href: linkTo(name, search.value), "aria-current": name === group && "page", "data-key": name },
-        name,
+        `${name} `,
         h(`span.count${/attention|stop/.test(name) && size(statuses) ? ".urgent" : ""}`, whole(size(statuses))),
       )));
       table.hidden = method.hidden = !runs.length;
