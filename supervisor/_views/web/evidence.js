@@ -24,7 +24,7 @@ function repeatedCalls(calls, chars) {
 }
 
 function savingLine({ tokens, cost, method }) {
-  const amount = `${source.live ? "up to" : "about"} ${count(tokens, "token")}${cost ? ` (cost ${money(cost)})` : ""}`;
+  const amount = `up to ${count(tokens, "token")}${cost ? ` (cost ${money(cost)})` : ""}`;
   return h("p", h("b", source.live ? "Saved " : "Would save "), amount, source.live ? ", " : ": ", method, ".");
 }
 
@@ -32,7 +32,7 @@ function verdictButtons(page, found) {
   const problem = h("span.problem", { role: "alert" });
   const choice = (verdict, label) => {
     const chosen = found.verdict === verdict;
-    const mark = () => source.mark(page.id, found.number, chosen ? null : verdict).then(refresh, (error) => draw(problem, error.message, sentence));
+    const mark = () => source.mark(page.id, found.number, chosen ? null : verdict).then(page.reread, (error) => draw(problem, error.message, sentence));
     return button(label, mark, { "aria-pressed": String(chosen), "data-key": `${verdict} ${found.number}` });
   };
   return h("div.verdict", h("span", "Was it really stuck?"), choice("right", "Yes, right call"), choice("wrong", "No, false alarm"), problem);
@@ -85,7 +85,7 @@ function whatWasRepeated(page, found) {
 function tally(interventions) {
   const done = new Map();
   for (const found of interventions) {
-    const entry = done.get(deed(found)) ?? { action: found.action, times: 0, to: new Set() };
+    const entry = done.get(deed(found)) ?? { action: found.action, times: 0, first: found.turn, to: new Set() };
     done.set(deed(found), { ...entry, times: entry.times + 1, turn: found.turn });
     for (const step of found.steps) if (step.type === "escalated") entry.to.add(step.detail);
   }
@@ -94,8 +94,8 @@ function tally(interventions) {
 }
 
 function whatWasDone(lines) {
-  const told = ({ what, action, times, turn, to }) =>
-    h("li", sign(action), h("span", h("b", what), times > 1 ? ` ${whole(times)} times, last at turn ${turn}` : ` at turn ${turn}`, to.map((each) => h("small", each))));
+  const told = ({ what, action, times, first, turn, to }) =>
+    h("li", sign(action), h("span", h("b", what), times > 1 && ` ${whole(times)} times,`, first < turn ? ` from turn ${first} to ${turn}` : ` at turn ${turn}`, to.map((each) => h("small", each))));
   return [h("h2", source.live ? "What the supervisor did" : "What the supervisor would do"), h("ul.deeds", lines.map(told))];
 }
 
@@ -111,7 +111,7 @@ function whatWasSaved({ savings, blocked, enforced }) {
   const others = savings.length > 1 ? `The sum of ${savings.length} estimates. The largest is ${whole(largest.tokens)} tokens, ` : "An estimate: ";
   return [
     heading,
-    h("p.figure", h("small", source.live ? "up to " : "about "), brief(sum("tokens")), h("small", " tokens", sum("cost") > 0 && `, cost ${money(sum("cost"))}`)),
+    h("p.figure", h("small", "up to "), brief(sum("tokens")), h("small", " tokens", sum("cost") > 0 && `, cost ${money(sum("cost"))}`)),
     calls,
     h("p.muted", others, largest.method, ". Retries are not deducted."),
   ];

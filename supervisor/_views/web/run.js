@@ -43,8 +43,13 @@ function recentList(title, make) {
 }
 
 function runView(id) {
-  let run;
-  const page = { id, opened: new Set(), go: (position, number) => messages.go(position, number, run) };
+  let [run, timeline, timelineOf] = [];
+  const page = {
+    id,
+    opened: new Set(),
+    go: (position, number) => messages.go(position, number, run),
+    reread: () => ((timelineOf = null), refresh()),
+  };
   const [header, repeated, done, saved, answer] = [h("header.run"), h("div"), h("div"), h("div"), h("section.card.answer")];
   const story = h("section.card.story", { "aria-label": "Summary" }, repeated, done, saved);
   const [messages, plot, controls] = [transcript(page), chart(page.go), source.live && runControls(id)];
@@ -78,9 +83,12 @@ function runView(id) {
       h("div.columns", messages.element, h("aside", interventions.element, children.element, notices.element)),
     ),
     async update() {
-      const [read, timeline] = await Promise.all([messages.read(), source.timeline(id)]);
+      run = await messages.read();
+      if (!timeline || timelineOf !== run.updated) {
+        timelineOf = run.updated;
+        timeline = await source.timeline(id).catch((error) => ((timelineOf = null), Promise.reject(error)));
+      }
       const all = timeline.interventions;
-      run = read;
       this.title = `${run.agent}: ${STATUS_NAMES[run.status] ?? run.status}`;
       draw(header, { ...run, messages: null, children: null, ago: ago(run.updated) }, runHeader);
       story.hidden = !all.length;

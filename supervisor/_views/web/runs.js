@@ -45,7 +45,7 @@ function reportNotes({ time, runs, problems, unread }) {
   const saved = runs.reduce((total, run) => total + run.saved_tokens, 0);
   const stopped = runs.filter((run) => run.status === "stopped").length;
   return [
-    h("p.task", `${whole(stopped)} of ${count(runs.length, "conversation")} would have been stopped`, saved > 0 && `, saving about ${count(saved, "token")}`, `. Scanned ${clock(time)}.`),
+    h("p.task", `${whole(stopped)} of ${count(runs.length, "conversation")} would have been stopped`, saved > 0 && `, saving up to ${count(saved, "token")}`, `. Scanned ${clock(time)}.`),
     unread > 0 && folded(new Set(), "problems", h("span.problem", `${count(unread, "input")} could not be read`), () => h("ul", problems.map((each) => h("li", each)))),
   ];
 }

@@ -74,7 +74,7 @@ function messageEntry(page, { message, turn, tool, times, earlier }) {
 function transcript(page) {
   const [above, below, list] = [h("div.pager"), h("div.pager"), h("ol.messages")];
   // At the tail, the start stays where it is for a while, so that what someone is reading stays too.
-  let [start, atTail] = [null, true];
+  let [start, atTail] = source.live ? [null, true] : [0, false];
 
   function pager(element, where, run) {
     const end = run.start + run.messages.length;
