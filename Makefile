@@ -6,11 +6,13 @@ LOCAL := .venv-local
 CLIENTS := .venv-clients
 CODEX := 0.177.3
 
-.PHONY: help demo test lint test-browser test-real test-install test-clients clean dev-env local-env real-env clients-env
+.PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients clean dev-env local-env real-env clients-env
 
 help:
 	@echo "make demo          watch a real local model loop and recover"
 	@echo "make test          run the tests that need no torch, key or network"
+	@echo "make test-all      run lint and every test but the clients', installing the servers they need"
+	@echo "make test-fleet    run the tests on real PostgreSQL and Temporal servers"
 	@echo "make lint          check style, types and import layers"
 	@echo "make test-browser  drive the dashboard in Chromium, which must be installed"
 	@echo "make test-real     run the tests on a real model and a real llama-server"
@@ -22,7 +24,13 @@ demo: local-env
 	$(LOCAL)/bin/supervisor run configs/local.toml
 
 test: dev-env
-	$(DEV)/bin/python -m pytest $(ARGS)
+	$(DEV)/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-all: test lint test-install
+	@sh scripts/with_programs.sh $(MAKE) test-fleet test-browser test-real
+
+test-fleet: dev-env
+	$(DEV)/bin/python -m pytest -m fleet $(ARGS)
 
 lint: dev-env
 	$(DEV)/bin/ruff check .

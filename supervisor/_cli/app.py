@@ -98,6 +98,32 @@ def serve(
 
 
 @app.command()
+def worker(
+    config: ConfigArgument,
+    json: Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")] = False,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", help="Also do what serve does, as for /metrics.")
+    ] = None,
+) -> None:
+    """Run the config's agents for a fleet, as Temporal hands them out, until Ctrl-C or SIGTERM."""
+    from supervisor._cli.serve import work_config
+
+    raise typer.Exit(work_config(config, port, json))
+
+
+@app.command()
+def submit(
+    config: ConfigArgument,
+    json: EventsOption = False,
+    wait: Annotated[bool, typer.Option(help="Follow the runs to their end, or print their ids.")] = True,
+) -> None:
+    """Run a config's agents on a fleet's workers. Prints and exits as run does."""
+    from supervisor._cli.submit import submit_config
+
+    raise typer.Exit(submit_config(config, json, wait))
+
+
+@app.command()
 def runs(
     source: SourceArgument = None,
     journal: JournalOption = None,

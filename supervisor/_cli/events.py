@@ -14,7 +14,7 @@ from supervisor._cli.printing import write_result
 from supervisor._cli.stored import find_run
 from supervisor._cli.text import complain, one_line, safe_json
 from supervisor._journal.codec import decode_event
-from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.location import open_store
 from supervisor._views.following import POLL_SECONDS, Cursor
 from supervisor._views.wording import describe
 from supervisor._wire.text import dumps
@@ -35,7 +35,7 @@ def print_events(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         with (
-            closing(SqliteStore(locate(source, journal)[0], read_only=True)) as store,
+            closing(open_store(locate(source, journal)[0], read_only=True)) as store,
             suppress(KeyboardInterrupt),
         ):
             cursor = Cursor(types, None if run is None else find_run(store, run).id, agent)

@@ -18,7 +18,7 @@ from supervisor._config.journal import DEFAULT_JOURNAL
 from supervisor._config.loading import load_journal
 from supervisor._config.reading import read_tables
 from supervisor._config.tables import suggest
-from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.location import Location, check_location, open_store, shown
 from supervisor._journal.store import STATUSES, Selection
 from supervisor._scan.journals import is_database
 from supervisor._views.runs import run_fields
@@ -36,7 +36,7 @@ def list_runs(
         wanted = {one for given in statuses for one in given.split(",")}
         if unknown := sorted(wanted.difference(STATUSES)):
             raise ConfigError(f"--status: {unknown[0]!r} is unknown; {suggest(unknown[0], STATUSES)}")
-        with closing(SqliteStore(locate(source, journal)[0], read_only=True)) as store:
+        with closing(open_store(locate(source, journal)[0], read_only=True)) as store:
             runs = store.runs(limit=limit + 1 if limit else None, among=Selection(tuple(wanted)))
         if limit and len(runs) > limit:
             del runs[limit:]
@@ -50,20 +50,20 @@ def list_runs(
 
 
 def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> int:
-    def shown() -> str:
+    def told() -> str:
         path, config = locate(source, journal)
-        with closing(SqliteStore(path, read_only=True)) as store:
+        with closing(open_store(path, read_only=True)) as store:
             story = read_story(store, find_run(store, prefix), config or "CONFIG")
         return _lines([story_fields(story)]) if json else explain(story, time.time())
 
-    return _answer(shown, json)
+    return _answer(told, json)
 
 
 def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> int:
     def pruned() -> str:
         before, path = time.time() - _seconds(older_than), locate(source, journal)[0]
-        SqliteStore(path, read_only=True).close()  # A writable store would create a missing file.
-        with closing(SqliteStore(path)) as store:
+        open_store(path, read_only=True).close()  # A writable store would create a missing file.
+        with closing(open_store(path)) as store:
             runs = store.prune(before, dry_run=dry_run)
         if json:
             return _lines([{"pruned": runs, "dry_run": dry_run}])
@@ -86,10 +86,12 @@ def _lines(values: Iterable[object]) -> str:
     return "".join(safe_json(dumps(msgspec.to_builtins(value)).decode()) + "\n" for value in values)
 
 
-def locate(source: str | None, journal: str | None) -> tuple[Path, str | None]:
+def locate(source: str | None, journal: str | None) -> tuple[Location, str | None]:
     """The journal, and the config that named it, if one did."""
     if source is not None and journal is not None:
-        raise ConfigError(f"--journal: {source} is given too; name one file")
+        raise ConfigError(f"--journal: {shown(source)} is given too; name one file")
+    if (url := source or journal) and "://" in url:
+        return check_location(url), None
     if source is not None and _is_config(source):
         return load_journal(source), source
     if (given := source or journal) is None and not Path(DEFAULT_JOURNAL).exists():

@@ -1,5 +1,6 @@
 """`supervisor run` and `supervisor resume`."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
@@ -15,7 +16,7 @@ from supervisor._cli.text import complain
 from supervisor._cli.watch import Watch
 from supervisor._config import Config, load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
-from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.location import is_url, open_store
 from supervisor._journal.store import Store, StoredRun
 from supervisor._runtime.run import Run
 from supervisor._runtime.supervisor import Supervisor
@@ -45,9 +46,9 @@ def resume_config(path: str, json: bool, run: str | None, message: str | None) -
         command = _Command(path, json)
         if (journal := command.config.journal) is None:
             raise ConfigError(f"{path}: {NO_JOURNAL}")
-        if run is not None and not journal.exists():
+        if run is not None and not (is_url(journal) or os.path.exists(journal)):
             raise ConfigError(f"{path}: journal: there is none at {journal}, so there is no run {run!r}")
-        if not journal.exists():
+        if not (is_url(journal) or os.path.exists(journal)):
             complain("note", f"nothing to resume: there is no journal at {journal}")
             return 0
         return command.execute(command.resume if run is None else partial(command.resume_one, run, message))
@@ -156,7 +157,7 @@ class _Command:
     async def _read(self, use: Callable[[Store], T]) -> T:
         def work() -> T:
             assert self.config.journal is not None
-            with closing(SqliteStore(self.config.journal, read_only=True)) as store:
+            with closing(open_store(self.config.journal, read_only=True)) as store:
                 return use(store)
 
         return await anyio.to_thread.run_sync(work)

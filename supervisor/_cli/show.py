@@ -21,6 +21,7 @@ _QUOTE_CHARS = 1200
 _QUOTE_LINES = 12
 _STATES = {
     "interrupted": "it has not finished, and no process is running it",
+    "queued": "it waits for a worker",
     "running": "a live process has it",
     "waiting": "it waits for a message",
     "paused": "it waits for a person",

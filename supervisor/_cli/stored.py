@@ -22,11 +22,14 @@ def find_run(store: Store, prefix: str) -> StoredRun:
 
 
 def is_resumable(run: StoredRun) -> bool:
-    """Whether it is unfinished, and neither a child nor a conversation."""
-    return run.head.status in UNFINISHED and not (run.head.parent or run.head.conversation)
+    """Whether it is unfinished, and neither a child, a conversation nor a fleet's."""
+    return run.head.status in UNFINISHED and not (run.head.parent or run.head.conversation or run.queue)
+
+
+def command_line(name: str, config: str, *options: str) -> str:
+    return shlex.join(["supervisor", name, f"./{config}" if config.startswith("-") else config, *options])
 
 
 def resume_command(config: str, run: str | None = None, status: str | None = None) -> str:
-    words = ["supervisor", "resume", f"./{config}" if config.startswith("-") else config]
-    command = shlex.join([*words, "--run", run] if run else words)
+    command = command_line("resume", config, *(("--run", run) if run else ()))
     return f'{command} --message "what to do next"' if status in ("halted", "paused") else command

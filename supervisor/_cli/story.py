@@ -86,6 +86,6 @@ def _command(store: Store, run: StoredRun, config: str) -> str | None:
         return None
     while run.head.parent and (parent := store.run(run.head.parent)):
         run = parent
-    if run.owned or run.head.conversation or run.head.status == "completed":
+    if run.owned or run.head.conversation or run.queue or run.head.status == "completed":
         return None
     return resume_command(config, run.id, run.status)

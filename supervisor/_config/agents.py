@@ -68,14 +68,10 @@ def read_agents(
     servers: dict[str, MCP],
     folder: Path,
 ) -> tuple[AgentEntry, ...]:
-    if not tables:
-        raise ConfigError("agents: there are none; add an [agents.NAME] table with a provider and a task")
     for name, settings in tools.items():
         check_keys(settings, TOOL_KEYS, key("tools", name))
     # Every agent's table is checked before any of the user's code is imported.
-    agents = {
-        name: _read_table(table, providers, servers, key("agents", name)) for name, table in tables.items()
-    }
+    agents = _read_tables(tables, providers, servers)
     policies = {
         name: read_struct(merged(policy, agent.policy), Policy, f"{key('agents', name)}.policy")
         for name, agent in agents.items()
@@ -96,6 +92,22 @@ def read_agents(
     return tuple(
         _build(name, agent, equipment[name], policies.get(name), folder) for name, agent in agents.items()
     )
+
+
+def read_tasks(
+    tables: dict[str, Table], providers: dict[str, Table], servers: Collection[str]
+) -> dict[str, str | None]:
+    return {name: agent.task for name, agent in _read_tables(tables, providers, servers).items()}
+
+
+def _read_tables(
+    tables: dict[str, Table], providers: dict[str, Table], servers: Collection[str]
+) -> dict[str, _AgentTable]:
+    if not tables:
+        raise ConfigError("agents: there are none; add an [agents.NAME] table with a provider and a task")
+    return {
+        name: _read_table(table, providers, servers, key("agents", name)) for name, table in tables.items()
+    }
 
 
 def _read_table(

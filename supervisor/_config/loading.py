@@ -1,12 +1,15 @@
 """A whole config file."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from supervisor._config.agents import AgentEntry, read_agents
+from supervisor._config.agents import AgentEntry, read_agents, read_tasks
 from supervisor._config.gateway import GatewayConfig, check_gateway, read_gateway
 from supervisor._config.journal import NO_JOURNAL, read_journal
 from supervisor._config.otel import OtelConfig, read_otel
@@ -14,8 +17,10 @@ from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
 from supervisor._config.stop import check_prices, read_stop
 from supervisor._config.tables import Table, key, read_struct, read_value
+from supervisor._config.temporal import TemporalConfig, read_temporal
 from supervisor._config.tools import read_servers
 from supervisor._config.webhooks import read_webhooks
+from supervisor._journal.location import Location
 from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
@@ -28,10 +33,19 @@ class Config(Struct, frozen=True):
     agents: tuple[AgentEntry, ...]
     policy: Policy
     stop: Condition | None
-    journal: Path | None
+    journal: Location | None
     shutdown_seconds: float
     webhooks: tuple[Webhook, ...] = ()
     otel: OtelConfig | None = None
+    temporal: TemporalConfig | None = None
+
+
+class Submission(Struct, frozen=True):
+    """`tasks` has each agent's, by its name."""
+
+    journal: Location
+    temporal: TemporalConfig
+    tasks: dict[str, str | None]
 
 
 class _File(Struct):
@@ -43,6 +57,7 @@ class _File(Struct):
     gateway: Table = {}
     webhooks: Any = []
     otel: Table | None = None
+    temporal: Table | None = None
     stop: Table | None = None
     journal: str | bool = True
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
@@ -50,67 +65,87 @@ class _File(Struct):
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
-    try:
-        file = read_struct(read_tables(Path(path)), _File, "")
-        for section in ("providers", "agents", "tools", "mcp"):
-            _check_named_tables(getattr(file, section), section)
+    with _naming(path):
+        file, folder = _read_file(path)
         check_gateway(file.gateway)
-        folder = Path(path).absolute().parent
-        journal = read_journal(file.journal, folder)
         policy = read_struct(file.policy, Policy, "policy")
-        providers = read_providers(file.providers, folder)
-        stop = read_stop(file.stop, folder, "stop")
-        agents = _read_agents(file, providers, stop, folder)
-        webhooks, otel = read_webhooks(file.webhooks), read_otel(file.otel)
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    return Config(providers, agents, policy, stop, journal, file.shutdown_seconds, webhooks, otel)
+        return _config(file, folder, read_providers(file.providers, folder), policy, agents=True)
 
 
 def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
     """Read a config that need have no agents. `flags` and `journal` override the file."""
-    try:
-        file = read_struct(read_tables(Path(path)) if path else {}, _File, "")
-        for section in ("providers", "agents", "tools", "mcp"):
-            _check_named_tables(getattr(file, section), section)
-        folder = Path(path).absolute().parent if path else Path.cwd()
+    with _naming(path):
+        file, folder = _read_file(path)
         providers = read_providers(file.providers, folder)
         gateway = read_gateway(file.gateway | flags, providers)
-        stop = read_stop(file.stop, folder, "stop")
+        config = _config(file, folder, providers, _policy_with_polls(file), agents=bool(file.agents))
         for name in providers:
-            check_prices(stop, name, providers, "stop")
-        polls = [name for name, table in file.tools.items() if table.get("poll") is True]
-        policy = with_polls(read_struct(file.policy, Policy, "policy"), polls)
-        agents = _read_agents(file, providers, stop, folder) if file.agents else ()
-        webhooks, otel = read_webhooks(file.webhooks), read_otel(file.otel)
-        location = (
-            read_journal(file.journal, folder) if journal is None else read_journal(journal, Path.cwd())
-        )
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
-    return Config(providers, agents, policy, stop, location, file.shutdown_seconds, webhooks, otel), gateway
+            check_prices(config.stop, name, providers, "stop")
+        if journal is not None:
+            config = replace(config, journal=read_journal(journal, Path.cwd()))
+        return config, gateway
+
+
+def load_submission(path: str) -> Submission:
+    """Read only what `submit` needs, so that no code is imported and no provider's key is needed."""
+    with _naming(path):
+        file, folder = _read_file(path)
+        journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal))
+        return Submission(journal, temporal, read_tasks(file.agents, file.providers, file.mcp))
+
+
+def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple[Location, TemporalConfig]:
+    if temporal is None:
+        raise ConfigError('temporal: missing; add a [temporal] table, with address = "host:port"')
+    if journal is None:
+        raise ConfigError("journal: it is false, but a fleet keeps its runs there; give a postgresql:// URL")
+    return journal, temporal
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Read only a config's `[policy]` and its polls, so that no code is imported and no key is needed."""
-    try:
-        file = read_struct(read_tables(Path(path)), _File, "")
-        _check_named_tables(file.tools, "tools")
-        polls = [name for name, table in file.tools.items() if table.get("poll") is True]
-        return with_polls(read_struct(file.policy, Policy, "policy"), polls)
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+    with _naming(path):
+        return _policy_with_polls(_read_file(path)[0])
 
 
-def load_journal(path: str | os.PathLike[str]) -> Path:
+def load_journal(path: str | os.PathLike[str]) -> Location:
     """Read only where a config keeps its journal, so that no code is imported and no key is needed."""
-    try:
+    with _naming(path):
         given = read_value(read_tables(Path(path)).get("journal", True), str | bool, "journal")
         if (journal := read_journal(given, Path(path).absolute().parent)) is None:
             raise ConfigError(NO_JOURNAL)
+        return journal
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Without a file, the fault is in a flag."""
+    try:
+        yield
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    return journal
+        raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
+
+
+def _read_file(path: str | os.PathLike[str] | None) -> tuple[_File, Path]:
+    file = read_struct({} if path is None else read_tables(Path(path)), _File, "")
+    for section in ("providers", "agents", "tools", "mcp"):
+        _check_named_tables(getattr(file, section), section)
+    return file, Path(path).absolute().parent if path else Path.cwd()
+
+
+def _policy_with_polls(file: _File) -> Policy:
+    polls = [name for name, table in file.tools.items() if table.get("poll") is True]
+    return with_polls(read_struct(file.policy, Policy, "policy"), polls)
+
+
+def _config(
+    file: _File, folder: Path, providers: dict[str, ProviderEntry], policy: Policy, *, agents: bool
+) -> Config:
+    journal, temporal = read_journal(file.journal, folder), read_temporal(file.temporal)
+    stop = read_stop(file.stop, folder, "stop")
+    entries = _read_agents(file, providers, stop, folder) if agents else ()
+    telemetry = read_webhooks(file.webhooks), read_otel(file.otel)
+    return Config(providers, entries, policy, stop, journal, file.shutdown_seconds, *telemetry, temporal)
 
 
 def _read_agents(

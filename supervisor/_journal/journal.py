@@ -12,15 +12,17 @@ import anyio
 import anyio.to_thread
 
 from supervisor._journal.codec import encode
-from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.location import Location, check_location, is_url, open_store, passwords
 from supervisor._journal.store import Batch, Store
-from supervisor.errors import ConfigError, JournalError
+from supervisor.errors import JournalError
 
 T = TypeVar("T")
 
 _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may wait for company."""
 _ORDER_SECONDS = 0.25
+_SHORTEST_SECRET = 12
+"""A shorter password, such as "postgres", may be an ordinary word in a history."""
 _CLOSED = "the journal is closed, because its Supervisor has ended"
 _FENCED = "another process has taken this run over, or it was pruned"
 
@@ -38,23 +40,14 @@ class Writer(Protocol):
         """None of its submitted batches will be written."""
 
 
-def check_location(location: object) -> str:
-    if not isinstance(location, str | os.PathLike) or not str(path := os.fspath(location)).strip():
-        raise ConfigError(f"journal: {location!r} is not a path; name a file, such as runs.db")
-    if "://" in str(path):
-        raise ConfigError("journal: a URL is not supported yet; name a file, such as runs.db")
-    if "\0" in str(path) or path == ":memory:":
-        raise ConfigError(f"journal: {path!r} cannot name a file; use one such as runs.db")
-    return str(path)
-
-
 class Journal:
     """Writes whatever was submitted during one transaction in the next, so that runs share a sync."""
 
     _store: Store
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self._location = os.path.abspath(os.path.expanduser(check_location(location)))
+    def __init__(self, location: Location) -> None:
+        given = check_location(location)
+        self._location = given if is_url(given) else os.path.abspath(os.path.expanduser(given))
         self._thread = ThreadPoolExecutor(1, "supervisor journal")
         self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
         self._reader: Store | None = None
@@ -64,11 +57,12 @@ class Journal:
         self._queue: list[tuple[Writer, Batch]] = []
         self._writing: asyncio.Future[set[str]] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._scheduled = self._closed = self._browsed = False
+        self._scheduled = self.closed = self._browsed = False
+        self.hide(password for password in passwords(given) if len(password) >= _SHORTEST_SECRET)
 
     async def open(self) -> None:
         def work() -> None:
-            self._store = SqliteStore(self._location)
+            self._store = open_store(self._location)
 
         try:
             await self._in_thread(work)
@@ -84,7 +78,7 @@ class Journal:
                 while self._queue or self._writing:
                     await (asyncio.wait([self._writing]) if self._writing else asyncio.sleep(0))
         finally:
-            self._closed = True
+            self.closed = True
             self._ended.set()
             # The last to close folds the log into the file, and only the writer can.
             if self._browsed:
@@ -103,11 +97,11 @@ class Journal:
 
     async def read(self, use: Callable[[Store], T]) -> T:
         """As `call`, but also after the journal has closed, as when a run's events are read late."""
-        if not self._closed:
+        if not self.closed:
             return await self.call(use)
 
         def work() -> T:
-            with closing(SqliteStore(self._location, read_only=True)) as store:
+            with closing(open_store(self._location, read_only=True)) as store:
                 return use(store)
 
         return await anyio.to_thread.run_sync(work)
@@ -116,23 +110,23 @@ class Journal:
         """Read through another connection and thread, so that a long read holds up no run."""
 
         def work() -> T:
-            if self._closed:
+            if self.closed:
                 raise JournalError(_CLOSED)
-            self._reader = self._reader or SqliteStore(self._location, read_only=True)
+            self._reader = self._reader or open_store(self._location, read_only=True)
             return use(self._reader)
 
         self._browsed = True
         return await self._in_thread(work, self._browsing)
 
-    def listen(self, obey: Callable[[int, str, bytes], None]) -> None:
-        """Pass on the orders that other processes leave for our runs. The loop is woken only by an order."""
+    def listen(self, notice: Callable[[str], None]) -> None:
+        """Keep saying which of our runs have unanswered orders. The loop is woken only then."""
         loop = asyncio.get_running_loop()
 
         def poll() -> None:
             while not self._ended.wait(_ORDER_SECONDS):
                 with suppress(JournalError, RuntimeError):  # A run meets the same trouble, and reports it.
-                    for order in self._thread.submit(self._store.take_orders).result():
-                        loop.call_soon_threadsafe(obey, *order)
+                    for run in self._thread.submit(self._store.ordered).result():
+                        loop.call_soon_threadsafe(notice, run)
 
         threading.Thread(target=poll, name="supervisor orders", daemon=True).start()
 

@@ -153,10 +153,11 @@ class StoredResponse(Struct, frozen=True):
 
 
 class Order(Struct, frozen=True):
-    """What a person wants of a run. `text` goes with a `message`."""
+    """What a person wants of a run. `text` goes with a `message`, and a `letter` is delivered as it is."""
 
-    action: OrderAction
+    action: OrderAction | Literal["letter"]
     text: str = ""
+    letter: StoredLetter | None = None
 
 
 def whole_history(store: Store, run: str) -> list[Message]:

@@ -1,31 +1,42 @@
 """The part of a store that is the same SQL in every database."""
 
+import re
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from supervisor._journal.codec import decode
-from supervisor._journal.store import UNFINISHED, Head, Kind, Selection, StoredRun, Verdict
+from supervisor._journal.store import UNFINISHED, Batch, Head, Kind, Selection, StoredRun, Verdict
+from supervisor.errors import UsageError
+
+T = TypeVar("T")
 
 _RUNS = """SELECT id, head, created, updated, version,
-    (SELECT coalesce(max(seq), 0) FROM events WHERE run = runs.id), owner FROM runs"""
+    (SELECT coalesce(max(seq), 0) FROM events WHERE run = runs.id), queue, owner FROM runs"""
 _IS_UNFINISHED = f"status IN {UNFINISHED}"
 _FAMILY = """WITH RECURSIVE family (id) AS (
     SELECT id FROM runs WHERE id = ? UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
 ) SELECT id FROM family"""
+_LOCK = "UPDATE runs SET version = version WHERE id = ?"
+_OUR_ORDERS = "answer IS NULL AND (SELECT owner FROM runs WHERE runs.id = orders.run) = ?"
 _STALE_ORDER_SECONDS = 3600.0
 
 
 class SqlStore(ABC):
-    """With the methods that write and claim runs, a subclass is a `Store`."""
+    """A statement that was cut off may be sent again, so each is safe to repeat."""
+
+    _token: str | None
+    """What the runs that this store owns have as their `owner`."""
 
     @abstractmethod
     def _query(self, query: str, *values: object) -> list[Any]:
         """Run a statement that has a `?` for each value, and return its rows."""
 
     @abstractmethod
-    def _transaction(self) -> AbstractContextManager[object]: ...
+    def _atomically(self, work: Callable[[], T]) -> T:
+        """In a transaction, which may be tried again."""
 
     @abstractmethod
     def _alive(self, tokens: Collection[str]) -> set[str]: ...
@@ -34,18 +45,34 @@ class SqlStore(ABC):
     def _now(self) -> float:
         """By the clock that all who share the database agree on."""
 
-    @property
-    @abstractmethod
-    def _token(self) -> str | None:
-        """What the runs that this store owns have as their `owner`."""
-
     # Runs
+
+    def claim(self, run: str, ticket: float | None = None) -> tuple[StoredRun, bytes] | None:
+        def work() -> tuple[StoredRun, bytes] | None:
+            if not (rows := self._query(f"{_LOCK} RETURNING owner, ticket, parent, state", run)):
+                return None
+            [(owner, last, parent, state)] = rows
+            if parent and self._query("SELECT 1 FROM runs WHERE id = ? AND owner <> ?", parent, self._token):
+                raise UsageError(f"run {run} is a child, and another process has its parent")
+            if ticket is None and owner not in (None, self._token) and self._alive([owner]):
+                raise UsageError(f"run {run} is in use by another process")
+            if ticket is not None and ticket < (last or 0):
+                raise UsageError(f"run {run} has been given to another worker since")
+            query = "UPDATE runs SET owner = ?, ticket = ?, version = version + 1 WHERE id = ?"
+            self._query(query, self._token, ticket or last, run)
+            query = f"""UPDATE runs SET owner = NULL, version = version + 1
+                WHERE owner <> ? AND id IN ({_FAMILY}) RETURNING id"""
+            while self._query(query, self._token, run):  # Again, for a child that one had meanwhile.
+                pass
+            return self._runs("WHERE id = ?", run)[0], state
+
+        return self._atomically(work)
 
     def release(self, run: str) -> None:
         self._query("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", run, self._token)
 
     def run(self, run: str) -> StoredRun | None:
-        return next(iter(self._runs("WHERE id = ?", run)), None)
+        return next(iter(self._runs("WHERE id = ?", run)), None) if storable(run) == run else None
 
     def state(self, run: str) -> tuple[StoredRun, bytes] | None:
         found, states = self.run(run), self._query("SELECT state FROM runs WHERE id = ?", run)
@@ -84,21 +111,24 @@ class SqlStore(ABC):
         # No one resumes a conversation that was open when its process died.
         over = f"NOT {_IS_UNFINISHED} OR conversation = 1"
         old = f"SELECT id FROM runs WHERE parent IS NULL AND ({over}) AND updated < ?"
-        pruned = []
-        for (root,) in self._query(old, before):
-            with self._transaction():  # One for each, so that live runs never wait long.
-                self._query("UPDATE runs SET version = version WHERE id = ?", root)  # to lock it
-                if not self._query(f"{old} AND id = ?", before, root):
-                    continue
-                if any(found.owned for found in self._runs("WHERE id = ?", root)):
-                    continue
-                family = [run for (run,) in self._query(_FAMILY, root)]
-                for run in () if dry_run else family:
-                    for table in ("records", "links", "events", "marks"):
-                        self._query(f"DELETE FROM {table} WHERE run = ?", run)
-                    self._query("DELETE FROM runs WHERE id = ?", run)
-            pruned += family
-        return pruned
+
+        def prune_family(root: str) -> list[str]:
+            self._query(_LOCK, root)
+            if (
+                not self._query(f"{old} AND id = ?", before, root)
+                or self._runs("WHERE id = ?", root)[0].owned
+            ):
+                return []
+            family = [run for (run,) in self._query(_FAMILY, root)]
+            for run in () if dry_run else family:
+                for table in ("records", "links", "events", "marks", "orders"):
+                    self._query(f"DELETE FROM {table} WHERE run = ?", run)
+                self._query("DELETE FROM runs WHERE id = ?", run)
+            return family
+
+        # A transaction for each, so that live runs never wait long.
+        roots = self._query(old, before)
+        return [run for (root,) in roots for run in self._atomically(partial(prune_family, root))]
 
     # What a run holds
 
@@ -126,7 +156,9 @@ class SqlStore(ABC):
         return self._query(query, after, through, *types, *([] if run is None else [run]), limit)
 
     def spend(self, since_hour: int) -> list[tuple[str, int, float]]:
-        return self._query("SELECT provider, hour, cost FROM spend WHERE hour >= ?", since_hour)
+        return self._query(
+            "SELECT provider, hour, sum(cost) FROM spend WHERE hour >= ? GROUP BY 1, 2", since_hour
+        )
 
     def mark(self, run: str, intervention: int, verdict: Verdict | None) -> None:
         if verdict is None:
@@ -144,18 +176,25 @@ class SqlStore(ABC):
     # Orders
 
     def order(self, run: str, body: bytes, seconds: float) -> int:
-        now = self._now()
+        now, number = self._now(), secrets.randbits(62)
         self._query("DELETE FROM orders WHERE expires < ?", now - _STALE_ORDER_SECONDS)
-        query = "INSERT INTO orders (run, expires, taken, body) VALUES (?, ?, 0, ?) RETURNING id"
-        return int(self._query(query, run, now + seconds, body)[0][0])
+        query = "INSERT INTO orders VALUES (?, ?, ?, ?, 0, ?, NULL) ON CONFLICT DO NOTHING"
+        self._query(query, number, run, now, now + seconds, body)
+        return number
 
-    def take_orders(self) -> list[tuple[int, str, bytes]]:
-        ours = "taken = 0 AND expires > ? AND (SELECT owner FROM runs WHERE runs.id = orders.run) = ?"
-        values = self._now(), self._token
-        if not self._query(f"SELECT 1 FROM orders WHERE {ours} LIMIT 1", *values):
-            return []  # Nearly always, and without the lock that a write takes.
-        query = f"UPDATE orders SET taken = 1 WHERE {ours} RETURNING id, run, body"
-        return sorted(self._query(query, *values))
+    def ordered(self) -> list[str]:
+        found = self._query(
+            f"SELECT run, max(expires) FROM orders WHERE {_OUR_ORDERS} GROUP BY run", self._token
+        )
+        now = self._now() if found else 0.0
+        return [run for run, expires in found if expires > now]
+
+    def take_orders(self, run: str) -> list[tuple[int, bytes]]:
+        query = f"""UPDATE orders SET taken = 1 WHERE run = ? AND expires > ? AND {_OUR_ORDERS}
+            RETURNING given, id, body"""
+        return [
+            (number, body) for _, number, body in sorted(self._query(query, run, self._now(), self._token))
+        ]
 
     def answer(self, order: int, body: bytes) -> None:
         self._query("UPDATE orders SET answer = ? WHERE id = ?", body, order)
@@ -166,12 +205,27 @@ class SqlStore(ABC):
     def withdraw(self, order: int) -> bool:
         return self._query("DELETE FROM orders WHERE id = ? RETURNING taken", order) == [(0,)]
 
+    def _columns(self, batch: Batch) -> dict[str, Any]:
+        head = decode(batch.head, Head)
+        # Between two requests, a conversation is free for any gateway to take up.
+        free = head.status == "queued" or (head.conversation and head.status == "waiting")
+        return {
+            "parent": head.parent,
+            "status": head.status,
+            "version": batch.version,
+            "parent_version": batch.parent_version,
+            "owner": self._token if head.status in UNFINISHED and not free else None,
+            "agent": storable(head.agent),
+            "conversation": int(head.conversation),
+            "queue": batch.queue,
+        }
+
     def _runs(self, clause: str, *values: object) -> list[StoredRun]:
         rows = self._query(f"{_RUNS} {clause}", *values)
         alive = self._alive({row[-1] for row in rows if row[-1]})
         return [
-            StoredRun(run, decode(head, Head), created, updated, version, seq, owner in alive)
-            for run, head, created, updated, version, seq, owner in rows
+            StoredRun(run, decode(head, Head), created, updated, version, seq, owner in alive, queue)
+            for run, head, created, updated, version, seq, queue, owner in rows
         ]
 
     def _status(self) -> tuple[str, ...]:
@@ -183,6 +237,11 @@ class SqlStore(ABC):
         active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
         lost = f"coalesce(owner, '') NOT IN {places(alive)}"
         return f"CASE WHEN {active} AND {lost} THEN 'interrupted' ELSE status END", *alive
+
+
+def storable(name: str) -> str:
+    """Without what a database's text cannot hold."""
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", name)
 
 
 def places(values: Collection[object]) -> str:

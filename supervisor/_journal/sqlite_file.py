@@ -17,7 +17,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY, parent TEXT, status TEXT NOT NULL, created REAL NOT NULL,
             updated REAL NOT NULL, version INTEGER NOT NULL, owner TEXT, agent TEXT NOT NULL,
-            conversation INTEGER NOT NULL, head BLOB NOT NULL, state BLOB NOT NULL
+            conversation INTEGER NOT NULL, queue TEXT, ticket REAL, head BLOB NOT NULL, state BLOB NOT NULL
         )""",
         "CREATE INDEX runs_by_parent ON runs (parent)",
         "CREATE INDEX runs_by_age ON runs (created, id)",
@@ -39,7 +39,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (run, intervention)
         )""",
         """CREATE TABLE orders (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, expires REAL NOT NULL,
+            id INTEGER PRIMARY KEY, run TEXT NOT NULL, given REAL NOT NULL, expires REAL NOT NULL,
             taken INTEGER NOT NULL, body BLOB NOT NULL, answer BLOB
         )""",
     ),

@@ -5,6 +5,7 @@ from typing import Literal, Protocol, get_args
 
 from msgspec import Struct
 
+from supervisor.errors import JournalError
 from supervisor.events import Status
 from supervisor.messages import Usage
 
@@ -19,10 +20,14 @@ Kind = Literal[
     "step",  # what a custom agent has done since its checkpoint
     "mirror",  # where each of a conversation's messages ends in the history
 ]
-StoredStatus = Status | Literal["running", "waiting", "paused"]
-UNFINISHED = ("running", "waiting", "paused")
+StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
+UNFINISHED = ("queued", "running", "waiting", "paused")
 STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted")
 Verdict = Literal["right", "wrong"]
+
+
+class Unreachable(JournalError):
+    """The database is down, and may come back."""
 
 
 class Head(Struct, frozen=True):
@@ -46,7 +51,10 @@ class Head(Struct, frozen=True):
 
 
 class StoredRun(Struct, frozen=True):
-    """`owned` means that a live process has it. `version` grows with each write and each claim."""
+    """`owned` means that a live process has it. `version` grows with each write and each claim.
+
+    A run with a `queue` is a fleet's, and that is its Temporal task queue.
+    """
 
     id: str
     head: Head
@@ -55,6 +63,7 @@ class StoredRun(Struct, frozen=True):
     version: int
     seq: int
     owned: bool
+    queue: str | None = None
 
     @property
     def status(self) -> str:
@@ -93,6 +102,16 @@ class Link(Struct, frozen=True):
     body: bytes
 
 
+class Answer(Struct, frozen=True):
+    """An order's answer. It is written with the order's effect, so that an order is carried out just once."""
+
+    order: int
+    body: bytes
+
+
+Change = Put | Drop | Link | Answer
+
+
 class Batch(Struct, frozen=True):
     """One run's changes. They apply only if the stored run still has `version`, which is 0 for a new one."""
 
@@ -100,11 +119,14 @@ class Batch(Struct, frozen=True):
     version: int
     head: bytes
     state: bytes
-    changes: Sequence[Put | Drop | Link] = ()
+    changes: Sequence[Change] = ()
     events: Sequence[tuple[int, str, bytes]] = ()
     """Each one's `seq`, type and JSON."""
     spend: Sequence[tuple[str, int, float]] = ()
     """A provider, an hour since the epoch, and a cost to add."""
+    parent_version: int = 0
+    """What a new child's parent must have, so that a process that has lost a run can give it no child."""
+    queue: str | None = None
 
 
 class Store(Protocol):
@@ -113,8 +135,12 @@ class Store(Protocol):
     def write(self, batches: Sequence[Batch]) -> set[str]:
         """Apply all in one durable transaction, except those of runs that were fenced off; return those."""
 
-    def claim(self, run: str) -> tuple[StoredRun, bytes] | None:
-        """Own a run, and return it with its state. Raises `UsageError` if another live process owns it."""
+    def claim(self, run: str, ticket: float | None = None) -> tuple[StoredRun, bytes] | None:
+        """Own a run, fence its last owner off from it and its descendants, and return it with its state.
+
+        Raises `UsageError` if another live process owns it. A scheduler's `ticket` overrides that, unless
+        a later ticket has been used.
+        """
 
     def release(self, run: str) -> None:
         """Give up a claim that came to nothing."""
@@ -147,8 +173,8 @@ class Store(Protocol):
 
     def events(self, run: str, after: int, limit: int, types: Sequence[str] = ()) -> list[bytes]: ...
 
-    def position(self) -> int:
-        """That of the last event of any run. No event is ever written at or before it."""
+    def position(self, *, seconds: float = 0.0) -> int:
+        """That of the last event of any run, up to `seconds` ago. None is ever written at or before it."""
 
     def feed(
         self, after: int, through: int, limit: int, run: str | None = None, types: Sequence[str] = ()
@@ -162,8 +188,11 @@ class Store(Protocol):
     def order(self, run: str, body: bytes, seconds: float) -> int:
         """Leave an order for whoever owns a run within that time. Return its number."""
 
-    def take_orders(self) -> list[tuple[int, str, bytes]]:
-        """Those for the runs that this store owns, oldest first. Each is given out once."""
+    def ordered(self) -> list[str]:
+        """The runs that this store owns, and that have orders."""
+
+    def take_orders(self, run: str) -> list[tuple[int, bytes]]:
+        """Those that have no answer yet, oldest first, if this store owns the run."""
 
     def answer(self, order: int, body: bytes) -> None: ...
 

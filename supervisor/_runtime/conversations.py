@@ -2,15 +2,16 @@
 
 from collections import OrderedDict
 
+from supervisor._journal.sql import storable
 from supervisor._journal.store import Store
 from supervisor._runtime import saving
 from supervisor._runtime.conversation import Conversation
 from supervisor._runtime.host import Host
 from supervisor._runtime.settings import Settings
-from supervisor._wire.text import mend
 from supervisor.errors import ConfigError, UsageError
 
 KEPT = 1000
+_NAME_CHARS = 500
 
 
 class Conversations:
@@ -49,11 +50,12 @@ class Conversations:
         kept, journal = self._closed.pop(name, None), self._host.journal
         if journal is None:
             return kept or Conversation(self._host, self._host.session(name, name))
-        if mend(name) != name:
-            raise ConfigError(f"a conversation's name must be valid Unicode, and {name!r} is not")
+        if storable(name) != name or len(name) > _NAME_CHARS:
+            wanted = f"valid Unicode of up to {_NAME_CHARS} characters, with no NUL"
+            raise ConfigError(f"a conversation's name must be {wanted}, and {name!r:.80} is not")
         recorder = kept._session.recorder if kept else None
 
-        def claim(store: Store) -> saving.Saved | int | None:
+        def claim(store: Store) -> object:
             """Return the new version alone if what is in memory is current."""
             if (stored := store.run(name)) is None:
                 return None

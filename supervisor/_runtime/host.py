@@ -1,6 +1,5 @@
 """What a supervisor's runs share, and how each of them is made."""
 
-import secrets
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,20 +10,18 @@ from anyio.abc import TaskGroup
 
 from supervisor._journal.journal import Journal
 from supervisor._journal.store import UNFINISHED, Store
-from supervisor._runtime import post, reporter, saving
+from supervisor._runtime import reporter, saving
 from supervisor._runtime.agent import Agent, choose_policy
 from supervisor._runtime.budget import check_prices
 from supervisor._runtime.feed import Signal
-from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.monitors import Detector
+from supervisor._runtime.queued import new_id
 from supervisor._runtime.reporter import Reporter
 from supervisor._runtime.routing import Registry
 from supervisor._runtime.runner import Runner
 from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
 from supervisor.errors import ConfigError, JournalError, UsageError
-from supervisor.events import RunRestarted, RunStarted
-from supervisor.messages import Message
 from supervisor.policy import Policy
 from supervisor.stop import Condition
 from supervisor.tools._toolbox import Toolbox
@@ -127,24 +124,24 @@ class Host:
     def launch(self, agent: Agent, task: Any, parent: Runner | None) -> Runner:
         self.task_group()
         settings = self.settings(agent, parent)
-        if agent.main is None and task is None and not agent.interactive:
-            raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
-        run = Runner(self, agent, self.session(secrets.token_hex(6), agent.name), settings, parent)
-        letter = None if task is None else post.addressed(run, Letter(task, "code" if parent else "person"))
-        if agent.instructions:
-            run.session.transcript.add(Message("system", agent.instructions))
-        if letter:
-            run.assign(letter)
-        parent_id = parent.id if parent else None
-        run.start(RunStarted, provider=agent.provider, preset=settings.policy.preset, parent=parent_id)
+        run = Runner(self, agent, self.session(new_id(), agent.name), settings, parent)
+        run.begin(task)
         return run
 
-    async def load(self, run_id: str, agent: Agent, settings: Settings, parent: Runner | None) -> Runner:
-        """Claim a run in the journal, and make it ready to start."""
+    async def load(
+        self,
+        run_id: str,
+        agent: Agent,
+        settings: Settings,
+        parent: Runner | None,
+        ticket: float | None = None,
+    ) -> Runner:
+        """Claim a run in the journal, and make it ready to `go_on`, or to be reopened if it has a result."""
         assert self.journal is not None
-        if (saved := await self.journal.call(lambda store: saving.claim(store, run_id))) is None:
+        if (saved := await self.journal.call(lambda store: saving.claim(store, run_id, ticket))) is None:
             raise JournalError(f"run {run_id} is no longer in the journal")
         run = Runner(self, agent, self.session(run_id, saved.run.head.agent), settings, parent)
+        run.scheduled |= ticket is not None
         saving.restore_run(run, saved)
         return run
 
@@ -164,7 +161,7 @@ class Host:
             self._finished[run_id] = child
             parent.child_ended(child, child.result)
         else:
-            child.start(RunRestarted, reason="resumed")
+            child.go_on()
         parent.orphans.pop(run_id, None)
         return child
 

@@ -1,77 +1,178 @@
-"""A person's orders to a run. Those for another process's run go through the journal."""
+"""A person's orders to a run. They go through the journal, so they reach it in whichever process it is."""
 
 import asyncio
+import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
+from supervisor._journal.store import Store, StoredRun
+from supervisor._runtime import post, queued, resume
+from supervisor._runtime.agent import Agent
 from supervisor._runtime.host import Host
+from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.runner import Runner
-from supervisor.errors import JournalError, SupervisorError, UsageError
+from supervisor.errors import ConfigError, JournalError, UsageError
 
 ANSWER_SECONDS = 10.0
-_ENDING_SECONDS = 5.0
+_FLEET_SECONDS = 30 * 86400.0
+_CANCEL_SECONDS = 5.0
 _POLL_SECONDS = 0.05
+_WAKE_SECONDS = 1.0
+_DONE = encode(None)
+
+Wake = Callable[[StoredRun], Awaitable[object]]
+"""Has some process take up a run that none has."""
 
 
-async def obey(runner: Runner, order: Order) -> None:
-    """Carry out an order, and wait until that is durable. Raises `UsageError` if it makes no sense now."""
-    run = runner.handle
-    if order.action == "message":
+class Orders:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._busy: set[str] = set()
+        """The runs whose orders are being read."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def _journal(self) -> Journal:
+        assert self._host.journal is not None
+        return self._host.journal
+
+    async def send(self, run: StoredRun, order: Order, wake: Wake) -> bool:
+        """Return true once the order's effect is durable. Raises `UsageError` if the run refuses it.
+
+        If no process answers in time, a fleet's run keeps the order for its next worker, and this returns
+        false. For any other it is withdrawn, with a `TimeoutError`.
+        """
+        journal, body, answer = self._journal, self._journal.encode(order), None
+        unstarted = run.status == "queued" and order.action == "cancel"
+        if unstarted and await journal.call(lambda store: queued.end(store, run.id, "cancelled")):
+            return True
+        seconds = _FLEET_SECONDS if run.queue else ANSWER_SECONDS
+        number = await journal.call(lambda store: store.order(run.id, body, seconds))
+        try:
+            answer = await self._await_answer(run.id, number, wake)
+            if answer is None and run.queue:
+                return False
+        except BaseException:
+            await journal.call(lambda store: store.withdraw(number))
+            raise
+        untouched = await journal.call(lambda store: store.withdraw(number))
+        if answer is None:
+            fate = "nothing was done" if untouched else "it took the order, and may yet carry it out"
+            raise TimeoutError(f"the process that has run {run.id} gave no answer in {seconds:g} s; {fate}")
+        if refusal := decode(answer, str | None):
+            raise UsageError(refusal)
+        return True
+
+    def notice(self, run: str) -> None:
+        """Carry out the orders of a run that is here, soon."""
+
+        async def work() -> None:
+            try:
+                with suppress(JournalError):  # which the run meets too
+                    given = await self._journal.call(lambda store: store.take_orders(run))
+                    if runner := self._host.active.get(run):
+                        await self._carry_out(runner, given, loaded=False)
+            finally:
+                self._busy.discard(run)
+
+        if run in self._host.active and run not in self._busy and not self._host.closing:
+            self._busy.add(run)
+            self._tasks.add(task := asyncio.create_task(work(), name="orders"))
+            task.add_done_callback(self._tasks.discard)
+
+    async def take_up(self, run: str, agent: Agent, ticket: float | None = None) -> Runner:
+        """Claim a run, and carry out its orders before its first step. One that had ended may stay so."""
+        host = self._host
+        if run in self._busy or run in host.active:
+            raise UsageError(f"run {run} is already running here")
+        self._busy.add(run)
+        try:
+            runner = await host.load(run, agent, host.settings(agent, None), None, ticket)
+            try:
+                given = await self._journal.call(lambda store: store.take_orders(run))
+                if not runner.result:
+                    runner.go_on()
+                await self._carry_out(runner, given, loaded=True)
+            finally:
+                if run not in host.active:
+                    await host.release(run)
+            return runner
+        finally:
+            self._busy.discard(run)
+
+    async def _await_answer(self, run: str, number: int, wake: Wake) -> bytes | None:
+        deadline, woken = anyio.current_time() + ANSWER_SECONDS, -math.inf
+        while (answer := await self._journal.call(lambda store: store.collect(number))) is None:
+            if (now := anyio.current_time()) > deadline:
+                break
+            self.notice(run)
+            if now > woken + _WAKE_SECONDS and run not in self._busy:
+                if (stored := await self._journal.call(lambda store: store.run(run))) is None:
+                    raise UsageError(f"run {run} has been pruned")
+                if not stored.owned:
+                    woken = now
+                    await wake(stored)
+            await anyio.sleep(_POLL_SECONDS)
+        return answer
+
+    async def _carry_out(self, runner: Runner, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
+        """An order that finds its run ending is left for whoever takes the run up next."""
+        recorder, answers, cancelled = runner.session.recorder, {}, False
+        for number, body in given:
+            if (
+                cancelled
+                or runner.ending
+                or runner.resumable
+                or self._host.closing
+                or (runner.result and not loaded)
+            ):
+                break
+            try:
+                order = decode(body, Order)
+                _apply(runner, order, waiting=runner.left_waiting if loaded else runner.waiting)
+            except (ConfigError, JournalError, UsageError) as refusal:
+                answers[number] = encode(str(refusal))
+            else:
+                if cancelled := order.action == "cancel":
+                    answers[number] = _DONE  # Only later, so that a crash meanwhile does not lose it.
+                else:
+                    recorder.answer(number, _DONE)
+        with anyio.move_on_after(_CANCEL_SECONDS if cancelled else 0):
+            await runner.handle.result()
+        await recorder.commit()
+        for number, answer in answers.items():
+            await self._journal.call(partial(_answer, number, answer))
+
+
+def _answer(number: int, answer: bytes, store: Store) -> None:
+    store.answer(number, answer)
+
+
+def _apply(runner: Runner, order: Order, *, waiting: bool) -> None:
+    run, letter = runner.handle, None
+    if order.letter:
+        letter = post.addressed(runner, Letter.load(order.letter).opened())
+    elif order.action == "message":
         # A custom agent that waits is waiting for a letter. At any other time the model must hear it.
-        reads = runner.agent.main is not None and (runner.waiting or runner.agent.provider is None)
+        reads = runner.agent.main is not None and (waiting or runner.agent.provider is None)
+        letter = post.addressed(
+            runner, Letter(order.text, "person", steering=not reads or bool(runner.result))
+        )
+    if runner.result:
+        if order.action == "continue" or (letter and letter.source == "person"):
+            resume.reopen(runner, letter)
+        elif order.action != "cancel":
+            raise UsageError(f"run {run.id} has ended")
+    elif letter:
         if runner.mailbox.full:
             raise UsageError(f"run {run.id} has a full mailbox; send the message again when it has read some")
-        await (run.send if reads else run.steer)(order.text)
-    elif runner.ending or runner.result:
-        raise UsageError(f"run {run.id} has ended")
-    elif order.action == "cancel":
-        run.cancel()
-        with anyio.move_on_after(_ENDING_SECONDS):
-            await run.result()
+        post.deliver(runner, letter)
     else:
-        {"pause": run.pause, "continue": run.unpause, "escalate": run.escalate}[order.action]()
-        await runner.session.recorder.commit()
-
-
-def listen(host: Host, journal: Journal) -> None:
-    in_turn = anyio.Lock()
-    tasks: set[asyncio.Task[None]] = set()
-
-    async def carry_out(number: int, run: str, body: bytes) -> None:
-        refusal = None
-        async with in_turn:
-            try:
-                if host.closing or (runner := host.get(run)) is None:
-                    raise UsageError(f"run {run} is changing hands; try again")
-                await obey(runner, decode(body, Order))
-            except SupervisorError as error:
-                refusal = str(error)
-        with suppress(JournalError):
-            await journal.call(lambda store: store.answer(number, encode(refusal)))
-
-    def take(number: int, run: str, body: bytes) -> None:
-        tasks.add(task := asyncio.create_task(carry_out(number, run, body), name="order"))
-        task.add_done_callback(tasks.discard)
-
-    journal.listen(take)
-
-
-async def send(journal: Journal, run: str, order: Order) -> None:
-    """Have a run's owner carry out an order, at most once. Raises `UsageError` or `TimeoutError`."""
-    body, answer = journal.encode(order), None
-    number = await journal.call(lambda store: store.order(run, body, ANSWER_SECONDS))
-    try:
-        with anyio.move_on_after(ANSWER_SECONDS):
-            while (answer := await journal.call(lambda store: store.collect(number))) is None:
-                await anyio.sleep(_POLL_SECONDS)
-    finally:
-        untouched = await journal.call(lambda store: store.withdraw(number))
-    if answer is None:
-        fate = "nothing was done" if untouched else "it took the order, and may yet carry it out"
-        raise TimeoutError(f"the process that has run {run} gave no answer in {ANSWER_SECONDS:g} s; {fate}")
-    if refusal := decode(answer, str | None):
-        raise UsageError(refusal)
+        acts = {"pause": run.pause, "continue": run.unpause, "escalate": run.escalate, "cancel": run.cancel}
+        acts[order.action]()

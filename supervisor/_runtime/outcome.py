@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from supervisor._journal.store import Head
 from supervisor.errors import ProvidersUnavailable
 from supervisor.events import Status
 from supervisor.messages import Message, Usage
@@ -38,6 +39,14 @@ def completed(output: Any, finish: str | None) -> RunResult:
         return RunResult("completed", output)
     detail = _FINISHES.get(finish or "", "the provider ended the reply for its own reason")
     return RunResult("completed", output, reason=finish, detail=detail)
+
+
+def stored_result(head: Head, output: Any) -> RunResult | None:
+    """None for a run that has not ended."""
+    if head.status in ("queued", "running", "waiting", "paused"):
+        return None
+    output = output if head.status == "completed" else None
+    return RunResult(head.status, output, head.usage, head.reason, head.detail, cost=head.cost)
 
 
 def cut_short(result: RunResult) -> bool:

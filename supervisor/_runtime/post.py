@@ -19,7 +19,7 @@ async def send(to: "Runner", letter: Letter) -> None:
     """Deliver a letter from outside any agent, and wait until it is durable."""
     letter = addressed(to, letter)
     await _room(to, to)
-    _deliver(to, letter)
+    deliver(to, letter)
     await to.session.recorder.commit()
 
 
@@ -27,7 +27,7 @@ async def relay(sender: "Runner", to: "Runner", body: Any, digest: str | None, s
     """Deliver one agent's letter to another. The letter and the record that it was sent are one write."""
     letter, session = addressed(to, Letter(body, "code")), sender.session
     await _room(to, sender)
-    _deliver(to, letter)
+    deliver(to, letter)
     sender.steps.record(step, Packed(None))
     to.session.recorder.seal()
     session.recorder.seal()
@@ -66,7 +66,7 @@ async def _room(to: "Runner", sender: "Runner") -> None:
             return
 
 
-def _deliver(to: "Runner", letter: Letter) -> None:
+def deliver(to: "Runner", letter: Letter) -> None:
     result = to.result
     if result and to.host.get(to.id) not in (None, to):
         raise UsageError(f"run {to.id} was resumed since; use the Run that resume returned")

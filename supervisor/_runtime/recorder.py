@@ -7,7 +7,7 @@ from functools import partial
 
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import State, View
-from supervisor._journal.store import Batch, Drop, Head, Kind, Link, Put
+from supervisor._journal.store import Answer, Batch, Change, Drop, Head, Kind, Link, Put
 from supervisor._runtime.feed import Signal
 from supervisor.errors import JournalError
 from supervisor.events import Event
@@ -34,7 +34,7 @@ class Recorder:
         self.secrets: Sequence[str] = ()
         """What only this run knows, and must not store."""
         self._run = run
-        self._changes: list[Put | Drop | Link] = []
+        self._changes: list[Change] = []
         self._events: list[Event] = []
         self._spend: list[tuple[str, int, float]] = []
         self._dirty = False
@@ -63,12 +63,15 @@ class Recorder:
             self._changes.append(Link(key, self.journal.encode(value, self.secrets)))
             self.touch()
 
+    def answer(self, order: int, body: bytes) -> None:
+        self._change(Answer(order, body))
+
     def drop(self, kind: Kind, key: int | None = None) -> None:
         """Delete one record, or all of a kind."""
-        self._drop(Drop(kind) if key is None else Drop(kind, key, key + 1))
+        self._change(Drop(kind) if key is None else Drop(kind, key, key + 1))
 
     def drop_from(self, kind: Kind, start: int) -> None:
-        self._drop(Drop(kind, start))
+        self._change(Drop(kind, start))
 
     def event(self, event: Event) -> None:
         if self.active:
@@ -127,7 +130,14 @@ class Recorder:
         encode, (head, state) = partial(self.journal.encode, secrets=self.secrets), self.snapshot()
         events = [(event.seq, event.type, encode(event)) for event in self._events]
         batch = Batch(
-            self._run, self.version, encode(head), encode(state), self._changes, events, self._spend
+            self._run,
+            self.version,
+            encode(head),
+            encode(state),
+            self._changes,
+            events,
+            self._spend,
+            self.parent.version if self.parent else 0,
         )
         self._submitted.append(self._events)
         self._changes, self._events, self._spend, self._dirty = [], [], [], False
@@ -151,7 +161,7 @@ class Recorder:
             if self.on_failure:
                 self.on_failure()
 
-    def _drop(self, change: Drop) -> None:
+    def _change(self, change: Change) -> None:
         if self.active:
             self._changes.append(change)
             self.touch()

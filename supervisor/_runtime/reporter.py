@@ -15,7 +15,7 @@ from supervisor._runtime.feed import Feed, Subscription
 from supervisor._runtime.recorder import Recorder
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
-from supervisor.events import _TYPES, Event, EventsMissed, RunFinished
+from supervisor.events import _TYPES, Event, EventsMissed, RunFinished, RunSuspended
 
 BACKLOG = 2048
 BUFFER = 4096
@@ -99,7 +99,7 @@ class Reporter:
         self.recorder.publish = self._publish
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        if self.recorder.error and kind is not RunFinished:
+        if self.recorder.error and kind not in (RunFinished, RunSuspended):
             return  # it cannot be stored, so a resume would undo it
         self.seq += 1
         fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}

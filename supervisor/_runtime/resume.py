@@ -10,7 +10,6 @@ from supervisor._runtime.host import Host
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.runner import Runner
 from supervisor.errors import ConfigError, UsageError
-from supervisor.events import RunRestarted
 
 
 async def resume_all(host: Host, journal: Journal, agents: dict[str, Agent]) -> list[Runner]:
@@ -18,7 +17,7 @@ async def resume_all(host: Host, journal: Journal, agents: dict[str, Agent]) -> 
     wanted = [
         run
         for run in reversed(stored)
-        if not (run.head.parent or run.head.conversation or run.id in host.active)
+        if not (run.head.parent or run.head.conversation or run.queue or run.id in host.active)
         and run.head.agent in agents
     ]
     settings = {run.head.agent: host.settings(agents[run.head.agent], None) for run in wanted}
@@ -39,7 +38,7 @@ async def resume_all(host: Host, journal: Journal, agents: dict[str, Agent]) -> 
         raise
     # All at once, so that each finds the others when it sends to them.
     for run in runs:
-        run.start(RunRestarted, reason="resumed")
+        run.go_on()
     return runs
 
 
@@ -56,22 +55,28 @@ async def resume_one(
     run = await host.load(run_id, agent, host.settings(agent, None), None)
     try:
         letter = None if message is None else post.addressed(run, Letter(message, "person", steering=True))
-        if run.status == "completed":
-            raise UsageError(f"run {run_id} has completed; launch a new one")
-        if run.status == "halted" and letter is None:
-            raise UsageError(f"run {run_id} was halted ({stored.head.reason}); give a message to reopen it")
+        if run.result:
+            reopen(run, letter)
+        else:
+            run.go_on()
+            if letter:
+                run.mailbox.put(letter)
+            run.control.unpause()
     except BaseException:
         await host.release(run_id)
         raise
-    if run.result:
-        host.forget_descendants(run_id)
-        run.reopen(letter)
-    else:
-        run.start(RunRestarted, reason="resumed")
-        if letter:
-            run.mailbox.put(letter)
-        run.control.unpause()
     return run
+
+
+def reopen(run: Runner, letter: Letter | None) -> None:
+    """Start a run that had ended when it was loaded. Raises `UsageError` if it may not."""
+    assert run.result is not None
+    if run.status == "completed":
+        raise UsageError(f"run {run.id} has completed; launch a new one")
+    if run.status == "halted" and letter is None:
+        raise UsageError(f"run {run.id} was halted ({run.result.reason}); give a message to reopen it")
+    run.host.forget_descendants(run.id)
+    run.reopen(letter)
 
 
 def _check(run: StoredRun, agents: dict[str, Agent]) -> None:

@@ -20,19 +20,22 @@ from supervisor._runtime.gate import Gate
 from supervisor._runtime.interruption import is_interruption
 from supervisor._runtime.mailbox import Letter, Mailbox
 from supervisor._runtime.outcome import RunResult, RunStatus, as_text, completed, crashed, cut_short
+from supervisor._runtime.queued import Queued
 from supervisor._runtime.run import Run
 from supervisor._runtime.session import Session
 from supervisor._runtime.settings import Settings
 from supervisor._runtime.steps import Steps
 from supervisor._runtime.tool_loop import tool_loop
-from supervisor._runtime.values import try_to_pack
+from supervisor._runtime.values import try_to_pack, unpack
 from supervisor.errors import ConfigError, JournalError, UsageError
 from supervisor.events import (
     Event,
     RunFinished,
     RunRestarted,
+    RunStarted,
     RunSuspended,
 )
+from supervisor.messages import Message
 
 if TYPE_CHECKING:
     from supervisor._runtime.host import Host
@@ -69,11 +72,16 @@ class Runner:
         self.finish: str | None = None
         self.finishing = False
         """The host has said that no more messages will come."""
+        self.queued: Queued | None = None
+        """What it was submitted with, until it first starts."""
+        self.scheduled: bool = parent is not None and parent.scheduled
+        """Temporal will start it again if this process loses it, so a lost journal is no failure."""
         self.restarts: tuple[float, ...] = ()
         self.context: Context | None = None
         self._opened = False
         """Whether the task had been put to the model when the agent last ended."""
-        self.waiting = False
+        self.waiting = self.left_waiting = False
+        """The second says that it was waiting when it was loaded."""
         self.ending = False
         self.outcome: RunResult | None = None
         """Is set once the agent and its children have stopped, and becomes `result` once it is durable."""
@@ -103,7 +111,28 @@ class Runner:
 
     # Starting
 
-    def start(self, opening: type[Event], **fields: Any) -> None:
+    def begin(self, task: Any) -> None:
+        """Start for the first time. Raises `ConfigError` if the agent cannot take that task."""
+        agent, parent = self.agent, self.parent
+        if agent.main is None and task is None and not agent.interactive:
+            raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
+        letter = None if task is None else post.addressed(self, Letter(task, "code" if parent else "person"))
+        if agent.instructions:
+            self.session.transcript.add(Message("system", agent.instructions))
+        if letter:
+            self.assign(letter)
+        self.queued = None
+        preset = self.settings.policy.preset
+        self._start(RunStarted, provider=agent.provider, preset=preset, parent=parent and parent.id)
+
+    def go_on(self) -> None:
+        """Start from what the journal had."""
+        if self.queued:
+            self.begin(self.queued.task and unpack(self.queued.task.body))
+        else:
+            self._start(RunRestarted, reason="resumed")
+
+    def _start(self, opening: type[Event], **fields: Any) -> None:
         self.session.open(self.host.task_group(), self.settings)
         self.outcome = self.result = self._interrupt = None
         self.items.ended = self.session.reporter.feed.ended = self.gate.shut = self.ending = False
@@ -132,13 +161,18 @@ class Runner:
         if self.parent and (self.parent.ending or self.parent.result):
             raise UsageError(f"run {self.id} cannot be reopened, because its parent has ended")
         self.host.task_group()
+        if self.queued:
+            self.go_on()
+            if letter:
+                self.mailbox.put(letter)
+            return
         self.session.reopen()
         self.finishing, self.restarts, self.gate.paused = False, (), None
         if self._task:  # Only a run that was read from the journal has its steps at hand.
             self.steps.clear(opened=self._opened)
         if letter:
             self.assign(replace(letter, steering=letter.steering or self.agent.main is None))
-        self.start(RunRestarted, reason="reopened")
+        self._start(RunRestarted, reason="reopened")
 
     # Claims to be done
 
@@ -297,7 +331,7 @@ class Runner:
             result = RunResult(
                 "failed", None, session.usage, "journal_failed", str(error), error, session.cost
             )
-            self._report(result)
+            self._report(RunResult("suspended", None) if self.scheduled else result)
         self.result, self.ending = result, False
         session.close()
         self.host.retire(self)

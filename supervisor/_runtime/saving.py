@@ -22,7 +22,8 @@ from supervisor._journal.store import Head, Kind, Store, StoredRun, StoredStatus
 from supervisor._protocol.notes import Notes, is_note
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.mailbox import Letter
-from supervisor._runtime.outcome import RunResult
+from supervisor._runtime.outcome import stored_result
+from supervisor._runtime.queued import Queued
 from supervisor._runtime.session import QUARANTINE_ENTRIES, Session
 from supervisor._runtime.values import unpack
 from supervisor.detect._types import Observation
@@ -52,9 +53,9 @@ class Saved(Struct, frozen=True):
     children: list[StoredRun]
 
 
-def claim(store: Store, run: str) -> Saved | None:
+def claim(store: Store, run: str, ticket: float | None = None) -> Saved | Queued | None:
     """Own a run and read it. Runs in the journal's thread."""
-    if (claimed := store.claim(run)) is None:
+    if (claimed := store.claim(run, ticket)) is None:
         return None
 
     def read(kind: Kind, form: Any, start: int = 0) -> list[Any]:
@@ -64,8 +65,10 @@ def claim(store: Store, run: str) -> Saved | None:
         return decode(values[key], form) if key in values else None
 
     try:
-        state = decode(claimed[1], State)
         values = dict(store.records(run, "value"))
+        if not claimed[1]:
+            return Queued(claimed[0], value(records.TASK, StoredLetter))
+        state = decode(claimed[1], State)
         view = dict(read("view", View)).get(0, View((), 0))
         return Saved(
             claimed[0],
@@ -181,7 +184,13 @@ def snapshot_run(run: "Runner") -> tuple[Head, State]:
     return snapshot(run.session, "waiting" if run.waiting else "running", (None, None), state)
 
 
-def restore_run(run: "Runner", saved: Saved) -> None:
+def restore_run(run: "Runner", saved: Saved | Queued) -> None:
+    if isinstance(saved, Queued):
+        head, run.queued = saved.run.head, saved
+        run.session.recorder.version = saved.run.version
+        run.session.reporter.seq = run.session.reporter.published = saved.run.seq
+        run.outcome = run.result = stored_result(head, None)
+        return
     restore(run.session, saved)
     head, state, completion = saved.run.head, saved.state.agent or AgentState(), run.completion
     run.finishing, run.gate.paused, run.stage = state.finishing, state.paused, state.stage
@@ -194,9 +203,7 @@ def restore_run(run: "Runner", saved: Saved) -> None:
     run.orphans = {child.id: child.head.agent for child in saved.children}
     output = unpack(saved.output) if saved.output else None
     run.output = output if isinstance(output, str) else None
-    if head.status not in ("running", "waiting", "paused"):
-        output = output if head.status == "completed" else None
-        run.outcome = run.result = RunResult(
-            head.status, output, head.usage, head.reason, head.detail, cost=head.cost
-        )
+    run.left_waiting = head.status == "waiting"
+    run.outcome = run.result = stored_result(head, output)
+    if run.result:
         run.mailbox.closed = run.items.ended = run.session.reporter.feed.ended = True

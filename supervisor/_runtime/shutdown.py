@@ -36,6 +36,15 @@ async def stop_all(host: "Host") -> None:
             await next(iter(host.active.values())).changed.wait()
 
 
+async def suspend(root: "Runner") -> None:
+    """Stop one run and its children as a shutdown would."""
+    family = [root]
+    for run in family:
+        run.gate.shut = True
+        family += run.children.values()
+    await _stop([root], verdict(root.host), root.host.shutdown_seconds, draining=family)
+
+
 async def stop_children(parent: "Runner", result: RunResult) -> None:
     if result.status == "suspended":
         ending = verdict(parent.host)

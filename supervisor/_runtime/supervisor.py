@@ -11,7 +11,7 @@ import anyio
 import anyio.lowlevel
 
 from supervisor._journal.journal import Journal
-from supervisor._runtime import orders, reporter, resume, shutdown
+from supervisor._runtime import reporter, resume, shutdown
 from supervisor._runtime.agent import Agent, check_detectors, choose_policy
 from supervisor._runtime.budget import Stop, check_stop
 from supervisor._runtime.conversation import Conversation
@@ -19,6 +19,7 @@ from supervisor._runtime.conversations import Conversations
 from supervisor._runtime.feed import Subscription
 from supervisor._runtime.host import Host, by_name
 from supervisor._runtime.monitors import Detector
+from supervisor._runtime.orders import Orders
 from supervisor._runtime.replay import Replay
 from supervisor._runtime.reporter import EventTypes
 from supervisor._runtime.run import Run
@@ -35,9 +36,9 @@ class Supervisor:
     """An async context manager. Leaving it stops the runs that have not ended, newest first.
 
     `policy` and `stop` are the defaults for every run, and `detectors` watch them all. `journal` names a
-    SQLite file in which runs outlive the process: leaving then suspends them, after their tool calls have
-    had `shutdown_seconds` to finish. Logs hold no model text, tool output or error text unless
-    `log_content` is set.
+    SQLite file, or is a postgresql:// URL, where runs outlive the process: leaving then suspends them, after
+    their tool calls have had `shutdown_seconds` to finish. Logs hold no model text, tool output or error
+    text unless `log_content` is set.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Supervisor:
             log_content,
         )
         self._conversations = Conversations(self._host)
+        self._orders = Orders(self._host)
         self._resuming = anyio.Lock()
         self._entered = False
 
@@ -73,7 +75,7 @@ class Supervisor:
         self._host.tasks = anyio.create_task_group()
         await self._host.tasks.__aenter__()
         if journal:
-            orders.listen(self._host, journal)
+            journal.listen(self._orders.notice)
         return self
 
     async def __aexit__(

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 
+from supervisor._journal.location import open_store, shown
 from supervisor._journal.records import stored_events, whole_history
-from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store, StoredRun
 from supervisor._protocol.notes import is_note, without_notes
 from supervisor._scan.recording import Problem, Recording
-from supervisor.errors import JournalError
+from supervisor.errors import JournalError, SupervisorError
 from supervisor.events import ToolBlocked, ToolFinished, TurnCommitted
 from supervisor.tools._workspace_journals import SQLITE_MAGIC
 
@@ -25,18 +25,18 @@ def is_database(path: str) -> bool:
 def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
     """The oldest run first. A run that cannot be read spoils no other."""
     try:
-        with closing(SqliteStore(path, read_only=True)) as store:
+        with closing(open_store(path, read_only=True)) as store:
             for run in reversed(store.runs()):
                 try:
                     yield _recording(store, run, name)
                 except JournalError as error:
                     yield Problem(f"{name}, run {run.id}", _cause(error, path))
-    except JournalError as error:
+    except SupervisorError as error:
         yield Problem(name, _cause(error, path))
 
 
-def _cause(error: JournalError, path: str) -> str:
-    return str(error).removeprefix(f"{os.path.realpath(path)}: ")
+def _cause(error: SupervisorError, path: str) -> str:
+    return str(error).removeprefix(f"{os.path.realpath(path)}: ").removeprefix(f"{shown(path)}: ")
 
 
 def _recording(store: Store, run: StoredRun, name: str) -> Recording:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
+from supervisor._journal.location import is_url, shown
 from supervisor._scan import harnesses
 from supervisor._scan.chat import Chat
 from supervisor._scan.journals import is_database, read_journal
@@ -35,8 +36,11 @@ def read(
         if isinstance(source, Problem):
             yield source
             continue
-        name = "<stdin>" if source == STDIN else mend(source)
+        name = "<stdin>" if source == STDIN else mend(shown(source))
         try:
+            if is_url(source):
+                yield from read_journal(source, name)
+                continue
             if source != STDIN and is_database(source):
                 yield from read_journal(source, name)
                 on_read(os.path.getsize(source))

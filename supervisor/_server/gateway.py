@@ -16,6 +16,7 @@ from supervisor._server.access import Refused
 from supervisor._server.call import APIS, Call, Client, Target
 from supervisor._server.exchange import Exchange
 from supervisor._server.headers import read_client
+from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
 from supervisor._server.targets import Targets
 from supervisor._server.thread import is_ours
@@ -41,11 +42,13 @@ async def serving(
     config: GatewayConfig,
     agents: Sequence[AgentEntry] = (),
     metrics: Scrape | None = None,
+    fleet: Dispatcher | None = None,
 ) -> AsyncIterator[str]:
     """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
     if not (config.token or access.is_loopback(config.host)):
         raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
     gateway = Gateway(supervisor, config, agents, metrics)
+    gateway._operations._controls.fleet = fleet
     await gateway.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()

@@ -1,6 +1,6 @@
 import pytest
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "runs.db"
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.fleet)])
+def path(request, tmp_path):
+    return tmp_path / "runs.db" if request.param == "sqlite" else request.getfixturevalue("database")

@@ -2,32 +2,25 @@
 
 import sqlite3
 import stat
-import time
 from contextlib import closing
 
 import anyio
 import pytest
 
-from supervisor import Agent, ConfigError, JournalError, Supervisor, UsageError
+from supervisor import Agent, ConfigError, JournalError, Supervisor
 from supervisor._journal import sqlite_file
 from supervisor._journal.records import whole_history
 from supervisor._journal.sqlite import SqliteStore
-from supervisor.providers import OpenAI
 from supervisor.testing import Scripted, call
-from tests.journal.kit import crash_image, reading, until
-from tests.runtime.kit import ANSWER, LOOPING, read, supervising
+from tests.journal.kit import WAITER, fill, reading, until
+from tests.runtime.kit import ANSWER, read, supervising
 
 pytestmark = pytest.mark.anyio
 
-AGENT = Agent("a", provider="p0")
-WAITER = Agent("a", provider="p0", interactive=True)
 
-
-async def fill(path, *script, agent=AGENT, task="Where was the dog?"):
-    async with supervising(Scripted(script or [ANSWER]), journal=path) as sup:
-        run = await sup.launch(agent, task)
-        await run.result()
-    return run
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs.db"
 
 
 def sql(path, statement):
@@ -35,41 +28,13 @@ def sql(path, statement):
         return db.execute(statement).fetchall()
 
 
-async def test_it_holds_turns_events_and_quarantined_text(path):
-    run = await fill(path, LOOPING, ANSWER)
-    with reading(path) as store:
-        assert tuple(whole_history(store, run.id)) == run.history
-        assert len(store.events(run.id, 0, 100)) == len(await read(run.subscribe()))
-        assert b"found her at last" in store.records(run.id, "quarantine")[0][1]
-        assert (store.run(run.id).head.status, store.run(run.id).owned) == ("completed", False)
-    assert [file.name for file in path.parent.iterdir()] == ["runs.db"]
-
-
 async def test_every_file_is_private_even_if_it_was_not(path):
     await fill(path)
+    assert list(path.parent.iterdir()) == [path]
     path.chmod(0o666)
     async with supervising(Scripted([ANSWER]), journal=path) as sup:
         await sup.launch(WAITER)
         assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
-
-
-async def test_a_key_is_not_stored_even_when_a_tool_prints_it(path):
-    key = "sk-test-4f9a8b7c6d"
-
-    def environment() -> str:
-        return f"KEY={key} HOME=here"
-
-    async with supervising(Scripted([call("environment"), f"The key is {key}."]), journal=path) as sup:
-        sup.register_provider("other", OpenAI("m", base_url="http://127.0.0.1:9/v1", api_key=key))
-        await (await sup.launch(Agent("a", provider="p0", tools=[environment]), "Look.")).result()
-    assert key.encode() not in path.read_bytes()
-    assert b"KEY=[hidden] HOME=here" in path.read_bytes()
-
-
-async def test_a_lone_surrogate_is_kept(path):
-    run = await fill(path, task="half \ud83d of a pair")
-    with reading(path) as store:
-        assert whole_history(store, run.id)[0].text == "half \ud83d of a pair"
 
 
 def scribble(path):
@@ -169,77 +134,3 @@ async def test_a_locked_file_holds_up_its_runs_and_not_the_event_loop(path):
                 await run.send("Hello?")
         assert waited.cancelled_caught
         assert (await until(run, "turn_committed")).text == ANSWER
-
-
-async def test_two_supervisors_cannot_own_one_run(path):
-    async with supervising(Scripted([ANSWER]), journal=path) as second:
-        async with supervising(Scripted([ANSWER]), journal=path) as first:
-            run = await first.launch(WAITER)
-            assert await second.resume([WAITER]) == await first.resume([WAITER]) == []
-            with pytest.raises(UsageError, match="in use by another process"):
-                await second.resume([WAITER], run=run.id)
-        assert [each.id for each in await second.resume([WAITER])] == [run.id]
-
-
-async def test_an_owner_that_was_taken_for_dead_is_fenced_off(path):
-    stale = Scripted([ANSWER])
-    async with supervising(stale, journal=path) as first:
-        run = await first.launch(WAITER)
-        await until(run, "run_waiting")
-        next(path.parent.glob("*-owner-*")).unlink()
-        async with supervising(Scripted([ANSWER]), journal=path) as second:
-            [taken] = await second.resume([WAITER])
-            with pytest.raises(JournalError, match="taken this run over"):
-                await run.send("Hello?")
-            assert (await run.result()).reason == "journal_failed"
-            assert (stale.requests, taken.history) == ([], ())
-
-
-async def test_pruning_takes_ended_families_and_leaves_the_rest(path):
-    async def main(ctx):
-        child = await ctx.launch(AGENT, "x" * 200_000)
-        await child.result()
-        return child.id
-
-    parent = await fill(path, agent=Agent("parent", main=main))
-    async with supervising(Scripted([ANSWER]), journal=path) as sup:
-        unfinished = await sup.launch(WAITER)
-    cutoff, size = time.time(), path.stat().st_size
-    newer = await fill(path)
-    with closing(SqliteStore(path)) as store:
-        family = {parent.id, (await parent.result()).output}
-        assert set(store.prune(cutoff, dry_run=True)) == set(store.prune(cutoff)) == family
-        assert {run.id for run in store.runs()} == {unfinished.id, newer.id}
-    assert path.stat().st_size < size / 2
-
-
-async def test_a_conversation_is_pruned_only_once_its_process_is_gone(path):
-    async with (
-        supervising(Scripted([ANSWER]), journal=path) as sup,
-        sup.conversation("c", provider="p0") as chat,
-    ):
-        await until(chat, "run_started")
-        for journal, pruned in [(path, []), (crash_image(path), ["c"])]:
-            with closing(SqliteStore(journal)) as store:
-                assert store.prune(time.time()) == pruned
-
-
-async def test_a_subscriber_replays_from_any_seq_without_a_gap(path):
-    async def main(ctx):
-        for step in range(2500):
-            await ctx.report_progress(str(step))
-
-    async with Supervisor(journal=path) as sup:
-        run = await sup.launch(Agent("a", main=main))
-        async with run.subscribe(buffer=2) as slow:
-            first = await anext(slow)
-            await run.result()
-            assert [first.seq, *[event.seq async for event in slow]] == list(range(1, 2503))
-    async with Supervisor(journal=path) as sup:
-        for after in (0, 499, 500, 2501, 2502, 9999):
-            assert [e.seq for e in await read(sup.replay(run.id, after=after))] == list(
-                range(after + 1, 2503)
-            )
-        assert [e.type for e in await read(sup.replay(run.id, "run_finished"))] == ["run_finished"]
-        with pytest.raises(KeyError):
-            await read(sup.replay("unknown"))

@@ -1,19 +1,21 @@
 """Getting an operator's order to a run, wherever that run is."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
 
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
-from supervisor._journal.store import UNFINISHED, StoredRun
-from supervisor._runtime import orders
+from supervisor._journal.store import StoredRun
 from supervisor._runtime.host import stand_in
 from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError, UsageError
-from supervisor.events import RunRestarted
 
 _BY_STATUS = {
+    "queued": ("message", "pause", "continue", "cancel"),
     "running": ("message", "pause", "escalate", "cancel"),
     "waiting": ("message", "pause", "escalate", "cancel"),
     "paused": ("message", "continue", "escalate", "cancel"),
@@ -26,11 +28,21 @@ _BY_STATUS = {
 _ALREADY_SO = {("pause", "paused"), ("continue", "running"), ("continue", "waiting"), ("cancel", "cancelled")}
 
 
+class Dispatcher(Protocol):
+    """What the server needs of a fleet."""
+
+    async def submit(self, agent: str, task: Any) -> Any: ...
+
+    async def _wake(self, run: StoredRun) -> None: ...
+
+
 class Controls:
-    """A run that no process has is taken up by this one, if the config has its agent."""
+    """A run that no process has goes back to its fleet, or is taken up here if the config has its agent."""
+
+    fleet: Dispatcher | None = None
 
     def __init__(self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry]) -> None:
-        self._supervisor, self._host, self._journal = supervisor, supervisor._host, journal
+        self._supervisor = supervisor
         self.agents = {entry.agent.name: entry for entry in agents}
 
     def offered(self, run: StoredRun) -> tuple[tuple[str, ...], str | None]:
@@ -42,7 +54,7 @@ class Controls:
             return actions, None
         if run.head.parent:
             return (), f"it is a child, and goes on with its parent, {run.head.parent}"
-        if run.head.agent not in self.agents:
+        if run.head.agent not in self.agents and not (run.queue and self.fleet):
             why = (
                 f"this server's config has no agent {run.head.agent!r}; use `supervisor resume` with its own"
             )
@@ -53,38 +65,34 @@ class Controls:
         if (entry := self.agents.get(agent)) is None:
             fix = suggest(agent, self.agents) if self.agents else "this server's config has none"
             raise ConfigError(f"agent: {agent!r:.80} is not an agent; {fix}")
-        return (await self._supervisor.launch(entry.agent, entry.task if task is None else task)).id
+        task = entry.task if task is None else task
+        starting = (
+            self.fleet.submit(agent, task) if self.fleet else self._supervisor.launch(entry.agent, task)
+        )
+        return str((await starting).id)
 
-    async def give(self, run: StoredRun, order: Order) -> None:
-        """Raises `UsageError` if the run cannot take it, and `TimeoutError` if its process is silent."""
+    async def give(self, run: StoredRun, order: Order) -> bool:
+        """As `Orders.send`."""
         actions, why = self.offered(run)
         if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
-            return
+            return True
         if order.action not in actions:
             instead = f"; it takes: {', '.join(actions)}" if actions else ""
             raise UsageError(
                 f"run {run.id} cannot take {order.action}: {why or f'it is {run.status}{instead}'}"
             )
-        if runner := self._host.active.get(run.id):
-            await orders.obey(runner, order)
-        elif run.owned:
-            await orders.send(self._journal, run.id, order)
-        elif run.head.status in UNFINISHED:
-            await self._take_up(run, order)
-        else:
-            agent = self.agents[run.head.agent].agent
-            [reopened] = await self._supervisor.resume(agent, run=run.id, message=order.text or None)
-            await reopened._session.recorder.commit()
+        return await self._supervisor._orders.send(run, order, partial(self._wake, order))
 
-    async def _take_up(self, run: StoredRun, order: Order) -> None:
-        host, entry = self._host, self.agents.get(run.head.agent)
-        agent = entry.agent if entry else stand_in(run.head.agent)
-        async with self._supervisor._resuming:
-            if (runner := host.active.get(run.id)) is None:
-                host.task_group()
-                runner = await host.load(run.id, agent, host.settings(agent, None), None)
-                if runner.result:
-                    await host.release(run.id)
-                    raise UsageError(f"run {run.id} has just ended")
-                runner.start(RunRestarted, reason="resumed")
-        await orders.obey(runner, order)
+    async def _wake(self, order: Order, run: StoredRun) -> None:
+        entry = self.agents.get(run.head.agent)
+        if run.queue and self.fleet:
+            await self.fleet._wake(run)
+        elif run.head.parent or not (entry or order.action == "cancel"):
+            raise UsageError(
+                f"run {run.id} has just stopped: {self.offered(run)[1] or f'it is {run.status}'}"
+            )
+        else:
+            with suppress(UsageError):  # Someone else was quicker, and will find the order.
+                await self._supervisor._orders.take_up(
+                    run.id, entry.agent if entry else stand_in(run.head.agent)
+                )

@@ -1,0 +1,49 @@
+"""Where a journal is: in a file, or in PostgreSQL."""
+
+import os
+import re
+from urllib.parse import unquote
+
+from supervisor._journal.sqlite import SqliteStore
+from supervisor._journal.store import Store
+from supervisor.errors import ConfigError
+
+Location = str | os.PathLike[str]
+
+_PASSWORDS = re.compile(r"^[^/]*//[^:@]*:([^?]*|[^@]*)@|[?&]\w*password=([^&]*)")
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and location.startswith(("postgresql://", "postgres://"))
+
+
+def check_location(location: object) -> str:
+    if not isinstance(location, str | os.PathLike) or not str(path := os.fspath(location)).strip():
+        raise ConfigError(f"journal: {location!r} is not a path; name a file, such as runs.db")
+    if "://" in str(path) and not is_url(path):
+        raise ConfigError("journal: this kind of URL is not supported; use postgresql://, or name a file")
+    if "\0" in str(path) or path == ":memory:":
+        raise ConfigError(f"journal: {shown(path)!r} cannot name a file; use one such as runs.db")
+    return str(path)
+
+
+def passwords(location: Location) -> list[str]:
+    """As written, and as meant."""
+    found = _PASSWORDS.findall(str(location)) if is_url(location) else []
+    return [form for pair in found for each in pair if each for form in {each, unquote(each)}]
+
+
+def shown(location: Location) -> str:
+    """Without a URL's credentials or options."""
+    return re.sub("//.*@", "//", str(location)).partition("?")[0] if is_url(location) else str(location)
+
+
+def open_store(location: Location, *, read_only: bool = False) -> Store:
+    """One that is opened only to read creates nothing and owns no run. Raises `JournalError`."""
+    if not is_url(location):
+        return SqliteStore(location, read_only=read_only)
+    try:
+        from supervisor._journal.postgres import PostgresStore
+    except ImportError:
+        raise ConfigError("journal: PostgreSQL needs an extra; install loop-supervisor[postgres]") from None
+    return PostgresStore(str(location), read_only=read_only)

@@ -1,0 +1,125 @@
+"""The store in PostgreSQL. An owner's sign of life is an advisory lock, which ends with its connection."""
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+
+from supervisor._journal import postgres_schema
+from supervisor._journal.location import shown
+from supervisor._journal.postgres_link import Connection, Link
+from supervisor._journal.sql import SqlStore, storable
+from supervisor._journal.store import Answer, Batch, Drop, Put
+from supervisor.errors import JournalError
+
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 60.0
+_READER_OUTAGE_SECONDS = 5.0
+_HELD = """SELECT ((classid::bigint << 32) | objid::bigint)::text FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+class PostgresStore(SqlStore):
+    """A `Store`."""
+
+    def __init__(self, url: str, *, read_only: bool = False) -> None:
+        self._token = None if read_only else str(secrets.randbits(62))
+        self._serial = 0
+        self._settled = 0, 0.0
+        self._url_name = shown(url)
+        self._link = Link(url, self._prepare, _READER_OUTAGE_SECONDS if read_only else OUTAGE_SECONDS)
+
+    def write(self, batches: Sequence[Batch]) -> set[str]:
+        bodies: list[bytes] = []
+        steps = msgspec.json.encode(
+            [step for batch in batches for step in self._steps(batch, bodies)]
+        ).decode()
+        self._serial += 1
+        query = "SELECT pg_temp.write(?, ?, ?::jsonb, %b::bytea[])"
+        return set(self._query(query, self._token, self._serial, steps, bodies)[0][0])
+
+    def links(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return dict(self._query("SELECT key, body FROM links WHERE key = ANY (?)", list(map(storable, keys))))
+
+    def position(self, *, seconds: float = 0.0) -> int:
+        """Writers commit out of order. They share a lock, so whoever gets it alone has outwaited them."""
+        settled, when = self._settled
+        if time.monotonic() - when >= seconds:
+            [(drawn,)] = self._query(
+                "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM events_position_seq"
+            )
+            if drawn != settled:
+                self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.EVENTS_LOCK})")
+            self._settled = drawn, time.monotonic()
+        return self._settled[0]
+
+    def ordered(self) -> list[str]:
+        """It is asked again soon, so it waits for no outage; and its connecting renews our sign of life."""
+        return self._link.use(lambda _: SqlStore.ordered(self), patient=False)
+
+    def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
+        if not dry_run:
+            self._query("DELETE FROM writers WHERE updated < clock_timestamp() - interval '7 days'")
+        return super().prune(before, dry_run=dry_run)
+
+    def close(self) -> None:
+        """The lock is given up first, since the server takes a moment to notice a closed connection."""
+        with suppress(JournalError):
+            if self._token:
+                self._link.use(lambda db: db.execute("SELECT pg_advisory_unlock_all()"), patient=False)
+        self._link.close()
+
+    def _prepare(self, db: Connection) -> None:
+        postgres_schema.bring_up_to_date(db, self._url_name, create=self._token is not None)
+        if self._token:
+            db.execute(postgres_schema.WRITE)
+            # Shared, because the server may not yet have noticed that our last connection is gone.
+            db.execute("SELECT pg_advisory_lock_shared(%s::bigint)", [self._token])
+
+    def _query(self, query: str, *values: object) -> list[Any]:
+        def work(db: Connection) -> list[Any]:
+            cursor = db.execute(query.replace("?", "%s"), values, binary=True)
+            return cursor.fetchall() if cursor.description else []
+
+        return self._link.use(work)
+
+    def _atomically(self, work: Callable[[], T]) -> T:
+        def within(db: Connection) -> T:
+            with db.transaction():
+                return work()
+
+        return self._link.use(within)
+
+    def _alive(self, tokens: Collection[str]) -> set[str]:
+        others = set(tokens) - {self._token}
+        dead = others.difference(token for (token,) in self._query(_HELD)) if others else set()
+        return set(tokens) - dead
+
+    def _now(self) -> float:
+        return float(self._query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
+
+    def _steps(self, batch: Batch, bodies: list[bytes]) -> Iterator[dict[str, Any]]:
+        def step(op: str, *data: bytes, **fields: object) -> dict[str, Any]:
+            bodies.extend(data)
+            return {"op": op, "run": batch.run, "body": len(bodies) - len(data) + 1, **fields}
+
+        columns = self._columns(batch)
+        yield step("head", batch.head, batch.state, name=columns.pop("agent"), **columns)
+        for change in batch.changes:
+            if isinstance(change, Put):
+                yield step("put", change.body, name=change.kind, key=change.key)
+            elif isinstance(change, Drop):
+                yield step("drop", name=change.kind, key=change.start, stop=change.stop)
+            elif isinstance(change, Answer):
+                yield step("answer", change.body, key=change.order)
+            else:
+                yield step("link", change.body, name=storable(change.key))
+        for seq, kind, body in batch.events:
+            yield step("event", body, name=kind, key=seq)
+        for provider, hour, cost in batch.spend:
+            yield step("spend", name=storable(provider), key=hour, cost=cost)

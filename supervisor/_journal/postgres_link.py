@@ -1,0 +1,99 @@
+"""A connection to PostgreSQL that outlasts a restart of the server."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from supervisor._journal.location import passwords, shown
+from supervisor._journal.store import Unreachable
+from supervisor.errors import JournalError
+
+T = TypeVar("T")
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+_RETRY_SECONDS = 0.2
+_NOTICE_SILENCE = {
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+# A frozen process must not keep its locks, nor a vanished machine its runs.
+_SESSION = """SET search_path = loop_supervisor; SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '60s'; SET jit = off;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"""
+
+
+class Link:
+    """`prepare` is given each new connection. An outage is waited out for `patience` seconds."""
+
+    def __init__(self, url: str, prepare: Callable[[Connection], None], patience: float) -> None:
+        self.name = shown(url)
+        self._url, self._prepare, self._patience = url, prepare, patience
+        self._db: Connection | None = None
+        self._down_since: float | None = None
+        self._inside = False
+        self.use(lambda _: None, patient=False)
+
+    def use(self, work: Callable[[Connection], T], *, patient: bool = True) -> T:
+        """Raises `JournalError`. The work is done again if the link breaks, so it must be safe to repeat."""
+        if self._inside and self._db:
+            return work(self._db)
+        while True:
+            try:
+                self._db = self._db or self._connect()
+                self._inside = True
+                result = work(self._db)
+                self._down_since = None
+                return result
+            except psycopg.Error as error:
+                if self._db and self._db.closed:
+                    self._db = None
+                passing = self._db is None or isinstance(error, psycopg.errors.DeadlockDetected)
+                if passing:
+                    self._down_since = self._down_since or time.monotonic()
+                if not (passing and patient and time.monotonic() - (self._down_since or 0) < self._patience):
+                    raise (Unreachable if passing else JournalError)(
+                        f"{self.name}: {self._cause(error)}"
+                    ) from None
+                time.sleep(_RETRY_SECONDS)
+            finally:
+                self._inside = False
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+
+    def _connect(self) -> Connection:
+        try:
+            given = conninfo_to_dict(self._url)
+        except (psycopg.Error, ValueError):  # Its message would quote the password.
+            form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any odd character percent-encoded"
+            raise JournalError(f"the journal's URL is not valid; write {form}") from None
+        if "@" in str(given.get("host")) + str(given.get("port")) + str(given.get("dbname")):
+            raise JournalError("the journal's URL is not valid; percent-encode any @ or / in its password")
+        defaults: dict[str, Any] = {"fallback_application_name": "loop-supervisor", **_NOTICE_SILENCE}
+        defaults["connect_timeout"] = os.environ.get("PGCONNECT_TIMEOUT", 10)
+        db = psycopg.connect(make_conninfo("", **defaults | given), autocommit=True, client_encoding="utf8")
+        try:
+            db.execute(_SESSION)
+            self._prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _cause(self, error: psycopg.Error) -> str:
+        said = " ".join((error.diag.message_primary or str(error)).split())
+        for password in passwords(self._url):
+            said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[hidden]", said)
+        if isinstance(error, psycopg.errors.DiskFull):
+            return "the database's disk is full; free some space, and resume"
+        return (
+            f"{'PostgreSQL cannot be reached' if self._db is None else 'the journal cannot be used'}: {said}"
+        )

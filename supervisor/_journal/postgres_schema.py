@@ -1,0 +1,143 @@
+"""A journal's tables in PostgreSQL, and the function that writes to them."""
+
+from supervisor._journal.postgres_link import Connection
+from supervisor._journal.sqlite_file import APPLICATION_ID
+from supervisor.errors import JournalError
+
+MIGRATION_LOCK = f"{APPLICATION_ID}, 1"
+EVENTS_LOCK = f"{APPLICATION_ID}, 2"
+
+MIGRATIONS: list[str] = [
+    """
+    CREATE TABLE format (version integer NOT NULL);
+    INSERT INTO format VALUES (0);
+    CREATE TABLE runs (
+        id text COLLATE "C" PRIMARY KEY, parent text COLLATE "C", status text NOT NULL,
+        created float8 NOT NULL, updated float8 NOT NULL, version bigint NOT NULL, owner text,
+        agent text COLLATE "C" NOT NULL, conversation integer NOT NULL, queue text, ticket float8,
+        head bytea NOT NULL, state bytea NOT NULL
+    ) WITH (fillfactor = 70);
+    CREATE INDEX runs_by_parent ON runs (parent);
+    CREATE INDEX runs_by_age ON runs (created, id);
+    CREATE TABLE records (
+        run text COLLATE "C", kind text COLLATE "C", key bigint, body bytea NOT NULL,
+        PRIMARY KEY (run, kind, key)
+    );
+    CREATE TABLE events (
+        position bigserial PRIMARY KEY, run text COLLATE "C" NOT NULL, seq bigint NOT NULL,
+        type text NOT NULL, body bytea NOT NULL, UNIQUE (run, seq)
+    );
+    CREATE TABLE links (key text COLLATE "C" PRIMARY KEY, run text COLLATE "C" NOT NULL, body bytea NOT NULL);
+    CREATE INDEX links_by_run ON links (run);
+    CREATE TABLE spend (
+        hour bigint, provider text, writer text, cost float8 NOT NULL, PRIMARY KEY (hour, provider, writer)
+    );
+    CREATE TABLE marks (
+        run text COLLATE "C", intervention bigint, verdict text NOT NULL, PRIMARY KEY (run, intervention)
+    );
+    CREATE TABLE orders (
+        id bigint PRIMARY KEY, run text COLLATE "C" NOT NULL, given float8 NOT NULL, expires float8 NOT NULL,
+        taken integer NOT NULL, body bytea NOT NULL, answer bytea
+    );
+    CREATE TABLE writers (
+        token text PRIMARY KEY, serial bigint NOT NULL, fenced text[] NOT NULL, updated timestamptz NOT NULL
+    );
+    """,
+]
+"""The statements that lead to each format version from the one before. A released entry never changes."""
+
+# A write is one statement, so a process that freezes is never inside one, holding up the others. The function
+# belongs to the session, so releases can differ in it. `writers` tells a write that is sent again, after a
+# broken connection, whether it was committed. Each step is a row of `steps`; `postgres.py` makes them.
+WRITE = f"""
+CREATE FUNCTION pg_temp.write(me text, this bigint, steps jsonb, bodies bytea[]) RETURNS text[] AS $$
+DECLARE
+    s record;
+    lost text[];
+    now float8 := extract(epoch FROM clock_timestamp());
+BEGIN
+    INSERT INTO writers VALUES (me, this, '{{}}', clock_timestamp())
+        ON CONFLICT (token) DO UPDATE SET serial = this, fenced = '{{}}', updated = excluded.updated
+        WHERE writers.serial < this
+        RETURNING fenced INTO lost;
+    IF NOT FOUND THEN
+        RETURN (SELECT fenced FROM writers WHERE token = me);
+    END IF;
+    FOR s IN SELECT * FROM jsonb_to_recordset(steps) AS step (
+        op text, run text, body integer, name text, key bigint, stop bigint, cost float8, status text,
+        owner text, parent text, queue text, conversation integer, version bigint, parent_version bigint
+    ) LOOP
+        CONTINUE WHEN s.run = ANY (lost);
+        CASE s.op
+        WHEN 'put' THEN
+            INSERT INTO records VALUES (s.run, s.name, s.key, bodies[s.body])
+                ON CONFLICT (run, kind, key) DO UPDATE SET body = excluded.body;
+        WHEN 'drop' THEN
+            DELETE FROM records WHERE run = s.run AND kind = s.name AND key >= s.key AND key < s.stop;
+        WHEN 'event' THEN
+            PERFORM pg_advisory_xact_lock_shared({EVENTS_LOCK});
+            INSERT INTO events (run, seq, type, body) VALUES (s.run, s.key, s.name, bodies[s.body]);
+        WHEN 'link' THEN
+            INSERT INTO links VALUES (s.name, s.run, bodies[s.body])
+                ON CONFLICT (key) DO UPDATE SET run = excluded.run, body = excluded.body;
+        WHEN 'answer' THEN
+            UPDATE orders SET answer = bodies[s.body] WHERE id = s.key;
+        WHEN 'spend' THEN
+            INSERT INTO spend VALUES (s.key, s.name, me, s.cost)
+                ON CONFLICT (hour, provider, writer) DO UPDATE SET cost = spend.cost + excluded.cost;
+        WHEN 'head' THEN
+            IF s.version > 0 THEN
+                UPDATE runs SET status = s.status, updated = now, version = version + 1, owner = s.owner,
+                    head = bodies[s.body], state = bodies[s.body + 1]
+                    WHERE id = s.run AND version = s.version;
+            ELSE
+                INSERT INTO runs SELECT s.run, s.parent, s.status, now, now, 1, s.owner, s.name,
+                    s.conversation, s.queue, NULL, bodies[s.body], bodies[s.body + 1]
+                    WHERE s.parent_version
+                        = coalesce((SELECT version FROM runs WHERE id = s.parent FOR SHARE), 0)
+                    ON CONFLICT DO NOTHING;
+            END IF;
+            IF NOT FOUND THEN
+                lost := lost || s.run;
+            END IF;
+        END CASE;
+    END LOOP;
+    UPDATE writers SET fenced = lost WHERE token = me AND lost <> '{{}}';
+    RETURN lost;
+END $$ LANGUAGE plpgsql
+"""
+
+
+def bring_up_to_date(db: Connection, name: str, *, create: bool) -> None:
+    version = _format(db, name)
+    if version == len(MIGRATIONS):
+        return
+    if not (version or create):
+        raise JournalError(f"{name}: there is no journal here")
+    db.execute(f"SELECT pg_advisory_lock({MIGRATION_LOCK})")
+    with db.transaction():
+        if db.execute("SELECT to_regnamespace('loop_supervisor')").fetchall() == [(None,)]:
+            db.execute("CREATE SCHEMA loop_supervisor")
+        for statements in MIGRATIONS[_format(db, name) :]:
+            db.execute(statements)
+        db.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
+    db.execute(f"SELECT pg_advisory_unlock({MIGRATION_LOCK})")
+
+
+def _format(db: Connection, name: str) -> int:
+    """The journal's format version, which is 0 if there is none yet."""
+    tables = {
+        table
+        for (table,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'loop_supervisor'")
+    }
+    if not tables:
+        return 0
+    found = db.execute("SELECT version FROM loop_supervisor.format").fetchall() if "format" in tables else []
+    if len(found) != 1:
+        raise JournalError(f"{name}: its schema loop_supervisor is damaged, or another program's; restore it")
+    if (version := int(found[0][0])) > len(MIGRATIONS):
+        raise JournalError(
+            f"{name}: this journal has format {version}, and this release reads up to {len(MIGRATIONS)}; "
+            "upgrade loop-supervisor"
+        )
+    return version

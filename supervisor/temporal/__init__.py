@@ -1,0 +1,12 @@
+"""Runs on many machines. Temporal gives each to a live worker, and the journal has the rest."""
+
+try:
+    from supervisor.temporal._fleet import Fleet
+except ModuleNotFoundError as error:
+    if error.name != "temporalio":
+        raise
+    raise ImportError("supervisor.temporal needs an extra; install loop-supervisor[temporal]") from None
+
+from supervisor.temporal._run import FleetRun
+
+__all__ = ["Fleet", "FleetRun"]

@@ -1,0 +1,86 @@
+"""The caller's handle on a run that is on some worker."""
+
+from typing import Any
+
+import anyio
+
+from supervisor._journal.codec import decode
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import OUTPUT, Order, Packed
+from supervisor._journal.store import Store, StoredRun
+from supervisor._runtime import reporter
+from supervisor._runtime.mailbox import Letter
+from supervisor._runtime.orders import Orders, Wake
+from supervisor._runtime.outcome import RunResult, stored_result
+from supervisor._runtime.reporter import EventTypes
+from supervisor._runtime.values import unpack
+from supervisor.errors import ConfigError, UsageError
+from supervisor.temporal._following import Following, OneRun, waiting_out
+
+_LONGEST_POLL_SECONDS = 1.0
+
+
+class FleetRun:
+    """Made by `Fleet.submit` and `Fleet.get_run`. Its methods are those of `Run`, but all wait.
+
+    An order returns once its effect is durable, and raises `UsageError` if the run refuses it. If no worker
+    has answered in 10 seconds it returns too, and the run's next worker carries the order out.
+    """
+
+    def __init__(self, run: str, journal: Journal, orders: Orders, wake: Wake) -> None:
+        self._id, self._journal, self._orders, self._wake = run, journal, orders, wake
+
+    def __repr__(self) -> str:
+        return f"<FleetRun {self._id}>"
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def subscribe(self, types: EventTypes = None, *, after: int = 0) -> Following:
+        """This run's events, from its start or from `after` that `seq`, to its end."""
+        if type(after) is not int or not 0 <= after < 2**62:
+            raise ConfigError(f"after: {after!r} is not valid; use the seq of an event, or 0")
+        return OneRun(self._journal, reporter.wanted(types, None), self._id, after)
+
+    async def result(self) -> RunResult:
+        """Wait for the run to end. The result has no `error`, which stays on the worker."""
+        seconds = 0.05
+        while True:
+            with waiting_out():
+                if result := await self._journal.browse(self._result):
+                    return result
+            await anyio.sleep(seconds := min(seconds * 1.2, _LONGEST_POLL_SECONDS))
+
+    async def send(self, message: Any, *, background: bool = False) -> None:
+        letter = Letter(message, "background" if background else "person")
+        await self._give(Order("letter", letter=letter.stored()))
+
+    async def steer(self, message: Any) -> None:
+        await self._give(Order("letter", letter=Letter(message, "person", steering=True).stored()))
+
+    async def pause(self) -> None:
+        await self._give(Order("pause"))
+
+    async def unpause(self) -> None:
+        """This also continues a run that has failed or was cancelled."""
+        await self._give(Order("continue"))
+
+    async def escalate(self) -> None:
+        await self._give(Order("escalate"))
+
+    async def cancel(self) -> None:
+        await self._give(Order("cancel"))
+
+    async def _give(self, order: Order) -> None:
+        await self._orders.send(await self._journal.call(self._stored), order, self._wake)
+
+    def _stored(self, store: Store) -> StoredRun:
+        if (stored := store.run(self._id)) is None:
+            raise UsageError(f"run {self._id} has been pruned")
+        return stored
+
+    def _result(self, store: Store) -> RunResult | None:
+        head = self._stored(store).head
+        outputs = store.records(self._id, "value", OUTPUT, OUTPUT + 1) if head.status == "completed" else []
+        return stored_result(head, next((unpack(decode(body, Packed)) for _, body in outputs), None))

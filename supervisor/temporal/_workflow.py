@@ -1,0 +1,36 @@
+"""One workflow for each run, with the run's id. It outlives a release, so its commands must not change."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+WORKFLOW = "loop-supervisor"
+ACTIVITY = "loop-supervisor-run"
+WAKE = "wake"
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        """The journal has an order for the run, which the activity that is just ending may have missed."""
+        self._woken = True
+
+    @workflow.run
+    async def run(self, run: str, takeover_seconds: float) -> str:
+        while True:
+            self._woken = False
+            status: str = await workflow.execute_activity(
+                ACTIVITY,
+                run,
+                start_to_close_timeout=timedelta(days=3650),
+                heartbeat_timeout=timedelta(seconds=takeover_seconds),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),
+                cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            )
+            if not self._woken:
+                return status
