@@ -9,6 +9,10 @@ from supervisor._protocol.compaction import tokens
 from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
 NO_RESULT = "No result was recorded for this call."
+BATCH_BLOCKED = "Not run, because another call in this batch was blocked."
+INTERRUPTED = "Not run, because the agent was interrupted first."
+STEERED = "Not run, because a person has sent new instructions."
+STAND_INS = (NO_RESULT, BATCH_BLOCKED, INTERRUPTED, STEERED)
 GO_ON = "Continue."
 _NOTES_PER_MESSAGE = 2  # a pile of notes is itself a pattern that a model will continue
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from supervisor._journal.records import Packed
 from supervisor._protocol.ladder import strongest
+from supervisor._protocol.transcript import INTERRUPTED, STEERED
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.completion import finish_task
 from supervisor._runtime.prompts import sorted_json
@@ -31,8 +32,6 @@ PARALLEL_CALLS = 32
 _UNKNOWN = (
     "The call was interrupted, so its outcome is unknown: it may have taken effect. Check before a retry."
 )
-_NOT_RUN = "Not run, because the agent was interrupted first."
-_STEERED = "Not run, because a person has sent new instructions."
 _RESULTS = f"{HISTORY}results"
 
 
@@ -79,7 +78,7 @@ class Calls:
             if call.id in intents.known and intents.result(call) is None:
                 self._in_flight.pop(call.id, None)
                 self._unknown(call, partial(intents.put, call))
-        results = [intents.result(call) or ToolResult(call, _NOT_RUN, is_error=True) for call in calls]
+        results = [intents.result(call) or ToolResult(call, INTERRUPTED, is_error=True) for call in calls]
         await self._session.answer(results)
         return results
 
@@ -149,7 +148,7 @@ class Calls:
             return
         await self._runner.control.ready()
         if self._runner.mailbox.steered and not began:
-            intents.put(call, ToolResult(call, _STEERED, is_error=True, blocked=True))
+            intents.put(call, ToolResult(call, STEERED, is_error=True, blocked=True))
         else:
             await self._execute(call, lambda result: intents.put(call, result))
 

@@ -23,7 +23,7 @@ from supervisor._protocol.ladder import (
     Suspected,
 )
 from supervisor._protocol.notes import Notes
-from supervisor._protocol.transcript import Transcript, result_message
+from supervisor._protocol.transcript import BATCH_BLOCKED, Transcript, result_message
 from supervisor._runtime import savings
 from supervisor._runtime.budget import Budget
 from supervisor._runtime.clock import loop_time
@@ -309,7 +309,7 @@ class Session:
             return replace(NO_INTERVENTION, decision=decision)
         intervention = self._intervention(finding, decision, turn, position)
         if decision.action == "halt":
-            saved = savings.of_halt(self.budget, self.last_request) or saved
+            saved = savings.of_halt(self._budgets(), self.last_request) or saved
         if self.policy.observe_only or decision.action == "steer":
             saved = None
         if saved:
@@ -340,7 +340,7 @@ class Session:
         results = {}
         for call in calls:
             at_fault = call.id in intervention.finding.call_ids
-            text = note if at_fault else "Not run, because another call in this batch was blocked."
+            text = note if at_fault else BATCH_BLOCKED
             results[call.id] = ToolResult(call, text, is_error=True, blocked=True)
             self.emit(
                 ToolBlocked, intervention, tool=call.name, call_id=call.id, signature=call_signature(call)
@@ -401,6 +401,9 @@ class Session:
         self._advance(Exhausted())
         self.halt_error = Halted(reason, detail)
         raise Halted(reason, detail)
+
+    def _budgets(self) -> list[Budget]:
+        return [self.budget, *(self.parent._budgets() if self.parent else ())]
 
     def _advance(self, happened: ladder.Input) -> Decision:
         escalated = self.ladder.rung > 0

@@ -179,8 +179,8 @@ class SupervisedTurn:
         return done.finish in _FINAL
 
     def _on_stream_stop(self, finding: Finding, attempt: Attempt) -> Decision:
-        price = self._session.settings.chain[self._position].provider.price
-        saved = None if attempt.arrived else savings.of_cut(attempt.request, attempt.monitor.chars, price)
+        provider = self._session.settings.chain[self._position].provider
+        saved = None if attempt.arrived else savings.of_cut(attempt.request, attempt.monitor.chars, provider)
         self._verdict = self._decide(finding, attempt.monitor, saved)
         return self._verdict.decision
 

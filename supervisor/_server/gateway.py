@@ -47,8 +47,7 @@ async def serving(
     """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
     if not (config.token or access.is_loopback(config.host)):
         raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
-    gateway = Gateway(supervisor, config, agents, metrics)
-    gateway._operations._controls.fleet = fleet
+    gateway = Gateway(supervisor, config, agents, metrics, fleet)
     await gateway.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
@@ -77,6 +76,7 @@ class Gateway:
         config: GatewayConfig,
         agents: Sequence[AgentEntry],
         metrics: Scrape | None,
+        fleet: Dispatcher | None,
     ) -> None:
         self._host, self._config, self._metrics = supervisor._host, config, metrics
         if self._host.journal is None:
@@ -86,7 +86,7 @@ class Gateway:
             self._journal.hide([config.token])
         self._targets = Targets(self._host, config)
         self._threads = Threads(self._host, self._journal)
-        self._operations = Operations(supervisor, self._journal, agents)
+        self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
         self._stopping = False

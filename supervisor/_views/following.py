@@ -9,7 +9,7 @@ from supervisor import events
 from supervisor._journal.codec import decode
 from supervisor._journal.store import Store
 from supervisor._runtime.reporter import event_class
-from supervisor.errors import UsageError
+from supervisor.errors import JournalError, UsageError
 
 POLL_SECONDS = 0.2
 _PAGE = 500
@@ -39,11 +39,17 @@ class Cursor:
 
     def read(self, store: Store) -> list[tuple[int, bytes]]:
         """The next events, with their positions. `behind` then says whether more are waiting."""
-        last = store.position()
+        last = store.position(seconds=POLL_SECONDS / 2)  # so that many readers share one look
         page = store.feed(self.position, last, _PAGE, self._run, self._types) if last > self.position else []
         self.behind = len(page) == _PAGE
         self.position = page[-1][0] if self.behind else max(last, self.position)
-        return [row for row in page if self._agent is None or decode(row[1], _Source).agent == self._agent]
+        return [row for row in page if self._wants(row[1])]
+
+    def _wants(self, body: bytes) -> bool:
+        try:
+            return self._agent is None or decode(body, _Source).agent == self._agent
+        except JournalError:
+            return True  # It may have been this agent's, so the reader must learn of it.
 
 
 def schema() -> dict[str, Any]:

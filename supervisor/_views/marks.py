@@ -6,8 +6,9 @@ from typing import Any
 from supervisor._journal.records import Quarantined, stored_events
 from supervisor._journal.store import Store
 from supervisor._protocol.notes import is_note, without_notes
-from supervisor._views import runs
+from supervisor._views.evidence import evidence_of
 from supervisor._views.timeline import number_of
+from supervisor._views.transcript import by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
 from supervisor.events import LoopDetected
@@ -26,8 +27,10 @@ def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
     if number not in found or number not in verdicts:
         return None
     this, right = found[number], verdicts[number] == "right"
-    messages, dropped = runs.evidence_of(store, this, _MESSAGES)
-    messages = [*map(without_notes, messages), *([_attempt(dropped)] if dropped else [])]
+    if right and this.action == "steer":
+        return None  # It ends before any stop, so it would count as a loop that the policy missed.
+    seen, dropped, _ = evidence_of(store, this, _MESSAGES)
+    messages = [*map(without_notes, seen), *([_attempt(dropped)] if dropped else [])]
     if not any(message.role == "assistant" for message in messages):
         return None
     first = max(this.position - _MESSAGES, 0)
@@ -77,7 +80,8 @@ def _dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
             written.append(dump_reply(message) | thought)
         elif message.role == "tool":
             key = signatures.get(message.tool_call_id)
-            result = last_results[key] = last_results.get(key, message) if is_note(message.text) else message
+            result = last_results.get(key, message) if by_supervisor(message) else message
+            last_results[key] = result
             answered = {"tool_call_id": message.tool_call_id, "is_error": result.is_error}
             written.append({"role": "tool", "content": result.text, **answered})
         else:

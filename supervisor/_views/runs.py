@@ -1,17 +1,16 @@
 """A stored run, as JSON data."""
 
-from bisect import bisect_left
 from typing import Any
 
 from msgspec.structs import asdict
 
 from supervisor._journal.codec import decode, encode
-from supervisor._journal.records import OUTPUT, TASK, Packed, Quarantined, StoredLetter, stored_events
+from supervisor._journal.records import OUTPUT, TASK, Packed, StoredLetter, stored_events
 from supervisor._journal.store import Store, StoredRun
 from supervisor._protocol.notes import without_notes
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
-from supervisor.events import _TYPES, LoopDetected, TurnCommitted
+from supervisor.events import _TYPES, LoopDetected
 from supervisor.messages import Message
 
 Json = dict[str, Any]
@@ -71,40 +70,8 @@ def intervention_of(store: Store, run: str, number: int) -> LoopDetected | None:
     return next((event for event in found if number_of(event) == number), None)
 
 
-def evidence_of(
-    store: Store, found: LoopDetected, look_back: int
-) -> tuple[list[Message], Quarantined | None]:
-    """The end of the history that the monitors had, with the reply at fault unless that was dropped."""
-    start = max(found.position - look_back, 0)
-    messages = history(store, found.run, start, found.position + 1)
-    if (dropped := _dropped_attempt(store, found)) or not _judged_before_commit(store, found):
-        return messages[: found.position - start], dropped
-    return messages, None
-
-
-def intervention_page(store: Store, found: LoopDetected) -> Json:
-    messages, dropped = evidence_of(store, found, transcript.LOOK_BACK)
-    return {"number": number_of(found), **transcript.repeated(found, messages, dropped)}
-
-
 def history(store: Store, run: str, start: int, stop: int) -> list[Message]:
     return [decode(body, Message) for _, body in store.records(run, "message", start, stop)]
-
-
-def _dropped_attempt(store: Store, found: LoopDetected) -> Quarantined | None:
-    def entry(key: int) -> Quarantined:
-        return decode(store.records(found.run, "quarantine", key, key + 1)[0][1], Quarantined)
-
-    keys = range(store.extent(found.run, "quarantine"))
-    key = bisect_left(keys, number_of(found), key=lambda each: number_of(entry(each)))
-    return entry(key) if key in keys and entry(key).intervention == found.intervention else None
-
-
-def _judged_before_commit(store: Store, found: LoopDetected) -> bool:
-    later = [
-        decode(body, TurnCommitted) for body in store.events(found.run, found.seq, 1, ["turn_committed"])
-    ]
-    return any((turn.turn, turn.position) == (found.turn, found.position) for turn in later)
 
 
 def _value(store: Store, run: str, key: int, form: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from supervisor._journal.records import Quarantined
 from supervisor._protocol.notes import is_note, without_notes
+from supervisor._protocol.transcript import STAND_INS
 from supervisor.detect import call_signature
 from supervisor.events import LoopDetected
 from supervisor.messages import Channel, Image, Message, Text, ToolCall
@@ -24,6 +25,12 @@ def clip(text: str, chars: int = TEXT_CHARS) -> str:
     return f"{text[: chars // 2]}\n[{len(text) - chars:,} characters left out]\n{text[-(chars // 2) :]}"
 
 
+def by_supervisor(message: Message) -> bool:
+    """Whether it is a note, or stands in for the result of a call that did not run."""
+    text = without_notes(message).text
+    return message.role != "assistant" and (is_note(text) or (message.is_error and text in STAND_INS))
+
+
 def message_fields(messages: Sequence[Message], start: int) -> list[dict[str, Any]]:
     return [_message(message, position) for position, message in enumerate(messages, start)]
 
@@ -39,12 +46,13 @@ def repeated(
         channel = found.channel or "text"
         text = channel_text(replies[-1], channel, found.offset) if replies else ""
     earlier = [reply.text for reply in (replies if dropped else replies[:-1]) if reply.text]
+    of_words = found.monitor == "stream" or (found.monitor == "turn" and found.kind != "duplicate_calls")
     return {
         "channel": channel,
         "text": clip(text),
         "quarantined": dropped and clip(dropped.text),
         "earlier": [clip(text, _RESULT_CHARS) for text in earlier[-_REPLIES:]],
-        "calls": [] if dropped or found.monitor == "stream" else _repeated_calls(messages, replies),
+        "calls": [] if dropped or of_words else _repeated_calls(messages, replies),
     }
 
 
@@ -67,7 +75,7 @@ def _message(message: Message, position: int) -> dict[str, Any]:
         "call_id": message.tool_call_id,
         "tool": message.name if message.role == "tool" else None,
         "is_error": message.is_error,
-        "by_supervisor": message.role != "assistant" and is_note(own.text),
+        "by_supervisor": by_supervisor(message),
         "notes": [part.text for part in message.parts[len(own.parts) :] if isinstance(part, Text)],
     }
 
@@ -88,10 +96,12 @@ def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> 
             for call, signature in zip(message.tool_calls, next(batches), strict=True):
                 awaited[call.id] = signature
                 latest.setdefault(signature, (call, None))
-        elif (key := awaited.get(message.tool_call_id or "")) and not is_note(message.text):
+        elif (key := awaited.get(message.tool_call_id or "")) and not by_supervisor(message):
             latest[key] = latest[key][0], without_notes(message).text
     # Calls that differ a little each time have no period, so the last few show their likeness.
-    shown = list(dict.fromkeys(each for batch in signatures[-(period or 3) :] for each in batch))[-_CALLS:]
+    shown = list(dict.fromkeys(each for batch in signatures[-(period or 3) :] for each in batch))
+    if any(times[each] > 1 for each in signatures[-1]):  # New calls beside them are not at fault.
+        shown = [each for each in shown if times[each] > 1]
     return [
         {
             "tool": call.name,
@@ -99,6 +109,6 @@ def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> 
             "times": times[signature],
             "result": result and clip(result, _RESULT_CHARS),
         }
-        for signature in shown
+        for signature in shown[-_CALLS:]
         for call, result in [latest[signature]]
     ]

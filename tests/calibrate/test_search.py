@@ -37,7 +37,7 @@ def search(monkeypatch):
 
         async def replay(recording, policy):
             replays.append(recording)
-            return Replayed([Finding(0, "abort")] * rules[recording.id](policy), [])
+            return Replayed([Finding(0, "abort")] * rules[recording.id](policy), [], [])
 
         monkeypatch.setattr(calibration, "replay", replay)
         sample = [

@@ -54,7 +54,7 @@ BAD = [
     ("[provider.a]\n" + GOOD, "provider", "did you mean 'providers'?"),
     ("journal = 1\n" + GOOD, "journal", "use a string"),
     ('journal = ""\n' + GOOD, "journal", "name a file"),
-    ('journal = "postgresql://127.0.0.1/runs"\n' + GOOD, "journal", "not supported"),
+    ('journal = "mysql://127.0.0.1/runs"\n' + GOOD, "journal", "use postgresql://"),
     ("shutdown_seconds = -1\n" + GOOD, "shutdown_seconds", "at least 0"),
     (GOOD + "[stop]", "stop", "empty"),
     (GOOD + "[stop]\ncost = 1", "stop", "add price = { input = 3, output = 15 } to [providers.small]"),

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
-from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
 from supervisor._journal.store import StoredRun
 from supervisor._runtime.host import stand_in
@@ -39,10 +38,10 @@ class Dispatcher(Protocol):
 class Controls:
     """A run that no process has goes back to its fleet, or is taken up here if the config has its agent."""
 
-    fleet: Dispatcher | None = None
-
-    def __init__(self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry]) -> None:
-        self._supervisor = supervisor
+    def __init__(
+        self, supervisor: Supervisor, agents: Sequence[AgentEntry], fleet: Dispatcher | None
+    ) -> None:
+        self._supervisor, self._fleet = supervisor, fleet
         self.agents = {entry.agent.name: entry for entry in agents}
 
     def offered(self, run: StoredRun) -> tuple[tuple[str, ...], str | None]:
@@ -54,7 +53,7 @@ class Controls:
             return actions, None
         if run.head.parent:
             return (), f"it is a child, and goes on with its parent, {run.head.parent}"
-        if run.head.agent not in self.agents and not (run.queue and self.fleet):
+        if run.head.agent not in self.agents and not (run.queue and self._fleet):
             why = (
                 f"this server's config has no agent {run.head.agent!r}; use `supervisor resume` with its own"
             )
@@ -67,7 +66,7 @@ class Controls:
             raise ConfigError(f"agent: {agent!r:.80} is not an agent; {fix}")
         task = entry.task if task is None else task
         starting = (
-            self.fleet.submit(agent, task) if self.fleet else self._supervisor.launch(entry.agent, task)
+            self._fleet.submit(agent, task) if self._fleet else self._supervisor.launch(entry.agent, task)
         )
         return str((await starting).id)
 
@@ -85,8 +84,8 @@ class Controls:
 
     async def _wake(self, order: Order, run: StoredRun) -> None:
         entry = self.agents.get(run.head.agent)
-        if run.queue and self.fleet:
-            await self.fleet._wake(run)
+        if run.queue and self._fleet:
+            await self._fleet._wake(run)
         elif run.head.parent or not (entry or order.action == "cancel"):
             raise UsageError(
                 f"run {run.id} has just stopped: {self.offered(run)[1] or f'it is {run.status}'}"

@@ -8,6 +8,7 @@ from supervisor._journal.store import Store
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.routing import Endpoint
 from supervisor._runtime.spending import CAP_HOURS
+from supervisor.errors import JournalError
 from supervisor.events import ProviderFailed
 
 _RECENT_EVENTS = 20_000
@@ -40,7 +41,10 @@ def everywhere(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str,
         of(name)["spent"] = of(name).get("spent", 0.0) + cost
     last = store.position()
     for _, body in store.feed(max(last - _RECENT_EVENTS, 0), last, _RECENT_EVENTS, None, ["provider_failed"]):
-        fault = decode(body, ProviderFailed)
+        try:
+            fault = decode(body, ProviderFailed)
+        except JournalError:
+            continue
         told = {name: getattr(fault, name) for name in ("run", "time", "kind", "breaker")}
         of(fault.provider)["last_fault"] = told | {"detail": fault.detail[:_DETAIL_CHARS]}
     unknown = dict.fromkeys(("model", "breaker", "retry_seconds", "failing", "in_flight", "spend_cap"))

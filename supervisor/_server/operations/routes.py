@@ -22,8 +22,8 @@ from supervisor._runtime.supervisor import Supervisor
 from supervisor._server.access import Refused
 from supervisor._server.operations import asking, providers, streams
 from supervisor._server.operations.asking import answer, check_query, invalid, number
-from supervisor._server.operations.controls import Controls
-from supervisor._views import following, page, runs
+from supervisor._server.operations.controls import Controls, Dispatcher
+from supervisor._views import evidence, following, page, runs
 from supervisor.errors import ConfigError, UsageError
 from supervisor.events import LoopDetected
 
@@ -52,9 +52,11 @@ class _Mark(Struct, forbid_unknown_fields=True):
 
 
 class Operations:
-    def __init__(self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry]) -> None:
+    def __init__(
+        self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry], fleet: Dispatcher | None
+    ) -> None:
         self._host, self._journal = supervisor._host, journal
-        self._controls = Controls(supervisor, journal, agents)
+        self._controls = Controls(supervisor, agents, fleet)
         self._subscribers: set[anyio.CancelScope] = set()
         self._routes: list[tuple[str, str, Callable[..., Any]]] = [
             ("GET", "/", self._dashboard),
@@ -153,15 +155,17 @@ class Operations:
         # Its own task, since a client that leaves must not cut an order in half.
         giving = asyncio.ensure_future(self._give(run, Order(action, text)))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.shield(giving)
-        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)))
+        done = await asyncio.shield(giving)
+        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)), 200 if done else 202)
 
-    async def _give(self, run: str, order: Order) -> None:
-        await self._controls.give(await self._about(run, lambda _, stored: stored), order)
+    async def _give(self, run: str, order: Order) -> bool:
+        return await self._controls.give(await self._about(run, lambda _, stored: stored), order)
 
     async def _intervention(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
         check_query(request)
-        return answer(await self._about(run, lambda s, _: runs.intervention_page(s, _found(s, run, which))))
+        return answer(
+            await self._about(run, lambda s, _: evidence.intervention_page(s, _found(s, run, which)))
+        )
 
     async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
         check_query(request)

@@ -6,12 +6,13 @@ from functools import partial
 import anyio
 from aiohttp import web
 
-from supervisor._journal.codec import encode
+from supervisor._journal.codec import decode_event, encode
 from supervisor._journal.journal import Journal
 from supervisor._server.operations import asking
 from supervisor._views import marks
 from supervisor._views.following import POLL_SECONDS, Cursor
 from supervisor.errors import JournalError
+from supervisor.events import EventsMissed
 
 _QUIET_SECONDS = 5.0
 
@@ -31,7 +32,7 @@ async def events(request: web.BaseRequest, journal: Journal, scope: anyio.Cancel
         await response.write(b"retry: 1000\nid: %d\n\n" % cursor.position)
         wrote = anyio.current_time()
         while True:
-            page = await journal.browse(cursor.read)
+            page = await journal.browse(lambda store: [(at, _sound(e)) for at, e in cursor.read(store)])
             if page or anyio.current_time() - wrote > _QUIET_SECONDS:
                 frames = b"".join(b"id: %d\ndata: %s\n\n" % row for row in page)
                 await response.write(frames or b"id: %d\n\n" % cursor.position)
@@ -39,6 +40,15 @@ async def events(request: web.BaseRequest, journal: Journal, scope: anyio.Cancel
             await anyio.sleep(0 if cursor.behind else POLL_SECONDS)
     response.force_close()
     return response
+
+
+def _sound(body: bytes) -> bytes:
+    """A damaged event would break the framing, and stop its reader at the same place each time."""
+    try:
+        decode_event(body)
+    except JournalError:
+        return encode(EventsMissed(run="", agent="", seq=0, time=0.0, count=1))
+    return body
 
 
 async def marked(request: web.BaseRequest, journal: Journal) -> web.StreamResponse:

@@ -6,6 +6,7 @@ const DONE = {
   escalate: "The next attempt goes to the fallback.",
   cancel: "Cancelled.",
 };
+const PENDING = "No worker has answered yet. The order is kept, and the run's next worker will carry it out.";
 
 /** Run one action at a time, and say in `outcome` how it went. */
 function reporting(outcome) {
@@ -36,13 +37,14 @@ function runControls(id) {
     attempt(async () => {
       const run = await source.order(id, "message", { text: text.value });
       text.value = "";
+      if (run.pending) return PENDING;
       return run.status === "paused" ? "Sent. The agent will read it when you continue." : "Sent.";
     });
   };
   const form = h("form", { submit }, text, send);
   const order = (action) => {
     if (action !== "cancel" || confirm("Cancel this run and its children? A tool call in flight is cut short.")) {
-      attempt(() => source.order(id, action).then(() => DONE[action]));
+      attempt(() => source.order(id, action).then((run) => (run.pending ? PENDING : DONE[action])));
     }
   };
   const element = h("section.controls", { "aria-label": "Controls" }, h("div.bar", form, buttons), limited, outcome);

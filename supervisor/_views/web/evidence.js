@@ -14,6 +14,8 @@ function withEvidence(page, found, make) {
   return element;
 }
 
+const noEvidence = (why) => h("p.muted", `It cannot be shown: ${why}.`);
+
 function repeatedCalls(calls, chars) {
   return calls.map((call) => h(
     "div.quote",
@@ -45,7 +47,8 @@ function interventionCard(page, found) {
     h("span", " ", sentence(found.evidence), " "),
     found.verdict && pill(found.verdict, `marked ${found.verdict}`),
   ];
-  const shown = ({ calls, text, earlier, channel, quarantined }) => {
+  const shown = ({ calls, text, earlier, channel, quarantined, missing }) => {
+    if (missing) return noEvidence(missing);
     const whole = () => h("pre.text", { dir: "auto" }, highlighted(text, earlier));
     if (calls.length) return repeatedCalls(calls, 600);
     return [
@@ -72,8 +75,8 @@ function mainIntervention(interventions) {
 }
 
 function whatWasRepeated(page, found) {
-  const quote = ({ calls, text, earlier }) =>
-    calls.length ? repeatedCalls(calls.slice(-3), 110) : text.trim() && h("div.quote", { dir: "auto" }, repeatExcerpt(text, earlier, 180));
+  const quote = ({ calls, text, earlier, missing }) =>
+    missing ? noEvidence(missing) : calls.length ? repeatedCalls(calls.slice(-3), 110) : text.trim() && h("div.quote", { dir: "auto" }, repeatExcerpt(text, earlier, 180));
   return [
     h("h2", "What it repeated"),
     h("p.lead", sentence(found.evidence)),

@@ -2,6 +2,7 @@
 
 const LISTED = 8;
 const STATE_ADVICE = {
+  queued: "It waits for a worker.",
   interrupted: "It has not finished, and no process is running it.",
   paused: "It waits for a person.",
 };

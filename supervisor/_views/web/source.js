@@ -44,7 +44,10 @@ function serverSource() {
     timeline: (id) => json(`${of(id)}/timeline`),
     evidence: (id, number) => json(`${of(id)}/interventions/${number}`),
     mark: (id, number, verdict) => json(`${of(id)}/interventions/${number}/mark`, { body: { verdict } }),
-    order: (id, action, body = {}) => json(`${of(id)}/${action}`, { body }),
+    async order(id, action, body = {}) {
+      const response = await send(`${of(id)}/${action}`, { body });
+      return { ...(await response.json()), pending: response.status === 202 };
+    },
     launch: (body) => json("runs", { body }),
     agents: () => json("agents"),
     providers: () => json("providers"),
