@@ -36,8 +36,8 @@ from supervisor._runtime.settings import Settings
 from supervisor._runtime.window import Window
 from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
+from supervisor.detect._stream._request import followed_up, standing_orders
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Reading, Reported, Results
-from supervisor.detect.stream._request import followed_up, standing_orders
 from supervisor.errors import Halted, HaltReason, UsageError
 from supervisor.events import (
     Escalated,

@@ -13,9 +13,9 @@ from supervisor.detect._measures import (
 )
 from supervisor.detect._progress import ProgressDetector
 from supervisor.detect._signature import SignatureDetector
+from supervisor.detect._stream import StreamDetector
 from supervisor.detect._turn import TurnDetector
 from supervisor.detect._types import Committed, Draft, Finding, Prompt, Reading, Reported, Results
-from supervisor.detect.stream import StreamDetector
 
 __all__ = [
     "Committed",

@@ -2,7 +2,7 @@
 
 import re
 
-from supervisor.detect.stream._request import Request
+from supervisor.detect._stream._request import Request
 
 COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _SPELLED = re.compile(rf"\b({'|'.join(COUNTS)}) times\b")

@@ -13,6 +13,7 @@ from supervisor.detect._ledger import Ledger
 from supervisor.detect._outcome import Tone
 from supervisor.detect._replies import Replies, new_numbers
 from supervisor.detect._step import Gain, Step, calls_key, narration
+from supervisor.detect._stream._request import Request, followed_up, standing_orders
 from supervisor.detect._text import clip, words
 from supervisor.detect._types import (
     SEVERITIES,
@@ -26,7 +27,6 @@ from supervisor.detect._types import (
     Severity,
 )
 from supervisor.detect._whole import degenerate, nearly_equal, reworded, structured
-from supervisor.detect.stream._request import Request, followed_up, standing_orders
 from supervisor.messages import Channel, Image, ToolCall
 from supervisor.policy import Policy
 

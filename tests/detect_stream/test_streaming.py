@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from supervisor.detect.stream import StreamDetector
+from supervisor.detect import StreamDetector
 from supervisor.policy import Policy, StreamPolicy
 from tests.detect_stream.good_work import GOOD_WORK
 from tests.detect_stream.texts import LOOPS, SENTENCE, findings, hanzi, prose, stop

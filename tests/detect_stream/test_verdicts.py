@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from supervisor.detect.stream import StreamDetector
+from supervisor.detect import StreamDetector
 from supervisor.policy import Policy
 from tests.detect_stream.good_work import GOOD_WORK
 from tests.detect_stream.texts import LOOPS, SENTENCE, hanzi, prose, stop

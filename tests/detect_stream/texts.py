@@ -3,7 +3,7 @@
 import random
 import string
 
-from supervisor.detect.stream import StreamDetector
+from supervisor.detect import StreamDetector
 
 SENTENCE = "I should look at the settings once more before I go on. "
 

@@ -1,5 +1,5 @@
 """The stream detector: finds loops in one channel of a reply while it arrives."""
 
-from supervisor.detect.stream._detector import StreamDetector
+from supervisor.detect._stream._detector import StreamDetector
 
 __all__ = ["StreamDetector"]

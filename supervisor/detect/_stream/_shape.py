@@ -5,7 +5,7 @@ from enum import StrEnum
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from supervisor.detect.stream._reader import NUMBER
+from supervisor.detect._stream._reader import NUMBER
 
 SAMPLE = 320
 

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from supervisor.detect.stream._tokens import UNSPACED
+from supervisor.detect._stream._tokens import UNSPACED
 
 _END = re.compile(r"[.!?\n。！？؟۔।։።׃](?:(?<![.!?])|(?=\s))")
 _DIGIT = re.compile(r"\d")

@@ -1,7 +1,7 @@
 """How much repetition of each kind makes a loop."""
 
-from supervisor.detect.stream._request import MANY, Request
-from supervisor.detect.stream._shape import Shape
+from supervisor.detect._stream._request import MANY, Request
+from supervisor.detect._stream._shape import Shape
 from supervisor.policy import Policy
 
 # What a preset multiplies the bars by: for repeats, then for counters and recycled text.

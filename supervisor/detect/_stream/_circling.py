@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from supervisor.detect.stream._sentences import Sentences
-from supervisor.detect.stream._tokens import spaced
+from supervisor.detect._stream._sentences import Sentences
+from supervisor.detect._stream._tokens import spaced
 
 _EVERY = 512
 _AWAKE = 768

@@ -3,17 +3,17 @@
 from functools import cache
 from math import ceil
 
+from supervisor.detect._stream._bars import Bars
+from supervisor.detect._stream._circling import Circling
+from supervisor.detect._stream._counting import Counting
+from supervisor.detect._stream._novelty import GRAM, Novelty
+from supervisor.detect._stream._period import Period
+from supervisor.detect._stream._reader import Reader
+from supervisor.detect._stream._recycling import Recycling
+from supervisor.detect._stream._shape import SAMPLE, WORDS, Shape, encoded, shape_of
+from supervisor.detect._stream._vocabulary import STRETCH, Vocabulary, few_labels
+from supervisor.detect._stream._windows import Windows
 from supervisor.detect._types import Finding, Severity
-from supervisor.detect.stream._bars import Bars
-from supervisor.detect.stream._circling import Circling
-from supervisor.detect.stream._counting import Counting
-from supervisor.detect.stream._novelty import GRAM, Novelty
-from supervisor.detect.stream._period import Period
-from supervisor.detect.stream._reader import Reader
-from supervisor.detect.stream._recycling import Recycling
-from supervisor.detect.stream._shape import SAMPLE, WORDS, Shape, encoded, shape_of
-from supervisor.detect.stream._vocabulary import STRETCH, Vocabulary, few_labels
-from supervisor.detect.stream._windows import Windows
 from supervisor.messages import Channel
 from supervisor.policy import Policy
 

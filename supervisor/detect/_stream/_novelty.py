@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from itertools import islice
 
-from supervisor.detect.stream._tokens import UNSPACED
+from supervisor.detect._stream._tokens import UNSPACED
 
 GRAM = 24
 _KEPT = 4096

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from math import ceil, inf
 
-from supervisor.detect.stream._bars import Bars
-from supervisor.detect.stream._period import Period
-from supervisor.detect.stream._shape import SAMPLE, Shape, variation
+from supervisor.detect._stream._bars import Bars
+from supervisor.detect._stream._period import Period
+from supervisor.detect._stream._shape import SAMPLE, Shape, variation
 
 _LONGEST = 2000
 _SHORTEST_RUN = 96

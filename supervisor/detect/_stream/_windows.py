@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from supervisor.detect.stream._novelty import GRAM
-from supervisor.detect.stream._tokens import shingles
+from supervisor.detect._stream._novelty import GRAM
+from supervisor.detect._stream._tokens import shingles
 
 _WINDOW = 256
 _LONGEST_UNIT = 1000

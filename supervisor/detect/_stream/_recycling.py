@@ -1,8 +1,8 @@
 """A cumulative sum (CUSUM) that rises on text written twice before, and falls on new text."""
 
-from supervisor.detect.stream._novelty import Novelty
-from supervisor.detect.stream._reader import NUMBER
-from supervisor.detect.stream._shape import Shape
+from supervisor.detect._stream._novelty import Novelty
+from supervisor.detect._stream._reader import NUMBER
+from supervisor.detect._stream._shape import Shape
 
 # Tables and grids have no weight: they are built from a few stock strings, so reusing those says nothing.
 _WEIGHTS = {
