@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from supervisor._journal.records import Packed
 from supervisor._protocol.ladder import strongest
 from supervisor._protocol.transcript import INTERRUPTED, STEERED
+from supervisor._runtime import interventions
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.completion import finish_task
+from supervisor._runtime.interventions import Intervention
 from supervisor._runtime.prompts import sorted_json
-from supervisor._runtime.session import Intervention
 from supervisor._runtime.steps import HISTORY
 from supervisor._runtime.values import pack, try_to_pack, unpack
 from supervisor.detect import call_signature
@@ -111,18 +112,18 @@ class Calls:
         else:
             finding = strongest(await session.check(message))
             await runner.control.ready()
-            intervention = finding and session.decide(
-                replace(finding, call_ids=(call.id,)), session.ladder.rung
+            intervention = finding and interventions.decide(
+                session, replace(finding, call_ids=(call.id,)), session.ladder.rung
             )
             if intervention and intervention.decision.effect == "block":
-                record(result := session.block(intervention, [call])[call.id])
+                record(result := interventions.block(session, intervention, [call])[call.id])
             else:
                 result = await self._execute(call, record)
         with runner.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
             if intervention:
-                session.steer(intervention)
-                session.climb(intervention)
+                interventions.steer(session, intervention)
+                interventions.climb(session, intervention)
         await session.recorder.commit()
         return result
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from supervisor._runtime.session import Intervention, Session
+from supervisor._runtime import interventions
+from supervisor._runtime.interventions import Intervention
+from supervisor._runtime.session import Session
 from supervisor.checks._checklist import Checklist, Unmet
 from supervisor.detect._types import Finding, Prompt
 from supervisor.events import CompletionRejected
@@ -60,8 +62,8 @@ class Completion:
 
     def enforce(self, strike: Intervention | None) -> None:
         if strike:
-            self._session.steer(strike)
-            self._session.climb(strike)
+            interventions.steer(self._session, strike)
+            interventions.climb(self._session, strike)
 
     def _reject(self, unmet: Sequence[Unmet]) -> tuple[str, Intervention | None]:
         session = self._session
@@ -88,4 +90,4 @@ class Completion:
             return text, None
         evidence = "the task was called complete again, with no progress on what is missing"
         finding = Finding("unearned_completion", evidence, "stop", "progress")
-        return text, session.decide(finding, session.ladder.rung, accomplished=True)
+        return text, interventions.decide(session, finding, session.ladder.rung, accomplished=True)

@@ -6,6 +6,7 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from supervisor._journal.records import Packed
+from supervisor._runtime import interventions
 from supervisor._runtime.mailbox import Letter
 from supervisor._runtime.prompts import as_prompt
 from supervisor.errors import UsageError
@@ -90,9 +91,9 @@ def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
     if finding is None:
         return
     with sender.control.halting():
-        strike = session.decide(finding, session.ladder.rung, accomplished=True)
-        session.steer(strike)
-        session.climb(strike)
+        strike = interventions.decide(session, finding, session.ladder.rung, accomplished=True)
+        interventions.steer(session, strike)
+        interventions.climb(session, strike)
     if session.halt_error and not sender.gate.paused:
         _halt_partners(sender, finding.evidence)
 

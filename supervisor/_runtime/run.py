@@ -3,7 +3,7 @@
 import difflib
 from typing import TYPE_CHECKING, Any
 
-from supervisor._runtime import items, post
+from supervisor._runtime import interventions, items, post
 from supervisor._runtime.feed import Subscription
 from supervisor._runtime.handle import Handle
 from supervisor._runtime.mailbox import Letter
@@ -72,7 +72,7 @@ class Run(Handle):
         """Give the next attempt to the next fallback. Raises `UsageError` if there is none."""
         if self._runner.ending or self._runner.result:
             raise UsageError(f"run {self.id} has ended, so it cannot be escalated")
-        self._session.escalate()
+        interventions.escalate(self._session)
 
     def satisfy(self, name: str) -> None:
         """Mark the checklist's `Marked(name)` item as satisfied."""

@@ -3,28 +3,25 @@
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from anyio.abc import TaskGroup
-from msgspec import Struct
 from msgspec.structs import replace
 
 from supervisor._journal.records import Quarantined
 from supervisor._protocol import ladder
 from supervisor._protocol.bounce import Bounces
 from supervisor._protocol.ladder import (
-    Chosen,
     Decision,
     Exhausted,
     Ladder,
     Progressed,
     Prompted,
     Source,
-    Suspected,
 )
 from supervisor._protocol.notes import Notes
-from supervisor._protocol.transcript import BATCH_BLOCKED, Transcript, result_message
-from supervisor._runtime import savings
+from supervisor._protocol.transcript import Transcript, result_message
+from supervisor._runtime import interventions
 from supervisor._runtime.budget import Budget
 from supervisor._runtime.clock import loop_time
 from supervisor._runtime.health import Health
@@ -34,42 +31,20 @@ from supervisor._runtime.prompts import digest
 from supervisor._runtime.reporter import Reporter
 from supervisor._runtime.settings import Settings
 from supervisor._runtime.window import Window
-from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
 from supervisor.detect._stream._request import followed_up, standing_orders
 from supervisor.detect._types import Draft, Finding, Observation, Prompt, Reading, Reported, Results
-from supervisor.errors import Halted, HaltReason, UsageError
+from supervisor.errors import Halted, HaltReason
 from supervisor.events import (
-    Escalated,
-    Event,
-    LoopDetected,
     Loopy,
     ProviderRestored,
-    Saving,
-    Steered,
-    ToolBlocked,
 )
-from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
+from supervisor.messages import Message, Text, ToolResult, Usage
 from supervisor.policy import Policy
-from supervisor.policy._policy import NoteKind
 
 QUARANTINE_ENTRIES = 16
 QUARANTINE_CHARS = 16_000
 TREND_TURNS = 30
-
-_RE_ASK = Finding("re_ask", "the person has asked the same thing again", "hint", "turn")
-_REQUESTED = Finding("requested", "a person asked for the next provider", "hint", "operator")
-
-
-class Intervention(Struct, frozen=True):
-    id: str
-    finding: Finding
-    decision: Decision
-    turn: int
-    position: int
-
-
-NO_INTERVENTION = Intervention("", Finding("none", "", "hint"), ladder.NOTHING, 0, 0)
 
 
 class Session:
@@ -141,7 +116,7 @@ class Session:
         """Move the ladder for a message in the user role, and return it as evidence."""
         if after_results and source != "background" and not self.halt_error:
             source = "aside"
-        self._advance(Prompted(digest(message, mask_numbers=source == "aside"), source))
+        self.advance(Prompted(digest(message, mask_numbers=source == "aside"), source))
         self._person_asked = self.ladder.person and source == "person"
         if self.ladder.person:
             self.progress_turn = self.turns
@@ -248,7 +223,7 @@ class Session:
             await self.observe(quiet=True)
 
     def progressed(self) -> None:
-        self._advance(Progressed())
+        self.advance(Progressed())
         self.bounces.clear()
         self.progress_turn, self.rejected = self.turns, False
         self.progress_count += 1
@@ -270,9 +245,10 @@ class Session:
         if quiet:
             return
         if finding := ladder.strongest(reading.finding for reading in readings):
-            self.steer(self.decide(replace(finding, severity="hint"), turn=max(self.turns - 1, 0)))
+            hint = replace(finding, severity="hint")
+            interventions.steer(self, interventions.decide(self, hint, turn=max(self.turns - 1, 0)))
         if self._person_asked and any(r.re_ask for r in readings) and not self.policy.observe_only:
-            self.steer(self._intervention(_RE_ASK, Decision("steer"), self.turns, 0), "re_ask")
+            interventions.steer_re_ask(self)
 
     async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:
         """Put a finished reply before every monitor."""
@@ -286,91 +262,12 @@ class Session:
         ids = {call.id for call in message.tool_calls}
         return [replace(f, call_ids=tuple(i for i in f.call_ids if i in ids)) for f in findings]
 
-    # Interventions
-
-    def decide(
-        self,
-        finding: Finding,
-        position: int = 0,
-        *,
-        turn: int | None = None,
-        same_structure: bool = False,
-        accomplished: bool = False,
-        saved: Saving | None = None,
-    ) -> Intervention:
-        """Move the ladder for a finding, and report it. The caller carries out the decision.
-
-        `saved` is what an abort would save.
-        """
-        providers = len(self.settings.chain)
-        turn = self.turns if turn is None else turn
-        decision = self._advance(Suspected(finding, turn, position, providers, same_structure, accomplished))
-        if decision.action is None:
-            return replace(NO_INTERVENTION, decision=decision)
-        intervention = self._intervention(finding, decision, turn, position)
-        if decision.action == "halt":
-            saved = savings.of_halt(self._budgets(), self.last_request) or saved
-        if self.policy.observe_only or decision.action == "steer":
-            saved = None
-        if saved:
-            self.saved = self.saved[0] + saved.tokens, self.saved[1] + saved.cost
-        self.emit(
-            LoopDetected,
-            intervention,
-            action=decision.action,
-            enforced=not self.policy.observe_only,
-            strikes=self.ladder.strikes,
-            channel=finding.channel,
-            offset=finding.offset,
-            onset=finding.onset,
-            since=min(self.progress_turn, turn),
-            position=self.transcript.length,
-            saved=saved,
-        )
-        return replace(intervention, decision=ladder.NOTHING) if self.policy.observe_only else intervention
-
-    def steer(self, intervention: Intervention, kind: NoteKind = "steer") -> None:
-        if intervention.decision.action == "steer":
-            self.transcript.note = self.notes.write(kind, intervention.finding.evidence, self.policy)
-            self.emit(Steered, intervention, note=self.transcript.note)
-
-    def block(self, intervention: Intervention, calls: Sequence[ToolCall]) -> dict[str, ToolResult]:
-        """Write the results of calls that will not run."""
-        note = self.notes.write("block", intervention.finding.evidence, self.policy)
-        results = {}
-        for call in calls:
-            at_fault = call.id in intervention.finding.call_ids
-            text = note if at_fault else BATCH_BLOCKED
-            results[call.id] = ToolResult(call, text, is_error=True, blocked=True)
-            self.emit(
-                ToolBlocked, intervention, tool=call.name, call_id=call.id, signature=call_signature(call)
-            )
-        return results
+    # The ladder
 
     def keep_for_audit(self, entry: Quarantined) -> None:
         self.quarantine.append(entry)
         self.recorder.put("quarantine", self.quarantined, entry)
         self.quarantined += 1
-
-    def climb(self, intervention: Intervention) -> None:
-        """Carry out an escalation or a halt, if that was the decision."""
-        if intervention.decision.action == "escalate":
-            chain = self.settings.chain
-            names = chain[intervention.position].name, chain[self.ladder.rung].name
-            self.emit(Escalated, intervention, from_provider=names[0], to_provider=names[1])
-        elif intervention.decision.action == "halt":
-            self.halt("loop", f"{intervention.finding.evidence}, after {self.ladder.strikes} strikes")
-
-    def escalate(self) -> None:
-        """Move to the next fallback because a person asks. Raises `UsageError` if there is none."""
-        names = [endpoint.name for endpoint in self.settings.chain]
-        at = max(self.ladder.rung, names.index(self.provider) if self.provider in names else 0)
-        if self.policy.observe_only:
-            raise UsageError(f"run {self.reporter.run} is only observed, so its provider never changes")
-        if at + 1 >= len(names):
-            after = f" after {names[at]!r}" if names else ""
-            raise UsageError(f"run {self.reporter.run} has no fallback{after} to escalate to")
-        self.climb(self._intervention(_REQUESTED, self._advance(Chosen(at + 1)), self.turns, at))
 
     def ensure_running(self, *, new_turn: bool = False) -> None:
         """Raise `Halted` if the run may not go on."""
@@ -381,31 +278,12 @@ class Session:
         if new_turn and (spent := self.budget.exhausted(self.loopy.value)):
             self.halt(spent.reason, str(spent))
 
-    def emit(self, kind: type[Event], intervention: Intervention, **fields: Any) -> None:
-        finding = intervention.finding
-        self.reporter.emit(
-            kind,
-            intervention=intervention.id,
-            turn=intervention.turn,
-            monitor=finding.monitor,
-            kind=finding.kind,
-            evidence=finding.evidence,
-            **fields,
-        )
-
-    def _intervention(self, finding: Finding, decision: Decision, turn: int, position: int) -> Intervention:
-        self.interventions += 1
-        return Intervention(f"{self.reporter.run}/{self.interventions}", finding, decision, turn, position)
-
     def halt(self, reason: HaltReason, detail: str) -> NoReturn:
-        self._advance(Exhausted())
+        self.advance(Exhausted())
         self.halt_error = Halted(reason, detail)
         raise Halted(reason, detail)
 
-    def _budgets(self) -> list[Budget]:
-        return [self.budget, *(self.parent._budgets() if self.parent else ())]
-
-    def _advance(self, happened: ladder.Input) -> Decision:
+    def advance(self, happened: ladder.Input) -> Decision:
         escalated = self.ladder.rung > 0
         self.ladder, decision = ladder.advance(self.ladder, happened, self.policy)
         if escalated and not self.ladder.rung and not self.policy.observe_only:

@@ -9,11 +9,12 @@ from supervisor._journal.records import Quarantined
 from supervisor._protocol import compaction, markers
 from supervisor._protocol.ladder import Decision, strongest
 from supervisor._protocol.retries import Trip
-from supervisor._runtime import savings, spending
+from supervisor._runtime import interventions, savings, spending
 from supervisor._runtime.attempt import Attempt
 from supervisor._runtime.clock import loop_time
+from supervisor._runtime.interventions import NO_INTERVENTION, Intervention
 from supervisor._runtime.routing import Endpoint, Route
-from supervisor._runtime.session import NO_INTERVENTION, QUARANTINE_CHARS, TREND_TURNS, Intervention, Session
+from supervisor._runtime.session import QUARANTINE_CHARS, TREND_TURNS, Session
 from supervisor._runtime.stream_monitor import StreamMonitor
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed, Finding
@@ -186,7 +187,7 @@ class SupervisedTurn:
 
     def _decide(self, finding: Finding, monitor: StreamMonitor, saved: Saving | None = None) -> Intervention:
         again = self._trip is not None and self._trip.same_structure(Trip(finding, monitor.tail(Trip.SAMPLE)))
-        return self._session.decide(finding, self._position, same_structure=again, saved=saved)
+        return interventions.decide(self._session, finding, self._position, same_structure=again, saved=saved)
 
     async def _settle(self, endpoint: Endpoint, attempt: Attempt) -> Reply | None:
         """Commit or drop an attempt. Return None when there must be another."""
@@ -205,8 +206,8 @@ class SupervisedTurn:
         blocked: dict[str, ToolResult] = {}
         if decision.effect == "block":
             whole_batch = self._delivered is not None or decision.action == "halt"
-            blocked = session.block(
-                intervention, [c for c in calls if whole_batch or c.id in finding.call_ids]
+            blocked = interventions.block(
+                session, intervention, [c for c in calls if whole_batch or c.id in finding.call_ids]
             )
         all_blocked = bool(blocked) and len(blocked) == len(calls)
         struck = decision.action == "steer" and finding.severity == "warn"
@@ -226,7 +227,7 @@ class SupervisedTurn:
                 await self._delivered()
 
         with session.recorder.together():
-            session.steer(intervention)
+            interventions.steer(session, intervention)
             await self._commit(endpoint, attempt.done)
             if not empty:
                 self._release(attempt.done.message)
@@ -235,7 +236,7 @@ class SupervisedTurn:
             else:
                 for result in blocked.values():
                     session.intents.put(result.call, result)
-            session.climb(intervention)
+            interventions.climb(session, intervention)
         if decision.action == "escalate":
             self._marker = markers.after_loop
         if ask_again:
@@ -247,7 +248,7 @@ class SupervisedTurn:
     async def _judge(self, attempt: Attempt) -> Intervention | None:
         session, done = self._session, attempt.done
         if attempt.running_on and (done is None or done.finish in ("length", "repetition")):
-            return session.decide(attempt.running_on, self._position)
+            return interventions.decide(session, attempt.running_on, self._position)
         if done is None:
             return self._verdict
 
@@ -261,7 +262,7 @@ class SupervisedTurn:
         signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
         while finding := strongest([signal, *findings, attempt.hint]):
             if done.finish in ("length", "repetition"):
-                return session.decide(finding, self._position)
+                return interventions.decide(session, finding, self._position)
             intervention = self._decide(finding, attempt.monitor)
             if intervention.decision.effect != "run_on":
                 return intervention
@@ -277,15 +278,16 @@ class SupervisedTurn:
         session.keep_for_audit(
             Quarantined(intervention.id, endpoint.name, *held, channel, whole[start:], start)
         )
-        session.emit(
+        interventions.emit(
+            session,
             TokensQuarantined,
             intervention,
             chars=len(text),
             late_chars=attempt.late_chars,
             retracted_chars=self._retract(),
         )
-        session.emit(TurnAborted, intervention, provider=endpoint.name)
-        session.climb(intervention)
+        interventions.emit(session, TurnAborted, intervention, provider=endpoint.name)
+        interventions.climb(session, intervention)
         if intervention.finding.kind != "echoed_note":  # another note would only invite another echo
             session.transcript.note = session.notes.write(
                 "abort", intervention.finding.evidence, session.policy

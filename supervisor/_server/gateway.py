@@ -28,6 +28,7 @@ from supervisor.errors import ConfigError, JournalError, ProviderError, UsageErr
 _SUPERVISED = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
 _COUNTING = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "responses"}
 _COMPACTING = "/responses/compact"
+_HEALTH, _METRICS, _MODELS = "/healthz", "/metrics", "/models"
 _ROUTE = re.compile(r"/v1((?:/+(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+)/*", re.ASCII)
 _NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 _IDLE_SECONDS = 75.0
@@ -142,11 +143,11 @@ class Gateway:
         return response
 
     async def _route(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
-        if request.path == "/healthz":
+        if request.path == _HEALTH:
             return _json({"status": "ok"})
         if request.path == "/" or request.path.startswith("/api/"):
             return await self._operations.handle(request)
-        if request.path == "/metrics" and self._metrics:
+        if request.path == _METRICS and self._metrics:
             body, kind = self._metrics(request.headers.get("accept", ""))
             return web.Response(body=body, headers={"content-type": kind})
         if not (match := _ROUTE.fullmatch(request.path)):
@@ -166,7 +167,7 @@ class Gateway:
         if request.method == "POST" and (route in _COUNTING or route == _COMPACTING):
             return await self._measure(request, route, client, access.parse(body))
         target = self._targets.default(api.name)
-        if request.method == "GET" and route == "/models" and (self._config.named or self._config.aliases):
+        if request.method == "GET" and route == _MODELS and (self._config.named or self._config.aliases):
             return _json(await forwarding.list_models(request, client, target, self._config))
         return await forwarding.forward(request, route, body, client, target)
 

@@ -6,12 +6,23 @@ import selectors
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+import anyio
+
 from supervisor import Agent, Marker, Message, Retraction, Run, RunResult, Supervisor, Text
 from supervisor.testing import Reply
 
 LOOP = "I am so glad that we found her at last. "
 LOOPING = Reply("Here is the story. ", forever=LOOP)
 ANSWER = "The dog was asleep under the porch all along."
+
+
+async def add(a: int, b: int) -> int:
+    await anyio.sleep(a)
+    return a + b
+
+
+async def forever(ctx):
+    await anyio.sleep_forever()
 
 
 def virtual_time_loop():
