@@ -1,25 +1,88 @@
 """The manual says what the code does."""
 
+import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from textwrap import dedent
 
 import msgspec
 import pytest
+import tomli_w
 
 from supervisor import Policy, events
+from supervisor._config.loading import load_config
+from tests import servers
+from tests.fleet import postgres, temporal
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLEET = ROOT / "docs/fleet.md"
+KEYS = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ISSUES_KEY"], "not-a-real-key")
+SMALLEST = {
+    "providers": {"small": {"kind": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "m"}},
+    "agents": {"fixer": {"provider": "small", "task": "Fix it", "tools": ["mytools:job_status"]}},
+}
 
 
-@pytest.mark.parametrize("page", ["python.md", "policy.md", "journal.md", "limits.md", "checklist.md"])
-def test_code_blocks_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        subprocess.run([sys.executable, "-W", "error", "-c", block], check=True, timeout=60)
+def blocks(page, language):
+    return list(map(dedent, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)))
+
+
+def every_block(language, pages):
+    found = [(page, at, block) for page in pages for at, block in enumerate(blocks(page, language))]
+    return pytest.mark.parametrize(
+        "block", [pytest.param(b, id=f"{page.stem}-{at}") for page, at, b in found]
+    )
+
+
+def run_python(code, folder, **variables):
+    arguments, env = [sys.executable, "-W", "error", "-c", code], os.environ | KEYS | variables
+    return subprocess.check_output(arguments, cwd=folder, env=env, text=True, timeout=60)
+
+
+@every_block("python", [page for page in PAGES[1:] if page != FLEET])
+def test_python_examples_run(block, tmp_path):
+    run_python(block, tmp_path)
+
+
+def test_the_readme_example_runs_a_tool_and_prints_the_answer(tmp_path):
+    [block] = blocks(PAGES[0], "python")
+    with servers.serve_in_thread(servers.Reply(calls=[servers.Call("run_tests", {})]), "Fixed.") as model:
+        printed = run_python(block.replace("http://127.0.0.1:8080", model.url), tmp_path)
+    assert "ToolFinished(" in printed
+    assert printed.endswith("\nFixed.\n")
+
+
+@pytest.mark.fleet
+def test_the_fleet_example_runs(tmp_path, database):
+    [block] = blocks(FLEET, "python")
+    with temporal.running() as address:
+        run_python(block, tmp_path, JOURNAL_URL=database, TEMPORAL_ADDRESS=address)
+    assert postgres.sql(database, "SELECT status FROM loop_supervisor.runs") == [("completed",)]
+
+
+def merged(below, above):
+    tables = isinstance(below, dict) and isinstance(above, dict)
+    return below | {key: merged(below.get(key), each) for key, each in above.items()} if tables else above
+
+
+@every_block("toml", PAGES)
+def test_config_examples_load(block, tmp_path, monkeypatch):
+    hook = {"SLACK_WEBHOOK_URL": "https://example.com/slack", "HOOK_SECRET": "whsec_" + "abcd" * 8}
+    for name, value in (KEYS | hook).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mytools.py").write_text("def run_tests(): ...\ndef job_status(): ...\n")
+    config = merged(SMALLEST, tomllib.loads(block))
+    priced = {name: {"price": {"input": 1, "output": 1}} for name in config["providers"]}
+    (tmp_path / "agents.toml").write_text(tomli_w.dumps(merged({"providers": priced}, config)))
+    try:
+        assert [entry.agent.name for entry in load_config(tmp_path / "agents.toml").agents] == ["fixer"]
+    finally:
+        sys.modules.pop("mytools", None)
 
 
 def test_links_lead_somewhere():

@@ -6,10 +6,11 @@ import re
 import pytest
 
 from tests.gateway import test_conversations, test_histories, test_sdks
+from tests.gateway.test_conversations import memory
 from tests.operations import test_controls, test_events, test_reading
 from tests.operations.test_controls import worker
 
-__all__ = ["worker"]
+__all__ = ["memory", "worker"]
 pytestmark = [pytest.mark.anyio, pytest.mark.fleet]
 _NEEDS_A_FILE = re.compile(r"journal\.[a-z]|SqliteStore|sqlite3")
 
