@@ -136,11 +136,12 @@ async def measure(journal: str, address: str, worker: int) -> None:
 
 def main() -> None:
     with postgres.running() as database, temporal.running() as address:
-        with subprocess.Popen([sys.executable, "-m", "benchmarks.fleet", database.url, address]) as worker:
-            try:
-                anyio.run(measure, database.url, address, worker.pid)
-            finally:
-                worker.kill()
+        worker = subprocess.Popen([sys.executable, "-m", "benchmarks.fleet", database.url, address])
+        try:
+            anyio.run(measure, database.url, address, worker.pid)
+        finally:
+            worker.kill()
+            worker.wait()
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import textwrap
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import anyio
 import msgspec
 import typer.main
 
@@ -84,7 +85,7 @@ def _choices(kind):
 
 
 def _fields(struct):
-    for field in msgspec.structs.fields(struct):
+    for field in (one for one in msgspec.structs.fields(struct) if not one.name.startswith("_")):
         default = field.default_factory() if callable(field.default_factory) else field.default
         choices = f": {' | '.join(sorted(found))}" if (found := _choices(field.type)) else ""
         yield field.name + choices + ("" if field.required else f" = {_shown(default)}")
@@ -196,18 +197,20 @@ def _events():
     return (f"{name}: {kind.__name__}" for name, kind in sorted(events._TYPES.items()))
 
 
-def _metrics():
+async def _metrics():
     class Receiver:
         waiting, outcomes = 0, {"delivered": 0}
 
     sup = Supervisor()
     sup.register_provider("any", supervisor.testing.Scripted([""]))
     registry = Metrics(sup, receivers=[Receiver()])._registry
+    found = []
     for collector in registry._collector_to_names:
         for metric in collector.collect():
             if metric.name.startswith("supervisor_"):
                 labels = getattr(collector, "_labelnames", None) or metric.samples[0].labels
-                yield f"{metric.type} {metric.name}{{{', '.join(labels)}}}"
+                found.append(f"{metric.type} {metric.name}{{{', '.join(labels)}}}")
+    return sorted(found)
 
 
 def surface():
@@ -217,7 +220,7 @@ def surface():
         "Commands": _commands(),
         "HTTP routes": _routes(),
         "Event types": _events(),
-        "Metrics": sorted(_metrics()),
+        "Metrics": anyio.run(_metrics),
     }
     texts = {title: "\n".join(lines).strip() for title, lines in parts.items()}
     return "\n".join(f"# {title}\n\n{text}\n" for title, text in texts.items())
