@@ -32,10 +32,12 @@ def blocks(page, language):
 
 
 def every_block(language, pages):
-    found = [(page, at, block) for page in pages for at, block in enumerate(blocks(page, language))]
-    return pytest.mark.parametrize(
-        "block", [pytest.param(b, id=f"{page.stem}-{at}") for page, at, b in found]
-    )
+    found = [
+        pytest.param(block, id=f"{page.stem}-{at}", marks=[pytest.mark.model] if "Local(" in block else [])
+        for page in pages
+        for at, block in enumerate(blocks(page, language))
+    ]
+    return pytest.mark.parametrize("block", found)
 
 
 def run_python(code, folder, **variables):

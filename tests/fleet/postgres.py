@@ -26,7 +26,7 @@ class Server:
     def __init__(self, folder, settings):
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         assert found, "PostgreSQL's initdb was not found; `make test-all` installs it"
-        self._programs, self._folder = Path(found).resolve().parent, folder
+        self.programs, self._folder = Path(found).resolve().parent, folder
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         settings = {
             "port": free_port(),
@@ -60,7 +60,7 @@ class Server:
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
     def _run(self, program, *arguments):
-        command = [self._programs / program, "-D", "data", *arguments]
+        command = [self.programs / program, "-D", "data", *arguments]
         done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True, check=False)
         assert done.returncode == 0, done.stderr
 
