@@ -23,6 +23,10 @@ _NOTICE_SILENCE = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
+_NEEDS = (
+    "the role needs CREATE on the database to make a journal, TEMPORARY on it to write, "
+    "and the rights of whichever role owns the schema loop_supervisor"
+)
 # A frozen process must not keep its locks, nor a vanished machine its runs.
 _SESSION = """SET search_path = loop_supervisor; SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '60s'; SET jit = off;
@@ -54,7 +58,8 @@ class Link:
             except psycopg.Error as error:
                 if self._db and self._db.closed:
                     self._db = None
-                passing = self._db is None or isinstance(error, psycopg.errors.DeadlockDetected)
+                down = self._db is None and not isinstance(error, psycopg.errors.InsufficientPrivilege)
+                passing = down or isinstance(error, psycopg.errors.DeadlockDetected)
                 if passing:
                     self._down_since = self._down_since or time.monotonic()
                 if not (passing and patient and time.monotonic() - (self._down_since or 0) < self._patience):
@@ -94,6 +99,8 @@ class Link:
             said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[hidden]", said)
         if isinstance(error, psycopg.errors.DiskFull):
             return "the database's disk is full; free some space, and resume"
+        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            return f"{said}; {_NEEDS}"
         return (
             f"{'PostgreSQL cannot be reached' if self._db is None else 'the journal cannot be used'}: {said}"
         )

@@ -148,6 +148,30 @@ async def test_a_bad_url_is_explained_without_its_password(database, change, wor
     assert PASSWORD not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("grants", "refusal"),
+    [
+        ("GRANT CREATE, TEMPORARY ON DATABASE {0} TO {0}", None),
+        ("GRANT TEMPORARY ON DATABASE {0} TO {0}; CREATE SCHEMA loop_supervisor AUTHORIZATION {0}", None),
+        ("GRANT TEMPORARY ON DATABASE {0} TO {0}", "permission denied for database.*needs CREATE"),
+        ("GRANT CREATE ON DATABASE {0} TO {0}", "permission denied to create temporary.*TEMPORARY"),
+    ],
+)
+async def test_a_role_needs_only_the_documented_privileges(database, grants, refusal):
+    name = database.rpartition("/")[2]
+    sql(database, f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+    sql(database, f"REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC; {grants.format(name)}")
+    url = database.replace("tester", name)
+    if refusal:
+        with pytest.raises(JournalError, match=refusal) as raised:
+            await fill(url)
+        assert "cannot be reached" not in str(raised.value)
+    else:
+        run = await fill(url)
+        with closing(open_store(url)) as store:
+            assert (store.position() > 0, store.prune(2**40)) == (True, [run.id])
+
+
 async def test_the_commands_take_a_url_or_a_config_that_has_one(database, tmp_path):
     code, _, err = await command(tmp_path, "runs", database)
     assert (code, "there is no journal here" in err, PASSWORD in err) == (2, True, False)
