@@ -189,6 +189,10 @@ class SqlStore(ABC):
         now = self._now() if found else 0.0
         return [run for run, expires in found if expires > now]
 
+    def unanswered(self, run: str) -> list[bytes]:
+        query = "SELECT body FROM orders WHERE run = ? AND expires > ? AND answer IS NULL"
+        return [body for (body,) in self._query(query, run, self._now())]
+
     def take_orders(self, run: str) -> list[tuple[int, bytes]]:
         query = f"""UPDATE orders SET taken = 1 WHERE run = ? AND expires > ? AND {_OUR_ORDERS}
             RETURNING given, id, body"""

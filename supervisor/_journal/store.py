@@ -191,6 +191,9 @@ class Store(Protocol):
     def ordered(self) -> list[str]:
         """The runs that this store owns, and that have orders."""
 
+    def unanswered(self, run: str) -> list[bytes]:
+        """A run's orders that have no answer yet, whoever owns it."""
+
     def take_orders(self, run: str) -> list[tuple[int, bytes]]:
         """Those that have no answer yet, oldest first, if this store owns the run."""
 

@@ -49,12 +49,12 @@ class Orders:
         false. For any other it is withdrawn, with a `TimeoutError`.
         """
         journal, body, answer = self._journal, self._journal.encode(order), None
-        unstarted = run.status == "queued" and order.action == "cancel"
-        if unstarted and await journal.call(lambda store: queued.end(store, run.id, "cancelled")):
-            return True
         seconds = _FLEET_SECONDS if run.queue else ANSWER_SECONDS
         number = await journal.call(lambda store: store.order(run.id, body, seconds))
         try:
+            unstarted = run.status == "queued" and order.action == "cancel"
+            if unstarted and await journal.call(lambda store: queued.end(store, run.id, "cancelled")):
+                return True  # The order stays, or an earlier one that still waits would reopen the run.
             answer = await self._await_answer(run.id, number, wake)
             if answer is None and run.queue:
                 return False
@@ -123,10 +123,10 @@ class Orders:
 
     async def _carry_out(self, runner: Runner, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
         """An order that finds its run ending is left for whoever takes the run up next."""
-        recorder, answers, cancelled = runner.session.recorder, {}, False
+        recorder, answers, cancel = runner.session.recorder, {}, None
         for number, body in given:
             if (
-                cancelled
+                cancel is not None
                 or runner.ending
                 or runner.resumable
                 or self._host.closing
@@ -139,12 +139,16 @@ class Orders:
             except (ConfigError, JournalError, UsageError) as refusal:
                 answers[number] = encode(str(refusal))
             else:
-                if cancelled := order.action == "cancel":
-                    answers[number] = _DONE  # Only later, so that a crash meanwhile does not lose it.
+                if order.action == "cancel":
+                    cancel = number  # It is answered later, so that a crash meanwhile does not lose it.
                 else:
                     recorder.answer(number, _DONE)
-        with anyio.move_on_after(_CANCEL_SECONDS if cancelled else 0):
-            await runner.handle.result()
+        if cancel is not None:
+            with anyio.move_on_after(_CANCEL_SECONDS):
+                await runner.handle.result()
+            # A fleet's run that is slow to stop keeps the order, in case another worker has to finish this.
+            if runner.result or runner.parent or not runner.scheduled:
+                answers[cancel] = _DONE
         await recorder.commit()
         for number, answer in answers.items():
             await self._journal.call(partial(_answer, number, answer))

@@ -9,9 +9,13 @@ import anyio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
+from supervisor._journal.records import Order
+from supervisor._journal.store import UNFINISHED, Store, StoredRun
 from supervisor._runtime import queued, shutdown
 from supervisor._runtime.agent import Agent
+from supervisor._runtime.host import stand_in
 from supervisor._runtime.runner import Runner
 from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError, JournalError, SupervisorError, UsageError
@@ -19,6 +23,9 @@ from supervisor.temporal._workflow import ACTIVITY
 
 _ATTEMPTS_TO_START = 5
 """For a new run that workers cannot start. In a rolling deployment, the next worker may be able to."""
+_ATTEMPTS_TO_FIND = 30
+"""For a run that is not in the journal: about five minutes."""
+_MISSING = "its journal has no such run; unless it was pruned, give every worker and submitter the same one"
 _log = logging.getLogger("supervisor.worker")
 
 
@@ -64,21 +71,44 @@ class Activities:
             await earlier.over.wait()
         self._stays[run] = stay
         try:
-            if (stored := await self._journal.call(lambda store: store.run(run))) is None:
-                raise UsageError("its journal has no such run; give every worker and submitter the same one")
-            try:
-                if (agent := self._agents.get(stored.head.agent)) is None:
-                    raise ConfigError(f"the worker has no agent {stored.head.agent!r}")
-                runner = await self._supervisor._orders.take_up(run, agent, ticket)
-            except ConfigError as error:
-                fail = partial(queued.end, run=run, status="failed", detail=str(error))
-                if attempt >= _ATTEMPTS_TO_START and await self._journal.call(fail):
-                    return "failed"
-                raise
-            return await _outlast(runner, stay)
+            while True:  # An order may find the run ending, and its sender may have stopped waiting.
+                stored, orders = await self._journal.call(partial(_look_up, run))
+                if stored is None:
+                    if attempt >= _ATTEMPTS_TO_FIND:
+                        return "missing"
+                    raise UsageError(_MISSING)
+                if stored.head.status not in UNFINISHED and (stay.cancelled or not orders):
+                    return stored.status
+                if stay.leaving.is_set() and not stay.cancelled:
+                    return "suspended"
+                try:
+                    runner = await self._take_up(stored, orders, stay, ticket)
+                except ConfigError as error:
+                    fail = partial(queued.end, run=run, status="failed", detail=str(error))
+                    if attempt >= _ATTEMPTS_TO_START and await self._journal.call(fail):
+                        return "failed"
+                    raise
+                if await _outlast(runner, stay) == "suspended":
+                    return "suspended"
         finally:
             del self._stays[run]
             stay.over.set()
+
+    async def _take_up(self, run: StoredRun, orders: list[bytes], stay: _Stay, ticket: float) -> Runner:
+        self._supervisor._host.task_group()  # One that is closing answers no order.
+        take_up = partial(self._supervisor._orders.take_up, run.id, ticket=ticket)
+        if agent := self._agents.get(run.head.agent):
+            return await take_up(agent)
+        if not any(decode(body, Order).action == "cancel" for body in orders):
+            raise ConfigError(f"the worker has no agent {run.head.agent!r}")
+        runner = await take_up(stand_in(run.head.agent))
+        if not runner.result:  # The order was withdrawn just now.
+            stay.leaving.set()
+        return runner
+
+
+def _look_up(run: str, store: Store) -> tuple[StoredRun | None, list[bytes]]:
+    return store.run(run), store.unanswered(run)
 
 
 async def _outlast(runner: Runner, stay: _Stay) -> str:

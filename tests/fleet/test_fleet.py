@@ -10,11 +10,13 @@ import pytest
 from temporalio.client import Client
 
 from supervisor import Agent, Supervisor, SupervisorError, UsageError
+from supervisor._journal import records
 from supervisor._runtime import orders
+from supervisor._server.operations.controls import Controls
 from supervisor.temporal import Fleet, _worker
 from supervisor.testing import Reply, Scripted, call
 from tests.fleet.postgres import free_port
-from tests.journal.kit import until
+from tests.journal.kit import reading, until
 from tests.operations.kit import ANSWER, Stepper, fixer, stuck, supervisor_of
 from tests.runtime.kit import read
 
@@ -122,6 +124,85 @@ async def test_a_queued_run_is_cancelled_with_no_worker_and_can_be_continued(sit
         assert (await site.client.get_workflow_handle(run.id).result(), model.requests) == ("cancelled", [])
         await run.unpause()
         assert (await run.result()).output == ANSWER
+
+
+async def test_a_message_that_still_waits_does_not_undo_a_later_cancel(site, monkeypatch):
+    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    run = await site.fleet.submit(WRITER, "Write")
+    await run.send("About the dog")
+    await run.cancel()
+    async with site.worker(WRITER, model := Scripted([ANSWER])):
+        assert (await site.client.get_workflow_handle(run.id).result(), model.requests) == ("cancelled", [])
+
+
+async def test_the_api_cancels_a_cancelled_run_that_is_about_to_be_continued(site, monkeypatch):
+    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    run = await site.fleet.submit(WRITER, "Write")
+    await run.cancel()
+    await run.unpause()
+    with reading(site.journal) as store:
+        await Controls(site.fleet._supervisor, (), site.fleet).give(
+            store.run(run.id), records.Order("cancel")
+        )
+    async with site.worker(WRITER, model := Scripted([ANSWER])):
+        assert (await site.client.get_workflow_handle(run.id).result(), model.requests) == ("cancelled", [])
+
+
+async def test_every_order_that_waits_behind_a_cancel_is_carried_out(site, monkeypatch):
+    async with site.worker(WRITER, Scripted([Reply(fail_at=0)])):
+        await until(run := await site.fleet.submit(WRITER, "Write"), "run_started")
+    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    for _ in range(3):
+        await run.cancel()
+        await run.unpause()
+    async with site.worker(WRITER, Scripted([ANSWER])):
+        assert await site.client.get_workflow_handle(run.id).result() == "completed"
+
+
+async def test_a_cancel_is_kept_until_the_run_has_stopped(site, monkeypatch):
+    began, tidied = anyio.Event(), anyio.Event()
+
+    async def main(ctx):
+        with anyio.CancelScope(shield=True):
+            began.set()
+            await tidied.wait()
+
+    monkeypatch.setattr(orders, "ANSWER_SECONDS", 1.0)
+    monkeypatch.setattr(orders, "_CANCEL_SECONDS", 0.05)
+    async with site.worker(Agent("slow", main=main)):
+        run = await site.fleet.submit("slow")
+        await began.wait()
+        await run.cancel()
+        with reading(site.journal) as store:
+            kept = len(store.unanswered(run.id))
+            tidied.set()
+            assert await site.client.get_workflow_handle(run.id).result() == "cancelled"
+            assert (kept, store.unanswered(run.id)) == (1, [])
+
+
+@pytest.mark.parametrize("started", [False, True])
+async def test_a_run_whose_agent_no_worker_has_can_be_cancelled(site, started):
+    run = await site.fleet.submit(WRITER, "Write")
+    if started:
+        async with site.worker(WRITER, Scripted([Reply(fail_at=0)])):
+            await until(run, "run_started")
+    else:
+        await run.cancel()
+    async with site.worker(fixer(), Scripted([ANSWER])):
+        await run.cancel()
+        assert await site.client.get_workflow_handle(run.id).result() == "cancelled"
+    async with site.worker(WRITER, Scripted([ANSWER])):
+        await run.unpause()
+        assert (await run.result()).output == ANSWER
+
+
+async def test_the_workflow_of_a_pruned_run_ends(site, monkeypatch):
+    monkeypatch.setattr(_worker, "_ATTEMPTS_TO_FIND", 2)
+    run = await site.fleet.submit(WRITER, "Write")
+    await run.cancel()
+    assert await site.fleet._journal.call(lambda store: store.prune(2**40)) == [run.id]
+    async with site.worker(WRITER, Scripted([ANSWER])):
+        assert await site.client.get_workflow_handle(run.id).result() == "missing"
 
 
 async def test_a_run_that_no_worker_can_start_fails_with_the_cause(site, monkeypatch):

@@ -74,8 +74,12 @@ class Controls:
         """As `Orders.send`."""
         actions, why = self.offered(run)
         if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
-            return True
-        if order.action not in actions:
+            journal = self._supervisor._host.journal
+            assert journal is not None
+            # An earlier order that still waits for a worker may be about to change that.
+            if run.queue is None or await journal.call(lambda store: store.unanswered(run.id)) == []:
+                return True
+        elif order.action not in actions:
             instead = f"; it takes: {', '.join(actions)}" if actions else ""
             raise UsageError(
                 f"run {run.id} cannot take {order.action}: {why or f'it is {run.status}{instead}'}"
