@@ -1,10 +1,14 @@
 """A config's fleet."""
 
-import re
+import logging
+import math
+import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import anyio
 
+from supervisor._cli.text import complain
 from supervisor._config.temporal import TemporalConfig
 from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError
@@ -13,27 +17,58 @@ if TYPE_CHECKING:
     from supervisor.temporal import Fleet
 
 _CONNECT_SECONDS = 10.0
+_QUIET_SECONDS = 30.0
 
 
 async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = False) -> "Fleet":
     """A `lazy` one connects when it is first needed. Raises `ConfigError`."""
     try:
+        from temporalio import runtime
+        from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
         from temporalio.client import Client
+        from temporalio.service import RPCError, RPCStatusCode
 
-        from supervisor.temporal import Fleet
+        from supervisor.temporal._fleet import Fleet, gist
     except ImportError:
         raise ConfigError("temporal: it needs an extra; install loop-supervisor[temporal]") from None
     if (key := config.api_key()) and (journal := supervisor._host.journal):
         journal.hide([key])
+    log = logging.Logger("temporal")
+    log.addHandler(_Troubles(gist))
+    logs = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, runtime.LogForwardingConfig(log))
     try:
         with anyio.fail_after(_CONNECT_SECONDS):
             client = await Client.connect(
-                config.address, namespace=config.namespace, api_key=key, tls=config.tls, lazy=lazy
+                config.address,
+                namespace=config.namespace,
+                api_key=key,
+                tls=config.tls,
+                lazy=lazy,
+                runtime=runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs)),
             )
+            if not lazy:
+                asking = DescribeNamespaceRequest(namespace=config.namespace)
+                await client.workflow_service.describe_namespace(asking)
+    except RPCError as error:  # Any other may be a key that can submit, and no more.
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise ConfigError(
+                f"temporal.namespace: Temporal at {config.address} has no namespace {config.namespace!r}"
+            ) from None
     except (RuntimeError, ValueError, TimeoutError) as error:
-        said = re.findall(r'message: "([^"]+)"', str(error))
-        cause = said[-1] if said else str(error) or "no answer"
         raise ConfigError(
-            f"temporal.address: Temporal cannot be reached at {config.address}: {cause}"
+            f"temporal.address: Temporal cannot be reached at {config.address}: {gist(error) or 'no answer'}"
         ) from None
     return Fleet(supervisor, client, task_queue=config.task_queue, takeover_seconds=config.takeover_seconds)
+
+
+class _Troubles(logging.Handler):
+    """In an outage, Temporal's client complains of every try of every run's heartbeat."""
+
+    def __init__(self, gist: Callable[[str], str]) -> None:
+        super().__init__()
+        self._gist, self._last = gist, -math.inf
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (now := time.monotonic()) > self._last + _QUIET_SECONDS:
+            self._last = now
+            complain("warning", f"Temporal: {self._gist(record.getMessage())}")

@@ -59,8 +59,7 @@ def work_config(path: str, port: int | None, json: bool) -> int:
         config, gateway = (
             (load_config(path), None) if port is None else load_gateway(path, {"port": port}, None)
         )
-        journal, temporal = fleet_of(config.journal, config.temporal)
-        check_writable(journal)
+        _, temporal = fleet_of(config.journal, config.temporal)
         _allow_open_files(4 * temporal.max_runs + (2 * gateway.max_connections if gateway else 0) + 256)
         _collect_less()
         logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.

@@ -20,7 +20,7 @@ from supervisor._config.tables import Table, key, read_struct, read_value
 from supervisor._config.temporal import TemporalConfig, read_temporal
 from supervisor._config.tools import read_servers
 from supervisor._config.webhooks import read_webhooks
-from supervisor._journal.location import Location
+from supervisor._journal.location import Location, is_url
 from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy
@@ -99,6 +99,8 @@ def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple
         raise ConfigError('temporal: missing; add a [temporal] table, with address = "host:port"')
     if journal is None:
         raise ConfigError("journal: it is false, but a fleet keeps its runs there; give a postgresql:// URL")
+    if not is_url(journal):
+        raise ConfigError("journal: it is a file, which a fleet cannot share; give a postgresql:// URL")
     return journal, temporal
 
 

@@ -47,7 +47,8 @@ class Journal:
 
     def __init__(self, location: Location) -> None:
         given = check_location(location)
-        self._location = given if is_url(given) else os.path.abspath(os.path.expanduser(given))
+        self.in_file = not is_url(given)
+        self._location = os.path.abspath(os.path.expanduser(given)) if self.in_file else given
         self._thread = ThreadPoolExecutor(1, "supervisor journal")
         self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
         self._reader: Store | None = None

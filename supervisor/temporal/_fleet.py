@@ -1,6 +1,7 @@
 """The runs of one Temporal task queue."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -40,7 +41,7 @@ class Fleet:
         task_queue: str = "loop-supervisor",
         takeover_seconds: float = 30.0,
     ) -> None:
-        if (journal := supervisor._host.journal) is None:
+        if (journal := supervisor._host.journal) is None or journal.in_file:
             raise ConfigError("journal: a fleet needs one that its workers share; give a postgresql:// URL")
         if not (isinstance(task_queue, str) and task_queue.strip() and task_queue.isprintable()):
             raise ConfigError(f"task_queue: {task_queue!r} is not valid; use a name")
@@ -104,7 +105,7 @@ class Fleet:
                     await worker.shutdown()
                 await asyncio.wait([running])
         if error := running.exception():
-            raise SupervisorError(f"Temporal refused this worker: {error.__cause__ or error}")
+            raise SupervisorError(f"Temporal refused this worker: {gist(error.__cause__ or error)}")
 
     def _handle(self, run: str) -> FleetRun:
         return FleetRun(run, self._journal, self._supervisor._orders, self._wake)
@@ -124,4 +125,10 @@ class Fleet:
                 rpc_timeout=_CALL,
             )
         except (RPCError, RuntimeError) as error:
-            raise UsageError(f"Temporal did not take run {run}: {error}") from None
+            raise UsageError(f"Temporal did not take run {run}: {gist(error)}") from None
+
+
+def gist(said: object) -> str:
+    """Temporal's client quotes whole Rust structures, whose innermost message is the cause."""
+    messages = re.findall(r'message: "([^"]+)"', str(said))
+    return str(messages[-1] if messages else said)
