@@ -25,3 +25,12 @@ async def manager(ctx):
     await ctx.call("charge", item=f"{ctx.task}-code")
     await ctx.answer(ctx.task)
     return (await child.result()).status
+
+
+async def poison(ctx):
+    os._exit(9)
+
+
+async def patient(ctx):
+    while not os.path.exists("open"):
+        await anyio.sleep(0.1)

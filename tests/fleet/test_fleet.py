@@ -9,12 +9,13 @@ import anyio
 import pytest
 from temporalio.client import Client
 
-from supervisor import Agent, Supervisor, SupervisorError, UsageError
+from supervisor import Agent, ConfigError, Supervisor, SupervisorError, UsageError
 from supervisor._journal import records
 from supervisor._runtime import orders
 from supervisor._server.operations.controls import Controls
 from supervisor.temporal import Fleet, _worker
 from supervisor.testing import Reply, Scripted, call
+from tests.fleet import temporal
 from tests.fleet.postgres import free_port
 from tests.journal.kit import reading, until
 from tests.operations.kit import ANSWER, Stepper, fixer, stuck, supervisor_of
@@ -236,3 +237,18 @@ async def test_submitting_without_temporal_leaves_no_run_waiting(database):
         with pytest.raises(SupervisorError, match="Temporal did not take"):
             await fleet.submit("writer", "Write")
         assert await supervisor._host.journal.call(lambda store: store.counts()) == {"failed": 1}
+
+
+async def test_a_fleet_cannot_share_a_file(site, tmp_path):
+    async with Supervisor(journal=tmp_path / "runs.db") as supervisor:
+        with pytest.raises(ConfigError, match="postgresql://"):
+            site.fleet_of(supervisor)
+
+
+async def test_a_run_that_temporal_has_forgotten_can_be_continued(site):
+    with temporal.running() as address:
+        forgetful = Fleet(site.fleet._supervisor, await Client.connect(address), task_queue=site.queue)
+        run = await site.fleet.get_run((await forgetful.submit(WRITER, "Write")).id)
+    async with site.worker(WRITER, Scripted([ANSWER])):
+        await run.unpause()
+        assert (await run.result()).output == ANSWER

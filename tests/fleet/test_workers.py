@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import aiohttp
 import anyio
@@ -19,7 +19,7 @@ import pytest
 
 from supervisor._journal.records import whole_history
 from tests import servers
-from tests.fleet import postgres, shop
+from tests.fleet import postgres, shop, temporal
 from tests.journal.kit import reading
 from tests.operations.kit import ANSWER, LOOP, Api, command, process
 
@@ -179,6 +179,9 @@ def loop_unless_big(request):
 
 
 def without_times(value):
+    """Nor the tokens of an aborted reply, which depend on how many of its chunks had come."""
+    if isinstance(value, str):
+        return re.sub(r"[\d,]+ out$", "N out", value)
     if isinstance(value, dict):
         return {key: without_times(each) for key, each in value.items() if key not in ("time", "steps")}
     return list(map(without_times, value)) if isinstance(value, list) else value
@@ -203,7 +206,10 @@ async def test_a_loop_on_a_worker_is_shown_as_one_that_is_local(tmp_path, databa
             timelines = [
                 await api.get(f"runs/{run['id']}/timeline") for run in (await api.get("runs"))["runs"]
             ]
-    assert (code, re.sub(r"\d+", "N", remote)) == (0, re.sub(r"\d+", "N", local))  # Late chunks vary.
+    assert (code, re.sub(r"\d[\d,]*", "N", remote)) == (
+        0,
+        re.sub(r"\d[\d,]*", "N", local),
+    )  # Late chunks vary.
     assert [each["action"] for each in timelines[0]["interventions"]] == ["abort", "escalate"]
     assert [without_times(each) for each in timelines] == [without_times(timelines[0])] * 3
 
@@ -225,3 +231,70 @@ async def test_submit_says_what_is_wrong_and_can_be_left(tmp_path, database, tem
         )
     with reading(database) as store:
         assert (code, store.run(out.strip()).status, store.counts()) == (0, "queued", {"queued": 2})
+
+
+@pytest.mark.parametrize("name", ["worker", "submit"])
+async def test_an_unknown_namespace_is_named_in_one_line(tmp_path, database, temporal_address, name):
+    write_config(
+        tmp_path, database, temporal_address, "http://127.0.0.1:9", LOOPER.format(url="http://127.0.0.1:9")
+    )
+    config = tmp_path / "fleet.toml"
+    config.write_text(config.read_text().replace("[temporal]", '[temporal]\nnamespace = "nope"'))
+    code, out, err = await command(tmp_path, name, "fleet.toml")
+    assert (code, out, "has no namespace 'nope'" in err, err.count("\n")) == (2, "", True, 1)
+    with reading(database) as store:
+        assert store.counts() == {}
+
+
+@pytest.mark.parametrize("name", ["worker", "submit", "serve"])
+async def test_a_journal_in_a_file_is_refused(tmp_path, temporal_address, name):
+    write_config(
+        tmp_path, "runs.db", temporal_address, "http://127.0.0.1:9", LOOPER.format(url="http://127.0.0.1:9")
+    )
+    code, _, err = await command(tmp_path, name, "fleet.toml")
+    assert (code, "give a postgresql:// URL" in err, (tmp_path / "runs.db").exists()) == (2, True, False)
+
+
+def write_custom(folder, journal, address, main):
+    shutil.copy(shop.__file__, folder)
+    write_config(folder, journal, address, "http://127.0.0.1:9", f'[agents.a]\nmain = "shop:{main}"')
+    config = folder / "fleet.toml"
+    config.write_text(config.read_text().replace("takeover_seconds = 6", "takeover_seconds = 2"))
+
+
+async def test_a_run_that_kills_its_workers_can_be_cancelled(tmp_path, database, temporal_address):
+    write_custom(tmp_path, database, temporal_address, "poison")
+    run = (await command(tmp_path, "submit", "fleet.toml", "--no-wait"))[1].strip()
+    for _ in range(2):
+        assert (await command(tmp_path, "worker", "fleet.toml"))[0] == 9
+    async with (
+        process(tmp_path, "serve", "fleet.toml", "--port", "0") as serving,
+        aiohttp.ClientSession() as http,
+    ):
+        api = Api((await serving.stderr.readline()).decode().split()[3], http)
+        cancelling = asyncio.create_task(http.post(f"{api.url}/api/runs/{run}/cancel", json={}))
+        with reading(database) as store:
+            await eventually(lambda: store.unanswered(run))
+            with started(tmp_path, "worker", "worker") as worker:
+                await eventually(lambda: not store.unanswered(run) or worker.poll())
+                assert ((await cancelling).ok, store.run(run).status, worker.poll()) == (
+                    True,
+                    "cancelled",
+                    None,
+                )
+
+
+async def test_runs_are_suspended_while_temporal_is_down_and_then_go_on(tmp_path, database):
+    port, file, output = postgres.free_port(), tmp_path / "temporal.db", tmp_path / "worker"
+    with ExitStack() as stack:
+        with temporal.running(port, file) as address:
+            write_custom(tmp_path, database, address, "patient")
+            stack.enter_context(started(tmp_path, "worker", "worker"))
+            submitter = stack.enter_context(started(tmp_path, "submit", "submitted"))
+            await eventually(lambda: printed(output))
+        await eventually(lambda: printed(output)[-1]["type"] == "run_suspended")
+        (tmp_path / "open").touch()
+        with temporal.running(port, file):
+            await eventually(lambda: submitter.poll() is not None)
+    said = output.with_suffix(".err").read_text().splitlines()
+    assert (submitter.returncode, said[1].startswith("warning: Temporal: "), len(said) < 6) == (0, True, True)
