@@ -5,6 +5,8 @@ DEV := .venv
 LOCAL := .venv-local
 CLIENTS := .venv-clients
 CODEX := 0.177.3
+# Tests start hundreds of processes, and with this set each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients clean dev-env local-env real-env clients-env
 

@@ -1,6 +1,12 @@
+import gc
+
 import pytest
 
 from tests.fleet import postgres
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks thousands of tests, and the SDKs' types
 
 
 @pytest.fixture
