@@ -26,13 +26,13 @@ demo: local-env
 	$(LOCAL)/bin/supervisor run configs/local.toml
 
 test: dev-env
-	$(DEV)/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(DEV)/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 120 $(ARGS)
 
 test-all: test lint test-install
 	@sh scripts/with_programs.sh $(MAKE) test-fleet test-browser test-real
 
 test-fleet: dev-env
-	$(DEV)/bin/python -m pytest -m fleet $(ARGS)
+	$(DEV)/bin/python -m pytest -m fleet --timeout 600 $(ARGS)
 
 lint: dev-env
 	$(DEV)/bin/ruff check .

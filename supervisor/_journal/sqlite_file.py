@@ -124,9 +124,8 @@ def faults(path: Path) -> Iterator[None]:
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
     if not path.is_file():
         raise JournalError(f"{path}: this is not a file; name one, such as runs.db")
-    return sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
-    )
+    uri = f"{path.as_uri()}?mode={mode}"
+    return sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _connect_gently(path: Path) -> sqlite3.Connection:

@@ -71,7 +71,11 @@ class Supervisor:
             raise UsageError("a Supervisor is entered once; make a new one")
         self._entered = True
         if journal := self._host.journal:
-            await journal.open()
+            try:
+                await journal.open()
+            except BaseException:
+                self._host.events.end()  # or an early subscriber would wait for ever
+                raise
         self._host.tasks = anyio.create_task_group()
         await self._host.tasks.__aenter__()
         if journal:

@@ -69,6 +69,15 @@ async def test_a_file_that_cannot_be_trusted_is_refused_and_left_alone(path, spo
     assert list(path.parent.iterdir()) == [path]
 
 
+async def test_a_journal_that_does_not_open_ends_an_early_subscription(tmp_path):
+    supervisor = Supervisor(journal=tmp_path)
+    async with supervisor.subscribe() as events:
+        with pytest.raises(JournalError):
+            await supervisor.__aenter__()
+        with anyio.fail_after(30):
+            assert [event async for event in events] == []
+
+
 @pytest.mark.parametrize("location", ["", 5, "postgres-like://x", ":memory:"])
 def test_a_location_that_is_no_path_is_refused(location):
     with pytest.raises(ConfigError, match="journal: "):
