@@ -26,7 +26,7 @@ demo: local-env
 	$(LOCAL)/bin/supervisor run configs/local.toml
 
 test: dev-env
-	$(DEV)/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 120 $(ARGS)
+	$(DEV)/bin/python -m pytest -n auto --dist worksteal --timeout 120 $(ARGS)
 
 test-all: test lint test-install
 	@sh scripts/with_programs.sh $(MAKE) test-fleet test-browser test-real

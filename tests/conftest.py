@@ -1,8 +1,13 @@
 import gc
+import os
 
 import pytest
 
 from tests.fleet import postgres
+
+
+def pytest_xdist_auto_num_workers():
+    return min(os.cpu_count() or 1, 7) + 1  # Many tests wait for a process or a socket.
 
 
 def pytest_collection_finish():
