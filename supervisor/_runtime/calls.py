@@ -68,7 +68,7 @@ class Calls:
                 if runner.steps.enabled:
                     runner.steps.record(_RESULTS, _pack_results(results))
         with runner.control.halting():
-            runner.completion.enforce(strike)
+            interventions.enforce(self._session, strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [] if runner.resumable else results
 
@@ -112,18 +112,16 @@ class Calls:
         else:
             finding = strongest(await session.check(message))
             await runner.control.ready()
-            intervention = finding and interventions.decide(
-                session, replace(finding, call_ids=(call.id,)), session.ladder.rung
-            )
+            if finding:
+                finding = replace(finding, call_ids=(call.id,))
+                intervention = interventions.decide(session, finding, session.ladder.rung)
             if intervention and intervention.decision.effect == "block":
                 record(result := interventions.block(session, intervention, [call])[call.id])
             else:
                 result = await self._execute(call, record)
         with runner.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
-            if intervention:
-                interventions.steer(session, intervention)
-                interventions.climb(session, intervention)
+            interventions.enforce(session, intervention)
         await session.recorder.commit()
         return result
 

@@ -53,17 +53,12 @@ class Completion:
             text, strike = self._reject(unmet)
             session.transcript.add(Message("user", text))
             await session.observe(Prompt(text, False, session.clock()))
-            self.enforce(strike)
+            interventions.enforce(session, strike)
 
     def refuse(self, call: ToolCall, unmet: Sequence[Unmet]) -> tuple[ToolResult, Intervention | None]:
         """The result for a `finish_task`, and the strike to `enforce` once that is in the history."""
         text, strike = self._reject(unmet)
         return ToolResult(call, text, is_error=True, blocked=True), strike
-
-    def enforce(self, strike: Intervention | None) -> None:
-        if strike:
-            interventions.steer(self._session, strike)
-            interventions.climb(self._session, strike)
 
     def _reject(self, unmet: Sequence[Unmet]) -> tuple[str, Intervention | None]:
         session = self._session

@@ -7,25 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from supervisor._protocol import ladder
-from supervisor._protocol.ladder import (
-    Chosen,
-    Decision,
-    Suspected,
-)
+from supervisor._protocol.ladder import Chosen, Decision, Suspected
 from supervisor._protocol.transcript import BATCH_BLOCKED
 from supervisor._runtime import savings
 from supervisor._runtime.budget import Budget
 from supervisor.detect import call_signature
 from supervisor.detect._types import Finding
 from supervisor.errors import UsageError
-from supervisor.events import (
-    Escalated,
-    Event,
-    LoopDetected,
-    Saving,
-    Steered,
-    ToolBlocked,
-)
+from supervisor.events import Escalated, Event, LoopDetected, Saving, Steered, ToolBlocked
 from supervisor.messages import ToolCall, ToolResult
 from supervisor.policy._policy import NoteKind
 
@@ -127,6 +116,13 @@ def climb(session: "Session", intervention: Intervention) -> None:
         emit(session, Escalated, intervention, from_provider=names[0], to_provider=names[1])
     elif intervention.decision.action == "halt":
         session.halt("loop", f"{intervention.finding.evidence}, after {session.ladder.strikes} strikes")
+
+
+def enforce(session: "Session", intervention: Intervention | None) -> None:
+    """Carry out a decision whose call or message has already been answered."""
+    if intervention:
+        steer(session, intervention)
+        climb(session, intervention)
 
 
 def escalate(session: "Session") -> None:

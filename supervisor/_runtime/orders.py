@@ -42,6 +42,9 @@ class Orders:
         assert self._host.journal is not None
         return self._host.journal
 
+    async def any_waiting(self, run: str) -> bool:
+        return bool(await self._journal.call(lambda store: store.unanswered(run)))
+
     async def send(self, run: StoredRun, order: Order, wake: Wake) -> bool:
         """Return true once the order's effect is durable. Raises `UsageError` if the run refuses it.
 

@@ -92,8 +92,7 @@ def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
         return
     with sender.control.halting():
         strike = interventions.decide(session, finding, session.ladder.rung, accomplished=True)
-        interventions.steer(session, strike)
-        interventions.climb(session, strike)
+        interventions.enforce(session, strike)
     if session.halt_error and not sender.gate.paused:
         _halt_partners(sender, finding.evidence)
 

@@ -74,10 +74,8 @@ class Controls:
         """As `Orders.send`."""
         actions, why = self.offered(run)
         if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
-            journal = self._supervisor._host.journal
-            assert journal is not None
             # An earlier order that still waits for a worker may be about to change that.
-            if run.queue is None or await journal.call(lambda store: store.unanswered(run.id)) == []:
+            if run.queue is None or not await self._supervisor._orders.any_waiting(run.id):
                 return True
         elif order.action not in actions:
             instead = f"; it takes: {', '.join(actions)}" if actions else ""
