@@ -11,7 +11,10 @@ _Factor = Annotated[float, Meta(ge=1, le=100)]
 
 
 class StreamPolicy(Section, frozen=True, kw_only=True):
-    """Thresholds of the stream monitor. Lengths are for prose, under the `agent` preset."""
+    """Thresholds of the stream monitor. Lengths are for prose, under the `agent` preset.
+
+    `counter_chars` and `recycled_chars` are reached sooner by text that costs more tokens for each character.
+    """
 
     repeat_chars: _Chars = 288
     """The least text, after the first copy, that makes an exact or a numbered repeat a loop."""

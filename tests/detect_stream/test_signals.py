@@ -81,7 +81,7 @@ def test_numbering_is_stopped_before_counting_and_counting_before_a_search():
     found = [stop("".join(t.format(i, rng.randrange(99)) for i in range(300))) for t in templates]
     assert [f.kind for f in found] == ["counter"] * 3
     assert all(f.onset < 100 for f in found)
-    assert found[0].offset < 500 < 1400 < found[1].offset < 2000 < 3000 < found[2].offset
+    assert found[0].offset < 500 < 1400 < found[1].offset < 2000 < 2800 < found[2].offset
 
 
 def test_a_template_of_unordered_figures_is_data():

@@ -5,11 +5,14 @@ from math import ceil, inf
 
 from supervisor.detect._stream._bars import Bars
 from supervisor.detect._stream._period import Period
-from supervisor.detect._stream._shape import SAMPLE, Shape, variation
+from supervisor.detect._stream._shape import SAMPLE, Shape
+from supervisor.detect._stream._tokens import WORD
+from supervisor.detect._stream._variation import variation
 
 _LONGEST = 2000
 _SHORTEST_RUN = 96
 _INEXACT = 64
+_SAMPLED_COPIES = 10
 _ROW = 100
 _RECOUNT = 768
 _UNNUMBERED = (Shape.SERIES, Shape.RECORDS, Shape.GRID)
@@ -20,10 +23,10 @@ class Counting:
 
     __slots__ = ("_bars", "_due", "copies", "length", "numbered", "onset", "template")
 
-    def __init__(self, bars: Bars) -> None:
+    def __init__(self, bars: Bars, keep: int) -> None:
         self._bars = bars
         self._due = self.length = self.onset = self.copies = 0
-        self.template = Period(_LONGEST)
+        self.template = Period(_LONGEST, keep)
         """Follows the masked text."""
         self.numbered = False
         """The copies differ only in their numbering."""
@@ -48,6 +51,23 @@ class Counting:
             self.onset = max(0, offset - round(template.run * raw))
             self.length, self._due = round(template.run * plain), 0
 
+    def _bar(self, text: str, unit: int, fields: int, shape: Shape) -> float:
+        """The length at which the run is a loop, if `text` ends in copies of `unit` characters."""
+        bars, length, copy = self._bars, self.length, text[-unit:]
+        unnumbered = shape in _UNNUMBERED
+        if "\n" not in copy and shape is Shape.RECORDS and not WORD.search(copy):
+            shape = Shape.CODE  # One row of numbers is an array, and no table.
+        if unnumbered and length < (lowest := bars.counter(copy, shape, "counter")):
+            self.numbered = False
+            return lowest
+        varies = variation(text[-min(length + unit, max(SAMPLE, _SAMPLED_COPIES * unit)) :], fields)
+        self.numbered = varies == "labels" and not unnumbered
+        if self.numbered:
+            return bars.numbered(copy, shape)
+        bar = bars.counter(copy, shape, varies)
+        # The prompt is read only when nothing else can save the text.
+        return bar if length < bar else bars.requested_items(unit, shape)
+
     def wait(self, exact: Period, reshape: Callable[[], Shape]) -> float:
         """How many characters may pass before the next call. It is 0 if the run is a loop."""
         template, bars, length = self.template, self._bars, self.length
@@ -61,14 +81,8 @@ class Counting:
             return inf
         # Numbers make a copy longer than its template.
         unit = max(lag, ceil(lag * length / template.run))
-        shape = reshape()
-        varies = variation(exact.text[-min(length + unit, max(SAMPLE, 4 * unit)) :], fields)
-        self.numbered = varies == "labels" and shape not in _UNNUMBERED
         self.copies = length // unit + 1
-        if self.numbered:
-            bar = bars.numbered(exact.text[-unit:], shape)
-        else:
-            bar = inf if varies == "data" else bars.counter(unit, shape, search=varies == "search")
+        bar = self._bar(exact.text, unit, fields, reshape())
         if length >= bar:
             return 0
         left = ceil(min(bar - length, length // 4, _RECOUNT))

@@ -4,29 +4,41 @@ from functools import cache
 from math import ceil
 
 from supervisor.detect._stream._bars import Bars
-from supervisor.detect._stream._circling import Circling
 from supervisor.detect._stream._counting import Counting
-from supervisor.detect._stream._novelty import GRAM, Novelty
+from supervisor.detect._stream._forms import fills_form
+from supervisor.detect._stream._novelty import GRAM
 from supervisor.detect._stream._period import Period
 from supervisor.detect._stream._reader import Reader
 from supervisor.detect._stream._recycling import Recycling
-from supervisor.detect._stream._shape import SAMPLE, WORDS, Shape, encoded, shape_of
-from supervisor.detect._stream._vocabulary import STRETCH, Vocabulary, few_labels
+from supervisor.detect._stream._screen import Screen
+from supervisor.detect._stream._sentences import Sentences
+from supervisor.detect._stream._shape import SAMPLE, WORDS, Layout, Shape, encoded, few_labels
+from supervisor.detect._stream._tokens import density, variety
+from supervisor.detect._stream._vocabulary import STRETCH, Vocabulary
 from supervisor.detect._stream._windows import Windows
 from supervisor.detect._types import Finding, Severity
 from supervisor.messages import Channel
 from supervisor.policy import Policy
 
 _BLOCK = 128
-# For text that is all new, or has long been all old.
+# For text that is mostly new, or has long been all old.
 _LARGE_BLOCK = 192
+# For text with no sign of repetition at all.
+_NEW_BLOCK = 320
 _LONG_STALE = 4096
 _SMALLEST_BLOCK = 8
 _RESHAPE = 480
-_FAMILIAR = 0.6
+_FAMILIAR = 0.5
 _HOLD_AFTER = 96
 _HOLD_LONG_UNITS_AFTER = 1280
 _WARNING = 0.6
+# A fence may hold one more version of a file, so its text is recycled only after so many copies.
+_VERSIONS = 4
+_LONG_UNIT = 2000
+_GLANCE = 400
+_VARIED = 0.6
+_NARROW = 0.45
+_MOST_FIGURES = 18
 _RECYCLING = 600
 _WORKING_FIGURES = 8
 _default_policy = cache(Policy)
@@ -53,38 +65,47 @@ class StreamDetector:
         self._channel = channel
         self._bars = Bars(policy, prompt, loopy_value)
         self._reader = Reader()
-        self._novelty = Novelty()
+        self._screen = Screen()
         self._exact = Period(policy.stream.max_period)
-        self._counting = Counting(self._bars)
+        self._counting = Counting(self._bars, policy.stream.max_period)
         self._recycling = Recycling()
         self._windows = Windows(policy.stream.similarity)
         self._vocabulary = Vocabulary()
-        self._circling = Circling(policy.stream.sentence_matches)
+        self._sentences: Sentences | None = None
+        self._glance_due = STRETCH // 2
         self._pending = self._expected = self._expected_raw = ""
         self._block = _LARGE_BLOCK
+        # Less pending text than this is released with no further look.
+        self._quiet = _LARGE_BLOCK
         self._offset = self._piece_start = self._exact_onset = self._shape_due = 0
-        self._stale = self._stale_before = 0
+        self._stale = self._stale_before = self._unit = 0
         self._exact_bar = 0.0
-        self._shape = Shape.PROSE
-        self._coded = self._fenced = self._holding = self._hinted = self._stopped = False
+        self._layout = Layout(arguments=channel == "arguments")
+        self._holding = self._hinted = self._stopped = False
 
     def feed(self, text: str) -> Finding | None:
         """Take the next chunk. A stream gets at most one hint and one stop, and nothing after the stop."""
-        if self._stopped:
-            return None
         self._pending = pending = self._pending + text
+        size = len(pending)
+        if size < self._quiet:
+            self.novel = self._offset + size
+            return None
+        if self._stopped:
+            self._pending = ""
+            return None
         found = None
-        if len(pending) >= self._block:
+        if size >= self._block:
             start = 0
             while (end := start + self._block) <= len(pending):
                 found = self._read(pending[start:end]) or found
                 if self._stopped:
-                    self._pending = ""
+                    self._pending, self._quiet = "", 0
                     return found
                 if not self._holding:
                     self.novel = self._offset
                 start = end
             self._pending = pending = pending[start:]
+            self._quiet = 0 if self._holding else self._block
             if self._holding and self._exact.run:
                 self._expected = self._exact.following(self._reader.kept + self._block)
                 self._expected_raw = self._expected[self._reader.kept :]
@@ -116,14 +137,15 @@ class StreamDetector:
         exact.add(plain)
         counting.add(masked, size)
         if "`" in plain and exact.text.count("```", -size - 2) % 2:
-            self._fenced = not self._fenced
+            self._layout.fenced = not self._layout.fenced
         # A settled exact repeat has a bar of its own, which knows what the prompt asked for.
         if exact.run >= SAMPLE and exact.run >= 3 * exact.lag:
             recycling.score = min(recycling.score, self._bars.recycled / 4)
             self._holding, self._block = True, _LARGE_BLOCK
             return self._verbatim()
 
-        once, twice, familiar = self._novelty.add(template.text, len(masked))
+        copies = _VERSIONS if self._layout.fenced else 2
+        once, twice, familiar = self._screen.add(template.text, len(masked), copies)
         if plain.isspace():
             once, twice, familiar = 1.0, 1.0, True
         self._stale = self._stale + size if once > _FAMILIAR else 0
@@ -143,16 +165,37 @@ class StreamDetector:
             if found:
                 return found
         elif once < _FAMILIAR:
-            self._block = _LARGE_BLOCK
-        if self._offset >= self._vocabulary.due and (found := self._churn(once > _FAMILIAR)):
+            self._block = _LARGE_BLOCK if once or familiar else _NEW_BLOCK
+        if self._sentences:
+            self._sentences.add(plain)
+        if self._offset >= self._glance_due and (found := self._glance()):
             return found
+        return self._circling(self._sentences) if self._sentences else None
+
+    def _glance(self) -> Finding | None:
+        """Once in each stretch, see how varied the words are. Varied text is spared the costly signals."""
+        self._glance_due = self._offset + STRETCH
+        plain, masked = self._exact.text, self._counting.template.text
+        share = variety(masked[-_GLANCE:])
+        self._vocabulary.add(plain, masked, varied=share >= _VARIED and not self._screen.awake)
+        sentences = self._sentences
+        suspect = share < _NARROW or self._stale >= _RESHAPE or (sentences and sentences.matches > 1)
+        if not suspect or self._hinted or self._layout.fenced or masked.count("0", -STRETCH) >= _MOST_FIGURES:
+            self._sentences = None
+        elif not sentences:
+            self._sentences = Sentences()
+            self._sentences.add(plain[-STRETCH:])
+        return self._churn()
+
+    def _circling(self, sentences: Sentences) -> Finding | None:
         # Text that is recycled word for word has its own warning.
-        if self._hinted or self._fenced or self._holding or recycling.score > _RECYCLING:
+        if sentences.matches < self._bars.sentences or self._holding or self._recycling.score > _RECYCLING:
             return None
-        span = self._circling.add(plain, self._offset, exact.text, template.text, familiar=once > _FAMILIAR)
-        if not span or self._reshape() not in WORDS or self._bars.invited:
+        self._sentences = None
+        if self._hinted or self._reshape() not in WORDS or self._bars.invited or self._excused():
             return None
-        return self._find("circling", "several sentences restated earlier ones", self._offset - span, "hint")
+        onset = self._offset - sentences.span
+        return self._find("circling", "several sentences restated earlier ones", onset, "hint")
 
     def _search(self, plain: int, masked: int, raw: int) -> None:
         """Look for runs that the last piece belongs to, given its length in each view."""
@@ -161,6 +204,7 @@ class StreamDetector:
             # Escapes make the raw text longer than the plain text in which a run is measured.
             stretch = raw / plain if raw > plain + _SMALLEST_BLOCK else 1
             self._exact_onset = end - round(exact.run * stretch)
+            self._unit = exact.lag
             self._exact_bar, self._stale_before = 0.0, max(0, self._stale - exact.run)
         if not self._counting.template.run:
             self._counting.search(end, raw / masked, plain / masked)
@@ -171,22 +215,19 @@ class StreamDetector:
             self._windows.reset()
         if self._offset >= self._shape_due:
             self._reshape()
-        rows = counting.rows
+        rows, shape = counting.rows, self._layout.shape
+        if shape in (Shape.RECORDS, Shape.GRID) and not recycling.score:
+            return
         if twice and not counting.numbered:
             twice = recycling.recycled(text, size, twice, masked.count("0"), rows=rows)
-        recycling.add(size, twice, 1 - once, self._shape, self._offset)
-        if once > _FAMILIAR and self._shape in WORDS and not rows and not self._holding:
+        recycling.add(size, twice, 1 - once, shape, self._offset, density(text[-size:]))
+        if once > _FAMILIAR and shape in WORDS and not rows and not self._holding:
             self._windows.add(text, size)
 
     def _reshape(self, size: int = SAMPLE) -> Shape:
         # While nothing new comes, the shape is unlikely to change.
         self._shape_due = self._offset + min(_RESHAPE + self._stale // 4, 4 * _RESHAPE)
-        sample = self._exact.text[-min(size, SAMPLE) :]
-        shape = shape_of(sample, self._fenced or self._channel == "arguments")
-        # Words that follow code are its comments.
-        self._coded = shape is Shape.CODE or (self._coded and shape not in WORDS)
-        self._shape = Shape.CODE if self._coded and shape is Shape.FENCED else shape
-        return self._shape
+        return self._layout.read(self._exact.text[-min(size, SAMPLE) :])
 
     def _end_block_within(self, chars: float) -> None:
         if chars < self._block:
@@ -200,9 +241,9 @@ class StreamDetector:
         if exact.run >= bar and not self._exact_bar:
             self._reshape(exact.run + exact.lag)
             if encoded(exact.text[: -exact.run - exact.lag]):
-                self._shape = Shape.RECORDS
+                self._layout.shape = Shape.RECORDS
             unit = exact.text[-exact.lag :]
-            bar = self._exact_bar = self._bars.repeat(unit, self._shape, self._stale_before)
+            bar = self._exact_bar = self._bars.repeat(unit, self._layout.shape, self._stale_before)
         if exact.run < bar:
             self._end_block_within(bar - exact.run - self._reader.kept)
             return None
@@ -217,6 +258,8 @@ class StreamDetector:
         if wait := counting.wait(self._exact, self._reshape):
             self._end_block_within(wait)
             return None
+        if self._excused():
+            return None
         evidence = f"the output repeated one passage {counting.copies} times with only its numbers changed"
         return self._find("counter", evidence, counting.onset)
 
@@ -225,8 +268,12 @@ class StreamDetector:
         share, matched = recycling.score / self._bars.recycled, self._windows.matches / self._bars.windows
         if not share or self._counting.numbered or (share < _WARNING and matched < 1):
             return None
+        # An exact repeat that is into its third copy is about to be stopped as that.
+        if self._exact.run >= self._exact.lag > _LONG_UNIT and self._layout.shape in WORDS:
+            return None
         template = self._counting.template
-        if template.run >= 2 * template.lag > 0 and self._bars.wants(template.run // template.lag):
+        items = template.run // template.lag if template.lag else 0
+        if (items >= 2 and self._bars.wants(items, self._layout.shape)) or self._excused():
             return None
         leniency = self._bars.leniency
         if max(share, matched) >= leniency or not self._hinted:
@@ -240,22 +287,33 @@ class StreamDetector:
             return self._find("low_novelty", "the output was adding little new", recycling.onset, "hint")
         return None
 
-    def _churn(self, familiar: bool) -> Finding | None:
+    def _churn(self) -> Finding | None:
         vocabulary = self._vocabulary
-        vocabulary.add(self._exact.text, self._counting.template.text, self._offset, familiar=familiar)
-        if vocabulary.filler >= self._bars.recycled * self._bars.label_leniency and not self._holding:
+        filler = vocabulary.filler
+        if filler and filler >= self._bars.recycled * self._bars.label_leniency and not self._holding:
             self._reshape()
-            evidence = f"the last {vocabulary.filler} characters were only symbols or closing tags"
+            evidence = (
+                f"the last {vocabulary.filler} characters were only symbols, closing tags or stuttered words"
+            )
             return self._find("churn", evidence, self._offset - vocabulary.filler)
         if vocabulary.closed and (self._holding or self._reshape() not in WORDS):
             vocabulary.closed = 0
         # Text that is about to be stopped as recycled is left to that rule, which knows its onset better.
-        if self._recycling.score >= _WARNING * self._bars.recycled:
+        if self._recycling.score >= self._bars.recycled / 2:
             return None
         if not vocabulary.closed or vocabulary.closed < self._bars.recycled * self._leniency():
             return None
+        if self._excused():
+            return None
         evidence = f"the last {vocabulary.closed} characters only rearranged words that were already used"
         return self._find("churn", evidence, self._offset - vocabulary.closed - STRETCH)
+
+    def _excused(self) -> bool:
+        """Whether the text is a form that is being filled in. If so, the evidence against it is dropped."""
+        if self._channel == "reasoning" or not fills_form(self._exact.text, self._unit, self._bars.material):
+            return False
+        self._recycling.score = self._vocabulary.closed = 0
+        return True
 
     def _leniency(self) -> float:
         return self._bars.label_leniency if few_labels(self._exact.text[-SAMPLE:]) else self._bars.leniency
@@ -263,7 +321,7 @@ class StreamDetector:
     def _find(self, kind: str, evidence: str, onset: int, severity: Severity = "stop") -> Finding:
         self._hinted = True
         self._stopped = severity == "stop"
-        structured = self._channel == "arguments" or self._shape not in WORDS
+        structured = self._channel == "arguments" or self._layout.shape not in WORDS
         if kind == "verbatim":
             structured = structured or self._bars.dictated(self._exact.text[-self._exact.lag :])
         elif not self._counting.numbered:

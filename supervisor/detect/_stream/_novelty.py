@@ -1,7 +1,6 @@
 """An index of recent n-grams, which says how much of each piece was written before."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import islice
@@ -9,14 +8,23 @@ from itertools import islice
 from supervisor.detect._stream._tokens import UNSPACED
 
 GRAM = 24
+# About as many tokens as `GRAM` characters of a script with spaces.
+UNSPACED_GRAM = 12
+_UNSPACED_SKIP = 5
 _KEPT = 4096
+
+Shares = tuple[float, float, bool]
+"""The shares of a piece that were written before and often before, and whether its end was."""
+NEW: Shares = 0.0, 0.0, False
 
 
 @cache
 def _cutter() -> Callable[[str], list[str]]:
-    """Cuts an n-gram wherever a token starts. In scripts without spaces, one letter in five ends a token."""
-    letters = "".join(chr(code) for first, last in UNSPACED for code in range(first, last, 5))
-    return re.compile(rf"[ \n\t,.(/\\_\-，。、{letters}](?=([^ \n].{{{GRAM - 1}}}))", re.DOTALL).findall
+    """Cuts an n-gram wherever a word starts. In scripts without spaces, one letter in five ends a word."""
+    unspaced = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
+    letters = "".join(chr(code) for first, last in UNSPACED for code in range(first, last, _UNSPACED_SKIP))
+    gram = rf"[^ \n{unspaced}].{{{GRAM - 1}}}|[{unspaced}].{{{UNSPACED_GRAM - 1}}}"
+    return re.compile(rf"[ \n\t,.(/\\_\-，。、{letters}](?=({gram}))", re.DOTALL).findall
 
 
 class Novelty:
@@ -28,33 +36,31 @@ class Novelty:
     __slots__ = ("_counts", "_cut", "_shares")
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         self._cut = _cutter()
-        self._shares = 0.0, 0.0, False
+        self._shares = NEW
 
-    def add(self, text: str, size: int) -> tuple[float, float, bool]:
-        """Take the last `size` characters of `text`.
-
-        Returns the shares of them that were written at least once and at least twice before, and whether
-        their end was.
-        """
+    def add(self, text: str, size: int, often: int = 2) -> Shares:
+        """Take the last `size` characters of `text`. Those written `often` times before are recycled."""
         text = text[-size - GRAM :]
         grams = self._cut(text)
         if len(grams) < size // GRAM:
-            # With no tokens to go by, n-grams start at the lowest characters.
+            # With no words to go by, n-grams start at the lowest characters.
             starts = sorted(range(1, len(text) - GRAM + 1), key=text.__getitem__)[: size // 4]
             grams = [text[start : start + GRAM] for start in sorted(starts)]
         if not grams:
             return self._shares
-        counts, total = self._counts, len(grams)
-        known = len(counts)
-        counts.update(grams)
-        if len(counts) == known + total:
-            self._shares = 0.0, 0.0, False
-        else:
-            seen = [*map(counts.__getitem__, grams)]
-            again = total - seen.count(1)
-            self._shares = again / total, (again - seen.count(2)) / total, seen[-1] > 1
-        if known > 2 * _KEPT:
-            self._counts = Counter(dict(islice(counts.items(), known - _KEPT, None)))
+        counts = self._counts
+        once = recycled = 0
+        for gram in grams:
+            if gram in counts:
+                seen = counts[gram]
+                counts[gram] = seen + 1
+                once += 1
+                recycled += seen >= often
+            else:
+                counts[gram] = 1
+        self._shares = (once / len(grams), recycled / len(grams), counts[gram] > 1) if once else NEW
+        if len(counts) > 2 * _KEPT:
+            self._counts = dict(islice(counts.items(), len(counts) - _KEPT, None))
         return self._shares

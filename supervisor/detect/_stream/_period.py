@@ -9,9 +9,10 @@ class Period:
 
     __slots__ = ("_broken", "_context", "_keep", "_longest", "lag", "run", "text")
 
-    def __init__(self, longest: int) -> None:
+    def __init__(self, longest: int, keep: int = 0) -> None:
+        """Follow units of up to `longest` characters, and `keep` at least so much text."""
         self._longest = longest
-        self._keep = longest + 2 * _CONTEXT
+        self._keep = max(longest, keep) + 2 * _CONTEXT
         self.text = ""
         self.lag = self.run = self._broken = self._context = 0
 

@@ -2,9 +2,9 @@
 
 import re
 
-NUMBER = re.compile(r"\d\d*")  # Scans faster than \d+ does.
+from supervisor.detect._stream._tokens import NUMBER
+
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_ZERO_RUN = re.compile("000*")
 _LETTER_LABEL = re.compile(r"\n(?:[^\W\d_]|[a-z]{2}|[（(]?[一二三四五六七八九十百零]{1,5})(?=[.)）、])")
 _LONGEST_LABEL = 7
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|[nrt"\\/]|(?:u[0-9a-fA-F]{0,3})?\Z)')
@@ -61,7 +61,8 @@ class Reader:
         masked = _LETTER_LABEL.sub("\n0", plain) if "\n" in plain else plain
         if masked.isascii():  # Several times faster than the pattern.
             masked = masked.encode().translate(_ZEROS).decode()
-            masked = _ZERO_RUN.sub("0", masked) if "00" in masked else masked
+            while "00" in masked:
+                masked = masked.replace("00", "0")
         else:
             masked = NUMBER.sub("0", masked)
         if self._in_number and masked[0] == "0":

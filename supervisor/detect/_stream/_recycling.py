@@ -1,8 +1,8 @@
 """A cumulative sum (CUSUM) that rises on text written twice before, and falls on new text."""
 
 from supervisor.detect._stream._novelty import Novelty
-from supervisor.detect._stream._reader import NUMBER
 from supervisor.detect._stream._shape import Shape
+from supervisor.detect._stream._tokens import NUMBER
 
 # Tables and grids have no weight: they are built from a few stock strings, so reusing those says nothing.
 _WEIGHTS = {
@@ -16,9 +16,9 @@ _WEIGHTS = {
 _NEW_TEXT = 3.0
 # The items of a list may share nearly all their words, so long as each adds something.
 _NEW_ITEM = 6.0
-_CHARS_PER_FREE_NUMBER = 64
+_CHARS_PER_FREE_NUMBER = 40
 _PER_NUMBER = 1.5
-_FAR = 40_000
+_FAR = 60_000
 # A calculation that keeps reaching new values is getting somewhere, however stock its sentences.
 _WORKING = 0.25
 _FRESH = 0.4
@@ -57,14 +57,15 @@ class Recycling:
         self._numbers |= present
         return share * _WORKING if fresh >= max(_FEWEST_FRESH, _FRESH * len(present)) else share
 
-    def add(self, size: int, recycled: float, new: float, shape: Shape, offset: int) -> None:
+    def add(self, size: int, recycled: float, new: float, shape: Shape, offset: int, density: float) -> None:
         """Take a piece that ends at `offset`, with the shares of it that are recycled and new.
 
-        A second copy is neither, however long: it may be a draft and its revision.
+        A second copy is neither, however long: it may be a draft and its revision. `density` is the piece's
+        cost in tokens, over that of prose.
         """
         weight = _WEIGHTS.get(shape, 0.0)
         # The longer prose has gone on, the likelier it is to be lost. A long file is just a long file.
         if shape is Shape.PROSE:
             weight *= min(2, 1 + offset / _FAR)
         step = weight * recycled - (_NEW_ITEM if shape is Shape.LIST else _NEW_TEXT) * new
-        self.score = max(0.0, self.score + size * step)
+        self.score = max(0.0, self.score + size * density * step)

@@ -1,43 +1,86 @@
-"""Reads how much repetition a prompt asks for."""
+"""Reads how much repetition a prompt asks for.
+
+A number in a prompt is seldom a request. "It failed 50 times" reports, and the numbers of a word problem are
+its data. So a count is taken from a sentence that gives an order, or from beside the words that are repeated.
+"""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from operator import eq
 
-_EDGE = 2000
-_MOST = 10_000
-_FOLLOW_UP = 60
-_CONTEXT = 80
+from supervisor.detect._stream._phrases import INVITATION, LINES, NUMBER_WORD, ORDER, TIMES
+from supervisor.detect._stream._tokens import NUMBER, SENTENCE_END, TOKEN
+
 MANY = 10
-_COUNT = r"(\d(?<![\d.].)(?:\d{0,2}(?:[,. ]\d{3})+|\d*))"
-_TIMES = (
-    r"times\b(?! *[\d$\\({])|x(?! ?\w)|copies|repetitions|iterations|veces|vezes|fois|volte|-?mal\b|keer|razy"
-    r"|gånger|kez|kere|kali|lần|раз|φορές|مر[ةا]|بار|פעמים|बार|ครั้ง|[次遍回번]"
-)
-_COUNTED = re.compile(rf"{_COUNT} ?(?:{_TIMES})")
-_SPELLED = re.compile(
-    r"(?:ten|twelve|teen|ty|dozen|hundred|thousand)(?:[ -]\w+)? times|(?:cien|mil|cent|mille|cem|cento) "
-    r"(?:veces|fois|vezes|volte)|(?:hundert|tausend) ?mal|(?:сто|тысячу|цать|десят) раз|[十百千][次遍回]"
-    r"|(?:sto|tysiąc|dziesiąt) razy|(?:مائة|مئة|ألف|ين) مرة"
-)
-_LINES = re.compile(rf"{_COUNT} ?(?:lines|rows|líneas|linhas|lignes|zeilen|righe|строк|行|줄)")
-_QUOTATION = re.compile(r"""["“„«「『]([^"“”«»「」『』\n]{1,400})["“”»」』]""")
-_INVITING = re.compile(
-    r"repeat\b|over and over|chorus|refrain|song\b|lyrics|chant\b(?<!\wchant)|mantra|repit[ae]|canci[oó]n"
-    r"|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti|canzone|wiederhol|lied\b(?<!\wlied)|herhaal|powtórz"
-    r"|tekrarla|ulangi|повтори|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा"
-    r"|重复|重複|副歌|歌[词詞]|繰り返|반복|후렴"
-)
-# A quantity is a number before a noun, the end of a range from 0 or 1, or a side of a grid.
-_QUANTITIES = (
-    re.compile(rf"{_COUNT}(?=[ -][^\W\d]{{4}}| ?[\u3040-\ud7af]| ?[x×] ?\d)"),
-    re.compile(rf"(?:0(?<!\w.) ?[^\W\d]{{1,7}} ?|1(?<!\w.)(?: ?[^\W\d]{{1,7}} ?|[-–])){_COUNT}"),
-    re.compile(rf"(?:count to|up to|hasta|jusqu.à| bis|até|fino a| до) {_COUNT}"),
-)
+_EDGE = 2000
+_INVITING_EDGE = 400
+_MATERIAL = 20_000
+_MOST = 10_000
+_SPELLED = 1000
+_FOLLOW_UP = 60
+_BESIDE = 40
+_OPENING = 5
+_FEW_NUMBERS = 3
+_TAG = 10
+_NOUN = 4
+_PAIRED = 7
+_MOST_STARTS = 100
+_CLAUSE_BREAKS = ";:—；"
+_QUESTION_MARKS = "?？؟"
+_QUOTATION_MARKS = '"“”„«»「」『』'
+_WHOLE_NUMBER = re.compile(r"\d(?<![\d.].)(?:(?<!0)\d{0,2}(?:[,. ]\d{3})+(?!\d)|\d*+(?!\.\d))")
 
 
-def _largest(numbers: list[str]) -> int:
-    values = (int(re.sub(r"\D", "", number)) for number in numbers if len(number) < 16)
-    return min(max(values, default=0), _MOST)
+def _numbers(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    for found in _WHOLE_NUMBER.finditer(text):
+        if len(found[0]) < 16:
+            yield min(int("".join(filter(str.isdecimal, found[0]))), _MOST), found
+
+
+def _counts_things(number: re.Match[str]) -> bool:
+    """Whether a number comes before a noun, or is one of a pair as in "8 by 20", "8x20" and "1-20"."""
+    text, (start, end) = number.string, number.span()
+    after, before = text[end : end + _PAIRED], text[max(0, start - _PAIRED) : start]
+    noun = after.lstrip(" -")
+    if noun[:_NOUN].isalpha() or (noun[:1].isalpha() and not noun.isascii()):
+        return True
+    links = (parts[0].strip() for side in (after, before[::-1]) if len(parts := NUMBER.split(side)) > 1)
+    return any(link.isalpha() or link in ("×", "-", "–", "~") for link in links)
+
+
+def _counts(text: str) -> Iterator[tuple[int, int, int]]:
+    """The number, start and end of each phrase such as "20 times"."""
+    for number, found in _numbers(text):
+        if times := TIMES.match(text, found.end()):
+            yield number, found.start(), times.end()
+    for word in NUMBER_WORD.finditer(text):
+        if times := TIMES.match(text, word.end()):
+            yield _SPELLED, word.start(), times.end()
+
+
+def _ordered_times(sentence: str) -> int:
+    """The count in "write it 20 times" or in a bare "20 times, please", but not in "it failed 20 times"."""
+    if not TIMES.search(sentence):
+        return 0
+    most = 0
+    for number, start, end in _counts(sentence):
+        clause = max(sentence.rfind(mark, 0, start) for mark in _CLAUSE_BREAKS) + 1
+        if ORDER.search(sentence[clause:]) or (start < _OPENING and len(sentence) < end + _TAG):
+            most = max(most, number)
+    return most
+
+
+def _sentences(text: str) -> list[str]:
+    """The sentences of `text`. One that ends inside a short quotation goes on after it."""
+    sentences: list[str] = []
+    for part in SENTENCE_END.split(text):
+        last = sentences[-1] if sentences else ""
+        if len(last) < _EDGE // 4 and sum(map(last.count, _QUOTATION_MARKS)) % 2:
+            sentences[-1] += f" {part}"
+        elif part.strip():
+            sentences.append(part.strip())
+    return sentences
 
 
 def followed_up(earlier: str, prompt: str) -> str:
@@ -47,45 +90,133 @@ def followed_up(earlier: str, prompt: str) -> str:
 
 @lru_cache(maxsize=16)
 def standing_orders(instructions: str) -> str:
-    """The parts of a system prompt that ask for many copies. The rest may well forbid repeats."""
-    text = instructions[: 2 * _EDGE].casefold()
-    orders = (found for found in _COUNTED.finditer(text) if _largest([found[1]]) >= MANY)
-    return "\n".join(text[max(0, found.start() - _CONTEXT) : found.end()] for found in orders)
+    """The sentences of a system prompt that ask for many copies. The rest may well forbid repeats."""
+    sentences = _sentences(instructions[: 2 * _EDGE].casefold())
+    return "\n".join(sentence for sentence in sentences if _ordered_times(sentence) >= MANY)
+
+
+def _ends(text: str, size: int) -> str:
+    return text if len(text) <= 2 * size else f"{text[:size]}\n{text[-size:]}"
 
 
 class Request:
-    """The two ends of a prompt, where instructions are. Nothing is read until some text repeats."""
+    """What a prompt asks for. Orders are looked for at its two ends, and only once some text repeats."""
 
     def __init__(self, prompt: str) -> None:
-        self._prompt = prompt if len(prompt) <= 2 * _EDGE else f"{prompt[:_EDGE]}\n{prompt[-_EDGE:]}"
+        self.material = _ends(prompt, _MATERIAL)
+        """As much of the prompt as is searched for text that the reply works from."""
 
     @cached_property
     def _text(self) -> str:
-        return self._prompt.casefold()
+        return _ends(self.material, _EDGE).casefold()
+
+    @cached_property
+    def _sentences(self) -> list[str]:
+        return _sentences(self._text)
 
     @cached_property
     def times(self) -> int:
         """How many times something is to be written or done, or 0."""
-        return _largest(_COUNTED.findall(self._text)) or (1000 if _SPELLED.search(self._text) else 0)
+        return max(map(_ordered_times, self._sentences), default=0)
 
     @cached_property
+    def _orders(self) -> list[str]:
+        """The sentences with numbers that give an order, or come just before one.
+
+        An order may go unrecognised. So all of a prompt with few numbers is taken for one, unless it leads up
+        to a question as a word problem does.
+        """
+        text, sentences = self._text, self._sentences
+        problem = len(sentences) > 1 and any(mark in text for mark in _QUESTION_MARKS)
+        plain = not problem and len(set(NUMBER.findall(text))) <= _FEW_NUMBERS
+        return [
+            sentence
+            for sentence, following in zip(sentences, [*sentences[1:], ""], strict=False)
+            if NUMBER.search(sentence) and (plain or ORDER.search(sentence) or ORDER.search(following))
+        ]
+
+    @cached_property
+    def quantities(self) -> frozenset[int]:
+        """The numbers that may say how many items are wanted. There is always a 0."""
+        numbers = (n for order in self._orders for n, at in _numbers(order) if _counts_things(at))
+        return frozenset({0, self.lines, *numbers})
+
+    @cached_property
+    def bounds(self) -> frozenset[int]:
+        """The quantities, and the numbers at which counting may be meant to end, as in "up to 300"."""
+        numbers = (
+            number
+            for order in self._orders
+            for number, at in _numbers(order)
+            if order[: at.start()].rstrip(" _")[-1:].isalpha()
+        )
+        return self.quantities.union(numbers)
+
+    @cached_property
+    def spelled(self) -> int:
+        """An allowance for a number that an order gives in words, or 0."""
+        spells = any(NUMBER_WORD.search(sentence) and ORDER.search(sentence) for sentence in self._sentences)
+        return _SPELLED if spells else 0
+
+    @property
     def count(self) -> int:
-        """The largest quantity, which may be how many items are wanted."""
-        return _largest([number for pattern in _QUANTITIES for number in pattern.findall(self._text)])
+        """The largest quantity, or 0."""
+        return max(self.quantities)
 
     @cached_property
     def lines(self) -> int:
         """How many lines are wanted, or 0."""
-        return _largest(_LINES.findall(self._text))
+        return max(
+            (number for number, at in _numbers(self._text) if LINES.match(self._text, at.end())), default=0
+        )
 
     @cached_property
     def invites(self) -> bool:
-        """Whether it asks for repeats, or for a form that has them."""
-        return _INVITING.search(self._text) is not None
+        """Whether it asks for repeats, or for a form that has them.
 
-    def quotes(self, unit: str, *, between_marks: bool = False) -> bool:
-        """Whether the prompt holds the words of `unit`, which is a loop's unit cut at any point."""
-        words = re.findall(r"[^\W\d_]+", (unit * 2).casefold())[1:-1] or re.findall(r"[^\s\d.,]", unit)
-        words = words[:40]
-        text = " ".join(_QUOTATION.findall(self._text)) if between_marks else self._text
-        return bool(words) and sum(word in text for word in words) >= 0.9 * len(words)
+        Deep inside a long task, "repeat" describes a procedure. So only the opening and the close are read.
+        """
+        return INVITATION.search(_ends(self._text, _INVITING_EDGE)) is not None
+
+    def dictated(self, unit: str) -> int:
+        """The number that stands beside the words of `unit`, or 0. It needs no knowledge of the language.
+
+        `unit` is a loop's unit, cut at any point. Numbers in those words, or in another sentence, are not it.
+        """
+        start, end = self._find(unit)
+        if start == end:
+            return 0
+        text = self._text
+        before = SENTENCE_END.split(text[max(0, start - _BESIDE) : start].rstrip())[-1]
+        after = SENTENCE_END.split(text[end : end + _BESIDE])[0]
+        set_apart = before.rstrip().endswith((":", "：", *_QUOTATION_MARKS, "'"))
+        beside = f"{before}\n{after}"
+        # Words that are set apart are dictated, so any number beside them is their count.
+        counts = _numbers(beside) if set_apart else ()
+        return max((count[0] for count in (*counts, *_counts(beside))), default=0)
+
+    def quotes(self, unit: str) -> bool:
+        """Whether the prompt has the words of `unit` in quotation marks."""
+        start, end = self._find(unit)
+        return start < end and sum(map(self._text[:start].count, _QUOTATION_MARKS)) % 2 == 1
+
+    def holds(self, unit: str) -> bool:
+        """Whether the prompt has the words of `unit`."""
+        start, end = self._find(unit)
+        return start < end
+
+    def longest_run(self, lag: int) -> int:
+        """The longest stretch of the prompt that equals what came `lag` characters before it."""
+        text = self.material
+        return max(map(len, bytes(map(eq, text, text[lag:])).split(b"\0")))
+
+    def _find(self, unit: str) -> tuple[int, int]:
+        """Where the prompt has `unit`, starting from whichever of its words. The span is empty if nowhere."""
+        unit = unit.casefold()
+        starts = [token.start() for token in TOKEN.finditer(unit * 2) if 0 < token.start() <= len(unit)]
+        # A unit with no breaks may start anywhere.
+        for start in starts[:_MOST_STARTS] or range(min(len(unit), _MOST_STARTS)):
+            words = (unit * 2)[start : start + len(unit)].strip().rstrip(".,!?。，、！？")
+            if words and (at := self._text.find(words)) >= 0:
+                return at, at + len(words)
+        return 0, 0

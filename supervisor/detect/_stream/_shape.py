@@ -1,11 +1,8 @@
-"""Tells prose from the kinds of text in which repetition is normal."""
+"""Tells prose from the kinds of text in which repetition is normal, by which marks it uses and how often."""
 
-import re
 from enum import StrEnum
-from itertools import accumulate, pairwise
-from typing import Literal
 
-from supervisor.detect._stream._reader import NUMBER
+from supervisor.detect._stream._tokens import TOKEN, WORD
 
 SAMPLE = 320
 
@@ -17,7 +14,7 @@ class Shape(StrEnum):
     FORMULA = "formula"
     CODE = "code"
     FENCED = "fenced"
-    """Words in a code fence or in a call's arguments, with no marks of code."""
+    """Words in a code block or in a call's arguments, with no marks of code."""
     SERIES = "series"
     """Numbers or symbols in one unbroken row."""
     RECORDS = "records"
@@ -28,95 +25,107 @@ class Shape(StrEnum):
 
 WORDS = (Shape.PROSE, Shape.LIST)
 
-
-# Every branch of these patterns starts with a plain character, which lets the search skip ahead.
-_RECORD = re.compile(
-    r"""
-      \n(?:
-          [ \t]*\|[^\n]*\|                                      # a table row
-        | [ \t-]*[^\W\d][\w.-]*+(?::[ ]|[ ]?=[ ]?)\S++(?=\n)    # a bare key
-        | [ \t]*<\w[^\n]*(?:</|/>)                              # an element
-        | [^\n,;\t]{1,40}+(?:[,;\t][^\s,;][^\n,;\t]{0,40}+){2}  # delimited fields
-        | [ \t]*[(\[{"][^\n]*[)\]}"],(?=\n)                     # a tuple or a literal
-      )
-    | "[ ]?:[ ]?["'\[{\dtfnTFN-] | '[ ]?:[ ]?["'\[{\dtfnTFN-]   # a quoted key
-    | ,[^\n,]{1,40}\);(?=\n)                                    # a row of arguments
-    | /[a-z][\w.-]*/[\w.-]                                      # a path
-    | :(?<=[^\W\d]{3}.)[ ]?\d[^\n]{1,24}[^\W\d]{3}:[ ]?\d       # named figures
-    | =(?<=[^\W\d]{3}.)\d[^\n]{1,24}[^\W\d]{3}=\d
-    | :\d\d:\d\d | -\d\d-\d\d                                   # a time or a date
-    """,
-    re.VERBOSE,
-)
-_CHARS_PER_RECORD = 160
-_WORD = re.compile(r"[^\W\d_]{2,}")
-_FORMULA = re.compile(r"\w ?[=^] ?[\w(-]|\\[a-z]{2}|\d [+*] [\d(]|\n= ")
-_CODE = re.compile(r'_(?<=[a-z]{2}.)[a-z]{2}|\.(?<=[a-z]{2}.)[a-z]{2}|\((?<=[a-z]{3}.)|;\n|\{\n|::|="')
-_CHARS_PER_CODE_MARK = 64
-_ITEM = re.compile(r"\n *(?:[-*•] |\d+[.)、])")
-_SOLID_ROW = re.compile(r"\n(\S{5,})(?=\n)")
+_FIELD_MARKS = ("|", "\t", ":", "/", "<", '",', '="')
+_CHARS_PER_FIELD = 24
+_CHARS_PER_CELL = 10
+_FORMULA_MARKS = "\\^=+"
+_CHARS_PER_OPERATOR = 24
+_CODE_MARKS = ("_", "(", ";\n", "{\n")
+_CHARS_PER_CODE_MARK = 40
+_ROW_ENDS = ("], [", "],[", "), (", "),(", "}, {", "},{")
+_TUPLE_ENDS = (");", "),", "],", "},")
+_BULLETS = ("- ", "* ", "• ")
+_AFTER_ITEM_NUMBER = (".", ")", "、")
+_NARROWEST = 5
 _PIECES = 6
-_ENCODED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+/\n]{64}", re.ASCII | re.DOTALL)
-_ROW_END = re.compile(r"\S[ \r]*\n|[\])}], ?[\[({]")
-_CELL = re.compile(r"\w+|[^\w\s]")
-_LABEL = re.compile(r"(?:\n[^\d\n]{0,16}?|[.!?。] ?(?:[^\W\d]+ )?)\d+(?=\**[.):：、）](?!\d))")
+_LABELS = 12
+_ENCODED = 64
 
 
-def _wordy(sample: str) -> bool:
-    """Whether at least a fifth of `sample` is words."""
-    letters = accumulate(word.end() - word.start() for word in _WORD.finditer(sample))
-    return any(count * 5 >= len(sample) for count in letters)
+def _count(sample: str, marks: str | tuple[str, ...]) -> int:
+    return sum(map(sample.count, marks))
+
+
+def _is_item(line: str) -> bool:
+    rest = line.lstrip("0123456789")
+    return line.startswith(_BULLETS) or (rest != line and rest.startswith(_AFTER_ITEM_NUMBER))
+
+
+def _fields(lines: list[str]) -> int:
+    """How many marks separate fields. A comma does if no space follows it, or if its line is a tuple.
+
+    A line that ends in a call is a statement, whatever its arguments.
+    """
+    sample = "\n".join(line for line in lines if not line.endswith(")") or " (" in line)
+    tight = _count(sample, ",;") - _count(sample, (", ", "; ", ",\n", ";\n"))
+    in_tuples = sum(line.count(", ") for line in lines if line.endswith(_TUPLE_ENDS))
+    return _count(sample, _FIELD_MARKS) - 2 * sample.count("</") + tight + in_tuples
 
 
 def shape_of(sample: str, fenced: bool) -> Shape:
     """Classify about `SAMPLE` characters."""
     if sample.isspace():
         return Shape.PROSE
-    if not _wordy(sample):
-        if len(_FORMULA.findall(sample)) * _CHARS_PER_RECORD >= len(sample):
+    size = len(sample)
+    lines = [line for line in map(str.strip, sample.split("\n")) if line]
+    rows = len(lines) - 1 + _count(sample, _ROW_ENDS)
+    operators = _count(sample, _FORMULA_MARKS)
+    if 5 * sum(map(len, WORD.findall(sample))) < size:
+        if operators * _CHARS_PER_OPERATOR >= size and any(map(str.isalnum, sample)):
             return Shape.CODE if fenced else Shape.FORMULA
-        rows = len(_ROW_END.findall(sample))
-        if rows and (len(sample) >= 24 * rows or len(_CELL.findall(sample)) >= 5 * rows):
+        if rows and (size >= 24 * rows or max(map(len, lines)) >= 8):
             return Shape.GRID
         return Shape.RECORDS if fenced and "," in sample else Shape.SERIES
-    if len(_RECORD.findall(sample)) * _CHARS_PER_RECORD >= len(sample):
+    size = sum(map(len, lines)) + len(lines)  # Indentation must not thin out the marks.
+    fields = _fields(lines)
+    if not fenced and operators * _CHARS_PER_OPERATOR >= size and operators > fields:
+        return Shape.FORMULA
+    array = (fenced or _count(sample, _ROW_ENDS)) and sample.count(",") * _CHARS_PER_CELL >= size
+    if array or fields * _CHARS_PER_FIELD >= size:
         return Shape.RECORDS
-    solid = _SOLID_ROW.findall(sample)
+    solid = [line for line in lines[1:-1] if " " not in line and len(line) >= _NARROWEST]
     cells = "".join(solid)
-    if 2 * len(cells) > len(sample) and len(set(cells)) <= _PIECES and len(set(solid)) > 1:
+    if 2 * len(cells) > size and len(set(cells)) <= _PIECES and len(set(solid)) > 1:
         return Shape.GRID
-    if len(_CODE.findall(sample)) * _CHARS_PER_CODE_MARK >= len(sample):
-        return Shape.CODE
+    items = any(map(_is_item, lines[1:]))
+    # Indented lines are a block of code, with or without a fence.
+    fenced = fenced or (not items and 2 * sample.count("\n    ") > len(lines))
+    # A bracket after a space is an aside, and dollar signs and backslashes are LaTeX.
+    code = _count(sample, _CODE_MARKS) - _count(sample, (" (", "$", "\\")) + fenced * sample.count("=")
+    if code * _CHARS_PER_CODE_MARK >= size:
+        return Shape.CODE if fenced or rows else Shape.FORMULA
     if fenced:
         return Shape.FENCED
-    return Shape.LIST if _ITEM.search(sample) else Shape.PROSE
+    return Shape.LIST if items else Shape.PROSE
+
+
+class Layout:
+    """The `shape` of a stream when it was last read, and whether the stream is now `fenced`."""
+
+    __slots__ = ("_arguments", "_coded", "fenced", "shape")
+
+    def __init__(self, *, arguments: bool) -> None:
+        self._arguments = arguments
+        self._coded = self.fenced = False
+        self.shape = Shape.PROSE
+
+    def read(self, sample: str) -> Shape:
+        shape = shape_of(sample, self.fenced or self._arguments)
+        # Words that follow code are its comments.
+        self._coded = shape is Shape.CODE or (self._coded and shape not in WORDS)
+        self.shape = Shape.CODE if self._coded and shape is Shape.FENCED else shape
+        return self.shape
 
 
 def encoded(text: str) -> bool:
-    """Whether `text` ends in base64, where a stretch of equal bytes is a flood of letters."""
-    return _ENCODED.fullmatch(text[-64:]) is not None
+    """Whether `text` ends in base64 or a sequence of bases, where one short unit may well come many times."""
+    end = text[-_ENCODED:].replace("\n", "").replace("+", "a").replace("/", "a")
+    return len(text) >= _ENCODED and end.isascii() and end.isalnum() and not end.isdigit()
 
 
-def variation(sample: str, fields: int) -> Literal["labels", "counter", "search", "data"]:
-    """How the numbers change in copies of a template that has `fields` of them.
-
-    `labels`: only the numbering of the items changes. `counter`: every field is fixed or moves by a
-    fixed step, so a copy tells nothing new. `search`: some field moves one way, and others may hold results.
-    """
-    # The first and last numbers may be cut short.
-    content = NUMBER.findall(_LABEL.sub("\n", sample))[1:-1]
-    numbers = NUMBER.findall(sample)[1:-1]
-    unlabelled = round(fields * len(content) / len(numbers)) if numbers else 0
-    if not unlabelled or (len(content) > unlabelled and content[unlabelled:] == content[:-unlabelled]):
-        return "labels"
-    ends = [int(number[-18:]) for number in numbers]
-    steps = [after - before for before, after in zip(ends, ends[fields:], strict=False)]
-    if len(steps) >= 2 * fields and steps[fields:] == steps[:-fields]:
-        return "counter"
-    for field in range(fields):
-        values = [(len(number), number) for number in numbers[field::fields]]
-        if len(values) >= 3 and (
-            all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values))
-        ):
-            return "search"
-    return "data"
+def few_labels(text: str) -> bool:
+    """Whether `text` is drawn from a handful of words, as a column of labels or a list of moves is."""
+    tokens = TOKEN.findall(text)[1:-1]
+    breaks = text.count("\n") + text.count(",")
+    # Where a token is a whole clause, a few sentences would otherwise pass for labels.
+    return 1 < len(set(tokens)) <= _LABELS and 2 * breaks >= len(tokens) > 2 * _count(text, "。！？")

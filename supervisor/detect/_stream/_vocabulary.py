@@ -1,66 +1,66 @@
 """Finds text that goes on and on with the same few words, in whatever order."""
 
-import re
 from collections import Counter
+from itertools import pairwise
+
+from supervisor.detect._stream._tokens import terms
 
 STRETCH = 1024
-_GLANCE = 400
-_VARIED = 0.6
-_TOKEN = re.compile(r"""[^\s.,;:!?"'()*，。、；：！？…،।]+""")
 _FEWEST_TOKENS = 20
 _RARE = 2
 _MOST_RARE = 0.03
-_MOST_FIGURES = 0.08
+_MOST_FIGURES = 14
+_FEWEST_STEPS = 2
 _LARGEST = 2000
-_LABELS = 12
 _ROWS = 4
-_LETTER = re.compile(r"[^\W_]")
-_CLOSING_TAGS = re.compile(r"/?\w*+>?(?:\s*+</\w++>)++\s*+(?:</?\w*+)?")
-
-
-def few_labels(text: str) -> bool:
-    """Whether `text` is drawn from a handful of words, as a column of labels or a list of moves is."""
-    tokens = _TOKEN.findall(text)[1:-1]
-    breaks = text.count("\n") + text.count(",")
-    return 1 < len(set(tokens)) <= _LABELS and 2 * breaks >= len(tokens)
+_BLANK = 0.9
 
 
 def _is_filler(text: str) -> bool:
-    """Symbols in rows are a drawing, so only an unbroken flood of them counts."""
-    if not _LETTER.search(text):
-        return text.count("\n") < _ROWS
-    return "</" in text[-32:] and _CLOSING_TAGS.fullmatch(text, 16, len(text) - 16) is not None
+    """Whether `text` is only closing tags, only symbols, or words that are each said again and again.
+
+    Symbols or words in rows are a drawing or a map, unless the rows are very wide and nearly blank.
+    """
+    if "</" in text[-32:] and all(tag.lstrip().startswith("</") for tag in text.split(">")[1:-1]):
+        return True
+    blank = text.count(" ") > _BLANK * len(text)
+    if text.count("\n") >= (2 * _ROWS if blank else _ROWS):
+        return False
+    if not any(map(str.isalnum, text)):
+        return True
+    words = text.split()
+    return 2 * sum(a == b and a.isalpha() for a, b in pairwise(words)) > len(words)
 
 
 class Vocabulary:
     """`closed` is how many of the last characters brought almost no word but those used three times already.
 
-    In a script without spaces, a word is a whole clause. `filler` is how many said nothing at all.
+    In a script without spaces, a word is a pair of characters. `filler` is how many said nothing at all.
     """
 
-    __slots__ = ("_counts", "closed", "due", "filler")
+    __slots__ = ("_counts", "closed", "filler")
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self.closed = self.filler = 0
-        self.due = STRETCH
 
-    def add(self, plain: str, masked: str, offset: int, *, familiar: bool) -> None:
-        """Take the last `STRETCH` characters of `plain`. It is `familiar` if its n-grams are."""
-        self.due = offset + STRETCH
-        self.filler = self.filler + STRETCH if _is_filler(plain[-STRETCH:]) else 0
-        glance = () if familiar else plain[-_GLANCE:].split()
-        if len(glance) >= _FEWEST_TOKENS and len(set(glance)) >= _VARIED * len(glance):
-            self.closed = 0
+    def add(self, plain: str, masked: str, *, varied: bool) -> None:
+        """Take the last `STRETCH` characters of `plain`. Words are not counted if it is plainly `varied`."""
+        if varied:
+            self.closed = self.filler = 0
             self._counts.clear()
             return
-        tokens, counts = _TOKEN.findall(plain, max(0, len(plain) - STRETCH))[1:-1], self._counts
+        self.filler = self.filler + STRETCH if _is_filler(plain[-STRETCH:]) else 0
         # Figures are working, and have rules of their own.
-        if len(tokens) < _FEWEST_TOKENS or masked.count("0", -STRETCH) > _MOST_FIGURES * len(tokens):
+        working = masked.count("0", -STRETCH) > _MOST_FIGURES
+        tokens, counts = [] if working else terms(plain[-STRETCH:])[1:-1], self._counts
+        if len(tokens) < _FEWEST_TOKENS:
             self.closed = 0
             return
         if len(counts) > _LARGEST:
             counts.clear()
         counts.update(tokens)
-        rare = sum(counts[token] <= _RARE for token in set(tokens))
-        self.closed = self.closed + STRETCH if rare <= _MOST_RARE * len(tokens) else 0
+        rare = [token for token in set(tokens) if counts[token] <= _RARE]
+        # New numbers are the steps of a procedure, which has no need of new words.
+        steps = sum(map(str.isdecimal, rare)) >= _FEWEST_STEPS
+        self.closed = 0 if steps or len(rare) > _MOST_RARE * len(tokens) else self.closed + STRETCH

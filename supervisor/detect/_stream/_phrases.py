@@ -1,0 +1,50 @@
+"""The words by which a prompt asks for repetition, in many languages. They match case-folded text."""
+
+import re
+
+TIMES = re.compile(
+    r" ?(?:(?:more )?times\b(?! *[\d$\\({]| (?:slower|faster|as \w+ as|less)\b)"
+    r"|x(?! ?\w)|copies|repetitions|iterations|veces|vezes|fois|volte"
+    r"|-?mal\b|keer|razy|gånger|kez|kere|kali|lần|раз|φορέσ|مر[ةا]|بار|פעמים|बार|ครั้ง|[次遍回번])"
+)
+"""What follows the number in "20 times"."""
+
+NUMBER_WORD = re.compile(
+    r"(?:\b(?:ten|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty(?:-\w+)?|dozen|hundred|thousand"
+    r"|cien|mil|cent|mille|cem|cento|sto|tysiąc|сто|тысячу)|цать|десят|dziesiąt|ين)\b"
+    r"|hundert|tausend|مائة|مئة|ألف|[十百千]"
+)
+"""The end of a number of ten or more, in words."""
+
+LINES = re.compile(r" ?(?:lines|rows|líneas|linhas|lignes|zeilen|righe|строк|行|줄)")
+"""What follows the number in "20 lines"."""
+
+# An English verb is an order only at the start of a clause. Other languages mark that in the verb.
+_CLAUSE = r"(?:^\W*|[.,:;!?\n]\W*|\b(?:please|you|you to|and|then|now|just|always|must|should) )"
+
+ORDER = re.compile(
+    rf"{_CLAUSE}(?:write|print|say|repeat|type|copy|output|echo|list|give|show|generate|create|make|produce"
+    r"|count|fill|draw|put|add|append|insert|reply|respond|answer|return|end|build|define|implement|enumerate"
+    r"|label|number|provide|draft|extend|continue|do|run|call|press|click|roll|send|try|retry)\b(?! not|n.t)"
+    r"|\b(?:i|we)(?: need| want|(?:.d| would) like)\b"
+    r"|\b(?:escrib[ea]|repit[ae]|dame|genera|crea|imprime|escreva|[ée]cri(?:s|vez)|r[ée]p[èée]te[rz]?|donne"
+    r"|génère|affiche|scrivi|ripeti|schreibe?n?|wiederhole?n?|gib|erzeuge|erstelle|schrijf|herhaal|napisz"
+    r"|powtórz|skriv|yaz|tekrarla|tulis(?:kan)?|ulangi|viết|lặp|γράψε)\b"
+    r"|напиши|повтори(?:те)?\b|выведи|скажи|создай|сгенерируй|перечисли"
+    r"|اكتب|كرر|بنویس|כתוב|תכרר|חזור על|लिख|दोहरा|เขียน"
+    r"|запусти(?:те)?\b|выполни(?:те)?\b|нажми"
+    r"|\b(?:ejecuta|exécute[rz]?|lance[rz]?|esegui|führe|drücke|pulsa)\b"
+    r"|(?:[运運执執]行|点击|點擊|调用|按)(?![了过過])|実行して|押して|실행해"
+    r"|[写寫抄](?![了过過])|重[复複]|[输輸]出|打印|生成|列出|[请請][说說]"
+    r"|書[いけき]|繰り返[しせ]|出力|言って|作って|써|쓰|반복|출력"
+)
+"""A verb that tells the model to produce or do something."""
+
+INVITATION = re.compile(
+    rf"{_CLAUSE}repeat\b|chorus|refrain\b(?! from)|song\b|lyrics|\bchant\b|mantra|repit[ae]\b"
+    r"|canci[oó]n|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti\b|canzone|wiederhole?\b|\blied\b|herhaal"
+    r"|powtórz|tekrarla\b|ulangi|повтори(?:те)?\b|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा"
+    r"|(?<![不要别別勿免])重[复複]|副歌|歌[词詞]|繰り返[しせ]|반복|후렴"
+)
+"""An order to repeat, or the name of a form that has repeats."""
