@@ -79,15 +79,17 @@ class Message(Struct, frozen=True, tag="message", omit_defaults=True):
         if isinstance(self.content, str):
             return self.content
         separator = "" if self.role == "assistant" else "\n\n"
-        return separator.join(part.text for part in self.content if isinstance(part, Text))
+        return separator.join([part.text for part in self.content if isinstance(part, Text)])
 
     @property
     def reasoning(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
+        return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+        if isinstance(self.content, str):
+            return ()
+        return tuple([part for part in self.content if isinstance(part, ToolCall)])
 
 
 class ToolSchema(Struct, frozen=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from supervisor._runtime.channel import Channel
 from supervisor._runtime.health import Health
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
-from supervisor.detect._types import Draft, Finding, Observation, Reading, StepDetector
+from supervisor.detect._types import Draft, Finding, Looped, Observation, Reading, StepDetector
 from supervisor.policy import Policy
 from supervisor.tools._running import run_within
 
@@ -29,7 +29,7 @@ class _Letter:
 
     __slots__ = ("answered", "body", "readers", "readings")
 
-    def __init__(self, body: Draft | tuple[Observation, ...], readers: int) -> None:
+    def __init__(self, body: Draft | tuple[Observation | Looped, ...], readers: int) -> None:
         self.body = body
         self.readers = readers
         self.readings: dict[str, list[Reading]] = {}
@@ -47,7 +47,7 @@ class _Actor:
     def __init__(self, name: str, build: Callable[[Policy], StepDetector]) -> None:
         self.name = name
         self._build = build
-        self.evidence: deque[Observation] = deque(maxlen=EVIDENCE)
+        self.evidence: deque[Observation | Looped] = deque(maxlen=EVIDENCE)
         self.detector: StepDetector | None = None
 
     async def serve(self, inbox: Channel[_Letter], policy: Policy, health: Health) -> None:
@@ -65,7 +65,7 @@ class _Actor:
                     self.evidence.extend(letter.body)
                 letter.pass_on()
 
-    def _handle(self, body: Draft | tuple[Observation, ...], policy: Policy) -> list[Reading]:
+    def _handle(self, body: Draft | tuple[Observation | Looped, ...], policy: Policy) -> list[Reading]:
         recalled: list[Reading] = []
         if self.detector is None:
             self.detector = self._build(policy)
@@ -77,20 +77,36 @@ class _Actor:
         return recalled + [self.detector.observe(seen) for seen in body]
 
 
+class _SignatureActor(_Actor):
+    """Reads the progress actor's ledger. While that actor has none, it keeps one of its own."""
+
+    def __init__(self, progress: _Actor) -> None:
+        super().__init__("signature", self._build_beside)
+        self._progress = progress
+        self._lender: StepDetector | None = None
+
+    def _handle(self, body: Draft | tuple[Observation | Looped, ...], policy: Policy) -> list[Reading]:
+        if self._lender is not self._progress.detector:
+            self.detector, self._lender = None, self._progress.detector
+        return super()._handle(body, policy)
+
+    def _build_beside(self, policy: Policy) -> StepDetector:
+        if isinstance(self._lender, ProgressDetector):
+            return SignatureDetector._beside(self._lender, policy)
+        return SignatureDetector(policy)
+
+
 class Monitors:
     """One run's monitors, other than the stream's. Their evidence outlasts `stop`."""
 
     def __init__(self) -> None:
-        self._actors = (
-            _Actor("signature", SignatureDetector),
-            _Actor("turn", TurnDetector),
-            _Actor("progress", ProgressDetector),
-        )
+        progress = _Actor("progress", ProgressDetector)
+        self._actors = (_SignatureActor(progress), _Actor("turn", TurnDetector), progress)
         self._inboxes: list[Channel[_Letter]] = []
         self._policy: Policy | None = None
 
     def start(self, tasks: TaskGroup, policy: Policy, health: Health) -> None:
-        for actor in self._actors:
+        for actor in reversed(self._actors):  # The actor that keeps the ledger goes first.
             if policy != self._policy:
                 actor.detector = None
             self._inboxes.append(inbox := Channel[_Letter](_INBOX))
@@ -109,11 +125,11 @@ class Monitors:
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [reading.finding for reading in await self._ask(draft) if reading.finding]
 
-    async def observe(self, *seen: Observation) -> list[Reading]:
+    async def observe(self, *seen: Observation | Looped) -> list[Reading]:
         """Not cancellable. Each monitor's readings are in the order of `seen`."""
         return await self._ask(seen)
 
-    async def _ask(self, body: Draft | tuple[Observation, ...]) -> list[Reading]:
+    async def _ask(self, body: Draft | tuple[Observation | Looped, ...]) -> list[Reading]:
         if not self._inboxes:
             return []
         letter = _Letter(body, len(self._inboxes))

@@ -33,7 +33,7 @@ from supervisor._runtime.settings import Settings
 from supervisor._runtime.window import Window
 from supervisor.detect._bulky import clipped
 from supervisor.detect._stream._request import followed_up, standing_orders
-from supervisor.detect._types import Draft, Finding, Observation, Prompt, Reading, Reported, Results
+from supervisor.detect._types import Draft, Finding, Looped, Observation, Prompt, Reading, Reported, Results
 from supervisor.errors import Halted, HaltReason
 from supervisor.events import (
     Loopy,
@@ -197,6 +197,11 @@ class Session:
         self.keep_evidence(seen)
         with self.recorder.together():
             self._take_readings(seen, await self._monitors.observe(*seen), quiet)
+
+    async def looped(self) -> None:
+        """Raise `loopy_value` for an attempt that looped within itself, which may never be committed."""
+        for reading in await self._monitors.observe(Looped()):
+            self.loopy = reading.loopy or self.loopy
 
     def _record_evidence(self, seen: Sequence[Observation]) -> None:
         for each in seen:

@@ -194,6 +194,9 @@ class SupervisedTurn:
         session = self._session
         intervention = await self._judge(attempt) or NO_INTERVENTION
         decision, finding = intervention.decision, intervention.finding
+        found = (self._verdict or intervention).finding
+        if found.severity != "hint" and (found.monitor == "stream" or found.channel):
+            await session.looped()
         if session.health.fatal:
             self._retract()
             session.ensure_running()

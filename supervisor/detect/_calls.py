@@ -1,68 +1,99 @@
-"""The identity of a tool call, and how two calls differ."""
+"""What a call is, as the ledger needs it. A reply without calls is read as a call too."""
 
 import json
 import re
-from collections import Counter
-from enum import IntEnum, auto
+import string
 from functools import lru_cache
 from hashlib import sha256
+from itertools import filterfalse, pairwise
+from typing import Any
+from zlib import crc32
 
 from msgspec import Struct
 
-from supervisor.detect._measures import jaccard, levenshtein
-from supervisor.detect._text import clip, encode, words
+from supervisor.detect._novelty import checksum, split_phrases, split_words, word_units
+from supervisor.detect._text import clip, encode, word_count
+from supervisor.detect._words import WAITING, plain
 from supervisor.messages import ToolCall
 
-_FIELDS = 16
-_FIELD_CHARS = 1_000
-_CACHED_CHARS = 16_000
-_ALIKE = 0.5
-_TWEAK_WORDS = 8
+_CACHED_CHARS = 64_000
+_VALUES = 32
+_FIGURES = 8
+_ECHO_CHARS = 3
+_DURATION_WORDS = 5
+_HEAD_CHARS = 150
+_WORD_CHARS = 600
+_BODY_CHARS = 16_000
 _NAME_CHARS = 64
-POSITION = re.compile(r"offset|page|start|(?<![a-z])end|line|cursor|skip|limit|range|timeout", re.IGNORECASE)
-CURSOR = re.compile(r"cursor|(?:page|next|continuation)_?token", re.IGNORECASE)
-_SLEEP = re.compile(
-    r"(?:^|[;&|\n] ?)(?:\w{1,9}-)?sleep (?:-(?P<flag>\w+) )?(?P<amount>\d{1,9}(?:\.\d+)?)(?P<unit>[a-z]*)",
-    re.IGNORECASE,
+_MOVE_WORDS = 6
+_PROSE_WORDS = 4
+_SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "؟", "।")
+_DIGITS = b"0123456789"
+_CODE_MARKS = frozenset("=/_|*[{<>`")
+_QUOTES_TO_SPACES = str.maketrans("\"';=>", "     ")
+_FILE = re.compile(r"[\w~./\\:-]{0,256}[\w-](?:\.[A-Za-z]\w{0,7}|/[\w.-]{1,128}/?)")
+_UNIT_SECONDS = {
+    "ms": 0.001,
+    "mil": 0.001,
+    "": 1,
+    "s": 1,
+    "sec": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+    "hou": 3600,
+}
+_COMMAND = re.compile(
+    r"""(?: ```(?:(?!```).)+```                     # a fenced block
+          | <(?P<tag>\w+)[^<>]*>.*</(?P=tag)>       # an element
+          | \{.*\}                                  # an object
+          | (?<![^\s`])[\w.]+(?:\ ?\[[^\n]*\]|\([^\n]*\))  # click[12], or click(12)
+          | ^(?:>|[^\s:：]{1,20}(?:\ \w{1,10})?(?::\ |：))[^\n]{1,120}(?<![.!?。！？])  # a labelled line
+        )\Z""",
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
-_AMOUNT = re.compile(r"\d{1,9}(?:\.\d+)?")
-# Seconds in the unit that an argument's name, a flag or a suffix gives.
-_UNITS = (
-    (re.compile(r"milli|ms$"), 0.001),
-    (re.compile(r"min|^m$"), 60),
-    (re.compile(r"hour|^h$"), 3600),
-    (re.compile(r"sec|^s?$|_s$|duration|delay|time"), 1),
-)
-_NUMBER = re.compile(r"\d+")
-# A command's flags, ranges of lines such as `10,20p`, and a position in a URL.
-_OPTION = re.compile(
-    r"\s--?[A-Za-z][A-Za-z-]*|(?<=[ '\"])\d+,\d+(?=[a-z]\b)|[?&/](?:page|offset|start|skip)[=/]\d+"
-)
-_PAUSE = re.compile(r"(?<![a-z])(?:sleep|wait)(?![a-z])")
+_COMMAND_CHARS = 2_000
 
 
-class Action(Struct, frozen=True):
-    """A call, cut down to a bounded size."""
+class Call(Struct, frozen=True, kw_only=True, eq=False, gc=False):
+    """The name is empty for a reply. The sets hold the units of `_novelty`."""
 
     name: str
-    signature: str
-    fields: dict[str, str]
-
-
-class Change(IntEnum):
-    """How a call differs from an earlier one, from least to most."""
-
-    OPTION = auto()
-    """Only in its options: where it reads, how much, or a flag."""
-    TWEAK = auto()
-    """By a few words that were added, dropped or moved."""
-    REWORDING = auto()
-    """In some of its words, while most stay."""
-    DETAIL = auto()
-    """By another value here and there in a long text, or another spelling of a name."""
-    TARGET = auto()
-    """By other values in the same places."""
-    WHOLE = auto()
+    tool: int
+    """A digest of the name."""
+    key: int
+    """The start of the signature."""
+    gist: int
+    """Equal for calls that differ only in free text beside a command or a file, such as a description."""
+    template: int
+    """Equal for calls that differ only in digits."""
+    echoes: list[str]
+    """The name and the short values, which a result may repeat."""
+    sequence: list[bytes]
+    """The words of the values, in order."""
+    words: frozenset[int]
+    numbers: frozenset[int]
+    """The words that have digits."""
+    figures: tuple[int, ...]
+    targets: frozenset[int]
+    """What it acts on: the files that it names, or else the words of its values that are not free text."""
+    files: list[str]
+    body: frozenset[int]
+    """The phrases of the values that are long or have several lines."""
+    size: int
+    is_move: bool
+    """It is a few words, such as a key, a direction or a short query."""
+    is_edit: bool
+    """It carries a body, or a file and something to put in it."""
+    has_prose: bool
+    """Free text is its substance, as with a query, a plan or a message."""
+    is_message: bool
+    """That text is a sentence."""
+    is_talk: bool
+    """It is a reply with no command in it."""
+    waits: bool
+    seconds: float
+    """How long it says that it waits."""
 
 
 def call_signature(call: ToolCall) -> str:
@@ -71,99 +102,176 @@ def call_signature(call: ToolCall) -> str:
     Key order, spacing, escapes and `1.0` for `1` make no difference. Arguments that cannot be parsed
     count as the text that they are.
     """
-    return action(call).signature
+    return _signature(call.name, _canonical(call.arguments)[1])
 
 
-def action(call: ToolCall) -> Action:
-    parse = _parse_cached if len(call.arguments) <= _CACHED_CHARS else _parse
-    return parse(call.name, call.arguments)
+def read_call(call: ToolCall) -> Call:
+    read = _read_cached if len(call.arguments) <= _CACHED_CHARS else _read
+    return read(call.name, call.arguments)
 
 
-def pauses(act: Action) -> bool:
-    """Whether a call says that it lets time pass, by its name or by a command such as `sleep 30`."""
-    return bool(_PAUSE.search(act.name.lower())) or any(map(_SLEEP.search, act.fields.values()))
+def reply_as_call(text: str) -> ToolCall:
+    """The call that a reply stands for. The thoughts before a command are no part of it."""
+    move = command(text)
+    if len(text) > _COMMAND_CHARS:
+        text = f"{clip(text, _COMMAND_CHARS)} {checksum(text)}"
+    return ToolCall("", "", json.dumps(text if move is None else [move], ensure_ascii=False))
 
 
-def sleep_seconds(act: Action) -> float:
-    """How long a call says that it sleeps, or 0."""
-    if _PAUSE.search(act.name.lower()):
-        amounts = [(value, key) for key, value in act.fields.items() if _AMOUNT.fullmatch(value)]
+def command(text: str) -> str | None:
+    """The whole of a terse reply, or the command that ends a longer one. Prose has none."""
+    text = text.rpartition("</think>")[2].strip()
+    return _command(text) if len(text) <= _COMMAND_CHARS else None
+
+
+@lru_cache(maxsize=256)
+def _command(text: str) -> str | None:
+    if word_count(text) > _MOVE_WORDS:
+        if (found := _COMMAND.search(text)) is None:
+            return None
+        text = found[0]
+    if isinstance(members := _canonical(text)[0], dict):
+        # An object holds its thoughts beside its action.
+        action = [value for value in _leaves(members) if word_count(value) <= _MOVE_WORDS]
+        text = " ".join(action) or text
+    return " ".join(text.split())
+
+
+def _read(name: str, arguments: str) -> Call:
+    parsed, canonical = _canonical(arguments)
+    bodies, prose, labels = _sort_values(values := _leaves(parsed))
+    sequence = split_words(" ".join([clip(value, _WORD_CHARS) for value in values]))
+    # A script or a patch that is the only value says in its first lines what it acts on.
+    heads = [value for value in labels if not value.isdigit()] or [value[:_HEAD_CHARS] for value in bodies]
+    files = [value for value in heads if " " not in value and _FILE.fullmatch(value)] or _files_in(heads)
+    if files:
+        names = list(map(encode, files))
     else:
-        found = (match for value in act.fields.values() for match in _SLEEP.finditer(value))
-        amounts = [(match["amount"], match["flag"] or match["unit"]) for match in found]
-    return sum(
-        float(amount) * next((size for pattern, size in _UNITS if pattern.search(unit.lower())), 0)
-        for amount, unit in amounts
-    )
-
-
-def change(old: Action, new: Action) -> Change:
-    if old.name != new.name:
-        return Change.DETAIL if old.fields == new.fields and _respelt(old.name, new.name) else Change.WHOLE
-    changes = {
-        _field_change(key, old.fields.get(key, ""), new.fields.get(key, ""))
-        for key in old.fields.keys() | new.fields.keys()
-        if old.fields.get(key) != new.fields.get(key)
-    }
-    # No change in sight means that it lies in a part that was cut.
-    return max(changes, default=Change.WHOLE)
-
-
-@lru_cache(maxsize=64)
-def _field_change(key: str, old: str, new: str) -> Change:
-    if CURSOR.search(key) or (POSITION.search(key) and _NUMBER.sub("", old) == _NUMBER.sub("", new)):
-        return Change.OPTION
-    bare_old, bare_new = _OPTION.sub("", old), _OPTION.sub("", new)
-    if bare_old == bare_new != "":
-        return Change.OPTION
-    before, after = set(words(bare_old)), set(words(bare_new))
-    if not before or not after:
-        return Change.TWEAK if len(before | after) <= 1 else Change.WHOLE
-    if before != after and not (before < after or after < before) and _respelt(old, new):
-        return Change.DETAIL
-    replaced = bool(before - after and after - before)
-    alike = jaccard(before, after) >= _ALIKE
-    if replaced and (length := len(old.split())) == len(new.split()):
-        return Change.DETAIL if alike and length > _TWEAK_WORDS else Change.TARGET
-    if not alike:
-        return Change.WHOLE
-    return Change.REWORDING if replaced or len(before ^ after) > _TWEAK_WORDS else Change.TWEAK
-
-
-def _respelt(old: str, new: str) -> bool:
-    """Whether a short name is spelt a little longer or shorter, as when a model guesses at it."""
-    gap = abs(len(old) - len(new))
-    if not 0 < gap <= 2 or not 6 <= len(old) <= _NAME_CHARS or _NUMBER.findall(old) != _NUMBER.findall(new):
-        return False
-    left, right = old.lower(), new.lower()
-    # Each edit brings in one character at most, which is far cheaper to rule out.
-    if old[:3].lower() != new[:3].lower() or (Counter(right) - Counter(left)).total() > 2:
-        return False
-    return levenshtein(left, right) <= 2
-
-
-def _parse(name: str, arguments: str) -> Action:
-    try:
-        value = json.loads(arguments.strip() or "{}", parse_float=_number)
-        canonical = _dump(value)
-        pairs = sorted(value.items())[:_FIELDS] if isinstance(value, dict) else [("", value)]
-        fields = {key: item if isinstance(item, str) else _dump(item) for key, item in pairs}
-    except (ValueError, RecursionError):
-        canonical = arguments.strip()
-        fields = {"": canonical}
-    signature = sha256(encode(f"{len(name)}:{name}{canonical}")).hexdigest()
-    return Action(
-        name[:_NAME_CHARS],
-        signature,
-        {k[:_NAME_CHARS]: clip(text, _FIELD_CHARS) for k, text in fields.items()},
+        named = split_words(" ".join(labels)) if prose or bodies else sequence
+        # Two recipients may share each of their names with others.
+        names = [word for word in named if not word.isdigit()] + [encode(value) for value in heads if prose]
+    # Free text only describes a command, a file or a body. Beside a recipient, it is the call itself.
+    described = bool(bodies or files or any(" " in value for value in labels))
+    is_message = not described and any(value.endswith(_SENTENCE_ENDS) for value in prose)
+    key, tool = int(_signature(name, canonical)[:15], 16), checksum(name)
+    with_digits = list(filter(bytes.isascii, filterfalse(bytes.isalpha, sequence)))
+    seconds = None if bodies else _seconds(name, canonical)
+    said = labels if described else values
+    # A plan or a letter has several lines too, but it is no edit.
+    is_letter = bool(bodies) and not files and _CODE_MARKS.isdisjoint(bodies[0][:_WORD_CHARS])
+    return Call(
+        name=name[:_NAME_CHARS],
+        tool=tool,
+        key=key,
+        gist=checksum("\0".join((name, *sorted(labels + bodies)))) if prose and described else key,
+        template=crc32(encode(canonical).translate(None, _DIGITS), tool),
+        echoes=[
+            value for value in (name, *labels, *prose) if len(value) >= _ECHO_CHARS and not value.isdigit()
+        ],
+        sequence=sequence,
+        words=frozenset((tool, *map(crc32, sequence))),
+        numbers=word_units(with_digits),
+        figures=tuple([int(word) for word in with_digits[:_FIGURES] if word.isdigit() and len(word) < 10]),
+        targets=frozenset((tool, *map(crc32, names))),
+        files=files,
+        body=word_units(split_phrases(clip("\n".join(bodies), _BODY_CHARS))) if bodies else frozenset(),
+        size=len(canonical),
+        is_move=not (bodies or files or is_message) and _is_terse(said),
+        is_edit=bool(bodies or (files and len(heads) > 1)) and not is_letter,
+        has_prose=is_letter or (bool(prose) and not described),
+        is_message=is_message,
+        is_talk=not name and (isinstance(parsed, str) or is_message),
+        waits=seconds is not None,
+        seconds=seconds or 0.0,
     )
 
 
 # Three detectors look at each call, before and after it runs.
-_parse_cached = lru_cache(maxsize=64)(_parse)
-_dump = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_read_cached = lru_cache(maxsize=32)(_read)
+
+
+def _sort_values(values: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The bodies, the lines of free text, and the rest, such as names, numbers and commands."""
+    bodies, prose, labels = [], [], []
+    for value in values:
+        if "\n" in value or len(value) > _WORD_CHARS:
+            bodies.append(value)
+        elif _is_prose(value, is_first=value is values[0]):
+            prose.append(value)
+        else:
+            labels.append(value)
+    return bodies, prose, labels
+
+
+def _is_prose(value: str, is_first: bool) -> bool:
+    if (value.isascii() and " " not in value) or not _CODE_MARKS.isdisjoint(value) or " -" in value:
+        return False
+    count = word_count(value)
+    if count >= _PROSE_WORDS or count < 2:
+        return count >= 2
+    # Two or three words may as well be a command or a person's name.
+    return value.endswith(_SENTENCE_ENDS) or (not is_first and value[0].isupper() and not value.istitle())
+
+
+def _is_terse(values: list[str]) -> bool:
+    said = " ".join([value for value in values if not value.isdigit()])
+    return word_count(said) <= _MOVE_WORDS and {"*", "/", "|"}.isdisjoint(said.replace("</", ""))
+
+
+def _files_in(commands: list[str]) -> list[str]:
+    words = " ".join(commands).translate(_QUOTES_TO_SPACES).split()
+    return [word for word in words if ("." in word or "/" in word) and _FILE.fullmatch(word)]
+
+
+def _seconds(name: str, canonical: str) -> float | None:
+    """The time in a call such as `sleep 30` or `wait(minutes=2)`. None if it does not say that it waits."""
+    said = plain(f"{name} {clip(canonical, 2 * _HEAD_CHARS)}")
+    for needle in WAITING.find(said):
+        # The unit is the amount's suffix, or else the word before the amount.
+        following = said.partition(needle.rstrip())[2].partition(" ")[2].split()[:_DURATION_WORDS]
+        for before, word in pairwise(["", *following]):
+            suffix = word.lstrip(string.digits)
+            if (
+                0 < len(amount := word.removesuffix(suffix)) < 10
+                and (unit := suffix or before)[:3] in _UNIT_SECONDS
+            ):
+                return int(amount) * _UNIT_SECONDS[unit[:3]]
+        if needle in plain(name):
+            return 0.0
+    return None
+
+
+def _leaves(value: Any) -> list[str]:
+    """The first strings and numbers in a JSON value that are not blank."""
+    leaves: list[str] = []
+    pending = [value]
+    while pending and len(leaves) < _VALUES:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += reversed(item.values())
+        elif isinstance(item, list):
+            pending += reversed(item)
+        elif item is not None and (leaf := str(item).strip()):
+            leaves.append(leaf)
+    return leaves
+
+
+def _canonical(arguments: str) -> tuple[Any, str]:
+    try:
+        value = _load(arguments.strip() or "{}")
+        return value, _dump(value)
+    except (ValueError, RecursionError):
+        return arguments, arguments.strip()
+
+
+def _signature(name: str, canonical: str) -> str:
+    return sha256(encode(f"{len(name)}:{name}{canonical}")).hexdigest()
 
 
 def _number(text: str) -> float:
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+_load = json.JSONDecoder(parse_float=_number).decode
+_dump = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode

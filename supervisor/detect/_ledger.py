@@ -1,318 +1,334 @@
-"""What each step of a run brought. The turn, signature and progress detectors each keep a ledger."""
+"""The ledger: what a run has seen, and how much that is new each step brought.
 
-from collections import deque
+A step is a reply's calls with their results. Outside `chat`, a reply without calls is a step too, whose
+result is the next message. Each call and result goes through the same stages:
+
+    _calls, _results   cut them into units, knowing nothing of the run
+    _noise             gives the result a key, without what the run has shown to be noise
+    _compare           measures both against the `Memory`
+    _signs             names the signs of a loop in that
+    _score             sums the signs over the steps
+"""
+
 from collections.abc import Iterable, Sequence
-from itertools import islice, takewhile
-from typing import Literal
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from supervisor.detect._asked import times_asked
-from supervisor.detect._calls import Action, action, sleep_seconds
-from supervisor.detect._failures import jitters
-from supervisor.detect._milestones import writes_file
-from supervisor.detect._outcome import Outcome, Tone, only_echoes, outcome, same_failure
-from supervisor.detect._paging import Pager
-from supervisor.detect._scenery import TurnCounter, renumbered, renumbering
-from supervisor.detect._step import Entry, Gain, Recent, Step, Use, calls_key, drifts, narration
-from supervisor.detect._types import Committed, Observation, Prompt, Reported, Results
+from supervisor.detect._asked import NOT_ASKED, read_asked
+from supervisor.detect._calls import Call, read_call, reply_as_call
+from supervisor.detect._compare import compare, identify
+from supervisor.detect._kinds import BRIEF_CHARS
+from supervisor.detect._memory import Memory, Step, Use
+from supervisor.detect._novelty import checksum, narration_units, split_words
+from supervisor.detect._results import Result, read_result
+from supervisor.detect._score import Evidence
+from supervisor.detect._signs import Comparison, read_signs
+from supervisor.detect._types import Committed, Looped, Observation, Prompt, Reported, Results
+from supervisor.detect._waiting import is_waiting
 from supervisor.messages import Message, ToolCall, ToolResult
-from supervisor.policy import SignaturePolicy
+from supervisor.policy import Policy
 
-Limit = Literal["repeats", "patience", "poll_seconds", "wait_seconds", "budget"]
+Limit = Literal["repeats", "patience", "poll_seconds", "budget"]
 
 MAX_PERIOD = 8
-_DETAILED_CALLS = 8
-_VISIBLE_MESSAGES = 1024
-_ECHO_CHARS = 16_000
-_ASKED_FAILURES = 20
+FAINT_FACTOR = 6
+"""How many times `repeats` a move may be made when its result cannot show whether it had an effect."""
+_VISIBLE_MESSAGES = 1_024
+_HEAD_CHARS = 32
+_REREADS = 2
+_LINGER_SECONDS = 2
+_RECEIPT_CHARS = 80
+_SUSPECT = 0.6
+_OTHER_EDIT = 0.7
+
+
+class _Entry(NamedTuple):
+    """One call that ran."""
+
+    call: Call
+    result: Result
+    seen: Comparison
+    pair: int
+    waited: bool
+    asked: bool
 
 
 class Ledger:
-    """The last steps in detail, and digests of many more."""
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy.signature
+        self.memory = Memory()
+        self._reads_replies = policy.preset != "chat"
+        tools = self.policy.tools.values()
+        self.least_patience = min([self.policy.patience, *(tool.patience for tool in tools if tool.patience)])
+        most_repeats = max([self.policy.repeats, *(tool.repeats or 0 for tool in tools)])
+        self._window = max(self.policy.window, FAINT_FACTOR * most_repeats + MAX_PERIOD)
 
-    def __init__(self, policy: SignaturePolicy) -> None:
-        self.policy = policy
-        most_repeats = max([policy.repeats, *(tool.repeats or 0 for tool in policy.tools.values())])
-        self.steps: deque[Step] = deque(maxlen=max(policy.window, most_repeats + MAX_PERIOD))
-        self.last_progress = 0
-        """The number of the last step that made progress, or that came before a report of some."""
-        self.occasion = 0
-        """The number of the first step since a person wrote, or a tick came after a pause."""
-        self.waiting_since: float | None = None
-        self._count = 0
-        self._calls = Recent()
-        self._results = Recent()
-        self._pairs = Recent()
-        self._narration = ""
-        self._started: float | None = None
-        self._now = 0.0
-        self._last_sleep = 0
-        self._last_novelty = 0
-        self._blocked_at = 0.0
-        self._counter = TurnCounter()
-        self._first_numbers: dict[str, str] = {}
-        self._last_text = ""
-        self._pager = Pager()
-        self._asked_times = 0
-        self._asked_at = 0
-        self._unclocked = 0.0
-        self._stepped_at = 0.0
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the score is near the point at which it stops a run."""
+        return self.memory.evidence.score >= _SUSPECT * self.policy.patience
 
-    def observe(self, seen: Observation) -> Step | None:
+    def observe(self, seen: Observation | Looped) -> Step | None:
         """Take in evidence, and return the step that it completes. Blocked calls make no step."""
-        pause, self._now = seen.time - self._now, seen.time
-        if isinstance(seen, Prompt) and seen.person and (times := times_asked(seen.text)):
-            self._asked_times, self._asked_at = times, self._count + 1
-        match seen:
-            case Prompt() if seen.person or pause >= self.policy.wait_seconds:
-                self.occasion, self.waiting_since = self._count + 1, None
-            case Reported():
-                self._count += 1
-                self.last_progress, self.waiting_since = self._count, None
-            case Committed():
-                self._narration, self._started = narration(seen.message), self.clock(seen.time)
-            case Results():
-                return self._step(seen)
+        if isinstance(seen, Looped):
+            return None
+        memory, clock = self.memory, self.memory.clock
+        pause, clock.last_event = seen.time - clock.last_event, seen.time
+        if isinstance(seen, Committed):
+            if memory.reply is not None:  # The last reply got no answer at all.
+                self._step([ToolResult(ToolCall("", "", memory.reply), "")], seen.time)
+            self._commit(seen.message)
+            clock.started = clock.now(seen.time)
+        elif isinstance(seen, Results):
+            memory.reply = None
+            if ran := [result for result in seen.results if not result.blocked]:
+                return self._step(ran, seen.time)
+            memory.evidence.relent()
+            # The time spent being blocked must not pass for a pause between two polls.
+            clock.blocked_at = clock.last_result = clock.now(seen.time)
+        elif isinstance(seen, Prompt):
+            return self._prompt(seen, pause)
+        elif isinstance(seen, Reported):
+            memory.count, memory.reply = memory.count + 1, None
+            self._start_afresh()
         return None
 
-    def clock(self, time: float) -> float:
-        """The time, with the sleeps that calls declared and that a recording's times do not show."""
-        return time + self._unclocked
-
-    def asked_for(self, act: Action) -> bool:
-        """Whether a person asked for more repeats than this call has had."""
-        use = self._calls.get(act.signature)
-        if use is None or use.step < self._asked_at:
-            return False
-        return use.runs < (min(self._asked_times, _ASKED_FAILURES) if use.failed else self._asked_times)
-
-    def action(self, call: ToolCall) -> Action:
-        """The call, with the numbers that the last page's elements had when it was first seen."""
-        return action(replace(call, arguments=renumbered(call.arguments, self._first_numbers)))
-
-    def limit(self, setting: Limit, calls: Iterable[Action | ToolCall], default: float = 0) -> float:
+    def limit(self, setting: Limit, calls: Iterable[Call], default: float = 0) -> float:
         """The most lenient value of a threshold among these calls' tools."""
         default = getattr(self.policy, setting, default)
+        if not self.policy.tools:
+            return default
         own = (getattr(self.policy.tools.get(call.name), setting, None) for call in calls)
-        pick = min if setting == "wait_seconds" else max
-        return pick((default if value is None else value for value in own), default=default)
+        return max((default if value is None else value for value in own), default=default)
+
+    def calls_of(self, message: Message) -> list[Call]:
+        """The calls that a reply makes, or the one that it stands for."""
+        if calls := message.tool_calls:
+            return [read_call(call) for call in calls]
+        return [read_call(reply_as_call(message.text))] if self._reads_replies else []
+
+    def asked_for(self, call: Call) -> bool:
+        """Whether a person asked for more repeats than this call has had."""
+        use = self.memory.uses.get(call.key)
+        return use is not None and use.step >= self.memory.asked_at and use.runs < use.allowed
 
     def series(self, key: int) -> int:
         """How many of the last steps made just these calls, with equal results."""
-        count = 0
-        for step in reversed(self.steps):
-            if step.calls != key or step.results != self.steps[-1].results:
+        steps, count = self.memory.steps, 0
+        for step in reversed(steps):
+            if (
+                step.calls != key
+                or step.results != steps[-1].results
+                or step.number < self.memory.last_progress
+            ):
                 break
             count += 1
-            if step.gain is Gain.ACHIEVED:
-                break
         return count
 
-    def made_since(self, act: Action, step: int) -> bool:
-        """Whether the call was made in that step or a later one."""
-        use = self._calls.get(act.signature)
-        return use is not None and use.step >= step
+    def cycle(self) -> tuple[int, int]:
+        """The period of the shortest cycle that has just come round twice, and how many steps repeated it."""
+        steps = self.memory.steps
+        if not steps or steps[-1].progressed:
+            return 0, 0
+        keys = [step.results for step in reversed(steps)]
+        for period in range(1, min(MAX_PERIOD, len(keys) // 2) + 1):
+            if keys[:period] == keys[period : 2 * period]:
+                laps = zip(keys, keys[period:], strict=False)
+                return period, next((n for n, (a, b) in enumerate(laps) if a != b), len(keys) - period)
+        return 0, 0
 
-    def varies(self, act: Action) -> bool:
-        """Whether the call has been seen to give different results."""
-        return len({e.outcome.key for e in self._recent() if e.action.signature == act.signature}) > 1
-
-    def waits(self, calls: Sequence[ToolCall], now: float) -> bool:
+    def waits(self, calls: Sequence[Call], time: float) -> bool:
         """Whether these calls would be waiting on something, and so are bounded by time alone."""
-        if all(call.name in self.policy.poll_tools for call in calls):
+        memory, polls = self.memory, self.policy.poll_tools
+        if polls and all(call.name in polls for call in calls):
             return True
-        if not self.steps:
+        if not memory.steps or not all(call.key in memory.uses for call in calls):
             return False
-        last = self.steps[-1]
-        key = calls_key(map(self.action, calls))
-        twin = next((step for step in reversed(self.steps) if step.calls == key), None)
-        if twin is None:
-            return False
-        entry = twin.entries[0]
-        use = self._calls.get(entry.action.signature)
-        if use is None:
-            return False
-        beside_poll = last.polled and not twin.failed
-        return beside_poll or twin.gain is Gain.WAIT or self._paused(entry.action, use, self.clock(now))
+        now, turn = memory.clock.now(time), memory.count + 1
+        return any(is_waiting(self.policy, memory, call, memory.uses[call.key], now, turn) for call in calls)
 
-    def period(self) -> int:
-        """The length of the shortest cycle of steps that has just come round twice, or 0."""
-        keys = [(step.calls, step.results) for step in self.steps]
-        sizes = range(1, min(MAX_PERIOD, len(keys) // 2) + 1)
-        return next((size for size in sizes if keys[-size:] == keys[-2 * size : -size]), 0)
-
-    def rereads(self, act: Action, history: Sequence[Message]) -> bool:
+    def rereads(self, call: Call, history: Sequence[Message]) -> bool:
         """Whether the call fetches a result that has left the model's view, as compaction makes happen.
 
         That excuses a call twice at most, so a loop cannot hide behind one compaction after another.
         """
-        use = self._calls.get(act.signature)
-        if use is None or use.count > 2 or not history:
+        use = self.memory.uses.get(call.key)
+        if use is None or use.copies > _REREADS or not history or not call.name:
             return False
         newest = islice(reversed(history), _VISIBLE_MESSAGES)
-        return not any(message.tool_call_id == use.call_id and use.head in message.text for message in newest)
+        return not any(m.tool_call_id and _place(m.tool_call_id, m.text) == use.place for m in newest)
 
-    def _step(self, seen: Results) -> Step | None:
-        ran = [result for result in seen.results if not result.blocked]
-        if not ran:
-            # The time spent being blocked must not pass for a pause between two polls.
-            self._blocked_at = self.clock(seen.time)
-            return None
-        entries = [self._entry(result, alone=len(ran) == 1) for result in ran]
-        now = self._pass_time(entries, seen.time)
-        polled = any(result.call.name in self.policy.poll_tools for result in ran)
-        beside_poll = polled or (bool(self.steps) and self.steps[-1].polled)
-        gains = [self._milestone(entry) or self._gain(entry, now, beside_poll) for entry in entries]
-        if any(result.progressed for result in ran):
-            gains.append(Gain.ACHIEVED)
-        self._count += 1
-        step = Step(
-            self._count,
-            calls_key(entry.action for entry in entries),
-            hash(frozenset((entry.action.signature, entry.outcome.key) for entry in entries)),
-            tuple(entries[:_DETAILED_CALLS]),
-            max(gains),
-            self._narration,
-            polled,
-        )
-        self._record(step, entries, now)
+    def _commit(self, message: Message) -> None:
+        memory = self.memory
+        if not message.tool_calls:
+            memory.reply = reply_as_call(message.text).arguments if self._reads_replies else None
+            return
+        memory.reply, memory.narration = None, (0.0, 0)
+        if units := narration_units(message):
+            memory.narration = (1 - memory.narration_units.novelty(units), len(units))
+            memory.narration_units.add(units)
+
+    def _prompt(self, prompt: Prompt, pause: float) -> Step | None:
+        memory, clock, step = self.memory, self.memory.clock, None
+        if clock.started is not None:
+            clock.learn_pace(clock.started - clock.last_result)
+        scheduled = pause >= self.policy.wait_seconds and clock.is_pause(pause)
+        mid_work = clock.started is None and bool(memory.steps)
+        if memory.reply is not None and not scheduled:
+            step = self._step([ToolResult(ToolCall("", "", memory.reply), prompt.text)], prompt.time)
+        memory.reply, clock.started, clock.last_result = None, None, clock.now(prompt.time)
+        if scheduled and not mid_work:
+            memory.count += 1
+            self._start_afresh()
+        if prompt.person and (asked := read_asked(prompt.text)) != NOT_ASKED:
+            memory.asked, memory.asked_at = asked, memory.count + 1
+        if prompt.person or scheduled:
+            memory.occasion, memory.interrupted = memory.count + 1, mid_work and not scheduled
+            clock.waiting_since = None
         return step
 
-    def _pass_time(self, entries: Sequence[Entry], time: float) -> float:
-        """Note whether the step slept, and return the time at its end."""
-        ran_for = 0.0 if self._started is None else self.clock(time) - self._started
-        # A script that is being written may hold a sleep, and a failure may be slow because it timed out.
-        declared = max((sleep_seconds(e.action) for e in entries if not writes_file(e.action)), default=0)
-        succeeded = any(entry.outcome.tone is not Tone.FAILURE for entry in entries)
-        if max(declared, ran_for * succeeded) >= self.policy.wait_seconds / 4:
-            self._last_sleep = self._count + 1
-        self._unclocked += max(0.0, declared - max(0.0, time - self._stepped_at))
-        self._stepped_at = time
-        return self.clock(time)
+    def _start_afresh(self) -> None:
+        memory = self.memory
+        memory.last_progress = memory.last_advance = memory.count
+        memory.evidence, memory.clock.waiting_since = Evidence(), None
 
-    def _entry(self, result: ToolResult, alone: bool) -> Entry:
-        act, text = self.action(result.call), result.text
-        if alone:
-            text = self._counter.without_count(act.name + result.call.arguments, text)
-        got = outcome(replace(result, text=text), act.fields.values())
-        if got.lines:
-            earlier = (e.outcome for e in self._recent() if e.action.name == act.name)
-            got = next((replace(got, key=old.key) for old in earlier if same_failure(old, got)), got)
-            got = self._renumbered_failure(act, got)
-        comparable = alone and not result.images and len(text) <= _ECHO_CHARS
-        last_text, self._last_text = self._last_text, text if comparable else ""
-        if last_text and self._last_text and got.tone is Tone.CONTENT and self.steps:
-            last = self.steps[-1].entries[0]
-            asked = " ".join((*last.action.fields.values(), *act.fields.values()))
-            if drifts(last.action, act, got.tone) and only_echoes(last_text, text, asked):
-                got = replace(got, key=last.outcome.key)
-        stale = alone and not result.images and self._pager.stale(act, text, got.tone)
-        return Entry(act, got, result.call.id, result.text.strip()[:80], stale)
-
-    def _renumbered_failure(self, act: Action, got: Outcome) -> Outcome:
-        """Give a failure the key of this call's last one, if no number that moved is a measure."""
-        old = next((e.outcome for e in reversed([*self._recent()]) if e.action == act), None)
-        if old is None or old.figures is None or got.figures is None or old.passing != got.passing:
-            return got
-        key = calls_key([act])
-        row = [
-            s.entries[0].outcome.figures for s in takewhile(lambda s: s.calls == key, reversed(self.steps))
+    def _step(self, ran: list[ToolResult], time: float) -> Step:
+        memory, clock = self.memory, self.memory.clock
+        memory.count += 1
+        calls = [read_call(given.call) for given in ran]
+        thinking, running = clock.finish_step(time, max([call.seconds for call in calls]))
+        if self.policy.poll_tools and any(call.name in self.policy.poll_tools for call in calls):
+            after_poll, clock.last_poll = clock.last_poll == memory.count - 1, memory.count
+        else:
+            after_poll = False
+        entries = [
+            self._enter(call, given, running, after_poll) for call, given in zip(calls, ran, strict=True)
         ]
-        series = [each for each in reversed(row) if each and each.wording == got.figures.wording]
-        same = old.figures == got.figures or (old.figures in series and jitters([*series, got.figures]))
-        return replace(got, key=old.key) if same else got
-
-    def _recent(self) -> Iterable[Entry]:
-        return (entry for step in self.steps for entry in step.entries)
-
-    def _record(self, step: Step, entries: list[Entry], now: float) -> None:
-        self.steps.append(step)
-        if (page := step.entries[-1].outcome).elements:
-            first = next(entry.outcome for entry in self._recent() if entry.outcome.key == page.key)
-            self._first_numbers = renumbering(first.elements, page.elements)
-        self._narration, self._started = "", None
-        for entry in entries:
-            pair = (entry.action.signature, entry.outcome.key)
-            count = self._pairs[pair].count + 1 if pair in self._pairs else 1
-            if count == 1 and step.progressed:
-                self._last_novelty = step.number
-            last = self._calls.get(entry.action.signature)
-            scores = [
-                n for n in (entry.outcome.passing, last.most_passing if last else None) if n is not None
-            ]
-            failed = entry.outcome.tone is Tone.FAILURE
-            use = Use(
-                step.number,
-                now,
-                count,
-                entry.call_id,
-                entry.head,
-                failed,
-                max(scores, default=None),
-                entry.outcome.is_error,
-                entry.outcome.gist,
-                runs=last.runs + 1 if last and last.step >= self._asked_at else 1,
+        call, result, seen, pair, waited, asked = entries[0]
+        if len(entries) > 1:
+            call, result, seen, *_ = min(
+                entries, key=lambda entry: (entry.seen.staleness, entry.seen.known_call)
             )
-            self._calls.put(entry.action.signature, use)
-            self._results.put(entry.outcome.key, use)
-            self._pairs.put(pair, use)
-        if step.progressed:
-            self.last_progress, self.waiting_since = step.number, None
-        if self.waiting_since is None and (step.polled or step.gain is Gain.WAIT):
-            self.waiting_since = now
+            pair = sum({entry.pair for entry in entries}) % 2**63
+            waited, asked = any(entry.waited for entry in entries), all(entry.asked for entry in entries)
 
-    def _milestone(self, entry: Entry) -> Gain | None:
-        last, got = self._calls.get(entry.action.signature), entry.outcome
-        succeeded = got.tone is not Tone.FAILURE
-        if last is None:
-            return Gain.CHANGED if succeeded and writes_file(entry.action) else None
-        if got.passing is not None and last.most_passing is not None and got.passing > last.most_passing:
-            return Gain.ACHIEVED
-        # With nothing new done in between, a failure that comes and goes is no fix.
-        return Gain.ACHIEVED if last.failed and succeeded and last.step < self._last_novelty else None
+        reported = any(given.progressed for given in ran)
+        is_new = seen.staleness < 0.5
+        excused = (waited or asked) and not (is_new or reported)
+        signs = {} if waited or excused or reported else read_signs(call, result, seen, memory.narration)
+        futile = result.is_fruitless or any(signs.get(name, 0) > 0.5 for name in ("talk", "lap", "variant"))
+        progressed = reported or is_new or not (seen.known_call or futile or excused)
+        advanced = progressed and sum(map(self._advances, entries)) > 0
+        step = Step(
+            number=memory.count,
+            calls=calls_key(calls),
+            results=pair,
+            tool=call.tool,
+            words=frozenset() if is_new else call.words,
+            signs=signs,
+            kind=result.kind,
+            is_reply=not call.name,
+            is_faint=seen.is_faint,
+            is_new=is_new,
+            progressed=progressed,
+            excused=excused,
+        )
+        memory.forget()
+        memory.steps.append(step)
+        del memory.steps[: -self._window]
+        memory.narration = (0.0, 0)
+        if not excused:
+            # These two signs say that what is new in the result is beside the point.
+            is_trivial = "retry" in signs or signs.get("speech", 0) > 0.5
+            memory.evidence.add(signs, is_news=is_new and not is_trivial)
+        if call.name and not seen.known_call:
+            clock.learn_pace(thinking)
+        if reported:
+            self._start_afresh()
+        elif progressed:
+            memory.last_progress, clock.waiting_since = memory.count, None
+            memory.last_advance = memory.count if advanced else memory.last_advance
+        if clock.waiting_since is None and (clock.last_poll == memory.count or (waited and not is_new)):
+            clock.waiting_since = clock.last_result
+        return step
 
-    def _gain(self, entry: Entry, now: float, beside_poll: bool) -> Gain:
-        act, tone = entry.action, entry.outcome.tone
-        last = self._calls.get(act.signature)
-        if entry.stale and last is None and act.name not in self.policy.poll_tools:
-            return Gain.DRIFT
-        if entry.outcome.key not in self._results:
-            # A new id or time may be the very thing that was wanted, so it only drains the budget slowly.
-            if last and last.gist == entry.outcome.gist and last.step >= self.last_progress:
-                excused = beside_poll or self.asked_for(act) or self._paused(act, last, now)
-                return Gain.NEW if excused else Gain.MISS
-            return Gain.NEW
-        use = self._pairs.get((act.signature, entry.outcome.key))
-        if act.name in self.policy.poll_tools:
-            return Gain.WAIT if use or self.made_since(act, 0) or beside_poll else Gain.DONE
-        if use is None:
-            return self._variant(entry)
-        # The time that an error took to arrive is no pause: the call may have timed out.
-        until = self._started if entry.outcome.is_error and self._started is not None else now
-        if (beside_poll and tone is not Tone.FAILURE) or self._paused(act, use, until):
-            return Gain.WAIT
-        if use.step < self.occasion or self.asked_for(act):
-            return Gain.ASKED
-        return Gain.RECHECK if use.step < self.last_progress else Gain.REPEAT
+    def _enter(self, call: Call, given: ToolResult, running: float, after_poll: bool) -> _Entry:
+        """Measure one call and its result, and then remember them."""
+        memory, clock = self.memory, self.memory.clock
+        result = read_result(given.text, given.is_error, call)
+        if given.images and result.kind != "failure":
+            result = replace(result, kind="answer", is_content=True, is_picture=True)
+        elif result.kind != "failure" and not result.is_content and memory.has_fetched_other(call, result):
+            # Where a call has fetched content, a terse result for another number says that there is no more.
+            result = replace(result, kind="nothing")
+        use = memory.uses.get(call.key)
+        key, moved = identify(memory, call, result, given.images, use)
+        seen = compare(memory, call, result, key, moved, use)
+        pair, failed = call.key ^ key, result.kind == "failure"
+        copies = memory.pairs.get(pair, (0, 0))[1] + 1
 
-    def _variant(self, entry: Entry) -> Gain:
-        """Judge a familiar result that comes from a call which has not had it before."""
-        tone = entry.outcome.tone
-        fruitless = tone in (Tone.FAILURE, Tone.NOTHING)
-        # A success after some other step may be one more edit, so only an unbroken series counts.
-        recent = list(self.steps)[-MAX_PERIOD if fruitless else -1 :]
-        earlier = [e.action for step in recent for e in step.entries if e.outcome.key == entry.outcome.key]
-        if any(drifts(old, entry.action, tone) for old in earlier[-3:]):
-            return Gain.DRIFT
-        return Gain.MISS if fruitless or (earlier and tone is Tone.CONTENT) else Gain.DONE
+        quiet = result.pending or (not failed and result.size <= BRIEF_CHARS)
+        if max(call.seconds, running * quiet) >= self.policy.wait_seconds / 4:
+            clock.last_sleep = memory.count
+        waited = asked = False
+        if use is not None:
+            # The time that an error took to arrive is no pause: the call may have timed out.
+            until = clock.last_result - running * given.is_error
+            waited = is_waiting(self.policy, memory, call, use, until, memory.count)
+            since_person = use.step < memory.occasion and bool(call.name)
+            asked = self.asked_for(call) or (since_person and (copies <= _REREADS or not memory.interrupted))
+        elif call.name in self.policy.poll_tools:
+            waited = after_poll  # A poll of another job, or with another argument.
 
-    def _paused(self, act: Action, use: Use, now: float) -> bool:
-        """Whether the run has waited since `use`, inside a tool or between its turns."""
-        # A long cycle of ordinary turns also takes minutes, so each turn must have been slow.
-        turns = self._count + 1 - use.step
-        waited = 0.0 if self.waiting_since is None else now - self.waiting_since
-        # A shorter gap may only be a slow model, so it excuses a series for a shorter time.
-        brisk = turns == 1 and not use.is_error and waited <= self.limit("poll_seconds", [act]) / 6
-        needed = self.limit("wait_seconds", [act]) * max(turns, 1 if brisk else 3) / 3
-        return self._last_sleep >= use.step or now - max(use.time, self._blocked_at) >= needed
+        # A short answer that is slow to come is no wait, unless it says nothing or the call is made to wait.
+        is_silent = quiet and (result.pending or call.waits or call.seconds > 0 or result.kind != "answer")
+        is_action = bool(call.name) and result.size <= _RECEIPT_CHARS and not result.is_fruitless
+        now = Use(
+            step=memory.count,
+            time=clock.last_result,
+            text=result.key,
+            key=key,
+            opening=result.opening,
+            place=_place(given.call.id, given.text),
+            failed=failed,
+            pending=result.pending or (call.waits and quiet),
+            lingered=is_silent and max(running, call.seconds) >= _LINGER_SECONDS,
+            runs=use.runs + 1 if use and use.step >= memory.asked_at else 1,
+            allowed=memory.asked.allows(
+                failed=failed, is_action=is_action, is_faint_move=call.is_move and seen.is_faint
+            ),
+            copies=copies,
+        )
+        memory.record(call, result, now)
+        return _Entry(call, result, seen, pair, waited, asked)
+
+    def _advances(self, entry: _Entry) -> bool:
+        """Whether a call worked on another target, and did not only look at one."""
+        memory, call = self.memory, entry.call
+        if entry.result.kind == "failure":
+            return False
+        if not call.is_edit:
+            return entry.seen.new_target and entry.result.size <= _RECEIPT_CHARS
+        if (target := sum(call.targets)) in memory.edited:
+            # Another edit of one file is of another part if it has little in common with the recent ones.
+            own_words = len(call.words) - _path_words(call)
+            if entry.seen.call_novelty * len(call.words) >= _OTHER_EDIT * own_words:
+                memory.last_variation = memory.count
+            return False
+        memory.edited = [*memory.edited[-1:], target]
+        return True
+
+
+def calls_key(calls: Sequence[Call]) -> int:
+    return calls[0].key if len(calls) == 1 else sum({call.key for call in calls}) % 2**63
+
+
+def _path_words(call: Call) -> int:
+    """How many of a call's words are its name and its files'."""
+    return 1 + len(set(split_words(" ".join(call.files))))
+
+
+def _place(call_id: str, text: str) -> int:
+    return checksum(call_id + text[:_HEAD_CHARS].partition("\n")[0])

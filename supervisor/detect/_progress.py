@@ -1,31 +1,42 @@
 """The progress detector: measures how much that is new a run still produces."""
 
-from supervisor.detect._ledger import Ledger
+from msgspec import Struct
+
+from supervisor.detect._ledger import Ledger, calls_key
+from supervisor.detect._memory import Step
 from supervisor.detect._replies import Replies
-from supervisor.detect._step import Gain, Step, calls_key
 from supervisor.detect._types import (
     Committed,
     Draft,
     Finding,
+    Looped,
     Observation,
-    Prompt,
     Reading,
     Reported,
     Results,
 )
+from supervisor.detect._verdict import judge, more_of_the_same
 from supervisor.events import Loopy
 from supervisor.messages import Image
 from supervisor.policy import Policy
 
-# How much of the budget a step uses. Retracing a route, or a search of many places, may be real work.
-_COST = {Gain.REPEAT: 1.0, Gain.DRIFT: 1.0, Gain.RECHECK: 0.5, Gain.MISS: 0.125}
+# How much of the budget a turn uses when it repeats nothing. A search of many places may be real work.
+_MISS_COST = 0.125
+_REPEATS = ("repeat", "same_failure", "rewording", "lap", "thrash")
 _SMOOTHING = 0.3
-# How much a step counts toward a larger budget, and how much earns one more turn.
-_CREDIT = {Gain.DONE: 1, Gain.NEW: 1, Gain.CHANGED: 2, Gain.ACHIEVED: 5}
-_CREDIT_PER_TURN = 10
+_LOOPED_SMOOTHING = 0.5
+_PRODUCTIVE_TURNS_PER_EARNED = 10
 _REARM = 0.6
 # A user who allows a longer series of one call than this means it to outlast the budget.
 _USUAL_REPEATS = 3
+
+
+class _Account(Struct):
+    loopy: Loopy = Loopy()
+    spent: float = 0.0
+    barren_turns: int = 0
+    productive_turns: int = 0
+    hinted: bool = False
 
 
 class ProgressDetector:
@@ -34,114 +45,106 @@ class ProgressDetector:
     def __init__(self, policy: Policy | None = None) -> None:
         policy = policy or Policy()
         self._policy = policy.progress
-        self._ledger = Ledger(policy.signature)
+        self._ledger = Ledger(policy)
         self._replies = Replies(policy)
-        self._loopy = Loopy()
-        self._spent = 0.0
-        self._barren_turns = 0
-        self._credit = 0
-        self._hinted = False
+        self._account = _Account()
 
-    def observe(self, seen: Observation) -> Reading:
+    def observe(self, seen: Observation | Looped) -> Reading:
         """Take in committed evidence. Every reading has `loopy` and `progressed`."""
+        if isinstance(seen, Looped):
+            self._move_loopy(recurs=True, cycles=True, is_new=False, progress=0, weight=_LOOPED_SMOOTHING)
+            return Reading(loopy=self._account.loopy)
         step = self._ledger.observe(seen)
+        self._replies.observe(seen)
         progressed = False
-        match seen:
-            case Prompt():
-                self._replies.prompted(seen)
-            case Reported():
-                progressed = self._count(Gain.ACHIEVED)
-            case Committed(message) if not message.tool_calls:
-                if message.text.strip() or not any(isinstance(part, Image) for part in message.parts):
-                    progressed = self._reply(message.text)
-            case Results() if step is not None:
+        if isinstance(seen, Results):
+            if step is not None:
                 progressed = self._step(step)
-            case Results() if seen.results:
-                self._count(Gain.REPEAT, recurs=True)
-        return Reading(self._hint(), progressed, self._loopy)
+            elif seen.results:
+                self._barren(1.0)
+        elif isinstance(seen, Committed):
+            message = seen.message
+            if not message.tool_calls and (message.text.strip() or Image not in map(type, message.parts)):
+                progressed = self._reply(message.text)
+        elif isinstance(seen, Reported):
+            progressed = self._productive(is_new=True)
+        return Reading(self._hint(), progressed, self._account.loopy)
 
     def check(self, draft: Draft) -> Finding | None:
-        """Stop more of the same once the budget is spent. A new answer or a new kind of call still passes."""
-        earned = min(self._policy.earned_budget, self._credit // _CREDIT_PER_TURN)
-        budget = self._ledger.limit("budget", draft.message.tool_calls, self._policy.budget)
-        if self._spent < budget + earned or not self._more_of_the_same(draft):
+        """Stop more of the same when the score is high or the budget is spent. A new kind of step passes."""
+        ledger, account, message = self._ledger, self._account, draft.message
+        if finding := judge(ledger, draft, "progress"):
+            return finding
+        if not account.spent:
             return None
-        evidence = f"the last {self._barren_turns} turns brought nothing new"
-        ids = tuple(call.id for call in draft.message.tool_calls)
-        return Finding("no_progress", evidence, "stop", "progress", ids)
+        calls = ledger.calls_of(message)
+        earned = min(self._policy.earned_budget, account.productive_turns // _PRODUCTIVE_TURNS_PER_EARNED)
+        if account.spent < ledger.limit("budget", calls, self._policy.budget) + earned:
+            return None
+        if message.tool_calls:
+            allowed = ledger.limit("repeats", calls)
+            spared = allowed > _USUAL_REPEATS and 0 < ledger.series(calls_key(calls)) < allowed - 1
+            goes_on = not spared and more_of_the_same(ledger, calls, draft)
+        else:
+            goes_on = self._replies.state.question is None and bool(self._replies.duplicated(message.text))
+        if not goes_on:
+            return None
+        evidence = f"the last {account.barren_turns} turns brought nothing new"
+        return Finding("no_progress", evidence, "stop", "progress", tuple(c.id for c in message.tool_calls))
 
-    def _more_of_the_same(self, draft: Draft) -> bool:
-        ledger, calls = self._ledger, draft.message.tool_calls
-        if not calls:
-            text = draft.message.text
-            unasked = self._replies.question is None
-            return unasked and bool(self._replies.duplicated(self._replies.parse(text), len(text)))
-        if not ledger.steps or ledger.steps[-1].number < ledger.occasion or ledger.waits(calls, draft.time):
+    def _step(self, step: Step) -> bool:
+        if step.excused:
             return False
-        repeats = ledger.limit("repeats", calls)
-        if repeats > _USUAL_REPEATS and 0 < ledger.series(calls_key(map(ledger.action, calls))) < repeats - 1:
-            return False
-        last = ledger.steps[-1]
-        # Where varying the arguments is what goes on, one more variant is nothing new.
-        varying = last.gain is Gain.DRIFT or (last.gain is Gain.MISS and last.failed)
-        varied = {entry.action.name for entry in last.entries if varying}
-        return all(
-            act.name in varied
-            or (ledger.made_since(act, ledger.occasion) and not ledger.rereads(act, draft.history))
-            for act in map(ledger.action, calls)
-        )
+        # While the score is high, one more edit or message is no way out. Only a new result is.
+        if step.progressed and (step.is_new or not self._ledger.is_suspect):
+            return self._productive(step.is_new, failed=step.kind == "failure")
+        repeats = max([step.signs.get(name, 0.0) for name in _REPEATS])
+        return self._barren(max(repeats, _MISS_COST), cycles=self._ledger.cycle()[0] > 0)
 
     def _reply(self, text: str) -> bool:
         if not text.strip():
-            return self._count(Gain.REPEAT)
-        unwanted = self._replies.duplicated(self._replies.parse(text), len(text))
-        answers_news = self._replies.news and self._replies.excused(text)
-        if self._replies.add(text):
-            return self._count(Gain.NEW)
-        if answers_news:
-            return self._count(Gain.DONE)
-        return self._count(Gain.REPEAT if unwanted else Gain.ASKED, recurs=True)
+            return self._barren(1.0)
+        replies = self._replies
+        unwanted = replies.duplicated(text)
+        answers_news = replies.state.news and replies.excused(text)
+        is_new = replies.add(text)
+        if unwanted or self._ledger.is_suspect:
+            return self._barren(1.0)
+        return (is_new or answers_news) and self._productive(is_new)
 
-    def _step(self, step: Step) -> bool:
-        recurs = step.gain in (Gain.REPEAT, Gain.DRIFT, Gain.RECHECK)
-        cycling = not step.progressed and self._ledger.period() > 0
-        return self._count(step.gain, recurs, cycling, step.failed)
-
-    def _count(self, gain: Gain, recurs: bool = False, cycling: bool = False, failed: bool = False) -> bool:
-        """Account for one turn, and say whether it was progress. A wait or a re-ask changes nothing."""
-        if gain in (Gain.ASKED, Gain.WAIT):
-            return False
-        progressed = gain >= Gain.DONE
-        if progressed:
-            self._spent, self._barren_turns = 0.0, 0
-            self._credit += _CREDIT[gain]
-        else:
-            self._spent += _COST[gain]
-            self._barren_turns += 1
-        old = self._loopy
-        recurrence = _toward(old.recurrence, recurs)
-        cycles = _toward(old.cycles, cycling)
-        novelty = _toward(old.novelty, gain >= Gain.NEW)
+    def _productive(self, is_new: bool, failed: bool = False) -> bool:
+        account = self._account
+        account.spent, account.barren_turns = 0.0, 0
+        account.productive_turns += 1
         # A new error is worth something, and the success that follows it is worth more.
-        progress = _toward(
-            old.progress, progressed / 2 if failed and gain is not Gain.ACHIEVED else progressed
-        )
-        value = 0.3 * recurrence + 0.2 * cycles + 0.2 * (1 - novelty) + 0.3 * (1 - progress)
-        self._loopy = Loopy(min(1.0, value), recurrence, cycles, novelty, progress)
-        return progressed
+        self._move_loopy(recurs=False, cycles=False, is_new=is_new, progress=0.5 if failed else 1)
+        return True
+
+    def _barren(self, cost: float, cycles: bool = False) -> bool:
+        self._account.spent += cost
+        self._account.barren_turns += 1
+        self._move_loopy(recurs=cost > _MISS_COST, cycles=cycles, is_new=False, progress=0)
+        return False
+
+    def _move_loopy(
+        self, *, recurs: bool, cycles: bool, is_new: bool, progress: float, weight: float = _SMOOTHING
+    ) -> None:
+        old = self._account.loopy
+        recurrence = old.recurrence + weight * (recurs - old.recurrence)
+        cycling = old.cycles + weight * (cycles - old.cycles)
+        novelty = old.novelty + weight * (is_new - old.novelty)
+        progress = old.progress + weight * (progress - old.progress)
+        value = 0.3 * recurrence + 0.2 * cycling + 0.2 * (1 - novelty) + 0.3 * (1 - progress)
+        self._account.loopy = Loopy(min(1.0, value), recurrence, cycling, novelty, progress)
 
     def _hint(self) -> Finding | None:
-        value, limit = self._loopy.value, self._policy.hint_at
-        lingering = self._spent >= self._policy.budget / 4 and self._barren_turns >= self._policy.budget
-        if self._hinted:
-            self._hinted = lingering or value >= _REARM * limit
-        elif self._barren_turns and (lingering or value >= limit):
-            self._hinted = True
-            return Finding(
-                "stalling", "the last few turns have brought little that is new", "hint", "progress"
-            )
+        account, policy = self._account, self._policy
+        value = account.loopy.value
+        lingering = account.spent >= policy.budget / 4 and account.barren_turns >= policy.budget
+        if account.hinted:
+            account.hinted = lingering or value >= _REARM * policy.hint_at
+        elif account.barren_turns and (lingering or value >= policy.hint_at):
+            account.hinted = True
+            evidence = f"the last {account.barren_turns} turns brought little that is new"
+            return Finding("stalling", evidence, "hint", "progress")
         return None
-
-
-def _toward(average: float, sample: float) -> float:
-    return min(1.0, average + _SMOOTHING * (sample - average))

@@ -1,41 +1,39 @@
 """Recent replies that had no tool call, and the questions that they answered."""
 
-import re
-from collections import deque
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from supervisor.detect._dialogue import command, weight
+from supervisor.detect._calls import command, read_call
 from supervisor.detect._measures import jaccard, levenshtein
-from supervisor.detect._outcome import masked
-from supervisor.detect._text import clip, digest, terms, tokens
-from supervisor.detect._types import Prompt
+from supervisor.detect._results import read_result
+from supervisor.detect._stream._request import Request
+from supervisor.detect._text import clip, digest, terms, tokens, word_count
+from supervisor.detect._types import Looped, Observation, Prompt
+from supervisor.detect._words import ASSENT, NEGATION, plain
+from supervisor.messages import ToolCall
 from supervisor.policy import Policy
 
 KEPT_CHARS = 4_000
 _NORMALISED_CHARS = 16_000
 _QUESTION_TOKENS = 80
+_QUESTION_CHARS = 1_000
+_NO_CALL = read_call(ToolCall("", ""))
 _PROMPTS = 64
-_GO_ON = re.compile(
-    r"\b(?:continu\w*|proceed|go|going|on|next|more|and|yes|no|ok|okay|sure|weiter|sigue|да|дальше|продолж\w*)\b"
-    r"|继 续|繼 續|続|次|계속"
-)
-_SAY_AGAIN = re.compile(
-    r"\brepeat\b|\b(?:say|read|tell|send|show|give|come)\b.*\b(?:again|once more|one more time)|pardon"
-    r"|n t (?:catch|hear)\b|^(?:what|huh|sorry|eh|wie bitte|comment|qué|что)$"
-    r"|\brep[ie]t[aei]|répét|répèt|wiederhol|ripet|повтори|再 说|再 說|重 复|も う 一 度|다시 말"
-)
-_COMPLAINT = re.compile(r"\b(?:don t|do not|stop|never|why|keep|always|no|nicht|pas|не)\b|不 要|别")
+_SAME_SCENE = 0.5
+_SCENE_UNITS = 256
 _REQUEST_WORDS = 12
+_QUESTION_MARKS = "?？؟"
 
 
-class Wording(Struct, frozen=True):
-    """A text without differences of case, spacing and punctuation."""
+class Question(Struct, frozen=True):
+    """A person's message, without differences of case, spacing and punctuation."""
 
     key: bytes
     tokens: tuple[str, ...]
-    """Only those of a short text."""
+    """Only those of a short one."""
 
 
 class Reply(Struct, frozen=True):
@@ -43,8 +41,29 @@ class Reply(Struct, frozen=True):
     """The first `KEPT_CHARS` characters, as they were written."""
     key: bytes
     terms: frozenset[str]
-    question: Wording | None = None
+    question: Question | None = None
     """The person's message that this reply first answered."""
+
+
+class State(Struct):
+    kept: list[Reply] = []
+    question: Question | None = None
+    """A person's message that has no answer yet."""
+    asked_again: set[bytes] = set()
+    """The replies that the person has asked for again."""
+    prompts: list[int] = []
+    changed: bool = False
+    """The unanswered message is not the one before it."""
+    news: bool = False
+    """It is none of the recent ones."""
+    scheduled: bool = False
+    """It is a known one, and came after a pause."""
+    moved: bool = False
+    """It is the one before it with a small change, as when the state of a game moves."""
+    units: frozenset[int] = frozenset()
+    time: float = 0.0
+    duplicates: int = 0
+    """How many replies in a row have been unwanted duplicates."""
 
 
 class Replies:
@@ -53,104 +72,124 @@ class Replies:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy.turn
         self._chat = policy.preset == "chat"
-        self.kept: deque[Reply] = deque(maxlen=policy.turn.window)
-        self.question: Wording | None = None
-        """A person's message that has no answer yet."""
-        self._asked_again: set[bytes] = set()
-        self._prompts: deque[bytes] = deque(maxlen=_PROMPTS)
-        self._changed = False
-        self.news = False
-        """The unanswered message is none of the recent ones."""
+        self._wait_seconds = policy.signature.wait_seconds
+        self.state = State()
 
     @property
     def forbidden(self) -> tuple[str, ...]:
-        texts = dict.fromkeys(reply.text for reply in self.kept if reply.key not in self._asked_again)
+        state = self.state
+        if not state.kept:
+            return ()
+        texts = dict.fromkeys(reply.text for reply in state.kept if reply.key not in state.asked_again)
         return tuple(text for text in texts if not self.excused(text))
 
-    @property
-    def new_question(self) -> bool:
-        return self.question is not None and not self._asked_again
+    def observe(self, seen: Observation | Looped) -> bool:
+        """Take in the time and any prompt. Say whether the model should be told that it is a re-ask."""
+        if isinstance(seen, Looped):
+            return False
+        pause, self.state.time = seen.time - self.state.time, seen.time
+        return isinstance(seen, Prompt) and self._prompted(seen, scheduled=pause >= self._wait_seconds)
 
-    def prompted(self, prompt: Prompt) -> bool:
-        """Take in a prompt, and say whether the model should be told that it is a re-ask."""
-        self.question, self._asked_again = None, set()
-        heard = digest(masked(clip(prompt.text, _NORMALISED_CHARS)))
-        self._changed = not self._prompts or heard != self._prompts[-1]
-        self.news = heard not in self._prompts
-        self._prompts.append(heard)
+    def _prompted(self, prompt: Prompt, scheduled: bool) -> bool:
+        state, read = self.state, read_result(prompt.text, False, _NO_CALL)
+        heard = read.shape ^ int(sum(number * at for at, number in enumerate(read.numbers, 1)) % 2**31)
+        state.question, state.asked_again = None, set()
+        state.changed, state.news = state.prompts[-1:] != [heard], heard not in state.prompts
+        state.scheduled = scheduled and not state.news
+        state.moved = state.news and jaccard(read.units, state.units) >= _SAME_SCENE
+        state.units = read.units if len(read.units) <= _SCENE_UNITS else frozenset()
+        state.prompts = [*state.prompts[1 - _PROMPTS :], heard]
         if not prompt.person:
             return False
-        key, sequence = _normalise(prompt.text)
-        asked = self.question = Wording(key, tuple(sequence) if len(sequence) <= _QUESTION_TOKENS else ())
-        bare = weight(sequence) <= 2 and not any(mark in prompt.text for mark in "?？؟")
+        if len(prompt.text) <= _QUESTION_CHARS:
+            key, sequence = _normalise(prompt.text)
+            asked = Question(key, sequence if len(sequence) <= _QUESTION_TOKENS else ())
+        else:
+            asked = Question(digest(" ".join(prompt.text.casefold().split())), ())
+        state.question = asked
+        said = plain(clip(prompt.text, _QUESTION_CHARS))
+        length, asks = word_count(said), any(mark in prompt.text for mark in _QUESTION_MARKS)
+        bare = length <= 2 and not asks
         # "Continue" asks for what comes next, however often it is said.
-        if not (bare and _GO_ON.search(" ".join(sequence))):
-            self._asked_again = {r.key for r in self.kept if r.question and _same_question(r.question, asked)}
-        said = " ".join(sequence)
-        if (
-            self.kept
-            and weight(sequence) <= _REQUEST_WORDS
-            and _SAY_AGAIN.search(said)
-            and not _COMPLAINT.search(said)
-        ):
-            self._asked_again.add(self.kept[-1].key)
-        return bool(self._asked_again) and not bare
+        if not (bare and (ASSENT.find(said) or NEGATION.find(said))):
+            state.asked_again = {
+                r.key for r in state.kept if r.question and _same_question(r.question, asked)
+            }
+        if state.kept and length <= _REQUEST_WORDS and Request(prompt.text).asks_again:
+            state.asked_again.add(state.kept[-1].key)
+        return bool(state.asked_again) and not bare
 
     def add(self, text: str) -> bool:
         """Keep a reply, and say whether it is new."""
-        reply = self.parse(text)
-        earlier = self._matches(reply, len(text))
+        state, reply = self.state, self.parse(text)
+        earlier = [old for old in self._matches(reply, len(text)) if not self._fills_in(old, reply)]
+        state.duplicates = state.duplicates + 1 if self.duplicated(text) else 0
         # A copy does not become the answer to a second question, or asking that again would excuse a loop.
-        copied = next((old for old in earlier if not new_numbers(old, reply)), None)
-        self.kept.append(Reply(reply.text, reply.key, reply.terms, (copied or self).question))
-        self.question, self._asked_again = None, set()
-        self._changed = self.news = False
+        question = earlier[0].question if earlier else state.question
+        state.kept = [*state.kept, replace(reply, question=question)][-self._policy.window :]
+        state.question, state.asked_again = None, set()
+        state.changed = state.news = state.scheduled = state.moved = False
         return not earlier
 
     def excused(self, text: str) -> bool:
-        """Whether a reply is a label or a move that may well be right again. None is, under `chat`."""
-        if self._chat or (said := command(text)) is None:
+        """Whether a reply is a label, a move or a heartbeat that may be right again. Not under `chat`."""
+        state = self.state
+        if self._chat or state.scheduled or state.moved:
+            return not self._chat
+        if (said := command(text)) is None:
             return False
         # As with a call, a person or an environment gets two tries at the same thing.
-        tries = 1 if self.question is None else 2
-        return self._changed or [command(old.text) for old in self.kept][-tries:] != [said] * tries
+        tries = 1 if state.question is None else 2
+        return state.changed or [command(old.text) for old in state.kept[-tries:]] != [said] * tries
 
-    def duplicated(self, reply: Reply, chars: int) -> list[Reply]:
+    def duplicated(self, text: str) -> list[Reply]:
         """The kept replies that this one duplicates, unless there is a reason to give it again."""
-        matches = self._matches(reply, chars)
-        if not matches or any(old.key in self._asked_again for old in matches) or self.excused(reply.text):
+        reply = self.parse(text)
+        matches = self._matches(reply, len(text))
+        if (
+            not matches
+            or any(old.key in self.state.asked_again for old in matches)
+            or self.excused(reply.text)
+        ):
             return []
-        if self._changed and not self._chat:
-            # A batch job fills one form of words with each input's own facts.
-            return [old for old in matches if not new_numbers(old, reply)]
-        return matches
+        return [old for old in matches if not self._fills_in(old, reply)]
 
     def parse(self, text: str) -> Reply:
         key, sequence = _normalise(text)
         comparable = len(text) <= 2 * self._policy.short_chars
         return Reply(text[:KEPT_CHARS], key, terms(sequence) if comparable else frozenset())
 
+    def _fills_in(self, old: Reply, new: Reply) -> bool:
+        """Whether a reply is an earlier one, filled in with a new message's words or with new figures."""
+        state, added = self.state, new.terms - old.terms
+        if not state.changed:
+            return False
+        asked = terms(state.question.tokens) if state.question else frozenset()
+        before = terms(old.question.tokens) if old.question else frozenset()
+        return bool(added & (asked - before)) or any(char.isdigit() for word in added for char in word)
+
     def _matches(self, reply: Reply, chars: int) -> list[Reply]:
         short = chars <= self._policy.short_chars and bool(reply.terms)
         return [
             old
-            for old in self.kept
+            for old in self.state.kept
             if old.key == reply.key or (short and jaccard(old.terms, reply.terms) >= self._policy.similarity)
         ]
 
 
-def new_numbers(old: Reply, new: Reply) -> bool:
-    return any(char.isdigit() for word in new.terms - old.terms for char in word)
-
-
-def _normalise(text: str) -> tuple[bytes, list[str]]:
+def _normalise(text: str) -> tuple[bytes, tuple[str, ...]]:
     text = text.strip()
-    sequence = tokens(clip(text, _NORMALISED_CHARS))
+    sequence = _tokens(clip(text, _NORMALISED_CHARS))
     middle = text[_NORMALISED_CHARS // 2 : -_NORMALISED_CHARS // 2]
     return digest((" ".join(sequence) or text) + middle), sequence
 
 
-def _same_question(a: Wording, b: Wording) -> bool:
+@lru_cache(maxsize=4)
+def _tokens(text: str) -> tuple[str, ...]:
+    return tuple(tokens(text))
+
+
+def _same_question(a: Question, b: Question) -> bool:
     """Equal, but for a typo or a word or two such as "please". Another name or number is another question."""
     if a.key == b.key:
         return True
@@ -164,8 +203,8 @@ def _same_question(a: Wording, b: Wording) -> bool:
         if not (old + new).isalpha() or (tag == "replace" and not _respelt(old, new)):
             return False
         if tag != "replace":
-            extra += weight(a.tokens[i:j] + b.tokens[k:m])
-    return extra <= min(2, min(weight(a.tokens), weight(b.tokens)) / 2)
+            extra += word_count(" ".join(a.tokens[i:j] + b.tokens[k:m]))
+    return extra <= min(2, min(word_count(" ".join(each.tokens)) for each in (a, b)) / 2)
 
 
 def _respelt(a: str, b: str) -> bool:

@@ -45,6 +45,14 @@ def tokens(text: str) -> list[str]:
     return TOKEN.findall(fold(text))
 
 
+def word_count(text: str) -> float:
+    """The length in words, taking two characters of an unspaced script for one."""
+    if text.isascii():
+        return len(text.split())
+    spaced, characters = UNSPACED_CHAR.subn(" ", text)
+    return sum(any(map(str.isalnum, word)) for word in spaced.split()) + characters / 2
+
+
 def term(previous: str, token: str) -> str:
     """A token as a unit of meaning. In an unspaced script, one character is too common to be one."""
     return previous + token if UNSPACED_CHAR.match(token) and UNSPACED_CHAR.match(previous) else token

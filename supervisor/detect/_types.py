@@ -83,6 +83,10 @@ class Reported(Struct, frozen=True, tag="reported"):
     time: float = 0.0
 
 
+class Looped(Struct, frozen=True):
+    """An attempt was found to loop within itself. It only raises `loopy_value`, and is not stored."""
+
+
 Observation = Prompt | Committed | Results | Reported
 
 
@@ -105,5 +109,5 @@ class StepDetector(Protocol):
     def check(self, draft: Draft) -> Finding | None:
         """Judge a reply, and keep nothing of it."""
 
-    def observe(self, seen: Observation) -> Reading:
+    def observe(self, seen: Observation | Looped) -> Reading:
         """Take in committed evidence."""

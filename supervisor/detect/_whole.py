@@ -25,9 +25,9 @@ def degenerate(text: str) -> bool:
     if len(text) < _DEGENERATE_CHARS:
         return False
     sample = clip(text, _SAMPLE_CHARS)
-    if shannon_entropy(sample) < 0.5:
+    if (ratio := compression_ratio(sample)) > 6 and shannon_entropy(sample) < 0.5:
         return True
-    if compression_ratio(sample) < 12:
+    if ratio < 12:
         return False
     sequence = words(sample)
     return len(ngrams(sequence, 4)) <= len(sequence) / 20
@@ -36,11 +36,6 @@ def degenerate(text: str) -> bool:
 def structured(text: str) -> bool:
     """Whether a text looks like a table, data or code."""
     return _STRUCTURE.search(clip(text, _SAMPLE_CHARS)) is not None
-
-
-def reworded(a: str, b: str) -> bool:
-    """Whether two short texts say much the same."""
-    return bool(a and b) and (a == b or token_jaccard(a, b) >= 0.5 or cosine_similarity(a, b) >= 0.75)
 
 
 def nearly_equal(a: str, b: str) -> bool:

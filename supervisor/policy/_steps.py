@@ -45,7 +45,7 @@ class SignaturePolicy(Section, frozen=True, kw_only=True):
     repeats: _Repeats = 3
     """Which identical call in a row is blocked, when those before it had equal results."""
     patience: _Positive = 2.5
-    """How much evidence blocks a cycle or a drift. A step that repeats a call and its result adds about 1."""
+    """The score at which more of the same is blocked, and the repeated steps that block an exact cycle."""
     poll_tools: tuple[str, ...] = ()
     """Names of tools that wait on something, and so are bounded by time and not by a count."""
     poll_seconds: Seconds = 3600.0

@@ -106,7 +106,8 @@ def test_clicking_round_the_same_pages(play, renumbers, pages, within):
     play("goto [shop]", site.load("list"))
     for page in (pages * 12)[:12]:
         play(f"click [{site.element(len(page) + ord(page[0]))}]", site.load(page))
-    assert stopped_after(play.run, 1) <= within
+    # A click on a renumbered page is another call each time, so only the score can tell.
+    assert stopped_after(play.run, 1) <= (10 if renumbers else within)
 
 
 def test_a_numbered_log_of_equal_lines_is_news():

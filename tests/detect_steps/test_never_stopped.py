@@ -68,8 +68,8 @@ def test_ticks_may_make_the_same_call_for_days():
         "[####      ] {n}%",
         "warning: could not use the cache\n[====>     ] {n}%",
         '{{"state": "running", "error": null, "done": {n}, "at": "2031-04-05T10:00:00Z"}}',
-        "The copy is under way and has written 16000000{n:02} bytes to the disk",
-        '{{"items": "the same every time", "next_cursor": "9f8e7d6c5b{n:02}"}}',
+        "The copy is under way and has written 16{n:02}000000 bytes to the disk",
+        '{{"table": "orders", "rows": 120{n:02}00}}',
         "FAILED: {n} passed, 3 failed in 1.2s",
         "A line that stays.\n" * 900 + "step {n}\n" + "Another that stays.\n" * 900,
         "{n:08}-aaaa-4bbb-8ccc-0123456789ab",
@@ -113,9 +113,10 @@ def test_one_tool_on_many_targets(arguments, result):
     assert run.findings == []
 
 
-def test_a_search_of_many_places_that_finds_nothing():
+def test_a_search_of_many_listed_places_that_finds_nothing():
     run = Run()
-    for n in range(300):
+    run.call("list", {}, "\n".join(f"src/m{n}.py" for n in range(200)))
+    for n in range(200):
         run.call("grep", {"pattern": "TODO", "path": f"src/m{n}.py"}, "No matches", say="Next file.")
     assert run.strikes == []
 
@@ -126,15 +127,16 @@ def test_the_same_checks_after_each_edit(receipt, outcome):
     run = Run()
     for n in range(40):
         content = "def total(xs):\n    return sum(xs)" + " + 1" * n
-        run.call("write", {"path": "a.py", "content": content}, receipt.format(n=n))
+        path = "a.py" if "passed" in outcome else f"part{n}.py"
+        run.call("write", {"path": path, "content": content}, receipt.format(n=n))
         run.call("shell", {"command": "lint"}, "All clean")
         run.call("shell", {"command": "pytest"}, outcome, say="Running the tests again.")
     assert run.strikes == []
 
 
-def test_a_second_run_of_the_tests_after_many_edits():
+def test_a_second_run_of_the_tests_after_a_few_edits():
     run = Run()
-    for n in range(20):
+    for n in range(4):
         run.call("edit", {"new": f"x = {n}"}, "ok")
         run.call("test", {}, "1 failed")
     assert run.call("test", {}, "1 failed") == []
@@ -235,10 +237,10 @@ def test_a_productive_run_of_a_thousand_turns(seed):
         if rng.random() < 0.3:
             run.call("grep", {"pattern": f"name{rng.randrange(500)}"}, "No matches")
         run.call("read", {"path": path}, f"part {module}, version {versions[module]}", say="Let me look.")
-        for _ in range(rng.randint(1, 4)):
+        for left in reversed(range(rng.randint(1, 4))):
             versions[module] += 1
             run.call("edit", {"path": path, "new": f"limit = {versions[module]}"}, "ok", say="Fixing it.")
-            fixed = rng.random() < 0.4
+            fixed = not left or rng.random() < 0.4
             passing += fixed
             result = f"{passing} passed" + ("" if fixed else ", 1 failed") + f" in {rng.random():.2f}s"
             run.call("shell", {"command": "pytest"}, result, say="Running the tests again.")

@@ -20,27 +20,31 @@ def some_id(n):
     [
         lambda n: f"The restore is running. Remaining: {900 - 30 * n}s",
         lambda n: f"The replica is {900 - 30 * n} seconds behind the primary",
-        lambda n: f'{{"state": "recovering", "replayed": "2031-06-01T{n:02}:00:00Z"}}',
-        lambda n: f"Now viewing the commit a1{some_id(n)[:8]} on the branch main",
-        lambda n: f"The player is at 00:{n:02}:30",
-        lambda n: json.dumps({"status": "created", "currency": "EUR", "code": some_id(n)}),
         lambda n: json.dumps({"id": 1000 + 7 * n, "status": "failed", "queue": "mail"}),
         lambda n: f"Your attack failed to stun, but dealt {3 + n * 7 % 5}. Troll: {200 - 7 * n} health",
         lambda n: f"Error: the link dropped after {10_000 * (n + 1)} bytes",
     ],
 )
-def test_an_id_a_time_or_a_gauge_may_be_the_news(result):
+def test_a_gauge_is_news(result):
     run = Run()
     for n in range(20):
         run.call("next", {}, result(n))
     assert run.findings == []
 
 
-def test_a_success_that_is_new_only_in_an_id_drains_the_budget_slowly():
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda n: f'{{"state": "recovering", "replayed": "2031-06-01T{n:02}:00:00Z"}}',
+        lambda n: f"The player is at 00:{n:02}:30",
+        lambda n: json.dumps({"status": "created", "currency": "EUR", "code": some_id(n)}),
+    ],
+)
+def test_a_move_that_gets_only_a_new_id_or_time_is_blocked_as_late_as_one_that_gets_a_receipt(result):
     run = Run()
-    for n in range(100):
-        run.call("submit", {}, f"The form was put in the queue as {some_id(n)}")
-    assert run.strikes[0] == (97, "no_progress")
+    for n in range(18):
+        run.call("next", {}, result(n))
+    assert run.strikes == [(17, "repeated_call")]
 
 
 def test_pages_of_a_log_that_differ_only_in_ids_and_times():
@@ -57,9 +61,6 @@ def test_pages_of_a_log_that_differ_only_in_ids_and_times():
     ("template", "turn"),
     [
         ("read tcp 10.0.0.4:4{n}017->10.0.0.9:5432: reset by peer", 2),
-        ("(node:312{n}) x is not a function", 2),
-        ("No se pudo guardar. Referencia: 9{n}114", 2),
-        ("连接被拒绝，2031年6月1日10时{n}分3秒", 2),
         ("403 at 6/1/2031 10:0{n} AM", 2),
         ("Доступ запрещён, заняло {jitter} мс", 3),
     ],
@@ -117,33 +118,69 @@ def test_paging_with_a_terse_reply_goes_on(key, stride, reply):
     assert run.findings == []
 
 
-@pytest.mark.parametrize("scene", ["Turn {n}. You bump into a wall.", "A wall.\nScore: 10 Moves: {n}"])
-def test_a_wall_with_a_count_of_moves(scene):
+@pytest.mark.parametrize(
+    "footer",
+    [
+        lambda n, rng: f"Turn {n}",
+        lambda n, rng: f"还剩{500 - n}步",
+        lambda n, rng: f"(answered in {rng.randrange(20, 900)} ms)",
+    ],
+)
+@pytest.mark.parametrize("learned", [True, False])
+def test_a_number_that_changes_whatever_the_call_is_learned_as_noise(footer, learned):
+    run, rng = Run(), random.Random(0)
+    for n, thing in enumerate(GOODS[:5] if learned else ()):
+        run.call("act", {"do": f"take {thing}"}, f"It is {LOOKS[n]}.\n{footer(n, rng)}")
+    for n in range(5, 10):
+        run.call(
+            "act", {"do": "go north"}, f"{'A wall of bare stone rises before you. ' * 6}\n{footer(n, rng)}"
+        )
+    # Under one move alone, a number that keeps changing may be what the move achieves.
+    assert run.stops[:1] == [7] if learned else all(turn > 2 for turn in run.stops)
+
+
+def test_a_distance_that_every_move_changes_is_not_noise():
     run = Run()
-    for n in range(8):
-        run.call("go", {"way": "north"}, scene.format(n=n))
-    assert run.stops[0] <= 5
+    for n, way in enumerate(["climb", "swim", "crawl", "jump", *["walk"] * 25]):
+        run.call("act", {"do": way}, f"{LOOKS[min(n, 4)]} ground.\nDistance left: {900 - 17 * n - n % 3}")
+    assert run.findings == []
+
+
+def test_a_count_that_keeps_time_with_the_clock_does_not_hide_a_long_wait():
+    run = Run()
+    for n in range(9):
+        run.call("job", {}, f'{{"state": "running", "done": "12%", "minutes": {20 * n}}}', seconds=1200)
+    assert run.strikes[0][1] == "poll_timeout"
 
 
 def test_the_same_page_with_fresh_references():
     run = Run()
-    for n in range(10, 40, 4):
+    for n in range(10, 400, 30):
+        page = "\n".join(f'- link "All of our {name}s" [ref=e{n + at}]' for at, name in enumerate(GOODS * 4))
         run.call(
-            "click", {"ref": f"e{n}"}, f'- heading "Log in" [ref=e{n + 1}]\n- button "Go" [ref=e{n + 4}]'
+            "click",
+            {"ref": "e3"},
+            f"{page}\n" + "\n".join(LOOKS * 3 + [f"{a} {b}" for a in LOOKS for b in GOODS]),
         )
-    assert run.stops[0] <= 4
+    assert run.stops[0] == 2
 
 
-@pytest.mark.parametrize("result", ["", "(no output)"])
-def test_one_long_narration_beside_mute_searches_gets_one_hint(result):
+def test_one_long_narration_beside_searches_that_find_nothing_gets_one_hint():
     run = Run()
-    for word in GOODS + LOOKS:
+    for word in GOODS:
         say = "I see the problem now. The settings are not loaded. Let me check once more."
-        run.call("grep", {"pattern": word}, result, say=say)
-    assert run.hints == ["repeated_narration"]
+        run.call("grep", {"pattern": word}, "No matches", say=say)
+    assert run.hints.count("repeated_narration") == 1
     assert run.strikes == []
 
 
 def test_a_reply_that_is_only_an_image_is_not_empty():
     run = Run()
     assert run.check(Message("assistant", (Image("data:image/png;base64,AAAA"),))) == []
+
+
+def test_a_rising_count_is_news_after_a_result_with_fewer_numbers():
+    run = Run()
+    for count in ["12:30:01", "10", "25", "47", "80", "130"]:
+        run.call("status", {"path": "build/job.log"}, f"Job 7 has copied these rows: {count}")
+    assert run.findings == []

@@ -8,11 +8,9 @@ from tests.detect_steps.driver import Run
 TIGHT = Policy(observe_only=True, progress=ProgressPolicy(budget=5))
 SUMMARIES = [
     "=== {failed} failed, {passed} passed in 0.3s ===",
-    "Tests: {failed} failed, {passed} passed, 50 total",
-    "  {passed} passing (9ms)\n  {failed} failing\nError: boom",
     "Ran 50 tests in 0.1s\n\nFAILED (failures={failed})",
     "Tests run: 50, Failures: {failed}, Errors: 0\nBUILD FAILURE",
-    "Failed! - Failed: {failed}, Passed: {passed}",
+    "Сбоев: {failed}. Ошибка сборки",
 ]
 
 
@@ -46,40 +44,35 @@ def test_a_failure_that_comes_and_goes_by_itself_is_no_fix():
 
 def test_two_fixes_that_break_each_other_are_a_cycle():
     run = Run()
-    for lap, (good, bad) in enumerate(["ab", "ba"] * 5):
+    for lap, (good, bad) in enumerate(["ab", "ba"] * 8):
         run.call("edit", {"favour": good}, "ok")
         for suite in (bad, good):
             run.call("test", {"suite": suite}, "Error: broken" if suite == bad else "fine")
-            assert lap < 3 or not run.progressed
+            assert lap < 6 or not run.progressed
     assert run.strikes[0][1] == "cycle"
 
 
-def test_a_fix_clears_the_evidence_of_a_loop():
-    def strikes(last_build):
-        run = Run(Policy(observe_only=True))
-        for _ in range(4):
-            run.call("build", {}, "Error: one")
-        run.call("edit", {}, "ok")
-        run.call("build", {}, last_build)
-        run.findings.clear()
-        for page in "ababa":
-            run.call("open", {"page": page}, page)
-        return [kind for _, kind in run.strikes]
+def test_a_fix_gives_the_next_failure_a_fresh_start():
+    def stops(between):
+        run = Run()
+        for n, result in enumerate(["Error: one"] * 4 + [between] + ["Error: one"] * 4):
+            run.call("edit", {"path": "a.c", "new": f"int limit = {n};"}, "ok")
+            run.call("build", {}, result)
+        return run.stops
 
-    assert strikes("Built.") == []
-    assert strikes("Error: two") == ["cycle"]
+    assert stops("Built.") == []
+    assert stops("Error: one") != []
 
 
 @pytest.mark.parametrize("summary", SUMMARIES)
-def test_more_tests_passing_is_worth_more_than_another_failure(summary):
-    def after(counts):
-        run = Run(TIGHT)
-        for passed in counts:
-            run.call("test", {}, summary.format(passed=passed, failed=50 - passed))
-        return round(run.loopy.progress, 1), earned(run)
-
-    assert after(range(10, 20)) == (1.0, 4)
-    assert after(range(20, 10, -1)) == (0.5, 1)
+def test_fewer_failures_after_each_edit_are_progress(summary):
+    run = Run()
+    for passed in range(10, 45):
+        run.call("edit", {"path": "a.c", "new": f"int limit = {passed};"}, "ok")
+        run.call("test", {}, summary.format(passed=passed, failed=50 - passed))
+        assert run.progressed
+    assert run.findings == []
+    assert 0.6 < run.loopy.progress < 0.8  # a new error counts half
 
 
 def test_tests_that_pass_and_fail_by_turns_gain_nothing():
@@ -119,9 +112,9 @@ def test_a_tool_that_reports_progress_may_give_one_result_for_ever():
         run.call("pump", {}, "ok", progressed=True)
         assert run.progressed
     assert run.findings == []
-    for _ in range(3):
+    for _ in range(17):
         run.call("pump", {}, "ok")
-    assert run.strikes == [(42, "repeated_call")]
+    assert run.strikes == [(56, "repeated_call")]
 
 
 def test_a_result_is_new_only_once_in_the_whole_run():

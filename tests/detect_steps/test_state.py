@@ -1,8 +1,14 @@
 """`loopy_value`, and what all three detectors promise about their state."""
 
+import json
+import os
 import pickle
 import random
+import subprocess
+import sys
+from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import astuple
 
@@ -16,25 +22,27 @@ from supervisor.detect import (
     SignatureDetector,
     TurnDetector,
 )
-from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.messages import Message, Text, ToolCall, ToolResult
 from supervisor.policy import Policy, ProgressPolicy, SignaturePolicy
 from tests.detect_steps.driver import Run
+from tests.detect_steps.worlds import GOODS, lap
 
+ROOT = Path(__file__).parents[2]
 DETECTORS = [TurnDetector, SignatureDetector, ProgressDetector]
 
 
 def test_loopy_value_rises_in_a_loop_and_falls_with_progress():
     run = Run(Policy(observe_only=True))
-    for lap in range(2):
+    for visit in range(2):
         values = []
         for _ in range(12):
-            run.call("look", {"lap": lap}, f"view {lap}")
+            run.call("look", {"visit": visit}, f"view {GOODS[visit]}")
             values.append(run.loopy.value)
         assert values[1:] == sorted(values[1:])
         assert values[-1] > 0.9
-        assert run.hints == ["stalling"] * (lap + 1)
+        assert run.hints == ["stalling"] * (visit + 1)
         for n in range(10):
-            run.call("read", {"n": n}, f"new {lap} {n}")
+            run.call("read", {"n": n}, f"new {100 + 10 * visit + n}")
         assert run.loopy.value < 0.1
 
 
@@ -58,7 +66,7 @@ def test_a_productive_run_earns_a_larger_budget():
 
 
 def test_a_high_loopy_value_tightens_the_signature_detector():
-    detector = SignatureDetector(Policy(signature=SignaturePolicy(patience=2.75)))
+    detector = SignatureDetector(Policy(signature=SignaturePolicy(patience=3.25)))
     calls = [ToolCall("c", name) for name in "ababab"]
     for call in calls[:-1]:
         detector.observe(Results((ToolResult(call, call.name),)))
@@ -102,13 +110,68 @@ def test_any_order_of_evidence_is_taken_and_checks_leave_no_trace(kind, seed):
 @pytest.mark.parametrize("kind", DETECTORS)
 def test_memory_is_bounded(kind):
     detector, sizes = kind(), []
-    for n in range(5000):
-        call = ToolCall(f"c{n:05}", "read", f'{{"n": "{n:05}"}}')
+    for n in range(4000):
+        call = ToolCall(f"c{n:05}", "read", f'{{"name": "item{n:05}"}}')
         detector.observe(Committed(Message("assistant", f"reply {n:05}")))
-        detector.observe(Results((ToolResult(call, f"text {n:05}"),)))
-        if n in (2499, 4999):
+        detector.observe(Results((ToolResult(call, " ".join(f"w{n}x" + "abcdef"[k] for k in range(6))),)))
+        if n % 100 == 99:
             sizes.append(len(pickle.dumps(detector)))
-    assert sizes[1] < 1.02 * sizes[0]
+    # The tables are halved when they fill, so the size goes up and down below a bound.
+    assert max(sizes[20:]) < 1.15 * max(sizes[:20]) < 300_000
+
+
+STATE = """
+import hashlib, msgspec
+from supervisor.detect import ProgressDetector
+from tests.detect_steps.test_state import long_run
+detector = ProgressDetector()
+for seen in long_run():
+    detector.observe(seen)
+print(hashlib.sha256(msgspec.msgpack.encode(detector._ledger.memory)).hexdigest())
+"""
+
+
+def long_run():
+    rng = random.Random(0)
+    for n in range(200):
+        call = ToolCall("c", rng.choice(["read", "保存"]), json.dumps({"path": "a.md", "offset": n % 90}))
+        text = rng.choice([lap(n), f"Error: took {rng.random():.2f}s", f"第{n}页 of {n % 7}", "ok"])
+        yield Committed(Message("assistant", (Text(f"Now for the {rng.choice(GOODS)}."), call)), 3.0 * n)
+        yield Results((ToolResult(call, text),), 3.0 * n + 1)
+        if n % 40 == 0:
+            yield Committed(Message("assistant", "Is that all?"), 3.0 * n + 1)
+            yield Prompt("Run it 3 times.", True, 3.0 * n + 2)
+
+
+def test_the_ledger_is_the_same_in_every_process():
+    def digest(seed):
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        done = subprocess.run(
+            [sys.executable, "-c", STATE], env=env, capture_output=True, check=True, cwd=ROOT
+        )
+        return done.stdout
+
+    assert digest("1") == digest("2")
+
+
+def test_a_detector_whose_state_went_through_bytes_goes_on_as_before():
+    kept, moved = [ProgressDetector(), TurnDetector()], [ProgressDetector(), TurnDetector()]
+    progress, turn = moved
+    places = [(progress._ledger, "memory"), (progress, "_account"), (progress._replies, "state")]
+    places += [(turn, "_memory"), (turn._replies, "state")]
+    found = 0
+    for at, seen in enumerate(long_run()):
+        for owner, name in places if at % 25 == 0 else ():
+            state = getattr(owner, name)
+            setattr(owner, name, msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=type(state)))
+        for one, other in zip(kept, moved, strict=True):
+            if isinstance(seen, Committed):
+                assert one.check(Draft(seen.message)) == other.check(Draft(seen.message))
+            reading = one.observe(seen)
+            assert reading == other.observe(seen)
+            found += reading.finding is not None
+    assert found
+    assert progress._ledger.memory == kept[0]._ledger.memory
 
 
 @pytest.mark.parametrize("kind", DETECTORS)
@@ -117,4 +180,4 @@ def test_huge_input_is_not_kept(kind):
     call = ToolCall("c", "write", f'{{"text": "{huge}"}}')
     for seen in [Prompt(huge), Committed(Message("assistant", huge)), Results((ToolResult(call, huge),))]:
         detector.observe(seen)
-    assert len(pickle.dumps(detector)) < 20_000
+        assert len(pickle.dumps(detector)) < 20_000

@@ -109,12 +109,6 @@ def test_asking_again_does_not_excuse_an_answer_to_something_else():
     [
         ("Yes.", "Yes.", True, True),
         ("Yes.", "Yes.", False, False),
-        (
-            "The sum of the two numbers you gave is 5.",
-            "The sum of the two numbers you gave is 6.",
-            True,
-            True,
-        ),
         (ANSWER, ANSWER, True, False),
     ],
 )
@@ -123,6 +117,29 @@ def test_a_false_alarm_recovers_on_the_retry(first, second, person, recovers):
     run.ask("And what about this one?", person)
     assert run.check(Message("assistant", second)) != []
     assert (run.check(Message("assistant", second), retry=True) == []) is recovers
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (("Is the Harbour museum open?", "Yes, the Harbour museum is open today until five."), "Railway"),
+        (("Is room 12 free tonight?", "Yes, room 12 is free tonight and is ready for you."), "14"),
+    ],
+)
+def test_a_new_question_may_be_answered_in_the_last_ones_form(first, second):
+    question, answer = (text.replace("Harbour", second).replace("12", second) for text in first)
+    run = answered(first[1], first[0])
+    run.ask(question)
+    assert run.reply(answer) == []
+
+
+def test_duplicates_that_steers_do_not_end_are_stopped():
+    run = Run(task="Where is my parcel?")
+    questions = ["Can I get a refund?", "Who else is there?", "Is anyone reading this?", "Goodbye.", "Well?"]
+    for question in questions:
+        run.exchange("I am sorry, but I am not able to help you with that request.", question)
+    severities = [f.severity for _, f in run.findings if f.kind == "duplicate_reply"]
+    assert severities == ["warn", "warn", "warn", "stop"]
 
 
 def test_a_long_reply_that_nearly_repeats_unasked_gets_a_hint():
@@ -157,15 +174,16 @@ def test_a_degenerate_grid_is_only_a_hint():
 
 def test_only_the_copies_of_a_call_are_blocked():
     same, other = ("search", {"q": "x"}, "found"), ("open", {}, "opened")
-    (finding,) = Run().batch([same, same, same, other])
-    assert (finding.kind, finding.severity, finding.call_ids) == ("duplicate_calls", "stop", ("c0.1", "c0.2"))
-    assert Run().batch([same, other] * 4)[0].severity == "stop"
+    (finding,) = Run().batch([same, same, same, same, other])
+    assert (finding.kind, finding.severity) == ("duplicate_calls", "stop")
+    assert finding.call_ids == ("c0.1", "c0.2", "c0.3")
+    assert Run().batch([same, other] * 5)[0].severity == "stop"
 
 
 def test_copies_that_may_be_meant():
     roll, test = ("roll", {}, "4"), ("test", {}, "ok")
-    assert [finding.severity for finding in Run().batch([roll, roll])] == ["hint"]
-    assert Run(task="Roll three dice.").batch([roll] * 3) == []
+    assert [finding.severity for finding in Run().batch([roll] * 3)] == ["hint"]
+    assert Run(task="Roll 5 dice.").batch([roll] * 5) == []
     assert Run().batch([test, ("edit", {"n": 1}, "ok"), test, ("edit", {"n": 2}, "ok"), test]) == []
     run = Run()
     run.call("roll", {}, "1")

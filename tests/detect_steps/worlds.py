@@ -77,3 +77,11 @@ def beyond(cell, way):
 
 def back(way):
     return next(other for other in WAYS if beyond(WAYS[way], other) == (0, 0))
+
+
+def lap(offset):
+    """Forty numbered lines of a text of 100, which wraps around."""
+    numbers = [(offset + n) % 100 for n in range(40)]
+    return "\n".join(
+        f"{n}: the {LOOKS[n % 11]} {GOODS[n // 11]} stands by the {GOODS[n % 7]}" for n in numbers
+    )

@@ -1,5 +1,6 @@
 """Loops that are short in characters or loose in wording, and the good work that is nearest to them."""
 
+import json
 import random
 
 import pytest
@@ -102,3 +103,11 @@ def test_numbered_rounds_of_a_procedure_need_no_new_words():
     rng, cards = random.Random(0), words(8)
     rounds = (f"Round {n}. The hand is now {' '.join(rng.choices(cards, k=30))}.\n" for n in range(40))
     assert stop("".join(rounds)) is None
+
+
+def test_an_edit_may_give_a_long_passage_and_then_its_revision():
+    stock = "".join(f"        {word} = self.{word}.check(args, results)\n" for word in words(9))
+    passage = "".join(f"    def test_{word}(self):\n{stock}" for word in words(9, 1))
+    edit = {"path": "test_shop.py", "find": passage, "replace": passage.replace("args", "options")}
+    assert stop(json.dumps(edit), channel="arguments") is None
+    assert stop(json.dumps({"content": passage * 5}), channel="arguments") is not None

@@ -134,7 +134,7 @@ async def test_a_call_held_back_with_its_batch_has_no_made_up_result(journal):
 
 
 async def test_a_right_steer_is_not_exported_as_a_loop_that_was_missed(journal):
-    script = [call("look", place=place) for place in PLACES[:3] * 3]
+    script = [Reply(calls=[call("look", place=PLACES[0])] * 2)]
     async with server(journal, Scripted([*script, ANSWER])) as served:
         run = await served.finished(Agent("finder", provider="p0", tools=[look]))
         assert (await interventions(served, run))[0]["action"] == "steer"

@@ -360,3 +360,27 @@ async def test_a_request_for_repeats_stands_through_a_short_follow_up_and_in_the
     played = await play(Scripted([lines]), task="I love you", instructions="Say what you are told 200 times.")
     assert (played.actions, played.result.output) == ([], lines)
     assert (await play(Scripted([lines, ANSWER]), instructions="Never repeat yourself.")).actions == ["abort"]
+
+
+async def test_a_run_that_is_halted_for_loops_inside_its_replies_has_a_high_loopy_value():
+    played = await play(Scripted([LOOPING]))
+    assert played.result.status == "halted"
+    assert played.run.loopy_value > 0.9
+
+
+@pytest.mark.parametrize("observe_only", [False, True])
+async def test_one_loop_inside_a_reply_raises_the_loopy_value_of_its_turn(observe_only):
+    played = await play(Scripted([LOOP * 100, ANSWER]), policy=Policy(observe_only=observe_only))
+    assert 0.2 < played.of("turn_committed")[0].loopy_value < 0.5
+
+
+async def test_promises_in_ever_other_words_end_in_a_halt():
+    async def main(ctx):
+        for _ in range(40):
+            await ctx.generate("You called no tool. Call one now.")
+
+    verbs, objects = ["start", "begin", "launch", "run", "make"], ["backup", "dump", "copy", "export"]
+    promises = [f"Right, I will {verb} the {thing} now, as you asked." for verb in verbs for thing in objects]
+    played = await play(Scripted(promises * 3), main=main)
+    assert (played.result.status, played.result.reason) == ("halted", "loop")
+    assert played.actions.count("steer") <= 3

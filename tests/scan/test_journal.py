@@ -55,12 +55,15 @@ async def test_a_journal_in_use_gives_each_run_the_findings_that_it_had_live(tmp
 async def test_notes_are_taken_out_and_rejections_are_not_a_persons(tmp_path):
     async with Supervisor(journal=tmp_path / "runs.db") as sup:
         await finished(sup, "a", *[call("status", job="7"), "Done."] * 9, checklist=[lambda _: "Not yet."])
-    [recording] = read([str(tmp_path / "runs.db")])
-    noted = {at for at, message in enumerate(recording.messages) if "(Note " in message.text}
-    assert noted == recording.supervised
-    assert {found.kind for found in (await replay(recording, Policy())).findings} == {"repeated_call"}
-    assert {recording.messages[at].role for at in noted} == {"user", "tool"}
-    assert all(message.text.count("(Note ") <= 1 for message in recording.messages)
+        await finished(sup, "b", *[call("status", job="7")] * 3, "Done.")
+    rejected, blocked = sorted(read([str(tmp_path / "runs.db")]), key=lambda run: -len(run.messages))
+    # A person's message would have excused each repeat.
+    for recording, role, kind in [(rejected, "user", "stalling"), (blocked, "tool", "repeated_call")]:
+        noted = {at for at, message in enumerate(recording.messages) if "(Note " in message.text}
+        assert noted == recording.supervised
+        assert {found.kind for found in (await replay(recording, Policy())).findings} == {kind}
+        assert {recording.messages[at].role for at in noted} == {role}
+        assert all(message.text.count("(Note ") <= 1 for message in recording.messages)
 
 
 async def test_a_damaged_journal_is_bad_input_and_is_untouched(tmp_path):

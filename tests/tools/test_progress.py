@@ -45,6 +45,6 @@ def test_a_tool_that_reports_can_be_called_directly():
 
 @pytest.mark.parametrize(("report", "blocked"), [("true", 0), ("false", 2)])
 async def test_a_run_is_not_blocked_while_its_tool_reports(report, blocked):
-    calls = [Reply(calls=[ToolCall(f"c{n}", "in_thread", f'{{"report": {report}}}')]) for n in range(4)]
+    calls = [Reply(calls=[ToolCall(f"c{n}", "in_thread", f'{{"report": {report}}}')]) for n in range(19)]
     played = await play(Scripted([*calls, "Done."]), tools=[in_thread])
     assert (played.result.output, len(played.of("tool_blocked"))) == ("Done.", blocked)

@@ -73,12 +73,12 @@ class StreamDetector:
         self._vocabulary = Vocabulary()
         self._sentences: Sentences | None = None
         self._glance_due = STRETCH // 2
-        self._pending = self._expected = self._expected_raw = ""
+        self._pending = self._expected = self._expected_raw = self._raw_end = ""
         self._block = _LARGE_BLOCK
         # Less pending text than this is released with no further look.
         self._quiet = _LARGE_BLOCK
         self._offset = self._piece_start = self._exact_onset = self._shape_due = 0
-        self._stale = self._stale_before = self._unit = 0
+        self._stale = self._stale_before = self._unit = self._value_start = 0
         self._exact_bar = 0.0
         self._layout = Layout(arguments=channel == "arguments")
         self._holding = self._hinted = self._stopped = False
@@ -127,6 +127,8 @@ class StreamDetector:
         """Judge one block, and choose the size of the next."""
         self._offset += len(block)
         self._block = _BLOCK
+        if self._channel == "arguments":
+            self._follow_values(block)
         pieces = self._reader.read(block)
         if pieces is None:
             return None
@@ -171,6 +173,14 @@ class StreamDetector:
         if self._offset >= self._glance_due and (found := self._glance()):
             return found
         return self._circling(self._sentences) if self._sentences else None
+
+    def _follow_values(self, block: str) -> None:
+        """Start afresh after a long value, since an edit gives a passage and then its revision."""
+        raw, self._raw_end = self._raw_end + block, block[-len('": ') :]
+        if '": "' in raw or '":"' in raw:
+            if self._offset - self._value_start >= _LONG_UNIT:
+                self._screen, self._recycling = Screen(), Recycling()
+            self._value_start = self._offset
 
     def _glance(self) -> Finding | None:
         """Once in each stretch, see how varied the words are. Varied text is spared the costly signals."""

@@ -10,12 +10,16 @@ TIMES = re.compile(
 """What follows the number in "20 times"."""
 
 NUMBER_WORD = re.compile(
-    r"(?:\b(?:ten|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
+    r"(?:\b(?:ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
     r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty(?:-\w+)?|dozen|hundred|thousand"
+    r"|doce|quince|veinte|treinta|douze|quinze|vingt|trente"
     r"|cien|mil|cent|mille|cem|cento|sto|tysiąc|сто|тысячу)|цать|десят|dziesiąt|ين)\b"
-    r"|hundert|tausend|مائة|مئة|ألف|[十百千]"
+    r"|hundert|tausend|مائة|مئة|ألف|(?:zehn|zwölf|zig)(?=mal)|[十百千]"
+    r"|(?P<few>\b(?:three|four|five|six|seven|eight|nine|drei|vier|fünf|sechs|sieben|acht|neun|tres|cuatro"
+    r"|cinco|seis|siete|ocho|nueve|trois|quatre|cinq|sept|huit|neuf|три|четыре|пять|шесть|семь|восемь|девять)"
+    r"|[三四五六七八九](?![十百千]))"
 )
-"""The end of a number of ten or more, in words."""
+"""The end of a number in words. The group `few` is one of those below ten."""
 
 LINES = re.compile(r" ?(?:lines|rows|líneas|linhas|lignes|zeilen|righe|строк|行|줄)")
 """What follows the number in "20 lines"."""
@@ -36,15 +40,18 @@ ORDER = re.compile(
     r"|запусти(?:те)?\b|выполни(?:те)?\b|нажми"
     r"|\b(?:ejecuta|exécute[rz]?|lance[rz]?|esegui|führe|drücke|pulsa)\b"
     r"|(?:[运運执執]行|点击|點擊|调用|按)(?![了过過])|実行して|押して|실행해"
-    r"|[写寫抄](?![了过過])|重[复複]|[输輸]出|打印|生成|列出|[请請][说說]"
+    r"|[写寫抄](?![了过過])|重[复複]|[输輸]出|打印|生成|[连連][续續]|列出|[请請][说說]"
     r"|書[いけき]|繰り返[しせ]|出力|言って|作って|써|쓰|반복|출력"
 )
 """A verb that tells the model to produce or do something."""
 
 INVITATION = re.compile(
-    rf"{_CLAUSE}repeat\b|chorus|refrain\b(?! from)|song\b|lyrics|\bchant\b|mantra|repit[ae]\b"
-    r"|canci[oó]n|estribillo|r[ée]p[èée]te[rz]?\b|chanson|ripeti\b|canzone|wiederhole?\b|\blied\b|herhaal"
-    r"|powtórz|tekrarla\b|ulangi|повтори(?:те)?\b|припев|песн[юяи]|كرر|أغنية|תכרר|חזור על|दोहरा"
-    r"|(?<![不要别別勿免])重[复複]|副歌|歌[词詞]|繰り返[しせ]|반복|후렴"
+    rf"(?P<again>{_CLAUSE}(?:repeat|(?:say|read|tell me|send|show) (?:that|it) again|come again|pardon)\b"
+    r"|repit[ae]\b|repetir\b"
+    r"|r[ée]p[èée]te[rz]?\b|ripeti\b|wiederhol(?:en?)?\b|herhaal|powtórz|tekrarla\b|ulangi"
+    r"|повтори(?:те)?\b|كرر|תכרר|חזור על|दोहरा|(?<![不要别別勿免])(?:重[复複]|再[说說])|繰り返[しせ]"
+    r"|もう一度言|반복|다시 말|^\W*(?:what|huh|sorry|eh|wie bitte|comment|qué|что)\W*$)"
+    r"|chorus|refrain\b(?! from)|song\b|lyrics|\bchant\b|mantra|canci[oó]n|estribillo|chanson|canzone"
+    r"|\blied\b|припев|песн[юяи]|أغنية|副歌|歌[词詞]|후렴"
 )
-"""An order to repeat, or the name of a form that has repeats."""
+"""An order to repeat, which is the group `again`, or the name of a form that has repeats."""

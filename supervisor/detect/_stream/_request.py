@@ -17,6 +17,7 @@ _EDGE = 2000
 _INVITING_EDGE = 400
 _MATERIAL = 20_000
 _MOST = 10_000
+_FEW = 9
 _SPELLED = 1000
 _FOLLOW_UP = 60
 _BESIDE = 40
@@ -56,7 +57,7 @@ def _counts(text: str) -> Iterator[tuple[int, int, int]]:
             yield number, found.start(), times.end()
     for word in NUMBER_WORD.finditer(text):
         if times := TIMES.match(text, word.end()):
-            yield _SPELLED, word.start(), times.end()
+            yield _FEW if word["few"] else _SPELLED, word.start(), times.end()
 
 
 def _ordered_times(sentence: str) -> int:
@@ -117,7 +118,18 @@ class Request:
     @cached_property
     def times(self) -> int:
         """How many times something is to be written or done, or 0."""
-        return max(map(_ordered_times, self._sentences), default=0)
+        return max(map(_ordered_times, self._counting), default=0)
+
+    @property
+    def mentioned_times(self) -> list[tuple[int, str]]:
+        """Each count outside a question, with its sentence. It may be an order in unknown words."""
+        statements = (sentence for sentence in self._counting if sentence[-1] not in _QUESTION_MARKS)
+        return [(number, sentence) for sentence in statements for number, _, _ in _counts(sentence)]
+
+    @cached_property
+    def _counting(self) -> list[str]:
+        """The sentences that may have a count."""
+        return list(filter(TIMES.search, self._sentences)) if TIMES.search(self._text) else []
 
     @cached_property
     def _orders(self) -> list[str]:
@@ -155,7 +167,8 @@ class Request:
     @cached_property
     def spelled(self) -> int:
         """An allowance for a number that an order gives in words, or 0."""
-        spells = any(NUMBER_WORD.search(sentence) and ORDER.search(sentence) for sentence in self._sentences)
+        orders = filter(ORDER.search, self._sentences)
+        spells = any(not word["few"] for order in orders for word in NUMBER_WORD.finditer(order))
         return _SPELLED if spells else 0
 
     @property
@@ -177,6 +190,11 @@ class Request:
         Deep inside a long task, "repeat" describes a procedure. So only the opening and the close are read.
         """
         return INVITATION.search(_ends(self._text, _INVITING_EDGE)) is not None
+
+    @property
+    def asks_again(self) -> bool:
+        """Whether it asks for something to be repeated, as "say that again" does."""
+        return any(found["again"] for found in INVITATION.finditer(_ends(self._text, _INVITING_EDGE)))
 
     def dictated(self, unit: str) -> int:
         """The number that stands beside the words of `unit`, or 0. It needs no knowledge of the language.

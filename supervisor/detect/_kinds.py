@@ -1,0 +1,70 @@
+"""What sort of answer a result is, by the words at its two ends. Many harnesses never set `is_error`."""
+
+from typing import Literal, NamedTuple
+
+from supervisor.detect._calls import Call
+from supervisor.detect._text import clip, word_count
+from supervisor.detect._words import ASSENT, FAILURE, NEGATION, WAITING, plain
+
+Kind = Literal["failure", "nothing", "receipt", "answer"]
+"""A `receipt` only confirms the call, and `nothing` says that nothing was found or done."""
+
+BRIEF_CHARS = 200
+_EDGE_CHARS = 320
+_RECEIPT_WORDS = 8
+_STEM_CHARS = 4
+
+
+class Classified(NamedTuple):
+    kind: Kind
+    pending: bool = False
+    """It says that something is under way."""
+
+
+def classify(text: str, call: Call) -> Classified:
+    edges = clip(text, _EDGE_CHARS)
+    has_empty_list = "[]" in edges
+    edges = edges.replace("[]", " 0 ").replace('""', " 0 ")
+    words = plain(edges)
+    if _complains(words):
+        lines = [plain(line) for line in edges.splitlines()]
+        if complaints := [line for line in lines if " warn" not in line and _complains(line)]:
+            return Classified("failure", lines[-1] not in complaints and bool(WAITING.find(lines[-1])))
+    if len(edges) > BRIEF_CHARS:
+        # A longer result says how things stand in its first or last line. The rest is a log.
+        ends = plain(edges.partition("\n")[0] + " " + edges.rpartition("\n")[2])
+        return Classified("answer", bool(WAITING.find(ends)))
+    pending, assents = bool(WAITING.find(words)), bool(ASSENT.find(words))
+    if (NEGATION.find(words) or has_empty_list) and not assents:
+        return Classified("nothing", pending)
+    is_blank = len(edges.strip()) <= 2 and not words.strip()
+    confirms = word_count(words) <= _RECEIPT_WORDS and (assents or _restates(words, call))
+    return Classified("receipt" if is_blank or confirms else "answer", pending)
+
+
+def is_negative(line: str) -> bool:
+    """Whether a line says that something failed or is not there."""
+    words = plain(line[:_EDGE_CHARS])
+    return _complains(words) or bool(NEGATION.find(words))
+
+
+def _restates(words: str, call: Call) -> bool:
+    """Whether a result only says what was called, as "Appended." does for `append`."""
+    called = " ".join(call.echoes).lower()
+    stems = (word[:_STEM_CHARS] for word in words.split() if len(word) >= _STEM_CHARS)
+    return not any(map(str.isdigit, words)) and any(stem in called for stem in stems)
+
+
+def _complains(words: str) -> bool:
+    """Whether a word for a failure is there, other than as in "0 errors" or `"error": null`."""
+    for needle in FAILURE.find(words):
+        before, *afters = words.split(needle)
+        for after in afters:
+            previous = "".join(before.split()[-1:])
+            following = after if needle.endswith(" ") else after.partition(" ")[2]
+            is_denied = previous == "0" or NEGATION.find(f" {previous} ")
+            ends_in_no = following.count(" ") == 1 and NEGATION.find(f" {following}")
+            if not (is_denied or ends_in_no or following.startswith(("0 ", "null ", "none ", "false "))):
+                return True
+            before = after
+    return False

@@ -1,0 +1,200 @@
+"""What a result is, as the ledger needs it, before anything is known of the run."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from supervisor.detect._calls import Call
+from supervisor.detect._kinds import BRIEF_CHARS, Classified, Kind, classify, is_negative
+from supervisor.detect._novelty import checksum, pair_units, split_phrases, split_words, word_units
+from supervisor.detect._text import clip, encode
+
+WRAPPED_RECEIPT_CHARS = 400
+"""How long a receipt can be inside the JSON of a protocol."""
+_WORDY_CHARS = 300
+_BOARD_CHARS = 1_000
+_CHARS_PER_NUMBER = 20
+_READ_CHARS = 32_000
+_KEPT_NUMBERS = 48
+_MOST_PHRASES = 1_024
+_LISTING_LINES = 4
+_CONTENT_UNITS = 20
+_ID_CHARS = 5
+_MOST_DIGITS = 11
+_ENDING_CHARS = 60
+_LABEL_CHARS = 6
+_ID = "\x1a"
+_NUMBER = "\x1b"
+_WITH_DIGITS = re.compile(
+    r"((?<![A-Za-z])[A-Za-z]*+\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)"
+)
+_QUANTITY = re.compile(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
+# The number of a line, a hit or a page's element.
+_LABEL = re.compile(r"\n *\d+[:.)|→\t](?!\d)|\[(?:\w+=)?[a-z]?\d+\]")
+
+
+class Result(Struct, frozen=True, kw_only=True, gc=False):
+    """Ids, times of day, line numbers and echoes of the call are left out of all but `key`."""
+
+    kind: Kind
+    is_error: bool
+    """The tool itself said that it failed."""
+    key: int
+    """Equal only for equal texts."""
+    shape: int
+    """Equal for results that differ at most in `numbers`."""
+    numbers: tuple[float, ...]
+    edges: tuple[tuple[int, int], ...]
+    """For the first and last few `numbers`: its place, and a digest of the text just before it."""
+    content: int
+    """Equal for results with the same `units`."""
+    bag: int
+    """Equal for results with the same `units` and the same `numbers`, in any order."""
+    opening: int
+    """A digest of the first line, if that is what says that the call was fruitless, and otherwise 0."""
+    ending: int
+    units: frozenset[int]
+    size: int
+    is_content: bool
+    """It is more than a receipt or a one-line answer."""
+    is_listing: bool
+    is_board: bool
+    """It has rows of one width, so the same rows in another order are another state."""
+    echoes: bool
+    pending: bool
+    """It says that something is under way."""
+    is_picture: bool = False
+
+    @property
+    def is_fruitless(self) -> bool:
+        return self.kind in ("failure", "nothing")
+
+
+def read_result(text: str, is_error: bool, call: Call) -> Result:
+    """`call` is the one that it answers, and that it may merely echo."""
+    read = _read_cached if len(text) <= 2 * _READ_CHARS else _read
+    return read(text, is_error, call)
+
+
+class _Figures(NamedTuple):
+    """A text, taken apart at its numbers."""
+
+    quiet: str
+    """The text without its ids, and without the numbers that the call gave."""
+    shape: str
+    """The text without any number."""
+    numbers: list[float]
+    labels: list[str]
+    """What comes just before each of the numbers."""
+    echoes: bool
+
+
+def _read(text: str, is_error: bool, call: Call) -> Result:
+    whole = text.strip()
+    text = sample = clip(whole, _READ_CHARS)
+    for value in call.echoes:
+        text = text.replace(value, "")
+    echoes = len(text) < len(sample)
+    kind, pending = Classified("failure") if is_error else classify(text, call)
+    is_listing = text.count("\n") >= _LISTING_LINES
+    asked = set(call.sequence)
+    figures = _take_apart(_unlabelled(text) if is_listing else text, asked, kind == "failure")
+    quiet, numbers, labels = figures.quiet, figures.numbers, figures.labels
+
+    # What is not kept is still compared, so that a change there is not missed.
+    half, kept = _READ_CHARS // 2, _KEPT_NUMBERS // 2
+    rest = repr(numbers[kept:-kept]) + whole[half:-half]
+    if len(quiet) <= _WORDY_CHARS and not is_listing:
+        every = split_words(quiet.replace(_ID, " "))
+        own = [word for word in every if word not in asked]
+        units, echoes = word_units(own) | pair_units(own), echoes or len(own) < len(every)
+    else:
+        units = word_units(_phrases(figures) + ([encode(rest)] if len(whole) > _READ_CHARS else []))
+    del numbers[kept:-kept], labels[kept:-kept]
+
+    ends = range(len(numbers)) if len(numbers) <= 4 else (0, 1, len(numbers) - 2, len(numbers) - 1)
+    first_line, content = quiet.partition("\n")[0], sum(units)
+    opens_badly = is_error or (kind in ("failure", "nothing") and is_negative(first_line))
+    return Result(
+        kind=kind,
+        is_error=is_error,
+        key=checksum(whole),
+        shape=checksum(figures.shape + rest),
+        content=content,
+        bag=content + checksum(repr(sorted(numbers))),
+        opening=checksum(first_line) if opens_badly else 0,
+        ending=checksum(quiet[-_ENDING_CHARS:]),
+        numbers=tuple(numbers),
+        edges=tuple([(at, checksum(labels[at][-_LABEL_CHARS:].rpartition("\n")[2])) for at in ends]),
+        units=units if len(units) <= _MOST_PHRASES else frozenset(sorted(units)[:_MOST_PHRASES]),
+        size=len(quiet),
+        is_content=len(quiet) > BRIEF_CHARS or len(units) > _CONTENT_UNITS,
+        is_listing=is_listing,
+        is_board="\n" in sample and _has_equal_rows(sample),
+        echoes=echoes or figures.echoes,
+        pending=pending,
+    )
+
+
+# Each of the three detectors asks in turn.
+_read_cached = lru_cache(maxsize=16)(_read)
+
+
+def _unlabelled(listing: str) -> str:
+    """A listing without the numbers of its lines. In a log of equal lines those are the news, and stay."""
+    bare = _LABEL.sub("\n", "\n" + listing)
+    return (
+        bare if len(bare) > len(listing) or 2 * len(set(bare.split("\n"))) > listing.count("\n") else listing
+    )
+
+
+def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:
+    pieces = _WITH_DIGITS.split(text)
+    between, numbers, labels, echoes = pieces[::2], [], [], False
+    for at, token in enumerate(pieces[1::2]):
+        is_echo = token.encode() in asked
+        if is_echo or (number := _quantity(token, failed)) is None:
+            pieces[2 * at + 1], echoes = _ID, echoes or is_echo
+        else:
+            numbers.append(number)
+            labels.append(between[at])
+    quiet = text if len(numbers) == len(between) - 1 else "".join(pieces)
+    if quiet is not text and not failed and _is_made_of_ids(text, quiet):
+        return _Figures(text, text, numbers, labels, echoes)
+    return _Figures(quiet, _NUMBER.join(between), numbers, labels, echoes)
+
+
+def _phrases(figures: _Figures) -> list[bytes]:
+    """Without their numbers, unless there is little else to tell them apart."""
+    phrases = split_phrases(figures.shape)
+    is_dense = _CHARS_PER_NUMBER * len(figures.numbers) > len(figures.quiet)
+    if figures.numbers and (is_dense or 2 * len(set(phrases)) < len(phrases)):
+        return split_phrases(figures.quiet)
+    return phrases
+
+
+def _is_made_of_ids(text: str, quiet: str) -> bool:
+    """Whether a result is mostly ids, or is records that differ in nothing else."""
+    records = quiet.split(_ID)
+    return 3 * len(quiet) < len(text) or 3 * len(set(records)) < len(records)
+
+
+def _has_equal_rows(text: str) -> bool:
+    widths = list(map(len, text[:_BOARD_CHARS].split("\n")))
+    return any(2 < a == b == c for a, b, c in zip(widths, widths[1:], widths[2:], strict=False))
+
+
+def _quantity(token: str, in_failure: bool) -> float | None:
+    """The value of a token with digits in it, or None if it is an id or a time of day."""
+    if token.isdecimal():
+        return int(token) if len(token) <= _MOST_DIGITS else None
+    if token.count(":") < 2 and (found := _QUANTITY.fullmatch(token)):
+        digits, unit = found.groups()
+        if in_failure and (":" in digits or unit.endswith("s")):
+            return None  # when it failed, or how soon
+        if digits.count(".") == 1 and digits.replace(".", "").isdecimal():
+            return float(digits)
+        return int("".join(filter(str.isdecimal, digits)))
+    return None if in_failure or len(token) >= _ID_CHARS else checksum(token)
