@@ -1,6 +1,7 @@
 """What a call is, as the ledger needs it. A reply without calls is read as a call too."""
 
 import json
+import math
 import re
 import string
 from functools import lru_cache
@@ -269,7 +270,8 @@ def _signature(name: str, canonical: str) -> str:
 
 
 def _number(text: str) -> float:
-    value = float(text)
+    if math.isinf(value := float(text)):
+        raise ValueError(f"{text} is too large to tell from other numbers")
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 

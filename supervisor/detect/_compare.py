@@ -73,6 +73,8 @@ def compare(memory: Memory, call: Call, result: Result, key: int, moved: bool, u
         same_as_last=identical
         or (staleness == 1 and not result.is_picture and result.content == previous.content),
         identical_to_last=identical,
+        known_result=last_seen is not None,
+        comes_round=last_seen is not None and memory.count - last_seen == previous.distance > 1,
         known_call=known,
         is_faint=_is_faint(memory, call, result, use if identical else None),
         worked_since=memory.last_progress > since,
@@ -105,6 +107,8 @@ def _staleness(memory: Memory, call: Call, result: Result, known: bool, novelty:
     failed, is_brief = result.kind == "failure", result.size <= BRIEF_CHARS
     if result.is_picture or (moved and (known or (bool(call.name) and not result.is_fruitless))):
         return 0.0
+    if not (call.name or failed) and result.is_figures:
+        return 0.0  # The state of a game that is played in replies.
     if known and result.opening and not moved and complaint_key(call, result) in memory.results:
         return _NEAR_STALENESS  # It begins and ends as before, and may quote the latest edit in between.
     if call.is_move and not failed:

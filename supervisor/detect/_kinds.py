@@ -50,9 +50,14 @@ def is_negative(line: str) -> bool:
 
 def _restates(words: str, call: Call) -> bool:
     """Whether a result only says what was called, as "Appended." does for `append`."""
-    called = " ".join(call.echoes).lower()
-    stems = (word[:_STEM_CHARS] for word in words.split() if len(word) >= _STEM_CHARS)
-    return not any(map(str.isdigit, words)) and any(stem in called for stem in stems)
+    if any(map(str.isdigit, words)):
+        return False
+    called = plain(" ".join(call.echoes))
+    return _has_stem(called, of=words) or _has_stem(words, of=called)
+
+
+def _has_stem(text: str, of: str) -> bool:
+    return any(word[:_STEM_CHARS] in text for word in of.split() if len(word) >= _STEM_CHARS)
 
 
 def _complains(words: str) -> bool:

@@ -227,6 +227,7 @@ class Ledger:
             results=pair,
             tool=call.tool,
             words=frozenset() if is_new else call.words,
+            wording=sum(call.words - call.numbers),
             signs=signs,
             kind=result.kind,
             is_reply=not call.name,

@@ -33,6 +33,8 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     tool: int
     words: frozenset[int]
     """Those of the call, if it brought nothing new."""
+    wording: int
+    """Equal for calls that differ only in numbers and ids."""
     signs: Signs
     kind: Kind
     is_reply: bool
@@ -84,6 +86,8 @@ class Previous(Struct, frozen=True, array_like=True, gc=False):
     key: int = 0
     content: int = 0
     ending: int = 0
+    distance: int = 0
+    """How many steps before it that result had last come, or 0."""
 
 
 class Memory(Struct):
@@ -140,6 +144,7 @@ class Memory(Struct):
         step = self.count
         self.uses[call.key] = use
         self.pairs[call.key ^ use.key] = (step, use.copies)
+        distance = step - self.results.get(use.key, step)
         self.results[use.key] = step
         if call.is_move and result.size > BRIEF_CHARS:
             self.results[result.bag] = step
@@ -162,6 +167,7 @@ class Memory(Struct):
             key=use.key,
             content=result.content,
             ending=result.ending,
+            distance=distance,
         )
 
     def forget(self) -> None:

@@ -27,6 +27,7 @@ _LARGE = 10_000
 _SLIVER = 0.01
 _SLIVER_OF_SUCCESS = 0.00001
 _LEAST_TICKS = 5
+_PASSAGE_CHARS = 40
 
 
 class _Slot(Struct, array_like=True, gc=False):
@@ -107,13 +108,19 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
     again, failed = before.call == now.call, result.kind == "failure"
     if call.is_message and call.name and (again or result.kind == "receipt"):
         return True  # Whatever number the message was given, it was only sent.
+    fills_file = bool(call.files) and (call.is_edit or call.gist != call.key)
+    if fills_file and not again and result.kind == "answer" and result.units and not result.is_content:
+        return True  # However many bytes it had, the file was only written.
+    is_passage = call.has_prose and result.is_content and result.size >= _PASSAGE_CHARS * len(now.numbers)
     comparable = (each.numbers for each in series if len(each.numbers) == len(now.numbers))
     for values in zip(*comparable, strict=True):
         old, new = values[-2:]
         if old == new or _barely_moves(old, new, result.is_fruitless):
             continue
-        if new == old + 1 and not call.name and not call.is_move:
-            continue  # A prompt that counts its own repeats.
+        if new == old + 1 and (result.kind == "receipt" and not again if call.name else not call.is_move):
+            continue  # Receipts that are numbered, or a prompt that counts its own repeats.
+        if is_passage and not again and max(old, new) < 1:
+            continue  # How well the same passage matches another query.
         if _keeps_time(new - old, now.time - before.time):
             continue
         # The number that a move gets, such as a throw of dice, is more likely its point.

@@ -16,6 +16,8 @@ WRAPPED_RECEIPT_CHARS = 400
 _WORDY_CHARS = 300
 _BOARD_CHARS = 1_000
 _CHARS_PER_NUMBER = 20
+_CHARS_PER_FIGURE = 8
+_LEAST_FIGURES = 3
 _READ_CHARS = 32_000
 _KEPT_NUMBERS = 48
 _MOST_PHRASES = 1_024
@@ -60,12 +62,18 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     is_content: bool
     """It is more than a receipt or a one-line answer."""
     is_listing: bool
+    is_list: bool
+    """It has several items in brackets."""
     is_board: bool
     """It has rows of one width, so the same rows in another order are another state."""
     echoes: bool
     pending: bool
     """It says that something is under way."""
     is_picture: bool = False
+
+    @property
+    def is_figures(self) -> bool:
+        return len(self.numbers) >= _LEAST_FIGURES and self.size < _CHARS_PER_FIGURE * len(self.numbers)
 
     @property
     def is_fruitless(self) -> bool:
@@ -115,7 +123,7 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
     del numbers[kept:-kept], labels[kept:-kept]
 
     ends = range(len(numbers)) if len(numbers) <= 4 else (0, 1, len(numbers) - 2, len(numbers) - 1)
-    first_line, content = quiet.partition("\n")[0], sum(units)
+    first_line, content = quiet.lstrip().partition("\n")[0], sum(units)
     opens_badly = is_error or (kind in ("failure", "nothing") and is_negative(first_line))
     return Result(
         kind=kind,
@@ -132,6 +140,7 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
         size=len(quiet),
         is_content=len(quiet) > BRIEF_CHARS or len(units) > _CONTENT_UNITS,
         is_listing=is_listing,
+        is_list=quiet.partition("[")[2].partition("]")[0].count(",") >= _LISTING_LINES,
         is_board="\n" in sample and _has_equal_rows(sample),
         echoes=echoes or figures.echoes,
         pending=pending,

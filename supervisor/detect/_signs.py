@@ -62,6 +62,9 @@ class Comparison(Struct, kw_only=True, gc=False):
     same_as_last: bool
     """The last call got this content, in whatever order and with whatever echoes of the call."""
     identical_to_last: bool
+    known_result: bool
+    comes_round: bool
+    """This result and the last one came before in the same order, with others between."""
     opens_alike: bool
     """The result opens with the complaint that this call got last time."""
     known_call: bool
@@ -110,14 +113,15 @@ def _of_known_call(call: Call, result: Result, seen: Comparison) -> Signs:
     if seen.worked_since:
         if seen.advanced_since or not result.is_fruitless:
             return {}
-        return {"thrash": seen.staleness * (_VARIED_SHARE if seen.varied_since else 1)}
+        return {"thrash": seen.staleness**2 * (_VARIED_SHARE if seen.varied_since else 1)}
     if call.is_move and seen.is_faint and not result.is_fruitless:
         return {}  # The rule for identical calls bounds a series of moves that may have had an effect.
     if seen.redescribed and result.kind == "failure":
         return {"repeat": seen.staleness, "same_failure": seen.staleness}
     # What changes in a success may be a gauge. Beside a failure that is simply retried, it seldom is.
     is_retry = result.is_fruitless and bool(call.name) and not (call.waits or result.pending)
-    is_renumbered = seen.moved and (result.is_error or (bool(result.opening) and not call.is_move))
+    is_plain_no = bool(result.opening) or result.kind == "nothing"
+    is_renumbered = seen.moved and (result.is_error or (is_plain_no and not call.is_move))
     if is_retry and (seen.opens_alike or is_renumbered) and seen.staleness < 0.5:
         return {"retry": 1.0}
     return {"repeat": seen.staleness}
@@ -143,7 +147,12 @@ def _of_new_call(call: Call, result: Result, seen: Comparison) -> Signs:
     if seen.renames:
         found["copy"] = stale
     is_fetch = result.is_content and not (call.gist != call.key and result.size <= WRAPPED_RECEIPT_CHARS)
-    if is_fetch and seen.same_files and not (call.body or seen.new_target or seen.identical_to_last):
+    if seen.known_result and call.numbers and len(call.figures) < 2 and not (call.files or call.has_prose):
+        # Many items may have one of a few answers. Pages that wrap around have theirs in a fixed order.
+        is_lap = seen.comes_round and (is_fetch or result.is_list)
+    else:
+        is_lap = is_fetch and not (seen.new_target or seen.identical_to_last)
+    if is_lap and seen.same_files and not call.body:
         found["lap"] = stale
     only_echoes = result.echoes and not result.units
     if seen.elsewhere or (result.kind == "receipt" and call.is_move and not only_echoes):

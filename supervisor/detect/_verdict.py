@@ -70,7 +70,9 @@ def _goes_on(ledger: Ledger, call: Call, draft: Draft) -> bool:
     memory = ledger.memory
     last = memory.steps[-1]
     if call.key not in memory.uses:
-        return _resembles(memory, call) and (last.kind == "answer" or not _was_given(memory, call, draft))
+        # Every element of a page is named by it, so a name excuses nothing while the same page comes back.
+        got_known_answer = last.kind == "answer" and not last.is_new
+        return _resembles(memory, call) and (got_known_answer or not _was_given(memory, call, draft))
     # What was just done or learned may have changed its result.
     follows_work = last.progressed and last.calls != call.key
     return not (follows_work or ledger.asked_for(call) or ledger.rereads(call, draft.history))
@@ -92,7 +94,12 @@ def _resembles(memory: Memory, call: Call) -> bool:
     # Another tool is another approach, unless its name is one more guess.
     if call.tool not in memory.targets:
         peers = [step for step in recent if step.kind == "failure"]
-    return any(jaccard(call.words, step.words) >= _RESEMBLANCE for step in peers)
+    wording = call.words - call.numbers
+    return any(
+        jaccard(call.words, step.words) >= _RESEMBLANCE
+        or (step.kind == "failure" and step.wording == sum(wording))
+        for step in peers
+    )
 
 
 def _was_given(memory: Memory, call: Call, draft: Draft) -> bool:

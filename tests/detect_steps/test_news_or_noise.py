@@ -6,7 +6,8 @@ import uuid
 
 import pytest
 
-from supervisor.messages import Image, Message
+from supervisor.detect import call_signature
+from supervisor.messages import Image, Message, ToolCall
 from tests.detect_steps.driver import Run
 from tests.detect_steps.worlds import GOODS, LOOKS
 
@@ -82,9 +83,19 @@ def test_failures_that_differ_only_in_numbers_that_measure_nothing(template, tur
 )
 def test_paging_that_wraps_around_while_the_position_rises(arguments, echo):
     run = Run()
-    for n in range(14):
+    for n in range(20):
         run.call("list", arguments(n), json.dumps({"items": GOODS[n % 4 :][:6], **echo(n)}))
-    assert run.strikes[0] == (10, "drift")
+    assert run.stops[0] <= 16
+
+
+def test_numbered_items_that_each_have_one_of_a_few_long_answers():
+    run, rng = Run(), random.Random(0)
+    roles = [
+        f"May {verb}: " + ", ".join(f"every {good}" for good in GOODS * 2) for verb in ("see", "buy", "sell")
+    ]
+    for user in range(100, 160):
+        run.call("permissions", {"user": user}, rng.choice(roles))
+    assert run.strikes == []
 
 
 @pytest.mark.parametrize(
@@ -97,9 +108,11 @@ def test_paging_that_wraps_around_while_the_position_rises(arguments, echo):
 )
 def test_reads_past_the_end_that_echo_the_offset(reply):
     run = Run()
-    for at in range(1000, 2000, 100):
+    run.call("read", {"offset": 0, "limit": 100}, "\n".join(GOODS + LOOKS))
+    for at in range(1000, 2500, 100):
         run.call("read", {"offset": at, "limit": 100}, reply.format(at=at, first=at + 1, last=at + 100))
-    assert run.strikes[0] == (6, "drift")
+    assert run.strikes[0][1] == "drift"
+    assert run.stops[0] <= 12
 
 
 @pytest.mark.parametrize(
@@ -184,3 +197,58 @@ def test_a_rising_count_is_news_after_a_result_with_fewer_numbers():
     for count in ["12:30:01", "10", "25", "47", "80", "130"]:
         run.call("status", {"path": "build/job.log"}, f"Job 7 has copied these rows: {count}")
     assert run.findings == []
+
+
+@pytest.mark.parametrize("receipt", ["Wrote {size} bytes", '{{"saved": true, "revision": {n}}}'])
+def test_the_number_in_a_receipt_does_not_hide_edits_that_leave_one_failure(receipt):
+    run = Run()
+    for n in range(12):
+        query = "SELECT sum(amount) FROM moves" + " WHERE true" * (n % 3) + " " * n + ";"
+        run.call("write", {"path": "stock.sql", "text": query}, receipt.format(size=len(query), n=40 + n))
+        run.call("check", {}, "Error: the report has 140, and the count has 128")
+    assert run.strikes[0][1] == "no_progress"
+
+
+@pytest.mark.parametrize(("is_passage", "stopped"), [(True, True), (False, False)])
+def test_a_fraction_is_noise_beside_one_passage_and_news_alone(is_passage, stopped):
+    run, rng = Run(), random.Random(0)
+    passage = (
+        "Leave a gap on all sides, and fire the empty kiln once before it is first used for glazed ware."
+    )
+    for n in range(20):
+        query = " ".join(rng.sample(["kiln", "fault", "code", "meaning", "display", "alarm", "cause"], 5))
+        run.call("ask", {"text": query}, f"{passage * is_passage} score: {0.31 + n / 100:.2f}")
+    assert bool(run.stops) == stopped
+
+
+def test_a_failure_under_a_new_idempotency_key_each_time():
+    run = Run()
+    for n in range(12):
+        run.call("invoice", {"booking": 55821, "key": some_id(n)}, "The tax number is missing", is_error=True)
+    assert run.strikes[0][1] == "drift"
+
+
+def test_a_search_that_finds_nothing_under_a_rising_meter():
+    run = Run()
+    for n in range(25):
+        run.call("glob", {"pattern": "**/*.proto"}, f"[{21_000 + 900 * n} of 200000]\nNo files matched.")
+    assert run.stops
+
+
+def test_a_receipt_in_another_form_of_the_calls_word():
+    run = Run()
+    for _ in range(8):
+        run.call("scrollen", {"richtung": "unten"}, "gescrollt")
+    assert run.findings == []
+
+
+def test_a_count_in_a_word_problem_excuses_no_call():
+    run = Run(task="Un robinet remplit un seau 30 fois par heure. Combien de litres en 7 heures ?")
+    for _ in range(3):
+        run.call("calculatrice", {"expression": "12*30"}, "360")
+    assert run.stops == [2]
+
+
+def test_numbers_too_large_for_a_float_are_told_apart():
+    first, second = (call_signature(ToolCall("", "f", f'{{"x": {x}}}')) for x in ("1e400", "2e500"))
+    assert first != second

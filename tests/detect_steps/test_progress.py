@@ -96,7 +96,7 @@ def test_new_content_for_a_file_is_progress_whatever_the_receipt(arguments):
         assert run.progressed
     run.call("write", arguments(""), receipt)
     assert not run.progressed
-    assert earned(run) == 4
+    assert earned(run) == 2
 
 
 def test_a_write_that_fails_changes_no_file():

@@ -259,7 +259,7 @@ async def test_a_shutdown_does_not_pass_half_a_reply_off_as_whole():
         await task
 
 
-@pytest.mark.parametrize(("screens", "stuck"), [("abababababababab", True), ("abcdefghijklmnop", False)])
+@pytest.mark.parametrize(("screens", "stuck"), [("ab" * 12, True), ("abcdefghijklmnopqrstuvwx", False)])
 async def test_screenshots_after_results_count_only_while_they_are_new(screens, stuck):
     messages = [user("Page through the report.")]
     async with supervising(Scripted([call("next")])) as sup, sup.conversation("c", provider="p0") as chat:

@@ -123,8 +123,13 @@ class Request:
     @property
     def mentioned_times(self) -> list[tuple[int, str]]:
         """Each count outside a question, with its sentence. It may be an order in unknown words."""
-        statements = (sentence for sentence in self._counting if sentence[-1] not in _QUESTION_MARKS)
+        statements = (s for s in self._counting if s[-1] not in _QUESTION_MARKS and not self._is_problem)
         return [(number, sentence) for sentence in statements for number, _, _ in _counts(sentence)]
+
+    @property
+    def _is_problem(self) -> bool:
+        """Whether it has both statements and a question, as a word problem does."""
+        return len(self._sentences) > 1 and any(mark in self._text for mark in _QUESTION_MARKS)
 
     @cached_property
     def _counting(self) -> list[str]:
@@ -138,9 +143,8 @@ class Request:
         An order may go unrecognised. So all of a prompt with few numbers is taken for one, unless it leads up
         to a question as a word problem does.
         """
-        text, sentences = self._text, self._sentences
-        problem = len(sentences) > 1 and any(mark in text for mark in _QUESTION_MARKS)
-        plain = not problem and len(set(NUMBER.findall(text))) <= _FEW_NUMBERS
+        sentences = self._sentences
+        plain = not self._is_problem and len(set(NUMBER.findall(self._text))) <= _FEW_NUMBERS
         return [
             sentence
             for sentence, following in zip(sentences, [*sentences[1:], ""], strict=False)
