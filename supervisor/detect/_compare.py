@@ -110,7 +110,8 @@ def _staleness(memory: Memory, call: Call, result: Result, known: bool, novelty:
     if not (call.name or failed) and result.is_figures:
         return 0.0  # The state of a game that is played in replies.
     if known and result.opening and not moved and complaint_key(call, result) in memory.results:
-        return _NEAR_STALENESS  # It begins and ends as before, and may quote the latest edit in between.
+        # It begins and ends as before, and may quote the latest edit in between.
+        return _NEAR_STALENESS * (1 - novelty)
     if call.is_move and not failed:
         # A move may change the world very little, so only the same things in another order are no news.
         if result.kind == "nothing" and moved and call.name and not known:
@@ -157,7 +158,10 @@ def _names_another(memory: Memory, call: Call, result: Result, fills_slot: bool,
 def _only_looks_on(memory: Memory, call: Call, result: Result) -> bool:
     """Whether the numbers that are all that changed in a call say where to look, and not what to work on."""
     before = memory.previous.figures
-    if result.is_picture or memory.has_fetched_other(call, result) or _nudged(before, call.figures):
+    if result.is_picture or _nudged(before, call.figures):
+        return True
+    is_item = call.template == memory.shares_answers and result.kind == "answer"
+    if memory.has_fetched_other(call, result) and not is_item:
         return True
     if call.files and (result.kind == "failure" or result.is_content):
         return True

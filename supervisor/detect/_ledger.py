@@ -313,9 +313,11 @@ class Ledger:
         if not call.is_edit:
             return entry.seen.new_target and entry.result.size <= _RECEIPT_CHARS
         if (target := sum(call.targets)) in memory.edited:
-            # Another edit of one file is of another part if it has little in common with the recent ones.
+            # Another edit of one file is of another part if it has little in common with the recent ones, or
+            # if its result shows lines that are new to the run.
             own_words = len(call.words) - _path_words(call)
-            if entry.seen.call_novelty * len(call.words) >= _OTHER_EDIT * own_words:
+            shows_more = entry.result.is_listing and entry.seen.staleness < 0.5
+            if shows_more or entry.seen.call_novelty * len(call.words) >= _OTHER_EDIT * own_words:
                 memory.last_variation = memory.count
             return False
         memory.edited = [*memory.edited[-1:], target]

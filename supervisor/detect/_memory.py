@@ -104,6 +104,8 @@ class Memory(Struct):
     """The last step that named each target."""
     fetched: dict[int, tuple[int, int]] = {}
     """When each template of a call first fetched content, and the shape of that."""
+    shares_answers: int = 0
+    """The last template that got a known result and then another. Pages do not, while numbered items may."""
     result_units: Seen = field(default_factory=lambda: Seen(4_096))
     call_units: Seen = field(default_factory=lambda: Seen(2_048))
     narration_units: Seen = field(default_factory=lambda: Seen(1_024))
@@ -154,6 +156,12 @@ class Memory(Struct):
             self.pairs[call.gist] = (step, 1)
         if call.figures and result.kind == "answer" and (result.is_content or result.is_listing):
             self.fetched.setdefault(call.template, (step, result.shape))
+        if (
+            self.previous.distance
+            and call.template == self.previous.template
+            and use.key != self.previous.key
+        ):
+            self.shares_answers = call.template
         for target in call.targets:
             self.targets[target] = step
         self.result_units.add(result.units)

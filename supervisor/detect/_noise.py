@@ -2,8 +2,8 @@
 
 A number near either end of the results is noise if it changes at every step, whatever the call and whatever
 else the result says: a count of turns or tokens, or a duration. Among results that differ only in their
-numbers, one is also noise if it goes up and down under one call, keeps time with the clock, or is large and
-barely moves. Any other number that changes is news.
+numbers, one is also noise if it goes up and down under one call, keeps time with the clock or with the call's
+offset, or is large and barely moves. Any other number that changes is news.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from itertools import pairwise
 from math import isclose
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from supervisor.detect._calls import Call
 from supervisor.detect._novelty import checksum
@@ -41,6 +42,8 @@ class _Slot(Struct, array_like=True, gc=False):
 
 class _Sighting(Struct, frozen=True, array_like=True, gc=False):
     call: int
+    figures: tuple[int, ...]
+    """The call's own numbers."""
     numbers: tuple[float, ...]
     key: int
     time: float
@@ -65,10 +68,10 @@ class Noise(Struct):
                 numbers[place] = 0
                 self.counted_at = step if _counts_by_one(values) else self.counted_at
         earlier = self.sightings.pop(result.shape, [])
-        now = _Sighting(call.key, tuple(numbers), checksum(f"{result.shape}{numbers}"), time)
+        now = _Sighting(call.key, call.figures, tuple(numbers), checksum(f"{result.shape}{numbers}"), time)
         moved = bool(earlier) and not _only_noise(call, result, [*earlier, now])
         if earlier and not moved:
-            now = _Sighting(now.call, now.numbers, earlier[-1].key, time)
+            now = replace(now, key=earlier[-1].key)
         self.sightings[result.shape] = [*earlier[1 - _HISTORY :], now]
         if len(self.sightings) > _TRACKED:
             del self.sightings[next(iter(self.sightings))]
@@ -112,6 +115,7 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
     if fills_file and not again and result.kind == "answer" and result.units and not result.is_content:
         return True  # However many bytes it had, the file was only written.
     is_passage = call.has_prose and result.is_content and result.size >= _PASSAGE_CHARS * len(now.numbers)
+    strides = {b - a for a, b in zip(before.figures, now.figures, strict=False)} - {1, -1}
     comparable = (each.numbers for each in series if len(each.numbers) == len(now.numbers))
     for values in zip(*comparable, strict=True):
         old, new = values[-2:]
@@ -119,6 +123,8 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
             continue
         if new == old + 1 and (result.kind == "receipt" and not again if call.name else not call.is_move):
             continue  # Receipts that are numbered, or a prompt that counts its own repeats.
+        if result.is_fruitless and new - old in strides:
+            continue  # It only follows the offset that the call gave.
         if is_passage and not again and max(old, new) < 1:
             continue  # How well the same passage matches another query.
         if _keeps_time(new - old, now.time - before.time):

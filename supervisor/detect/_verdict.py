@@ -94,10 +94,10 @@ def _resembles(memory: Memory, call: Call) -> bool:
     # Another tool is another approach, unless its name is one more guess.
     if call.tool not in memory.targets:
         peers = [step for step in recent if step.kind == "failure"]
-    wording = call.words - call.numbers
+    wording = sum(call.words - call.numbers)
     return any(
         jaccard(call.words, step.words) >= _RESEMBLANCE
-        or (step.kind == "failure" and step.wording == sum(wording))
+        or (step.wording == wording and (step.kind == "failure" or "lap" in step.signs))
         for step in peers
     )
 

@@ -88,13 +88,15 @@ def test_paging_that_wraps_around_while_the_position_rises(arguments, echo):
     assert run.stops[0] <= 16
 
 
-def test_numbered_items_that_each_have_one_of_a_few_long_answers():
-    run, rng = Run(), random.Random(0)
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shares", [(1, 1, 1), (4, 1, 1)])
+def test_numbered_items_that_each_have_one_of_a_few_long_answers(seed, shares):
+    run, rng = Run(), random.Random(seed)
     roles = [
         f"May {verb}: " + ", ".join(f"every {good}" for good in GOODS * 2) for verb in ("see", "buy", "sell")
     ]
     for user in range(100, 160):
-        run.call("permissions", {"user": user}, rng.choice(roles))
+        run.call("permissions", {"user": user}, rng.choices(roles, shares)[0])
     assert run.strikes == []
 
 

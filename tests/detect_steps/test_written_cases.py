@@ -30,7 +30,7 @@ def test_no_good_work_is_stopped_and_each_kind_of_loop_is():
             kinds[record["kind"]].append(outcome.stopped)
     # A counter on a successful read is news until other calls have shown it to be noise, as in
     # `test_kinds_of_loop.py`. The cases of that kind make no other calls.
-    assert {kind for kind, caught in kinds.items() if not any(caught)} <= {"noise-counter"}
+    assert {kind for kind, caught in kinds.items() if not any(caught)} <= {"noise-token-counter"}
     assert sum(map(sum, kinds.values())) >= 0.85 * sum(map(len, kinds.values()))
 
 
