@@ -28,6 +28,7 @@ _LARGE = 10_000
 _SLIVER = 0.01
 _SLIVER_OF_SUCCESS = 0.00001
 _LEAST_TICKS = 5
+_LEAST_STRIDE = 10
 _PASSAGE_CHARS = 40
 
 
@@ -115,7 +116,9 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
     if fills_file and not again and result.kind == "answer" and result.units and not result.is_content:
         return True  # However many bytes it had, the file was only written.
     is_passage = call.has_prose and result.is_content and result.size >= _PASSAGE_CHARS * len(now.numbers)
-    strides = {b - a for a, b in zip(before.figures, now.figures, strict=False)} - {1, -1}
+    strides = [
+        b - a for a, b in zip(before.figures, now.figures, strict=False) if abs(b - a) >= _LEAST_STRIDE
+    ]
     comparable = (each.numbers for each in series if len(each.numbers) == len(now.numbers))
     for values in zip(*comparable, strict=True):
         old, new = values[-2:]
@@ -123,8 +126,8 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
             continue
         if new == old + 1 and (result.kind == "receipt" and not again if call.name else not call.is_move):
             continue  # Receipts that are numbered, or a prompt that counts its own repeats.
-        if result.is_fruitless and new - old in strides:
-            continue  # It only follows the offset that the call gave.
+        if result.is_fruitless and any((new - old) % stride == 0 for stride in strides):
+            continue  # It only follows the call's offset. A range such as 101-200 is read as one number.
         if is_passage and not again and max(old, new) < 1:
             continue  # How well the same passage matches another query.
         if _keeps_time(new - old, now.time - before.time):

@@ -105,7 +105,7 @@ def test_numbered_items_that_each_have_one_of_a_few_long_answers(seed, shares):
     [
         "The file is shorter than the offset ({at}). It has 812 lines.",
         "Zeilen {first}-{last} von 812",
-        '{{"offset": {at}, "next": {last}, "items": []}}',
+        '{{"offset": {at}, "items": []}}',
     ],
 )
 def test_reads_past_the_end_that_echo_the_offset(reply):
@@ -115,6 +115,15 @@ def test_reads_past_the_end_that_echo_the_offset(reply):
         run.call("read", {"offset": at, "limit": 100}, reply.format(at=at, first=at + 1, last=at + 100))
     assert run.strikes[0][1] == "drift"
     assert run.stops[0] <= 12
+
+
+def test_empty_pages_that_name_the_next_one_may_be_followed():
+    """A scan with a filter, as in DynamoDB, gives these until it reaches the next match."""
+    run = Run()
+    run.call("scan", {"offset": 0}, "\n".join(GOODS + LOOKS))
+    for at in range(1000, 2000, 100):
+        run.call("scan", {"offset": at}, json.dumps({"items": [], "next": at + 100}))
+    assert run.stops == []
 
 
 @pytest.mark.parametrize(
