@@ -110,9 +110,10 @@ def test_numbered_items_that_each_have_one_of_a_few_long_answers(seed, shares):
 )
 def test_reads_past_the_end_that_echo_the_offset(reply):
     run = Run()
-    run.call("read", {"offset": 0, "limit": 100}, "\n".join(GOODS + LOOKS))
+    run.call("read", {"path": "goods.txt", "offset": 0, "limit": 100}, "\n".join(GOODS + LOOKS))
     for at in range(1000, 2500, 100):
-        run.call("read", {"offset": at, "limit": 100}, reply.format(at=at, first=at + 1, last=at + 100))
+        arguments = {"path": "goods.txt", "offset": at, "limit": 100}
+        run.call("read", arguments, reply.format(at=at, first=at + 1, last=at + 100))
     assert run.strikes[0][1] == "drift"
     assert run.stops[0] <= 12
 
