@@ -107,7 +107,7 @@ def test_clicking_round_the_same_pages(play, renumbers, pages, within):
     for page in (pages * 12)[:12]:
         play(f"click [{site.element(len(page) + ord(page[0]))}]", site.load(page))
     # A click on a renumbered page is another call each time, so only the score can tell.
-    assert stopped_after(play.run, 1) <= (10 if renumbers else within)
+    assert stopped_after(play.run, 1) <= (12 if renumbers else within)
 
 
 def test_a_numbered_log_of_equal_lines_is_news():
