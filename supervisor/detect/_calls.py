@@ -79,6 +79,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False, gc=False):
     targets: frozenset[int]
     """What it acts on: the files that it names, or else the words of its values that are not free text."""
     files: list[str]
+    file_name: int
+    """A digest of the first file's name, without its folder."""
     body: frozenset[int]
     """The phrases of the values that are long or have several lines."""
     size: int
@@ -86,6 +88,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False, gc=False):
     """It is a few words, such as a key, a direction or a short query."""
     is_edit: bool
     """It carries a body, or a file and something to put in it."""
+    is_patch: bool
+    """It says what to take out as well as what to put in."""
     has_prose: bool
     """Free text is its substance, as with a query, a plan or a message."""
     is_message: bool
@@ -149,8 +153,9 @@ def _read(name: str, arguments: str) -> Call:
         names = list(map(encode, files))
     else:
         named = split_words(" ".join(labels)) if prose or bodies else sequence
-        # Two recipients may share each of their names with others.
-        names = [word for word in named if not word.isdigit()] + [encode(value) for value in heads if prose]
+        # Two recipients may share each of their names with others. Beside a body, a number is a recipient.
+        names = [word for word in named if bodies or not word.isdigit()]
+        names += [encode(value) for value in heads if prose]
     # Free text only describes a command, a file or a body. Beside a recipient, it is the call itself.
     described = bool(bodies or files or any(" " in value for value in labels))
     is_message = not described and any(value.endswith(_SENTENCE_ENDS) for value in prose)
@@ -175,10 +180,12 @@ def _read(name: str, arguments: str) -> Call:
         figures=tuple([int(word) for word in with_digits[:_FIGURES] if word.isdigit() and len(word) < 10]),
         targets=frozenset((tool, *map(crc32, names))),
         files=files,
+        file_name=checksum(files[0].rpartition("/")[2]) if files else 0,
         body=word_units(split_phrases(clip("\n".join(bodies), _BODY_CHARS))) if bodies else frozenset(),
         size=len(canonical),
         is_move=not (bodies or files or is_message) and _is_terse(said),
         is_edit=bool(bodies or (files and len(heads) > 1)) and not is_letter,
+        is_patch=bool(bodies and files) and _is_patch(bodies, labels, files),
         has_prose=is_letter or (bool(prose) and not described),
         is_message=is_message,
         is_talk=not name and (isinstance(parsed, str) or is_message),
@@ -212,6 +219,11 @@ def _is_prose(value: str, is_first: bool) -> bool:
         return count >= 2
     # Two or three words may as well be a command or a person's name.
     return value.endswith(_SENTENCE_ENDS) or (not is_first and value[0].isupper() and not value.istitle())
+
+
+def _is_patch(bodies: list[str], labels: list[str], files: list[str]) -> bool:
+    has_snippet = any(not (value in files or value.isalnum() or value.isidentifier()) for value in labels)
+    return len(bodies) > 1 or has_snippet or ("\n-" in bodies[0] and "\n+" in bodies[0])
 
 
 def _is_terse(values: list[str]) -> bool:

@@ -43,6 +43,10 @@ class Clock(Struct):
         self.paces.append(seconds)
         del self.paces[:-_PACES]
 
+    @property
+    def knows_pace(self) -> bool:
+        return len(self.paces) >= _LEAST_PACES
+
     def is_pause(self, gap: float) -> bool:
         """Whether a gap between turns is more than this model takes anyway, as far as that is known."""
-        return len(self.paces) < _LEAST_PACES or gap >= 2 * min(self.paces)
+        return gap >= 2 * min(self.paces, default=0.0)

@@ -1,11 +1,12 @@
 """Measures one call and its result against the memory of a run."""
 
+from collections import Counter
 from collections.abc import Set
 
 from supervisor.detect._calls import Call
 from supervisor.detect._kinds import BRIEF_CHARS
 from supervisor.detect._memory import Memory, Use, complaint_key
-from supervisor.detect._novelty import checksum
+from supervisor.detect._novelty import checksum, word_units
 from supervisor.detect._results import WRAPPED_RECEIPT_CHARS, Result
 from supervisor.detect._signs import Comparison
 from supervisor.detect._words import plain
@@ -23,6 +24,7 @@ _NUDGE_PIXELS = 20
 # A check that keeps being put right is also being broken again.
 _FIXES = 2
 _RECENT_STEPS = 16
+_QUICKER = 0.97
 
 
 def identify(
@@ -69,6 +71,7 @@ def compare(memory: Memory, call: Call, result: Result, key: int, moved: bool, u
         staleness=staleness,
         moved=moved,
         opens_alike=use is not None and use.opening == result.opening != 0,
+        is_quickest=use is not None and result.seconds < _QUICKER * use.least_seconds,
         redescribed=known and use is None,
         same_as_last=identical
         or (staleness == 1 and not result.is_picture and result.content == previous.content),
@@ -87,6 +90,7 @@ def compare(memory: Memory, call: Call, result: Result, key: int, moved: bool, u
         new_target=new_target,
         elsewhere=elsewhere and shared < len(previous.words),
         same_files=not call.files or call.targets <= previous.targets,
+        may_copy=new_target and _may_copy(memory, call),
         renames=new_target and len(call.files) > 1 and _renames(memory, call.files[0], call.files[-1]),
     )
 
@@ -175,6 +179,14 @@ def _nudged(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
     """Whether two or more large numbers each moved a little, and not in step, as those of a click do."""
     moves = {b - a for a, b in zip(before, after, strict=False) if min(a, b) > _LEAST_COORDINATE} - {0}
     return len(moves) > 1 and max(map(abs, moves)) <= _NUDGE_PIXELS
+
+
+def _may_copy(memory: Memory, call: Call) -> bool:
+    """A batch job also gives many files one text. It patches them, keeps one name, or puts each name in."""
+    if not (call.body and call.files) or call.is_patch or call.file_name == memory.previous.file_name:
+        return False
+    said_twice = [word for word, count in Counter(call.sequence).items() if count > 1]
+    return not memory.call_units.unseen(word_units(said_twice))
 
 
 def _renames(memory: Memory, source: str, copy: str) -> bool:

@@ -29,7 +29,8 @@ def classify(text: str, call: Call) -> Classified:
     if _complains(words):
         lines = [plain(line) for line in edges.splitlines()]
         if complaints := [line for line in lines if " warn" not in line and _complains(line)]:
-            return Classified("failure", lines[-1] not in complaints and bool(WAITING.find(lines[-1])))
+            is_status = lines[-1] not in complaints and not edges.endswith(("?", "？"))
+            return Classified("failure", is_status and bool(WAITING.find(lines[-1])))
     if len(edges) > BRIEF_CHARS:
         # A longer result says how things stand in its first or last line. The rest is a log.
         ends = plain(edges.partition("\n")[0] + " " + edges.rpartition("\n")[2])
@@ -45,7 +46,7 @@ def classify(text: str, call: Call) -> Classified:
 def is_negative(line: str) -> bool:
     """Whether a line says that something failed or is not there."""
     words = plain(line[:_EDGE_CHARS])
-    return _complains(words) or bool(NEGATION.find(words))
+    return " warn" not in words and (_complains(words) or bool(NEGATION.find(words)))
 
 
 def _restates(words: str, call: Call) -> bool:

@@ -294,6 +294,7 @@ class Ledger:
             opening=result.opening,
             place=_place(given.call.id, given.text),
             failed=failed,
+            least_seconds=min(result.seconds, use.least_seconds) if use and use.failed else result.seconds,
             pending=result.pending or (call.waits and quiet),
             lingered=is_silent and max(running, call.seconds) >= _LINGER_SECONDS,
             runs=use.runs + 1 if use and use.step >= memory.asked_at else 1,

@@ -62,6 +62,8 @@ class Use(Struct, frozen=True, array_like=True, gc=False):
     place: int
     """A digest of the call's id and the start of the result, by which that is recognised in a history."""
     failed: bool
+    least_seconds: float
+    """The least `Result.seconds` since it began to fail."""
     pending: bool
     """It said that it waits, or its result said that something is under way."""
     lingered: bool
@@ -82,6 +84,7 @@ class Previous(Struct, frozen=True, array_like=True, gc=False):
     swapped: frozenset[int] = frozenset()
     """Its words that the call before it lacked."""
     template: int = 0
+    file_name: int = 0
     figures: tuple[int, ...] = ()
     key: int = 0
     content: int = 0
@@ -171,6 +174,7 @@ class Memory(Struct):
             targets=call.targets,
             swapped=call.words - self.previous.words,
             template=call.template,
+            file_name=call.file_name,
             figures=call.figures,
             key=use.key,
             content=result.content,

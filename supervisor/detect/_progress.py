@@ -95,8 +95,9 @@ class ProgressDetector:
     def _step(self, step: Step) -> bool:
         if step.excused:
             return False
-        # While the score is high, one more edit or message is no way out. Only a new result is.
-        if step.progressed and (step.is_new or not self._ledger.is_suspect):
+        # While the score is high, one more edit, message or retry is no way out. Only a new result is.
+        is_news = step.is_new and "retry" not in step.signs
+        if step.progressed and (is_news or not self._ledger.is_suspect):
             return self._productive(step.is_new, failed=step.kind == "failure")
         repeats = max([step.signs.get(name, 0.0) for name in _REPEATS])
         return self._barren(max(repeats, _MISS_COST), cycles=self._ledger.cycle()[0] > 0)

@@ -33,6 +33,7 @@ _WITH_DIGITS = re.compile(
     r"((?<![A-Za-z])[A-Za-z]*+\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)"
 )
 _QUANTITY = re.compile(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
+_DURATION = re.compile(r"\b(\d{1,9}(?:\.\d{1,9})?)(m?)s\b")
 # The number of a line, a hit or a page's element.
 _LABEL = re.compile(r"\n *\d+[:.)|→\t](?!\d)|\[(?:\w+=)?[a-z]?\d+\]")
 
@@ -48,6 +49,8 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     shape: int
     """Equal for results that differ at most in `numbers`."""
     numbers: tuple[float, ...]
+    seconds: float
+    """The sum of the durations that a failure reports. They are not among its `numbers`."""
     edges: tuple[tuple[int, int], ...]
     """For the first and last few `numbers`: its place, and a digest of the text just before it."""
     content: int
@@ -135,6 +138,7 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
         opening=checksum(first_line) if opens_badly else 0,
         ending=checksum(quiet[-_ENDING_CHARS:]),
         numbers=tuple(numbers),
+        seconds=_seconds(text) if kind == "failure" else 0.0,
         edges=tuple([(at, checksum(labels[at][-_LABEL_CHARS:].rpartition("\n")[2])) for at in ends]),
         units=units if len(units) <= _MOST_PHRASES else frozenset(sorted(units)[:_MOST_PHRASES]),
         size=len(quiet),
@@ -193,6 +197,11 @@ def _is_made_of_ids(text: str, quiet: str) -> bool:
 def _has_equal_rows(text: str) -> bool:
     widths = list(map(len, text[:_BOARD_CHARS].split("\n")))
     return any(2 < a == b == c for a, b, c in zip(widths, widths[1:], widths[2:], strict=False))
+
+
+def _seconds(text: str) -> float:
+    found = _DURATION.findall(clip(text, _BOARD_CHARS))
+    return sum(float(amount) / (1000 if is_milli else 1) for amount, is_milli in found)
 
 
 def _quantity(token: str, in_failure: bool) -> float | None:

@@ -67,8 +67,11 @@ class SignatureDetector:
         key = calls_key(calls)
         series = ledger.series(key)
         if series and series + 1 >= self._allowed_in_a_row(calls, series):
-            evidence = f"the same call was made {series + 1} times in a row with no change in its result"
-            return "repeated_call", evidence
+            times = f"{series + 1} or more" if series == len(memory.steps) < memory.count else series + 1
+            return (
+                "repeated_call",
+                f"the same call was made {times} times in a row with no change in its result",
+            )
         period, repeated = ledger.cycle()
         if period < 2 or memory.steps[-period].calls != key:
             return None

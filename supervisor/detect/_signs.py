@@ -67,6 +67,8 @@ class Comparison(Struct, kw_only=True, gc=False):
     """This result and the last one came before in the same order, with others between."""
     opens_alike: bool
     """The result opens with the complaint that this call got last time."""
+    is_quickest: bool
+    """The call failed again, but reports less time than it ever has, as when code is being made faster."""
     known_call: bool
     redescribed: bool
     """It is known only apart from its free text."""
@@ -90,6 +92,8 @@ class Comparison(Struct, kw_only=True, gc=False):
     """It has a new target or a new number in place of something that the last call had."""
     same_files: bool
     """It names no file that the last call did not."""
+    may_copy: bool
+    """It saves a whole text under another name, and the text is not made out for that name."""
     renames: bool
     """It names a known file, and then a new one with a similar name."""
 
@@ -111,7 +115,7 @@ def read_signs(call: Call, result: Result, seen: Comparison, narration: tuple[fl
 
 def _of_known_call(call: Call, result: Result, seen: Comparison) -> Signs:
     if seen.worked_since:
-        if seen.advanced_since or not result.is_fruitless:
+        if seen.advanced_since or seen.is_quickest or not result.is_fruitless:
             return {}
         return {"thrash": seen.staleness**2 * (_VARIED_SHARE if seen.varied_since else 1)}
     if call.is_move and seen.is_faint and not result.is_fruitless:
@@ -129,7 +133,7 @@ def _of_known_call(call: Call, result: Result, seen: Comparison) -> Signs:
 
 def _of_new_call(call: Call, result: Result, seen: Comparison) -> Signs:
     stale, found = seen.staleness, Signs()
-    if len(call.body) >= _BODY_PHRASES and (call.files or not seen.new_target):
+    if len(call.body) >= _BODY_PHRASES and (seen.may_copy or not seen.new_target):
         # A body of which a quarter is new is no copy.
         found["copy" if seen.new_target else "rewrite"] = 1 - 4 * seen.body_novelty
     if not stale or call.is_talk:
@@ -158,7 +162,8 @@ def _of_new_call(call: Call, result: Result, seen: Comparison) -> Signs:
     if seen.elsewhere or (result.kind == "receipt" and call.is_move and not only_echoes):
         return found
     if call.has_prose:
-        found["rewording"] = stale * (1 - seen.call_novelty) ** 2
+        # A plan that is brought up to date after each piece of work keeps most of its words.
+        found["rewording"] = stale * (1 - seen.call_novelty) ** 2 * (not seen.advanced_since)
     elif seen.same_as_last and seen.same_files and not call.is_edit and result.kind != "nothing":
         # A command that prints its input back, as a formatter does, has answered each input anew.
         prints_back = (

@@ -31,6 +31,7 @@ from supervisor.policy import Policy
 _TERSE_CHARS = 30
 _REQUEST_CHARS = 2_000
 _FLOOD_CALLS = 32
+# Productive runs do send a call three times at once, and then go on.
 _FEW_CALLS = 3
 _MANY = 10
 _RECENT_CALLS = 32

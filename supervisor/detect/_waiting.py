@@ -24,8 +24,10 @@ def is_waiting(policy: SignaturePolicy, memory: Memory, call: Call, use: Use, no
     own = policy.tools.get(call.name)
     wait_seconds = own.wait_seconds if own and own.wait_seconds else policy.wait_seconds
     poll_seconds = own.poll_seconds if own and own.poll_seconds is not None else policy.poll_seconds
-    is_pause = use.pending or (not use.failed and clock.is_pause(gap))
-    if is_pause and gap >= wait_seconds:
+    if use.failed and not use.pending:
+        # A service that is down is waited for too, but only a model that is known to be quicker has paused.
+        is_pause = gap >= wait_seconds and clock.knows_pace and clock.is_pause(gap)
+    elif (is_pause := use.pending or clock.is_pause(gap)) and gap >= wait_seconds:
         return True
     is_brisk = is_pause and gap >= (_LEAST_GAP_SECONDS if use.pending else _BRISK_GAP * wait_seconds)
     return (is_brisk or use.lingered) and clock.waited(now) <= _BRISK_POLL * poll_seconds

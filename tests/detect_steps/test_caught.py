@@ -248,3 +248,11 @@ def test_a_short_sleep_buys_a_failing_call_a_few_more_tries():
     for _ in range(9):
         run.call("shell", {"command": "sleep 2; ci status"}, "Error: connection refused")
     assert run.stops == [7, 8]
+
+
+def test_a_retry_whose_failure_counts_up_is_no_progress_once_it_has_been_blocked():
+    run = Run()
+    for n in range(20):
+        run.call("shell", {"command": "./deploy.sh prod"}, f"Error: deploy rejected (attempt {n + 1})")
+        assert not (run.stops and run.progressed)
+    assert run.stops

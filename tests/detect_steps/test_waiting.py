@@ -102,3 +102,37 @@ def test_a_heartbeat_may_get_one_answer_for_ever(pause, stopped):
         run.reply("Nothing has come in since the last time that I looked at the inbox.")
     assert bool(run.stops) is stopped
     assert stopped or run.findings == []
+
+
+def test_a_model_that_is_slow_from_its_first_turn_is_no_poll():
+    run = Run()
+    for _ in range(3):
+        run.time += 90
+        run.call("show", {"name": "app.cfg"}, "port = 8080\nhost = db")
+    assert run.strikes == [(2, "repeated_call")]
+
+
+def test_a_quick_model_may_wait_ten_minutes_for_a_service_that_is_down():
+    run = Run()
+    for command in ["uptime", "reboot"]:
+        run.time += 3
+        run.call("remote", {"command": command}, f"{command} was run on the host")
+    for _ in range(20):
+        run.call("remote", {"command": "true"}, "Connection refused", is_error=True)
+        run.time += 70
+    assert 11 <= run.stops[0] <= 13
+
+
+def test_a_question_in_a_failure_says_of_nothing_that_it_is_under_way():
+    run = Run()
+    for _ in range(3):
+        run.time += 5
+        run.call("shell", {"command": "docker ps"}, "Cannot connect to the daemon.\nIs the daemon running?")
+    assert run.strikes == [(2, "repeated_call")]
+
+
+def test_a_series_that_is_longer_than_the_window_is_not_undercounted():
+    run = Run(task="Run the test 50 times.")
+    for _ in range(51):
+        run.call("act", {}, "1 example, 0 failures")
+    assert "33 or more times" in run.findings[0][1].evidence

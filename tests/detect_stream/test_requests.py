@@ -121,8 +121,12 @@ def test_a_grid_may_be_as_large_as_was_asked_and_no_larger(prompt, row):
         ("Count to five hundred.", ", ".join(map(str, range(1, 501)))),
         ("What are the first 400 odd numbers?", ", ".join(map(str, range(1, 800, 2)))),
         ("We have 300 lockers. Can you list their codes?", " ".join(f"L-{n:04}" for n in range(300))),
+        (
+            "Write out FizzBuzz from 1 to 500.",
+            "\n".join("Fizz" * (n % 3 == 0) + "Buzz" * (n % 5 == 0) or str(n) for n in range(1, 501)),
+        ),
     ],
-    ids=["zeros", "spelled", "question", "sentence before"],
+    ids=["zeros", "spelled", "question", "sentence before", "with words"],
 )
 def test_a_sequence_may_be_as_long_as_was_asked(prompt, text):
     assert stop(text, prompt=prompt) is None

@@ -143,7 +143,8 @@ class Bars:
         """How many items are wanted. For prose, a large quantity is its length in words."""
         if shape is Shape.SERIES:
             return max(self._request.spelled, *self._request.bounds)
-        return max(n for n in self._request.bounds if n <= _MOST_PROSE_ITEMS or shape not in WORDS)
+        counts = (n for n in self._request.bounds if n <= _MOST_PROSE_ITEMS or shape not in WORDS)
+        return max(self._request.last_of_range, *counts)
 
     def _requested(self, unit: str, shape: Shape) -> float:
         """Characters of exact copies of `unit` that the prompt accounts for."""

@@ -169,6 +169,12 @@ class Request:
         return self.quantities.union(numbers)
 
     @cached_property
+    def last_of_range(self) -> int:
+        """The largest bound that ends its sentence, as in "from 1 to 500", and so is no count of words."""
+        last = (n for order in self._orders for n, at in _numbers(order) if len(order) - at.end() <= 1)
+        return max(self.bounds.intersection(last), default=0)
+
+    @cached_property
     def spelled(self) -> int:
         """An allowance for a number that an order gives in words, or 0."""
         orders = filter(ORDER.search, self._sentences)
