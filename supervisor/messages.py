@@ -78,6 +78,8 @@ class Message(Struct, frozen=True, tag="message", omit_defaults=True):
         """The text parts. A reply's are pieces of one stream; any other message's are paragraphs."""
         if isinstance(self.content, str):
             return self.content
+        if len(self.content) == 1 and isinstance(only := self.content[0], Text):
+            return only.text
         separator = "" if self.role == "assistant" else "\n\n"
         return separator.join([part.text for part in self.content if isinstance(part, Text)])
 

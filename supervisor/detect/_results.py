@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from string import ascii_letters
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -29,9 +30,7 @@ _ENDING_CHARS = 60
 _LABEL_CHARS = 6
 _ID = "\x1a"
 _NUMBER = "\x1b"
-_WITH_DIGITS = re.compile(
-    r"((?<![A-Za-z])[A-Za-z]*+\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)"
-)
+_WITH_DIGITS = re.compile(r"(\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)")
 _QUANTITY = re.compile(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
 _DURATION = re.compile(r"\b(\d{1,9}(?:\.\d{1,9})?)(m?)s\b")
 # The number of a line, a hit or a page's element.
@@ -165,6 +164,11 @@ def _unlabelled(listing: str) -> str:
 
 def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:
     pieces = _WITH_DIGITS.split(text)
+    for at in range(1, len(pieces), 2):
+        # A search for a digit is quick, so the letters before one are joined to it afterwards.
+        if (before := pieces[at - 1])[-1:].isalpha():
+            pieces[at - 1] = kept = before.rstrip(ascii_letters)
+            pieces[at] = before[len(kept) :] + pieces[at]
     between, numbers, labels, echoes = pieces[::2], [], [], False
     for at, token in enumerate(pieces[1::2]):
         is_echo = token.encode() in asked

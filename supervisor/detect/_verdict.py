@@ -9,7 +9,7 @@ from supervisor.detect._measures import jaccard
 from supervisor.detect._memory import Memory
 from supervisor.detect._novelty import split_words, word_units
 from supervisor.detect._signs import SIGNS
-from supervisor.detect._text import clip, encode
+from supervisor.detect._text import clip
 from supervisor.detect._types import Draft, Finding
 
 _LOOPY_DISCOUNT = 0.125
@@ -114,14 +114,16 @@ def _was_given(memory: Memory, call: Call, draft: Draft) -> bool:
     }
     if not missing:
         return False
+    # A guess is in no message, and the longest name is the likeliest to show that at once.
+    return all(_is_named(name, draft) for name in sorted(missing, key=len, reverse=True))
+
+
+def _is_named(name: bytes, draft: Draft) -> bool:
+    word = name.rpartition(b" ")[2].decode(errors="surrogatepass")
     for message in islice(reversed(draft.history), _SEARCHED_MESSAGES):
         if message.role == "assistant":
             continue
         text = clip(message.text, _SEARCHED_CHARS).lower()
-        encoded = encode(text)
-        if likely := [name for name in missing if name.rpartition(b" ")[2] in encoded]:
-            words = b" %b " % b" ".join(split_words(text))
-            missing -= {name for name in likely if b" %b " % name in words}
-            if not missing:
-                return True
+        if word in text and b" %b " % name in b" %b " % b" ".join(split_words(text)):
+            return True
     return False
