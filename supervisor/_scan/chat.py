@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from supervisor._scan.recording import BadRecord, Recording
+from supervisor._scan.ticks import tick_times
 from supervisor._wire.text import mend
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
@@ -90,9 +91,8 @@ class Chat:
                 self._append(Message(role, parts), time)
 
     def recording(self, name: str | int, place: str, **fields: Any) -> Recording:
-        return Recording(
-            name, place, tuple(self.messages), tuple(self.times), finishes=self.finishes, **fields
-        )
+        times = tuple(self.times if any(self.times) else tick_times(self.messages))
+        return Recording(name, place, tuple(self.messages), times, finishes=self.finishes, **fields)
 
     def _add_reply(self, raw: _Message, blocks: list[dict[str, Any]], time: float | None) -> None:
         thoughts = (_string(block, "thinking") for block in blocks if block.get("type") == "thinking")

@@ -87,6 +87,7 @@ def compare(memory: Memory, call: Call, result: Result, key: int, moved: bool, u
         body_novelty=memory.call_units.novelty(call.body) if call.body else 0.0,
         like_last=1.0 if call.template == previous.template else shared / len(call.words),
         fills_slot=fills_slot,
+        bisects=previous.stride > 1 and abs(2 * memory.stride(call) - previous.stride) <= 1,
         new_target=new_target,
         elsewhere=elsewhere and shared < len(previous.words),
         same_files=not call.files or call.targets <= previous.targets,

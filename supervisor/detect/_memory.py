@@ -86,6 +86,7 @@ class Previous(Struct, frozen=True, array_like=True, gc=False):
     template: int = 0
     file_name: int = 0
     figures: tuple[int, ...] = ()
+    stride: int = 0
     key: int = 0
     content: int = 0
     ending: int = 0
@@ -144,6 +145,12 @@ class Memory(Struct):
         first = self.fetched.get(call.template)
         return first is not None and first[1] != result.shape
 
+    def stride(self, call: Call) -> int:
+        """How far a call's numbers are from the last call's, or 0 if more than those has changed."""
+        if call.template != self.previous.template:
+            return 0
+        return sum(abs(a - b) for a, b in zip(call.figures, self.previous.figures, strict=False))
+
     def record(self, call: Call, result: Result, use: Use) -> None:
         """Remember a call and its result, once they have been measured."""
         step = self.count
@@ -176,6 +183,7 @@ class Memory(Struct):
             template=call.template,
             file_name=call.file_name,
             figures=call.figures,
+            stride=self.stride(call),
             key=use.key,
             content=result.content,
             ending=result.ending,

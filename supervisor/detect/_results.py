@@ -32,7 +32,7 @@ _ID = "\x1a"
 _NUMBER = "\x1b"
 _WITH_DIGITS = re.compile(r"(\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)")
 _QUANTITY = re.compile(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
-_DURATION = re.compile(r"\b(\d{1,9}(?:\.\d{1,9})?)(m?)s\b")
+_UNIT_SECONDS = {"s": 1.0, "ms": 0.001}
 # The number of a line, a hit or a page's element.
 _LABEL = re.compile(r"\n *\d+[:.)|→\t](?!\d)|\[(?:\w+=)?[a-z]?\d+\]")
 
@@ -204,8 +204,12 @@ def _has_equal_rows(text: str) -> bool:
 
 
 def _seconds(text: str) -> float:
-    found = _DURATION.findall(clip(text, _BOARD_CHARS))
-    return sum(float(amount) / (1000 if is_milli else 1) for amount, is_milli in found)
+    """The sum of the durations that a text reports."""
+    total = 0.0
+    for token in _WITH_DIGITS.findall(clip(text, _BOARD_CHARS)):
+        if (found := _QUANTITY.fullmatch(token)) and found[1].replace(".", "", 1).isdecimal():
+            total += float(found[1]) * _UNIT_SECONDS.get(found[2], 0.0)
+    return total
 
 
 def _quantity(token: str, in_failure: bool) -> float | None:

@@ -87,6 +87,8 @@ class Comparison(Struct, kw_only=True, gc=False):
     """The share of the call's words that the last call had, or 1 if only digits differ."""
     fills_slot: bool
     """It is the last call with another value in one place."""
+    bisects: bool
+    """Its numbers moved half as far as the last call's did, which cannot go on for long."""
     new_target: bool
     elsewhere: bool
     """It has a new target or a new number in place of something that the last call had."""
@@ -136,7 +138,7 @@ def _of_new_call(call: Call, result: Result, seen: Comparison) -> Signs:
     if len(call.body) >= _BODY_PHRASES and (seen.may_copy or not seen.new_target):
         # A body of which a quarter is new is no copy.
         found["copy" if seen.new_target else "rewrite"] = 1 - 4 * seen.body_novelty
-    if not stale or call.is_talk:
+    if not stale or call.is_talk or seen.bisects:
         return found
 
     is_same_page = result.is_listing and result.is_content and seen.identical_to_last and not seen.new_target

@@ -1,4 +1,4 @@
-"""One job that is done to many targets, and the plan that keeps track of it."""
+"""One job that is done to many targets or in many steps, and the plan that keeps track of it."""
 
 import pytest
 
@@ -53,3 +53,21 @@ def test_edits_that_make_a_failing_check_faster(gain, stopped):
         run.call("edit", {"path": "query.sql", "old": f"join {name}", "new": f"join {name}_index"}, "ok")
         run.call("shell", {"command": "pytest -k speed"}, f"FAILED: took {9.8 - n * gain:.3f}s, limit 1.0s")
     assert bool(run.stops) is stopped
+
+
+@pytest.mark.parametrize("bad_row", [3, 15_041, 333_333, 999_998])
+def test_a_search_by_halves_may_fail_many_times_in_a_row(bad_row):
+    run, good, bad = Run(), 0, 1_000_000
+    while bad - good > 1:
+        rows = (good + bad) // 2
+        good, bad = (good, rows) if rows >= bad_row else (rows, bad)
+        result = "Error: the input is not valid" if bad == rows else "Checked."
+        run.call("shell", {"command": f"head -n {rows} stock.csv | ./check"}, result)
+    assert run.strikes == []
+
+
+def test_a_search_that_does_not_close_in_is_stopped():
+    run = Run()
+    for rows in range(1_000, 21_000, 1_000):
+        run.call("shell", {"command": f"head -n {rows} stock.csv | ./check"}, "Error: the input is not valid")
+    assert run.strikes[0][1] == "drift"
