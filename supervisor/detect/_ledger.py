@@ -63,7 +63,7 @@ class Ledger:
         tools = self.policy.tools.values()
         self.least_patience = min([self.policy.patience, *(tool.patience for tool in tools if tool.patience)])
         most_repeats = max([self.policy.repeats, *(tool.repeats or 0 for tool in tools)])
-        self._window = max(self.policy.window, FAINT_FACTOR * most_repeats + MAX_PERIOD)
+        self.window = max(self.policy.window, FAINT_FACTOR * most_repeats + MAX_PERIOD)
 
     @property
     def is_suspect(self) -> bool:
@@ -238,7 +238,7 @@ class Ledger:
         )
         memory.forget()
         memory.steps.append(step)
-        del memory.steps[: -self._window]
+        del memory.steps[: -self.window]
         memory.narration = (0.0, 0)
         if not excused:
             # These two signs say that what is new in the result is beside the point.

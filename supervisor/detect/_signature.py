@@ -67,7 +67,7 @@ class SignatureDetector:
         key = calls_key(calls)
         series = ledger.series(key)
         if series and series + 1 >= self._allowed_in_a_row(calls, series):
-            times = f"{series + 1} or more" if series == len(memory.steps) < memory.count else series + 1
+            times = f"{series + 1} or more" if series == ledger.window else series + 1
             return (
                 "repeated_call",
                 f"the same call was made {times} times in a row with no change in its result",
