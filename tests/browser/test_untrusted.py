@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.browser]
 async def hostile_run(served):
     def fetch(url: str) -> str:
         """Fetch a page."""
-        return HOSTILE
+        return f"Cannot fetch {HOSTILE}"
 
     return await served.finished(Agent(HOSTILE, provider="p0", tools=[fetch]), HOSTILE)
 
