@@ -34,5 +34,19 @@ def stop_on_signals(stop: Callable[[int], None], terminal: Output | None) -> Non
                 time.sleep(0.1)  # For the writing thread, which cannot be waited for: it may be blocked.
             os._exit(1)
 
+    _wake_on_signals(loop)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
+
+
+def _wake_on_signals(loop: asyncio.AbstractEventLoop) -> None:
+    """Make every signal end the loop's wait for input, for the rest of the process.
+
+    Python runs a handler only while the main thread is awake. Otherwise an idle loop would sleep through a
+    signal that another thread received, or that came just before the wait began.
+    """
+    if os.name == "posix":  # The loop on Windows does this itself.
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        loop.add_reader(reader, os.read, reader, 4096)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)

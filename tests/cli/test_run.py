@@ -119,6 +119,22 @@ async def main(ctx): await ctx.call("hang")
     assert (events(out)[-1]["type"], events(out)[-1]["status"]) == ("run_finished", "cancelled")
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_wakes_an_idle_loop_whichever_thread_gets_it(start, number):
+    code = f"""
+import signal, threading, time
+def hang():
+    time.sleep(0.3)  # Until the loop has nothing left to do.
+    signal.pthread_kill(threading.get_ident(), {number:d})
+    threading.Event().wait()
+async def main(ctx): await ctx.call("hang")
+"""
+    process = start("journal = false\n" + CUSTOM + 'tools = ["mine:hang"]', "--json", code=code)
+    out, err = process.communicate()
+    assert (process.returncode, err) == (1, "")
+    assert (events(out)[-1]["type"], events(out)[-1]["status"]) == ("run_finished", "cancelled")
+
+
 @pytest.mark.parametrize("code", ["{}", "async def main(ctx): {}"], ids=["import", "loop"])
 def test_ctrl_c_ends_code_that_never_yields(start, code):
     process = start(CUSTOM, code=code.format("print('stuck'); import time; time.sleep(600)"))
