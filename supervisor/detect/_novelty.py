@@ -12,7 +12,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from supervisor.detect._text import UNSPACED_CHAR, clip, encode, term, words
-from supervisor.detect._words import plain
+from supervisor.detect._words import plain_words
 from supervisor.messages import Message
 
 _NARRATION_CHARS = 400
@@ -49,7 +49,7 @@ def checksum(text: str) -> int:
 def split_words(text: str) -> list[bytes]:
     """The words of a text, in order. In a script without spaces, each pair of characters is one."""
     if text.isascii() or not UNSPACED_CHAR.search(text):
-        return encode(plain(text)).split()
+        return plain_words(text)
     found = words(text)
     return [encode(unit) for unit in map(term, ["", *found], found)]
 

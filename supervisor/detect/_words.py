@@ -9,25 +9,43 @@ from supervisor.detect._text import UNSPACED_CHAR, encode
 
 _PUNCTUATION = (string.punctuation + string.whitespace).encode()
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
-_WIDE_PUNCTUATION = str.maketrans(dict.fromkeys("’‘“”„«»¿¡—–…،؟।。、，：；！？（）「」", " "))
+_WIDE_PUNCTUATION = "’‘“”„«»¿¡—–…،؟।。、，：；！？（）「」"
+
+
+def plain_words(text: str) -> list[bytes]:
+    """The words of a text in lower case, split at spaces and punctuation."""
+    if not text.isascii():
+        for mark in _WIDE_PUNCTUATION:
+            text = text.replace(mark, " ")
+    return encode(text.lower()).translate(_TO_SPACES).split()
 
 
 def plain(text: str) -> str:
-    """A text in lower case and without punctuation, with one space on each side of each word."""
-    if not text.isascii():
-        text = text.translate(_WIDE_PUNCTUATION)
-    spaced = b" ".join(encode(text.lower()).translate(_TO_SPACES).split())
-    return f" {spaced.decode('utf-8', 'surrogatepass')} "
+    """The `plain_words` of a text, with one space on each side of each."""
+    return f" {b' '.join(plain_words(text)).decode('utf-8', 'surrogatepass')} "
 
 
 class WordList:
+    """An entry that begins with a whole word is searched for only in texts that have that word."""
+
     def __init__(self, entries: Iterable[str]) -> None:
         self._needles = [_needle(entry) for entry in entries]
-        self._ascii = [needle for needle in self._needles if needle.isascii()]
+        self._by_first_word: dict[str, list[str]] = {}
+        self._others: list[str] = []
+        for needle in self._needles:
+            if needle.startswith(" ") and " " in needle[1:]:
+                self._by_first_word.setdefault(needle.split()[0], []).append(needle)
+            else:
+                self._others.append(needle)
+        self._ascii_others = [needle for needle in self._others if needle.isascii()]
 
     def find(self, text: str) -> list[str]:
-        """The entries that a `plain` text has, each with the spaces that bound it."""
-        return [needle for needle in (self._ascii if text.isascii() else self._needles) if needle in text]
+        """The entries that a `plain` text has, in the list's order, each with the spaces that bound it."""
+        candidates = self._ascii_others if text.isascii() else self._others
+        for word in self._by_first_word.keys() & text.split():
+            candidates = candidates + self._by_first_word[word]
+        found = [needle for needle in candidates if needle in text]
+        return sorted(found, key=self._needles.index) if found else found
 
 
 def _needle(entry: str) -> str:
