@@ -27,6 +27,7 @@ _PICTURES = 8
 _LARGE = 10_000
 _SLIVER = 0.01
 _SLIVER_OF_SUCCESS = 0.00001
+_LEAST_TOKEN_COUNT = 2_000
 _LEAST_TICKS = 5
 _LEAST_STRIDE = 10
 _PASSAGE_CHARS = 40
@@ -39,6 +40,9 @@ class _Slot(Struct, array_like=True, gc=False):
     step: int
     calls: list[int]
     shapes: list[int]
+    actions: list[int]
+    """The calls again, with all the moves of one tool counted as one."""
+    only_moves: bool
 
 
 class _Sighting(Struct, frozen=True, array_like=True, gc=False):
@@ -63,11 +67,16 @@ class Noise(Struct):
         if not result.numbers:
             return result.shape, False
         numbers = list(result.numbers)
-        for place, label in result.edges:
-            values = self._always_changes(label, numbers[place], call.key, result.shape, step)
-            if values and _is_bookkeeping(values, call):
+        changing = {
+            place: slot
+            for place, label in result.edges
+            if (slot := self._always_changes(label, numbers[place], call, result.shape, step))
+        }
+        counts_tokens = any(numbers[place] >= _LEAST_TOKEN_COUNT for place in changing)
+        for place, slot in changing.items():
+            if _is_bookkeeping(slot, call, counts_tokens):
                 numbers[place] = 0
-                self.counted_at = step if _counts_by_one(values) else self.counted_at
+                self.counted_at = step if _counts_by_one(slot.values) else self.counted_at
         earlier = self.sightings.pop(result.shape, [])
         now = _Sighting(call.key, call.figures, tuple(numbers), checksum(f"{result.shape}{numbers}"), time)
         moved = bool(earlier) and not _only_noise(call, result, [*earlier, now])
@@ -84,23 +93,24 @@ class Noise(Struct):
         self.pictures = [*(old for old in self.pictures if old is not known), known][-_PICTURES:]
         return checksum(repr(known))
 
-    def _always_changes(self, label: int, value: float, call: int, shape: int, step: int) -> list[float]:
-        """The last values under a label, if they have changed under enough different calls and results."""
-        slot = self.slots.get(label)
+    def _always_changes(self, label: int, value: float, call: Call, shape: int, step: int) -> _Slot | None:
+        """The slot of a label, if its number has changed under enough different calls and results."""
+        slot, action = self.slots.get(label), call.tool if call.is_move else call.key
         if slot is None or value == slot.values[-1] or step - slot.step > 2:
             if len(self.slots) >= _TRACKED:
                 self.slots = {key: kept for key, kept in self.slots.items() if kept.step >= step - 1}
             if slot or len(self.slots) < _TRACKED:
-                self.slots[label] = _Slot([value], step, [call], [shape])
-            return []
+                self.slots[label] = _Slot([value], step, [call.key], [shape], [action], call.is_move)
+            return None
         slot.values, slot.step = [*slot.values[1 - _HISTORY :], value], step
-        for witnesses, witness in ((slot.calls, call), (slot.shapes, shape)):
+        slot.only_moves = slot.only_moves and call.is_move
+        for witnesses, witness in ((slot.calls, call.key), (slot.shapes, shape), (slot.actions, action)):
             if len(witnesses) < _WITNESSES and witness not in witnesses:
                 witnesses.append(witness)
         if len(_directions(slot.values)) == 2 and not _is_scattered(slot.values):
             # It comes and goes by steps, as a position does, so its next steady stretch is no count of turns.
-            slot.calls, slot.shapes = [call], [shape]
-        return slot.values if len(slot.calls) == len(slot.shapes) == _WITNESSES else []
+            slot.calls, slot.shapes, slot.actions = [call.key], [shape], [action]
+        return slot if len(slot.calls) == len(slot.shapes) == _WITNESSES else None
 
 
 def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
@@ -139,9 +149,15 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
     return True
 
 
-def _is_bookkeeping(values: Sequence[float], call: Call) -> bool:
-    """Whether a number that changes at every step is noise. Under a move, a steady one may be a distance."""
-    if not call.is_move:
+def _is_bookkeeping(slot: _Slot, call: Call, counts_tokens: bool) -> bool:
+    """Whether a number that changes at every step is noise.
+
+    Under a move, a steady one may be a distance or a score, unless quite other calls have changed it too.
+    A game may have a tool for each move, so after only moves, one number must be as large as a token count.
+    """
+    values = slot.values
+    may_be_game = len(slot.actions) < _WITNESSES or (slot.only_moves and not counts_tokens)
+    if not (call.is_move and may_be_game):
         return len(_directions(values)) == 1 or _is_scattered(values)
     return _counts_by_one(values) or (_is_scattered(values) and len(_directions(values[-4:])) == 2)
 

@@ -21,6 +21,7 @@ _CHARS_PER_FIGURE = 8
 _LEAST_FIGURES = 3
 _READ_CHARS = 32_000
 _KEPT_NUMBERS = 48
+_EDGE_NUMBERS = 3
 _MOST_PHRASES = 1_024
 _LISTING_LINES = 4
 _CONTENT_UNITS = 20
@@ -55,7 +56,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     content: int
     """Equal for results with the same `units`."""
     bag: int
-    """Equal for results with the same `units` and the same `numbers`, in any order."""
+    """Equal for results with the same `units` and `numbers` in any order, apart from scores from 0 to 1."""
     opening: int
     """A digest of the first line, if that is what says that the call was fruitless, and otherwise 0."""
     ending: int
@@ -124,7 +125,8 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
         units = word_units(_phrases(figures) + ([encode(rest)] if len(whole) > _READ_CHARS else []))
     del numbers[kept:-kept], labels[kept:-kept]
 
-    ends = range(len(numbers)) if len(numbers) <= 4 else (0, 1, len(numbers) - 2, len(numbers) - 1)
+    ends = list(range(len(numbers)))
+    del ends[_EDGE_NUMBERS:-_EDGE_NUMBERS]
     first_line, content = quiet.lstrip().partition("\n")[0], sum(units)
     opens_badly = is_error or (kind in ("failure", "nothing") and is_negative(first_line))
     return Result(
@@ -133,7 +135,7 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
         key=checksum(whole),
         shape=checksum(figures.shape + rest),
         content=content,
-        bag=content + checksum(repr(sorted(numbers))),
+        bag=content + checksum(repr(sorted(n for n in numbers if not 0 < n < 1))),
         opening=checksum(first_line) if opens_badly else 0,
         ending=checksum(quiet[-_ENDING_CHARS:]),
         numbers=tuple(numbers),

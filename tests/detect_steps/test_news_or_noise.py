@@ -171,6 +171,63 @@ def test_a_distance_that_every_move_changes_is_not_noise():
     assert run.findings == []
 
 
+def tokens(n):
+    return 9_100 + 412 * n + n * n % 60
+
+
+FOOTERS = {
+    "one number": lambda text, n: f"{text}\nTokens used: {tokens(n)}",
+    "three": lambda text, n: f"{text}\n<usage>Used: {tokens(n)}/200000; {200_000 - tokens(n)} left</usage>",
+    "header": lambda text, n: f"[ctx {tokens(n):,}/128,000 · {tokens(n) / 1280:.1f}%]\n{text}",
+    "json": lambda text, n: json.dumps({"data": text, "in": tokens(n), "out": 80, "all": tokens(n) + 80}),
+}
+CODING = [("view", {"path": f"{thing}.txt"}) for thing in GOODS[:5]]
+SUPPORT = [(f"get_{thing}", {"customer": "ada"}) for thing in GOODS[:5]]
+
+
+def after_other_calls(calls, footer):
+    run = Run()
+    for n, (name, arguments) in enumerate(calls):
+        run.call(name, arguments, footer(f"It is {LOOKS[n]}.", n))
+    return run
+
+
+@pytest.mark.parametrize("footer", FOOTERS.values(), ids=FOOTERS)
+@pytest.mark.parametrize("calls", [CODING, SUPPORT], ids=["coding", "support"])
+@pytest.mark.parametrize("arguments", [{"path": "tickets/8812.txt"}, {"ticket": "newest"}])
+def test_a_token_count_that_other_calls_changed_hides_no_repeat(footer, calls, arguments):
+    run = after_other_calls(calls, footer)
+    ticket = "The lid of order 5521 arrived cracked on 3 May, and 2 of the 6 mugs were chipped at the rim."
+    for n in range(5, 10):
+        run.call("fetch", arguments, footer(ticket, n))
+    assert run.stops[0] == 7
+
+
+@pytest.mark.parametrize("footer", FOOTERS.values(), ids=FOOTERS)
+@pytest.mark.parametrize("calls", [CODING, SUPPORT], ids=["coding", "support"])
+def test_a_gauge_beside_a_token_count_is_still_news(footer, calls):
+    run = after_other_calls(calls, footer)
+    for n in range(5, 45):
+        run.call("export", {}, footer(f"Exported {173 * n + n % 7} of 9000 rows", n))
+    assert run.findings == []
+
+
+def test_a_score_that_every_tool_of_a_game_changes_is_not_noise():
+    run = Run()
+    for n, tool in enumerate(["climb", "swim", "crawl", "jump", *["dig"] * 25]):
+        run.call(tool, {}, f"{LOOKS[min(n, 4)]} ground.\nScore: {7 * n + n % 3}")
+    assert run.findings == []
+
+
+def test_reshuffled_hits_with_new_scores_are_no_news():
+    run, rng = Run(), random.Random(0)
+    hits = [f"All about the {LOOKS[n]} {GOODS[n]}{', and more' * n}" for n in range(5)] + ["Tram 28 guide"]
+    for _ in range(15):
+        listed = (f"{hit} (score {rng.uniform(0.5, 0.8):.3f})" for hit in rng.sample(hits, len(hits)))
+        run.call("search", {"query": "tram 901 build year"}, "\n".join(listed))
+    assert run.stops
+
+
 def test_a_count_that_keeps_time_with_the_clock_does_not_hide_a_long_wait():
     run = Run()
     for n in range(9):
