@@ -1,11 +1,11 @@
 """Run LLM agents under a supervisor that detects loops, and steers, retries or escalates."""
 
-from supervisor._runtime.agent import Agent
-from supervisor._runtime.context import Context
-from supervisor._runtime.conversation import Conversation, Turn
-from supervisor._runtime.outcome import RunResult
-from supervisor._runtime.run import Run
-from supervisor._runtime.supervisor import Supervisor
+from supervisor._agents.agent import Agent
+from supervisor._agents.context import Context
+from supervisor._agents.conversation import Conversation, Turn
+from supervisor._agents.outcome import RunResult
+from supervisor._agents.run import Run
+from supervisor._agents.supervisor import Supervisor
 from supervisor.detect import Draft, Finding
 from supervisor.errors import (
     ConfigError,

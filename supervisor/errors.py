@@ -1,5 +1,6 @@
 """Errors. A caller's mistakes, providers' failures and halts are separate types."""
 
+from contextlib import suppress
 from typing import Literal
 
 __all__ = [
@@ -76,3 +77,13 @@ class Halted(SupervisorError):
     def __init__(self, reason: HaltReason, detail: str) -> None:
         super().__init__(detail)
         self.reason: HaltReason = reason
+
+
+def describe(error: BaseException) -> str:
+    """An error's type and message. A group gives all of its members."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
+    message = ""
+    with suppress(Exception):
+        message = str(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

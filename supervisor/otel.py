@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from supervisor._runtime.supervisor import Supervisor
+from supervisor._agents.supervisor import Supervisor
 from supervisor.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
@@ -29,6 +29,6 @@ def instrument(
         raise ConfigError(f"supervisor: expected a Supervisor, not {type(supervisor).__name__}")
     if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
         raise ConfigError(f"tracer_provider: expected a TracerProvider, not {type(tracer_provider).__name__}")
-    if any(isinstance(listener, Spans) for listener in supervisor._host.events.listeners):
+    if any(isinstance(listener, Spans) for listener in supervisor._runtime.events.listeners):
         raise UsageError("this Supervisor is already instrumented; call instrument once")
     Spans(supervisor, tracer_provider, content)

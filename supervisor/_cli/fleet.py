@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.temporal import TemporalConfig
-from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = F
         from supervisor.temporal._fleet import Fleet, gist
     except ImportError:
         raise ConfigError("temporal: it needs an extra; install loop-supervisor[temporal]") from None
-    if (key := config.api_key()) and (journal := supervisor._host.journal):
+    if (key := config.api_key()) and (journal := supervisor._runtime.journal):
         journal.hide([key])
     log = logging.Logger("temporal")
     log.addHandler(_Troubles(gist))

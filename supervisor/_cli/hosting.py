@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import anyio
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.loading import Config
-from supervisor._runtime.supervisor import Supervisor
 from supervisor._telemetry.delivery import Receiver
 from supervisor._telemetry.notifier import notify
 
@@ -36,7 +36,7 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     warn = partial(complain, "warning")
     _warn_of_unknown_agents(config)
     secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
-    if journal := supervisor._host.journal:
+    if journal := supervisor._runtime.journal:
         journal.hide(secrets)
     receivers = tuple(Receiver(webhook, warn) for webhook in config.webhooks)
     flushes = [receiver.flush for receiver in receivers]

@@ -12,11 +12,11 @@ from rich.live import Live
 from rich.text import Text
 
 from supervisor import events
+from supervisor._agents.run import Run
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.output import Output, Stray
 from supervisor._cli.panes import STATUS_STYLES, Pane, draw
 from supervisor._cli.text import one_line, safe
-from supervisor._runtime.run import Run
-from supervisor._runtime.supervisor import Supervisor
 from supervisor._views.wording import Labels, describe
 from supervisor.events import Event
 

@@ -9,6 +9,8 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
+from supervisor._agents.run import Run
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
 from supervisor._cli.stored import find_run, is_resumable, resume_command
@@ -18,8 +20,6 @@ from supervisor._config import Config, load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
 from supervisor._journal.location import is_url, open_store
 from supervisor._journal.store import Store, StoredRun
-from supervisor._runtime.run import Run
-from supervisor._runtime.supervisor import Supervisor
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError, JournalError
 

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from supervisor._cli.stored import resume_command
+from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode
 from supervisor._journal.records import Intent, Quarantined, Step, stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
-from supervisor._protocol.notes import without_notes
 from supervisor._views.runs import run_fields, task_of
 from supervisor.events import Event, ToolFinished
 from supervisor.messages import Message, ToolCall

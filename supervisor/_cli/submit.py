@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import anyio
 import anyio.lowlevel
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli import fleet
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
@@ -13,7 +14,6 @@ from supervisor._cli.stored import command_line
 from supervisor._cli.text import complain, safe_json
 from supervisor._cli.views import JsonView, PlainView
 from supervisor._config.loading import Submission, load_submission
-from supervisor._runtime.supervisor import Supervisor
 from supervisor._views.wording import count
 from supervisor._wire.text import dumps
 from supervisor.errors import SupervisorError

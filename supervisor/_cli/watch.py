@@ -7,12 +7,12 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 import anyio
 
+from supervisor._agents.run import Run
+from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.views import JsonView, PlainView, View
-from supervisor._runtime.feed import Signal
-from supervisor._runtime.run import Run
-from supervisor._runtime.supervisor import Supervisor
+from supervisor._events.feed import Signal
 from supervisor.errors import SupervisorError
 from supervisor.events import Event, RunFinished, RunPaused, RunSuspended
 

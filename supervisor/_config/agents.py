@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from supervisor._agents.agent import Agent
+from supervisor._agents.restarts import Restart
 from supervisor._config.checklist import read_checklist
 from supervisor._config.imports import import_callable
 from supervisor._config.providers import check_provider
@@ -19,8 +21,6 @@ from supervisor._config.tools import (
     import_tool,
     read_workspace,
 )
-from supervisor._protocol.restarts import Restart
-from supervisor._runtime.agent import Agent
 from supervisor._wire.options import reserved
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from supervisor._guard.ladder import Ladder, Source
 from supervisor._journal.codec import decode, decode_event
 from supervisor._journal.store import Store
-from supervisor._protocol.ladder import Ladder, Source
 from supervisor.detect._types import Observation
 from supervisor.errors import HaltReason
 from supervisor.events import Event, Loopy

@@ -173,7 +173,7 @@ class SqlStore(ABC):
             return self._query("SELECT run, intervention, verdict FROM marks ORDER BY 1, 2")
         return self._query("SELECT run, intervention, verdict FROM marks WHERE run = ? ORDER BY 2", run)
 
-    # Orders
+    # Control commands
 
     def order(self, run: str, body: bytes, seconds: float) -> int:
         now, number = self._now(), secrets.randbits(62)

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 
+from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.location import open_store, shown
 from supervisor._journal.records import stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
-from supervisor._protocol.notes import is_note, without_notes
 from supervisor._scan.recording import Problem, Recording
 from supervisor.errors import JournalError, SupervisorError
 from supervisor.events import ToolBlocked, ToolFinished, TurnCommitted

@@ -9,13 +9,13 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisor._runtime.mirror import Mirror
-from supervisor._runtime.reporter import Reporter, event_feed
-from supervisor._runtime.routing import Endpoint
-from supervisor._runtime.session import Session
-from supervisor._runtime.settings import Settings
-from supervisor._runtime.turn import SupervisedTurn
+from supervisor._events.reporter import Reporter, event_feed
 from supervisor._scan.recording import Recording
+from supervisor._turn.mirror import Mirror
+from supervisor._turn.routing import Endpoint
+from supervisor._turn.session import Session
+from supervisor._turn.settings import Settings
+from supervisor._turn.turn import SupervisedTurn
 from supervisor.detect._types import Observation, Results
 from supervisor.events import Action, Event, LoopDetected, Loopy, MonitorFailed, TurnCommitted
 from supervisor.messages import Channel, Message, Usage

@@ -7,19 +7,13 @@ import anyio
 from aiohttp import web
 
 from supervisor._config.gateway import GatewayConfig
-from supervisor._server.call import CREDENTIALS
-from supervisor._server.headers import is_token
-from supervisor._wire.served import Failure, Json
+from supervisor._gateway.call import CREDENTIALS, Refused
+from supervisor._gateway.headers import is_token
+from supervisor._wire.served import Json
 from supervisor._wire.text import loads
 
 MAX_BODY_BYTES = 64 * 2**20
 _BODY_SECONDS = 60.0
-
-
-class Refused(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.failure = Failure(status, code, message)
 
 
 def is_loopback(host: str) -> bool:

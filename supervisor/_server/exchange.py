@@ -7,15 +7,15 @@ from contextlib import suppress
 import anyio
 from aiohttp import web
 
-from supervisor._runtime.host import Host
-from supervisor._server import stored
-from supervisor._server.call import Call
-from supervisor._server.headers import response_headers
+from supervisor._agents.runtime import Runtime
+from supervisor._gateway import stored
+from supervisor._gateway.call import Call
+from supervisor._gateway.conversation import GatewayConversation
+from supervisor._gateway.conversations import GatewayConversations, Taken
+from supervisor._gateway.headers import response_headers
+from supervisor._gateway.relay import Relay
+from supervisor._gateway.turn import GatewayTurn
 from supervisor._server.readers import ReaderWatch, shortcut
-from supervisor._server.relay import Relay
-from supervisor._server.thread import Thread
-from supervisor._server.threads import Taken, Threads
-from supervisor._server.turn import GatewayTurn
 from supervisor._wire.served import Failure, Json
 from supervisor._wire.text import dumps, json_object
 from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
@@ -37,8 +37,10 @@ _log = logging.getLogger("supervisor")
 class Exchange:
     """The turn has its own task, which is cancelled only through its scope, so no commit is half made."""
 
-    def __init__(self, host: Host, threads: Threads, call: Call, keep_alive_seconds: float) -> None:
-        self._host, self._threads, self._call = host, threads, call
+    def __init__(
+        self, runtime: Runtime, threads: GatewayConversations, call: Call, keep_alive_seconds: float
+    ) -> None:
+        self._runtime, self._threads, self._call = runtime, threads, call
         self._relay = Relay(
             call.api, call.request, call.request.stream and not call.buffered, keep_alive_seconds
         )
@@ -53,7 +55,7 @@ class Exchange:
 
     async def respond(self, request: web.BaseRequest) -> web.StreamResponse:
         relay = self._relay
-        self._host.task_group().start_soon(self._produce, name="gateway request")
+        self._runtime.task_group().start_soon(self._produce, name="gateway request")
         try:
             while not (relay.out or relay.over):
                 await relay.wait()
@@ -99,7 +101,7 @@ class Exchange:
         except UsageError:
             self._fail(_STOPPING)
         except Exception as error:  # One request must not end the server.
-            _log.error("a request failed with %s", type(error).__name__, exc_info=self._host.log_content)
+            _log.error("a request failed with %s", type(error).__name__, exc_info=self._runtime.log_content)
             self._fail(Failure(500, "supervisor_error", f"the gateway failed with {type(error).__name__}"))
         finally:
             if not self._relay.over:
@@ -111,7 +113,7 @@ class Exchange:
         self._run = {"x-supervisor-run": thread.id}
         session.recorder.secrets = (call.client.key,) if looks_like_a_key(call.client.key) else ()
         try:
-            session.open(self._host.task_group(), call.settings)
+            session.open(self._runtime.task_group(), call.settings)
             session.budget.tick(True)
             if not session.reporter.seq:
                 session.reporter.emit(RunStarted, provider=session.provider, preset=session.policy.preset)
@@ -134,7 +136,7 @@ class Exchange:
             self._whole = web.Response(body=dumps(whole), content_type="application/json", headers=headers)
         relay.end(rest)
 
-    def _close(self, thread: Thread, *, report_halt: bool) -> None:
+    def _close(self, thread: GatewayConversation, *, report_halt: bool) -> None:
         session = thread.session
         session.budget.tick(False)
         session.close()

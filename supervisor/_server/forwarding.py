@@ -8,9 +8,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from supervisor._config.gateway import GatewayConfig
-from supervisor._server.access import Refused
-from supervisor._server.call import Client, Target
-from supervisor._server.headers import response_headers
+from supervisor._gateway.call import Client, Refused, Target
+from supervisor._gateway.headers import response_headers
 from supervisor._wire.served import Json
 from supervisor._wire.text import loads
 from supervisor.errors import ProviderError
@@ -76,15 +75,15 @@ async def _open(
         raise Refused(
             404, "unknown_route", f"provider {endpoint.name!r} runs in this process, and has no such route"
         )
-    passage = client.passage(True, target.takes_key, native=True)
+    proxy = client.proxy(True, target.takes_key, native=True)
     given = {name: request.headers.get(name, "") for name in ("content-type", "accept")}
     kept = {name: value for name, value in given.items() if value and value.isascii()}
     # A query may hold a key, and a POST may have picked a provider that the key was not meant for.
     query = client.query if target.takes_key or request.method != "POST" else ""
     try:
         with anyio.fail_after(max(provider.stall_seconds, 600)):
-            passage = replace(passage, headers={**passage.headers, **kept}, query=query)
-            return await provider._send(request.method, route, body, passage)
+            proxy = replace(proxy, headers={**proxy.headers, **kept}, query=query)
+            return await provider._send(request.method, route, body, proxy)
     except ProviderError as error:
         raise Refused(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None
     except TimeoutError:

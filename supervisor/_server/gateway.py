@@ -7,20 +7,20 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from aiohttp import web
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
-from supervisor._protocol import compaction
-from supervisor._runtime.supervisor import Supervisor
-from supervisor._server import access, forwarding, nodes, placing, stored
-from supervisor._server.access import Refused
-from supervisor._server.call import APIS, Call, Client, Target
+from supervisor._gateway import nodes, placing, stored
+from supervisor._gateway.call import APIS, Call, Client, Refused, Target
+from supervisor._gateway.conversation import is_ours
+from supervisor._gateway.conversations import GatewayConversations
+from supervisor._gateway.headers import read_client
+from supervisor._gateway.targets import Targets
+from supervisor._server import access, forwarding
 from supervisor._server.exchange import Exchange
-from supervisor._server.headers import read_client
 from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
-from supervisor._server.targets import Targets
-from supervisor._server.thread import is_ours
-from supervisor._server.threads import Threads
+from supervisor._turn import compaction
 from supervisor._wire.served import Api, BadRequest, Failure, Incoming, Json
 from supervisor._wire.text import dumps
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
@@ -79,14 +79,14 @@ class Gateway:
         metrics: Scrape | None,
         fleet: Dispatcher | None,
     ) -> None:
-        self._host, self._config, self._metrics = supervisor._host, config, metrics
-        if self._host.journal is None:
+        self._runtime, self._config, self._metrics = supervisor._runtime, config, metrics
+        if self._runtime.journal is None:
             raise ConfigError("journal: the gateway needs one")
-        self._journal = self._host.journal
+        self._journal = self._runtime.journal
         if config.token:
             self._journal.hide([config.token])
-        self._targets = Targets(self._host, config)
-        self._threads = Threads(self._host, self._journal)
+        self._targets = Targets(self._runtime, config)
+        self._threads = GatewayConversations(self._runtime, self._journal)
         self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
@@ -96,14 +96,14 @@ class Gateway:
         )
 
     async def prepare(self) -> None:
-        for endpoint in self._host.registry.endpoints.values():
+        for endpoint in self._runtime.registry.endpoints.values():
             if hasattr(endpoint.provider, "_api"):
                 await endpoint.provider.prepare()
 
     async def drain(self) -> None:
         self._stopping = True
         self._operations.stop()
-        for seconds in (self._host.shutdown_seconds, 1.0):
+        for seconds in (self._runtime.shutdown_seconds, 1.0):
             with anyio.move_on_after(seconds):
                 while self._in_flight:
                     await anyio.sleep(0.02)
@@ -189,12 +189,12 @@ class Gateway:
             raise BadRequest(f"{api.history_key}: there is no message to answer")
         placing.set_prefill_aside(api, incoming)
         buffered = "buffered" in modes or (
-            "live" not in modes and (incoming.structured or self._host.policy.buffered)
+            "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
         )
         weight = len(raw) + 1024 * incoming.inherited
         call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
         self._exchanges.add(
-            exchange := Exchange(self._host, self._threads, call, self._config.keep_alive_seconds)
+            exchange := Exchange(self._runtime, self._threads, call, self._config.keep_alive_seconds)
         )
         try:
             return await exchange.respond(request)

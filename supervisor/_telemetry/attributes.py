@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from supervisor._runtime.host import Host
+from supervisor._agents.runtime import Runtime
 from supervisor._telemetry.hiding import CONTENT
 from supervisor.events import Event, Saving, ToolFinished, TurnCommitted
 
@@ -20,10 +20,10 @@ def of_operation(operation: str, run: str, agent: str) -> Attributes:
     return {"gen_ai.operation.name": operation, "gen_ai.agent.name": agent, "gen_ai.conversation.id": run}
 
 
-def of_provider(host: Host, name: str | None) -> Attributes:
+def of_provider(runtime: Runtime, name: str | None) -> Attributes:
     if name is None:
         return {"gen_ai.provider.name": "supervisor"}  # The conventions require one.
-    endpoint = host.registry.endpoints.get(name)
+    endpoint = runtime.registry.endpoints.get(name)
     api = getattr(endpoint and endpoint.provider, "_api", "")
     return {"gen_ai.provider.name": _VENDORS.get(api, name), "supervisor.provider": name}
 

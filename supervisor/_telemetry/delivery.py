@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import anyio
 
-from supervisor._runtime.feed import Signal
+from supervisor._events.feed import Signal
 from supervisor._telemetry.posting import Poster
 from supervisor._telemetry.webhook import Webhook
 from supervisor._views.wording import count

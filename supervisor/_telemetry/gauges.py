@@ -7,18 +7,18 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from supervisor._runtime.clock import loop_time
-from supervisor._runtime.host import Host
+from supervisor._agents.runtime import Runtime
 from supervisor._telemetry.delivery import Receiver
+from supervisor._turn.clock import loop_time
 
 
 class Gauges(Collector):
-    def __init__(self, host: Host, receivers: Sequence[Receiver]) -> None:
-        self._host, self._receivers = host, receivers
+    def __init__(self, runtime: Runtime, receivers: Sequence[Receiver]) -> None:
+        self._runtime, self._receivers = runtime, receivers
 
     def collect(self) -> Iterator[Metric]:
         runs = GaugeMetricFamily("supervisor_runs", "Launched runs that have not ended.", labels=["status"])
-        counts = Counter[str](run.status for run in self._host.active.values())
+        counts = Counter[str](run.status for run in self._runtime.active.values())
         for status in ("running", "waiting", "paused"):
             runs.add_metric([status], counts[status])
         yield runs
@@ -26,7 +26,7 @@ class Gauges(Collector):
         breakers = GaugeMetricFamily(
             "supervisor_provider_breaker", "1 for a circuit breaker's state.", labels=["provider", "state"]
         )
-        for name, endpoint in self._host.registry.endpoints.items():
+        for name, endpoint in self._runtime.registry.endpoints.items():
             for state in ("closed", "open", "half_open"):
                 breakers.add_metric([name, state], endpoint.breaker.state(loop_time()) == state)
         yield breakers

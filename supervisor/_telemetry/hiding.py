@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from supervisor._runtime.host import Host
+from supervisor._agents.runtime import Runtime
 from supervisor.events import Event
 
 E = TypeVar("E", bound=Event)
@@ -14,8 +14,8 @@ CONTENT = ("text", "output", "note", "detail")
 """The fields that may quote a conversation."""
 
 
-def without_secrets(event: E, host: Host, others: Iterable[str]) -> E:
-    keys = (key for endpoint in host.registry.endpoints.values() for key in endpoint.provider._keys)
+def without_secrets(event: E, runtime: Runtime, others: Iterable[str]) -> E:
+    keys = (key for endpoint in runtime.registry.endpoints.values() for key in endpoint.provider._keys)
     secrets = sorted({*keys, *others}, key=len, reverse=True)
     for name in CONTENT:
         for secret in secrets:

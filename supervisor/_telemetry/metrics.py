@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.exposition import choose_encoder
 
 from supervisor import events
-from supervisor._runtime.supervisor import Supervisor
+from supervisor._agents.supervisor import Supervisor
 from supervisor._telemetry.delivery import Receiver
 from supervisor._telemetry.gauges import Gauges
 from supervisor._telemetry.interventions import Openings, Part, action_of
@@ -68,9 +68,9 @@ class Metrics:
         )
         self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool", _SECONDS)
         self._loopy = histogram("loopy_value", "loopy_value after each turn.", "agent", _TENTHS)
-        self._registry.register(Gauges(supervisor._host, receivers))
+        self._registry.register(Gauges(supervisor._runtime, receivers))
         ProcessCollector(registry=self._registry)
-        supervisor._host.events.listeners += (self,)
+        supervisor._runtime.events.listeners += (self,)
 
     def scrape(self, accept: str) -> tuple[bytes, str]:
         encode, content_type = choose_encoder(accept)

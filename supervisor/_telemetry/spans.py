@@ -15,7 +15,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from supervisor import events
-from supervisor._runtime.supervisor import Supervisor
+from supervisor._agents.supervisor import Supervisor
 from supervisor._telemetry import attributes
 from supervisor._telemetry.attributes import Attributes
 from supervisor._telemetry.hiding import without_secrets
@@ -59,14 +59,14 @@ class Spans:
         content: bool,
         secrets: Sequence[str] = (),
     ) -> None:
-        self._host, self._content, self._secrets = supervisor._host, content, secrets
+        self._runtime, self._content, self._secrets = supervisor._runtime, content, secrets
         self._tracer = trace.get_tracer("supervisor", _version(), provider)
         self._open: OrderedDict[str, _Stretch] = OrderedDict()
-        self._host.events.listeners += (self,)
+        self._runtime.events.listeners += (self,)
 
     def take(self, event: Event) -> None:
         if self._content:
-            event = without_secrets(event, self._host, self._secrets)
+            event = without_secrets(event, self._runtime, self._secrets)
         if event.run not in self._open and _is_rest(event) and not _error(event):
             return
         stretch = self._open.get(event.run) or self._begin(event)
@@ -92,7 +92,7 @@ class Spans:
     def _begin(self, event: Event) -> _Stretch:
         if len(self._open) >= MAX_OPEN:
             self._close(next(iter(self._open.values())))
-        runner = self._host.get(event.run)
+        runner = self._runtime.get(event.run)
         parent = self._open.get(runner.parent.id) if runner and runner.parent else None
         provider = runner.agent.provider if runner else getattr(event, "provider", None)
         began = event.time
@@ -103,7 +103,7 @@ class Spans:
             # Never the current context, which is that of whoever happened to publish the event.
             trace.set_span_in_context(parent.span, Context()) if parent else Context(),
             attributes=attributes.of_operation("invoke_agent", event.run, event.agent)
-            | attributes.of_provider(self._host, provider),
+            | attributes.of_provider(self._runtime, provider),
             start_time=_nanoseconds(began),
         )
         stretch = _Stretch(event.run, event.agent, span, began, event.time, runner is not None, began)
@@ -161,7 +161,7 @@ class Spans:
         if dropped:
             last = dropped[-1]
             found = attributes.of_operation("chat", stretch.run, stretch.agent)
-            found |= attributes.of_provider(self._host, last.provider)
+            found |= attributes.of_provider(self._runtime, last.provider)
             span = self._child(stretch, "chat", found, stretch.turn_began or held[0].time, SpanKind.CLIENT)
             _fail(span, "loop" if isinstance(last, events.TurnAborted) else last.kind)
             stretch.turn_began = held[-1].time if stretch.launched else None
@@ -175,7 +175,9 @@ class Spans:
     def _chat(self, stretch: _Stretch, event: events.TurnCommitted) -> None:
         held, stretch.held = stretch.held, []
         found = attributes.of_operation("chat", event.run, event.agent)
-        found |= attributes.of_provider(self._host, event.provider) | attributes.of_turn(event, self._content)
+        found |= attributes.of_provider(self._runtime, event.provider) | attributes.of_turn(
+            event, self._content
+        )
         began = min([event.time - event.seconds, *(each.time for each in held[:1])])
         span = self._child(stretch, f"chat {event.model or ''}".strip(), found, began, SpanKind.CLIENT)
         self._add_events(span, held)

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from supervisor import events
+from supervisor._events.reporter import event_class
 from supervisor._journal.codec import decode
 from supervisor._journal.store import Store
-from supervisor._runtime.reporter import event_class
 from supervisor.errors import JournalError, UsageError
 
 POLL_SECONDS = 0.2

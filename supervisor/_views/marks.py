@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.records import Quarantined, stored_events
 from supervisor._journal.store import Store
-from supervisor._protocol.notes import is_note, without_notes
 from supervisor._views.evidence import evidence_of
 from supervisor._views.timeline import number_of
 from supervisor._views.transcript import by_supervisor

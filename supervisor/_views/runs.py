@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import OUTPUT, TASK, Packed, StoredLetter, stored_events
 from supervisor._journal.store import Store, StoredRun
-from supervisor._protocol.notes import without_notes
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
 from supervisor.events import _TYPES, LoopDetected

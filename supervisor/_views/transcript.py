@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.records import Quarantined
-from supervisor._protocol.notes import is_note, without_notes
-from supervisor._protocol.transcript import STAND_INS
+from supervisor._turn.transcript import STAND_INS
 from supervisor.detect import call_signature
 from supervisor.events import LoopDetected
 from supervisor.messages import Channel, Image, Message, Text, ToolCall

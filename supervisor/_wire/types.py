@@ -23,7 +23,7 @@ class Tap(Protocol):
         """The body of an error, or of a reply that was not streamed."""
 
 
-class Passage(Struct, frozen=True):
+class ProxyOptions(Struct, frozen=True):
     """What a gateway adds to a request. A `body` is in the provider's own API, and is sent as it is."""
 
     body: dict[str, Any] | None = None
@@ -34,7 +34,7 @@ class Passage(Struct, frozen=True):
     """The client's own, if this is the provider that it was meant for."""
 
     def __repr__(self) -> str:
-        return "Passage(...)"
+        return "ProxyOptions(...)"
 
 
 class Request(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Request(Struct, frozen=True):
     messages: tuple[Message, ...]
     tools: tuple[ToolSchema, ...] = ()
     options: dict[str, Any] = {}
-    _passage: Passage | None = None
+    _proxy: ProxyOptions | None = None
 
 
 class Delta(Struct, frozen=True):

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from supervisor._wire.text import mend
 from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, Marked
-from supervisor.errors import ConfigError
-from supervisor.tools._results import describe, fit
+from supervisor.errors import ConfigError, describe
+from supervisor.tools._results import fit
 from supervisor.tools._running import run_within
 from supervisor.tools._tool import Tool
 

@@ -17,7 +17,7 @@ from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import response_fault
 from supervisor._wire.options import reserved
 from supervisor._wire.text import dumps
-from supervisor._wire.types import Chunk, Passage, Request
+from supervisor._wire.types import Chunk, ProxyOptions, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
 from supervisor.providers._endpoint import Endpoint
@@ -31,7 +31,7 @@ _ERROR_BODY_SECONDS = 5.0
 _ERROR_BODY_BYTES = 2**16
 _LINGER_SECONDS = 0.1
 _STALE_RETRIES = 2
-_DIRECT = Passage()
+_DIRECT = ProxyOptions()
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # A compressor holds small chunks back.
@@ -120,19 +120,19 @@ class HttpProvider(Provider):
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
-        passage, origin = request._passage or _DIRECT, self._origin(request.options.get("model"))
+        proxy, origin = request._proxy or _DIRECT, self._origin(request.options.get("model"))
 
         def scrubbed(error: ProviderError) -> ProviderError:
-            return self._endpoint.scrubbed(error, passage.key)
+            return self._endpoint.scrubbed(error, proxy.key)
 
         try:
-            own = passage.body
+            own = proxy.body
             body, decoder = self._encode(request, origin) if own is None else (own, self._decoder(origin))
-            response = await self._send("POST", self._route, dumps(body), passage)
+            response = await self._send("POST", self._route, dumps(body), proxy)
         except ProviderError as error:
             raise scrubbed(error) from None
         try:
-            if tap := passage.tap:
+            if tap := proxy.tap:
                 tap.opened(response.status, response.headers)
             if not 200 <= response.status < 300:
                 said = await _read_rest(response, _ERROR_BODY_SECONDS)
@@ -150,17 +150,19 @@ class HttpProvider(Provider):
                 response.connection.transport.abort()
             response.close()
 
-    async def _send(self, method: str, route: str, body: bytes, passage: Passage) -> "aiohttp.ClientResponse":
+    async def _send(
+        self, method: str, route: str, body: bytes, proxy: ProxyOptions
+    ) -> "aiohttp.ClientResponse":
         """`route` follows the API's root."""
         import aiohttp
 
-        query = "&".join(filter(None, (self._url.query, passage.query)))
+        query = "&".join(filter(None, (self._url.query, proxy.query)))
         url = self._url._replace(path=self._root + route, query=query).geturl()
         headers = self._headers
-        if passage is not _DIRECT:
+        if proxy is not _DIRECT:
             # A client of this same API has put its key in its headers already.
-            keyed = self._api_headers(passage.key) if passage.key and not passage.headers else {}
-            headers = {**headers, **keyed, **passage.headers, **self._endpoint.headers}
+            keyed = self._api_headers(proxy.key) if proxy.key and not proxy.headers else {}
+            headers = {**headers, **keyed, **proxy.headers, **self._endpoint.headers}
         session, retries = self._session(), _STALE_RETRIES
         while True:
             trace = {"reused": False}

@@ -85,7 +85,7 @@ class OpenAI(HttpProvider):
             except ProviderError as error:
                 # A gateway's address hides who is behind it, but the refusal names the missing field.
                 asked = dialect_asked_for(error) if self._may_learn else None
-                if asked is None or asked == written_in or (request._passage and request._passage.body):
+                if asked is None or asked == written_in or (request._proxy and request._proxy.body):
                     raise
                 self.dialect = asked
                 try:

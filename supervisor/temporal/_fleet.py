@@ -12,12 +12,13 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from supervisor._agents import queued
+from supervisor._agents.agent import Agent
+from supervisor._agents.runtime import by_name
+from supervisor._agents.supervisor import Supervisor
+from supervisor._events import reporter
+from supervisor._events.reporter import EventTypes
 from supervisor._journal.store import StoredRun
-from supervisor._runtime import queued, reporter
-from supervisor._runtime.agent import Agent
-from supervisor._runtime.host import by_name
-from supervisor._runtime.reporter import EventTypes
-from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError, SupervisorError, UsageError
 from supervisor.temporal._following import AllRuns, Following
 from supervisor.temporal._run import FleetRun
@@ -41,7 +42,7 @@ class Fleet:
         task_queue: str = "loop-supervisor",
         takeover_seconds: float = 30.0,
     ) -> None:
-        if (journal := supervisor._host.journal) is None or journal.in_file:
+        if (journal := supervisor._runtime.journal) is None or journal.in_file:
             raise ConfigError("journal: a fleet needs one that its workers share; give a postgresql:// URL")
         if not (isinstance(task_queue, str) and task_queue.strip() and task_queue.isprintable()):
             raise ConfigError(f"task_queue: {task_queue!r} is not valid; use a name")
@@ -55,7 +56,7 @@ class Fleet:
         name = agent.name if isinstance(agent, Agent) else agent
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"agent: {agent!r} is neither an Agent nor the name of one")
-        self._supervisor._host.task_group()
+        self._supervisor._runtime.task_group()
         with anyio.CancelScope(shield=True):  # so that no run is left without its workflow
             run = await queued.add(self._journal, name, task, self._queue)
             try:
@@ -67,7 +68,7 @@ class Fleet:
 
     async def get_run(self, run_id: str) -> FleetRun:
         """Find a run that was submitted, by any process. Raises `KeyError` otherwise."""
-        self._supervisor._host.task_group()
+        self._supervisor._runtime.task_group()
         stored = await self._journal.call(lambda store: store.run(run_id))
         if stored is None or stored.queue is None:
             raise KeyError(run_id)
@@ -79,12 +80,12 @@ class Fleet:
 
     async def work(self, agents: Agent | Sequence[Agent], *, max_runs: int = 1000) -> None:
         """Be a worker for these agents until cancelled, and then hand their runs on as a shutdown would."""
-        host, named = self._supervisor._host, by_name(agents)
-        host.task_group()
+        runtime, named = self._supervisor._runtime, by_name(agents)
+        runtime.task_group()
         if type(max_runs) is not int or max_runs < 1:
             raise ConfigError(f"max_runs: {max_runs!r} is not valid; use a whole number from 1")
         for agent in named.values():
-            host.settings(agent, None)
+            runtime.settings(agent, None)
         beat = timedelta(seconds=self._takeover_seconds / 4)
         worker = Worker(
             self._client,

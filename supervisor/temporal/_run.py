@@ -4,16 +4,16 @@ from typing import Any
 
 import anyio
 
+from supervisor._agents.commands import ControlCommands, Wake
+from supervisor._agents.mailbox import Envelope
+from supervisor._agents.outcome import RunResult, stored_result
+from supervisor._agents.values import unpack
+from supervisor._events import reporter
+from supervisor._events.reporter import EventTypes
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import OUTPUT, Order, Packed
 from supervisor._journal.store import Store, StoredRun
-from supervisor._runtime import reporter
-from supervisor._runtime.mailbox import Letter
-from supervisor._runtime.orders import Orders, Wake
-from supervisor._runtime.outcome import RunResult, stored_result
-from supervisor._runtime.reporter import EventTypes
-from supervisor._runtime.values import unpack
 from supervisor.errors import ConfigError, UsageError
 from supervisor.temporal._following import Following, OneRun, waiting_out
 
@@ -27,7 +27,7 @@ class FleetRun:
     has answered in 10 seconds it returns too, and the run's next worker carries the order out.
     """
 
-    def __init__(self, run: str, journal: Journal, orders: Orders, wake: Wake) -> None:
+    def __init__(self, run: str, journal: Journal, orders: ControlCommands, wake: Wake) -> None:
         self._id, self._journal, self._orders, self._wake = run, journal, orders, wake
 
     def __repr__(self) -> str:
@@ -53,11 +53,11 @@ class FleetRun:
             await anyio.sleep(seconds := min(seconds * 1.2, _LONGEST_POLL_SECONDS))
 
     async def send(self, message: Any, *, background: bool = False) -> None:
-        letter = Letter(message, "background" if background else "person")
+        letter = Envelope(message, "background" if background else "person")
         await self._give(Order("letter", letter=letter.stored()))
 
     async def steer(self, message: Any) -> None:
-        await self._give(Order("letter", letter=Letter(message, "person", steering=True).stored()))
+        await self._give(Order("letter", letter=Envelope(message, "person", steering=True).stored()))
 
     async def pause(self) -> None:
         await self._give(Order("pause"))

@@ -9,15 +9,15 @@ import anyio
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from supervisor._agents import queued, shutdown
+from supervisor._agents.agent import Agent
+from supervisor._agents.runner import Runner
+from supervisor._agents.runtime import stand_in
+from supervisor._agents.supervisor import Supervisor
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
 from supervisor._journal.store import UNFINISHED, Store, StoredRun
-from supervisor._runtime import queued, shutdown
-from supervisor._runtime.agent import Agent
-from supervisor._runtime.host import stand_in
-from supervisor._runtime.runner import Runner
-from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError, JournalError, SupervisorError, UsageError
 from supervisor.temporal._workflow import ACTIVITY
 
@@ -95,7 +95,7 @@ class Activities:
             stay.over.set()
 
     async def _take_up(self, run: StoredRun, orders: list[bytes], stay: _Stay, ticket: float) -> Runner:
-        self._supervisor._host.task_group()  # One that is closing answers no order.
+        self._supervisor._runtime.task_group()  # One that is closing answers no order.
         take_up = partial(self._supervisor._orders.take_up, run.id, ticket=ticket)
         if agent := self._agents.get(run.head.agent):
             return await take_up(agent)
@@ -126,5 +126,5 @@ async def _outlast(runner: Runner, stay: _Stay) -> str:
     if result.reason == "journal_failed":
         raise JournalError(result.detail)
     if result.status == "suspended":  # or it would be shown as running
-        await runner.host.release(runner.id)
+        await runner.runtime.release(runner.id)
     return result.status

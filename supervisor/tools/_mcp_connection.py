@@ -17,10 +17,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from supervisor.errors import SupervisorError
+from supervisor.errors import SupervisorError, describe
 from supervisor.tools._mcp_settings import Address, Command, Settings
 from supervisor.tools._mcp_stdio import MAX_MESSAGE_BYTES, Child
-from supervisor.tools._results import describe
 
 _MAX_PAGES = 1_000
 _MAX_CAUSE_CHARS = 600

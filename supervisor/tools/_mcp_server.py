@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from mcp import types
 
 from supervisor._wire.text import json_object
-from supervisor.errors import ConfigError
+from supervisor.errors import ConfigError, describe
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp_connection import Connection, Lost, NotSent, Refused
 from supervisor.tools._mcp_link import Link
 from supervisor.tools._mcp_results import read, safe_name, schema_of
 from supervisor.tools._mcp_settings import Settings
-from supervisor.tools._results import describe, fit
+from supervisor.tools._results import fit
 from supervisor.tools._running import run_within
 
 

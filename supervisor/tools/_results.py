@@ -21,16 +21,6 @@ def render(value: Any) -> tuple[str, tuple[Image, ...]]:
     return _text(value), ()
 
 
-def describe(error: BaseException) -> str:
-    """An error's type and message. A group gives all of its members."""
-    if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe, error.exceptions))
-    message = ""
-    with suppress(Exception):
-        message = str(error)
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
-
-
 def fit(text: str, limit: int) -> str:
     """Valid Unicode of at most `limit` characters. The middle goes, since verdicts come first or last."""
     if len(text) > limit:

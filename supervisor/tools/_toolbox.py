@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import anyio
 from msgspec.structs import replace
 
-from supervisor.errors import ConfigError
+from supervisor.errors import ConfigError, describe
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp import MCP
 from supervisor.tools._progress import listening
-from supervisor.tools._results import describe, fit, render
+from supervisor.tools._results import fit, render
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
 from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from supervisor._protocol.ladder import PERSON_REPEATS
+from supervisor._guard.ladder import PERSON_REPEATS
 from supervisor.detect import (
     Committed,
     Draft,

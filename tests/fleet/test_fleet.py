@@ -10,8 +10,8 @@ import pytest
 from temporalio.client import Client
 
 from supervisor import Agent, ConfigError, Supervisor, SupervisorError, UsageError
+from supervisor._agents import commands
 from supervisor._journal import records
-from supervisor._runtime import orders
 from supervisor._server.operations.controls import Controls
 from supervisor.temporal import Fleet, _worker
 from supervisor.testing import Reply, Scripted, call
@@ -80,7 +80,7 @@ async def test_orders_reach_a_run_and_wait_for_its_next_worker(site, monkeypatch
         await run.pause()
         stepper.let_through()
         await until(run, "tool_finished")
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.1)
     await run.escalate()
     await run.steer("Look under the porch")
     await run.unpause()
@@ -128,7 +128,7 @@ async def test_a_queued_run_is_cancelled_with_no_worker_and_can_be_continued(sit
 
 
 async def test_a_message_that_still_waits_does_not_undo_a_later_cancel(site, monkeypatch):
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.1)
     run = await site.fleet.submit(WRITER, "Write")
     await run.send("About the dog")
     await run.cancel()
@@ -137,7 +137,7 @@ async def test_a_message_that_still_waits_does_not_undo_a_later_cancel(site, mon
 
 
 async def test_the_api_cancels_a_cancelled_run_that_is_about_to_be_continued(site, monkeypatch):
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.1)
     run = await site.fleet.submit(WRITER, "Write")
     await run.cancel()
     await run.unpause()
@@ -152,7 +152,7 @@ async def test_the_api_cancels_a_cancelled_run_that_is_about_to_be_continued(sit
 async def test_every_order_that_waits_behind_a_cancel_is_carried_out(site, monkeypatch):
     async with site.worker(WRITER, Scripted([Reply(fail_at=0)])):
         await until(run := await site.fleet.submit(WRITER, "Write"), "run_started")
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.1)
     for _ in range(3):
         await run.cancel()
         await run.unpause()
@@ -168,8 +168,8 @@ async def test_a_cancel_is_kept_until_the_run_has_stopped(site, monkeypatch):
             began.set()
             await tidied.wait()
 
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 1.0)
-    monkeypatch.setattr(orders, "_CANCEL_SECONDS", 0.05)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 1.0)
+    monkeypatch.setattr(commands, "_CANCEL_SECONDS", 0.05)
     async with site.worker(Agent("slow", main=main)):
         run = await site.fleet.submit("slow")
         await began.wait()
@@ -236,7 +236,7 @@ async def test_submitting_without_temporal_leaves_no_run_waiting(database):
         fleet = Fleet(supervisor, await Client.connect(f"127.0.0.1:{free_port()}", lazy=True))
         with pytest.raises(SupervisorError, match="Temporal did not take"):
             await fleet.submit("writer", "Write")
-        assert await supervisor._host.journal.call(lambda store: store.counts()) == {"failed": 1}
+        assert await supervisor._runtime.journal.call(lambda store: store.counts()) == {"failed": 1}
 
 
 async def test_a_fleet_cannot_share_a_file(site, tmp_path):

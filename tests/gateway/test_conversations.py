@@ -7,8 +7,8 @@ from contextlib import closing
 import openai
 import pytest
 
+from supervisor._gateway import conversations
 from supervisor._journal.sqlite import SqliteStore
-from supervisor._server import threads
 from supervisor.stop import Turns
 from tests.gateway.kit import ANSWER, LOOP, User, assert_extends, gateway, history_of
 from tests.servers import APIS, Call, Raw, Reply, serve
@@ -25,7 +25,7 @@ named_or_not = pytest.mark.parametrize("headers", [None, NAMED], ids=["unnamed",
 @pytest.fixture(params=["in memory", "evicted"])
 def memory(request, monkeypatch):
     if request.param == "evicted":
-        monkeypatch.setattr(threads, "KEPT", 0)
+        monkeypatch.setattr(conversations, "KEPT", 0)
 
 
 def until_noted(request):

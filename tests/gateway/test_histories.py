@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 import openai
 import pytest
 
+from supervisor._gateway import conversations
 from supervisor._journal.sqlite import SqliteStore
-from supervisor._server import threads
 from supervisor.errors import JournalError
 from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
 from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
@@ -111,7 +111,7 @@ async def test_a_conversation_goes_on_as_soon_as_the_journal_works_again(journal
 
 @named_or_not
 async def test_a_conversation_goes_on_after_it_is_pruned(journal, headers, monkeypatch):
-    monkeypatch.setattr(threads, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(conversations, "_FRESH_SECONDS", 0)
     async with (
         serve(STORY, Reply("One.", "Hm."), "Two.") as server,
         gateway(journal, server.provider("anthropic")) as running,

@@ -13,8 +13,8 @@ import aiohttp
 import anyio
 import pytest
 
+from supervisor._gateway.conversation import GatewayConversation
 from supervisor._server.exchange import Exchange
-from supervisor._server.thread import Thread
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
 from supervisor.detect._types import Committed, Results
 from tests.gateway.kit import ANSWER, KEY, Said, User, gateway
@@ -148,7 +148,7 @@ async def test_concurrent_streams_stay_apart_and_leave_nothing_behind(journal):
         answer, server._answer = server._answer, answer_together
         providers = [server.provider(api, max_concurrency=STREAMS, stall_seconds=600) for api in APIS]
         async with gateway(journal, *providers, keep_alive_seconds=1) as running:
-            tasks, files, host = asyncio.all_tasks(), open_files(), running.supervisor._host
+            tasks, files, host = asyncio.all_tasks(), open_files(), running.supervisor._runtime
             connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=2 * PATIENCE)
             async with (
                 aiohttp.ClientSession(running.url, connector=connector, timeout=timeout) as session,
@@ -172,8 +172,10 @@ async def test_concurrent_streams_stay_apart_and_leave_nothing_behind(journal):
                 await provider.aclose()
             await until(lambda: asyncio.all_tasks() <= tasks, "a task leaked")
             await until(lambda: open_files() <= files, "a socket or a file leaked")
-            assert not alive(Thread, lambda t: t.session.recorder.journal is host.journal and t.busy)
-            assert not alive(Exchange, lambda exchange: exchange._host is host)
+            assert not alive(
+                GatewayConversation, lambda t: t.session.recorder.journal is host.journal and t.busy
+            )
+            assert not alive(Exchange, lambda exchange: exchange._runtime is host)
 
     committed = sorted((event.run, event.text) for event in running.of("turn_committed"))
     assert committed == sorted((s.run, s.answer) for s in streams if s.fate not in LEAVING)

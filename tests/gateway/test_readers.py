@@ -65,7 +65,7 @@ async def test_a_reply_that_is_never_read_is_not_kept(journal, monkeypatch, stre
         unread(running, stream) as client,
     ):
         await until(lambda: server.requests and server.requests[0].ended.is_set(), "the reply never ended")
-        (listener,) = alive(Gateway, lambda each: each._host is running.supervisor._host)
+        (listener,) = alive(Gateway, lambda each: each._runtime is running.supervisor._runtime)
         await until(lambda: not listener.server.connections, "the connection was kept")
         assert len(await read_all(client)) < 12 * 2**20
 

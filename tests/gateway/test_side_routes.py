@@ -72,7 +72,7 @@ async def test_a_history_that_is_passed_on_holds_nothing_of_ours(journal, api, r
 async def test_shutdown_waits_for_a_request_that_is_not_supervised(journal):
     async with serve(Reply(ANSWER, delay=0.2)) as server:
         async with gateway(journal, server.provider("openai")) as running:
-            running.supervisor._host.shutdown_seconds = 60
+            running.supervisor._runtime.shutdown_seconds = 60
             answer = asyncio.create_task(fetch(running, "openai", asking("openai", n=2, stream=True)))
             while not server.requests:
                 await asyncio.sleep(0.01)

@@ -38,7 +38,7 @@ def stored_bytes(path):
 
 async def seem_dead(supervisor, path):
     if is_url(path):
-        await supervisor._host.journal.call(lambda store: store._query("SELECT pg_advisory_unlock_all()"))
+        await supervisor._runtime.journal.call(lambda store: store._query("SELECT pg_advisory_unlock_all()"))
     else:
         next(path.parent.glob("*-owner-*")).unlink()
 

@@ -12,9 +12,9 @@ import pydantic
 import pytest
 
 from supervisor import Agent, ConfigError, Image, Message, ProviderError, ProvidersUnavailable
+from supervisor._agents.values import pack, unpack
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import Packed
-from supervisor._runtime.values import pack, unpack
 from supervisor.testing import Scripted, call
 from tests.journal.kit import crash_image, reading
 from tests.runtime.kit import ANSWER, sent, supervising

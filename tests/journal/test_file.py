@@ -118,7 +118,7 @@ async def test_a_full_disk_stops_the_run_and_it_resumes_with_nothing_lost(path):
 
     agent = Agent("a", provider="p0", tools=[page])
     async with supervising(Scripted([model]), journal=path) as sup:
-        journal = sup._host.journal
+        journal = sup._runtime.journal
         await journal.call(lambda store: store._db.execute("PRAGMA max_page_count = 60").fetchall())
         run = await sup.launch(agent, "Read it all.")
         result, events = await run.result(), await read(run.subscribe())

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from supervisor import Agent, Policy
-from supervisor._runtime import orders
+from supervisor._agents import commands
 from supervisor.testing import Reply, Scripted, call
 from tests import servers
 from tests.operations.kit import ANSWER, Stepper, fixer, process, run_tests, server, stuck, supervisor_of
@@ -120,7 +120,7 @@ async def test_the_run_command_stays_for_an_operator_and_a_frozen_one_is_reporte
             await asyncio.sleep(0.05)  # so that it is not frozen inside a transaction
             running.send_signal(signal.SIGSTOP)
             with monkeypatch.context() as patch:
-                patch.setattr(orders, "ANSWER_SECONDS", 0.3)
+                patch.setattr(commands, "ANSWER_SECONDS", 0.3)
                 assert "nothing was done" in await served.api.post(f"runs/{run}/continue", status=504)
             running.send_signal(signal.SIGCONT)
             assert (await served.api.post(f"runs/{run}/cancel"))["status"] == "cancelled"

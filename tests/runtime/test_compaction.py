@@ -5,7 +5,7 @@ import random
 import pytest
 
 from supervisor import Image, Message, ProviderError, Reasoning, Text
-from supervisor._protocol.compaction import GAP, compact, tokens
+from supervisor._turn.compaction import GAP, compact, tokens
 from supervisor.messages import ToolCall, Usage
 from supervisor.testing import Reply, Scripted, call
 from tests.runtime.kit import ANSWER, assert_grows, assert_valid, play, supervising

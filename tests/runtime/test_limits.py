@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from supervisor import Agent, ConfigError, Halted, Policy, ProviderError
-from supervisor._runtime import budget
+from supervisor._turn import budget
 from supervisor.messages import Usage
 from supervisor.providers import Price
 from supervisor.stop import Cost, Mentions, Time, Tokens, Turns, When

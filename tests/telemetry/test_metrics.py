@@ -83,10 +83,10 @@ async def test_any_names_give_a_bounded_number_of_series_and_lose_no_count():
         for at, name in enumerate(names):
             shared = {"run": f"run-{at}", "seq": 1, "time": 0}
             tool = {"call_id": "c", "is_error": False, "seconds": 0}
-            sup._host.events.publish(events.RunStarted(**shared, agent=name, provider="p", preset="agent"))
-            sup._host.events.publish(events.ToolFinished(**shared, **tool, agent="gateway", tool=name))
+            sup._runtime.events.publish(events.RunStarted(**shared, agent=name, provider="p", preset="agent"))
+            sup._runtime.events.publish(events.ToolFinished(**shared, **tool, agent="gateway", tool=name))
             found = {"intervention": name, "turn": 0, "evidence": "", "note": "", "kind": f"k{at % 97}"}
-            sup._host.events.publish(
+            sup._runtime.events.publish(
                 events.Steered(**shared, **found, agent="gateway", monitor=f"m{at % 23}")
             )
     for name, most in [("runs_started", 52), ("tool_calls", 101), ("interventions", MAX_SERIES + 1)]:

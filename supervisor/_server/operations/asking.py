@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from supervisor._config.tables import suggest
+from supervisor._gateway.call import Refused
 from supervisor._journal.codec import encode
 from supervisor._server import access
-from supervisor._server.access import Refused
 
 T = TypeVar("T")
 

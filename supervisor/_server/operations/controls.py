@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
+from supervisor._agents.runtime import stand_in
+from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
 from supervisor._journal.records import Order
 from supervisor._journal.store import StoredRun
-from supervisor._runtime.host import stand_in
-from supervisor._runtime.supervisor import Supervisor
 from supervisor.errors import ConfigError, UsageError
 
 _BY_STATUS = {
@@ -71,7 +71,7 @@ class Controls:
         return str((await starting).id)
 
     async def give(self, run: StoredRun, order: Order) -> bool:
-        """As `Orders.send`."""
+        """As `ControlCommands.send`."""
         actions, why = self.offered(run)
         if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
             # An earlier order that still waits for a worker may be about to change that.

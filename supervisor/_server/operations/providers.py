@@ -5,9 +5,9 @@ from typing import Any
 
 from supervisor._journal.codec import decode
 from supervisor._journal.store import Store
-from supervisor._runtime.clock import loop_time
-from supervisor._runtime.routing import Endpoint
-from supervisor._runtime.spending import CAP_HOURS
+from supervisor._turn.clock import loop_time
+from supervisor._turn.routing import Endpoint
+from supervisor._turn.spend_cap import CAP_HOURS
 from supervisor.errors import JournalError
 from supervisor.events import ProviderFailed
 

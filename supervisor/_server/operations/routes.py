@@ -12,14 +12,14 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
+from supervisor._gateway.call import Refused
 from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order, OrderAction
 from supervisor._journal.store import STATUSES, Selection, Store, StoredRun, Verdict
-from supervisor._runtime.supervisor import Supervisor
-from supervisor._server.access import Refused
 from supervisor._server.operations import asking, providers, streams
 from supervisor._server.operations.asking import answer, check_query, invalid, number
 from supervisor._server.operations.controls import Controls, Dispatcher
@@ -55,7 +55,7 @@ class Operations:
     def __init__(
         self, supervisor: Supervisor, journal: Journal, agents: Sequence[AgentEntry], fleet: Dispatcher | None
     ) -> None:
-        self._host, self._journal = supervisor._host, journal
+        self._runtime, self._journal = supervisor._runtime, journal
         self._controls = Controls(supervisor, agents, fleet)
         self._subscribers: set[anyio.CancelScope] = set()
         self._routes: list[tuple[str, str, Callable[..., Any]]] = [
@@ -191,7 +191,9 @@ class Operations:
         )
 
     async def _providers(self, request: web.BaseRequest) -> web.Response:
-        local = {name: providers.here(endpoint) for name, endpoint in self._host.registry.endpoints.items()}
+        local = {
+            name: providers.here(endpoint) for name, endpoint in self._runtime.registry.endpoints.items()
+        }
         return answer(
             {"providers": await self._journal.browse(lambda store: providers.everywhere(store, local))}
         )

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from math import ceil, inf
 
-from supervisor.detect._stream._bars import Bars
 from supervisor.detect._stream._period import Period
 from supervisor.detect._stream._shape import SAMPLE, Shape
+from supervisor.detect._stream._thresholds import Thresholds
 from supervisor.detect._stream._tokens import WORD
 from supervisor.detect._stream._variation import variation
 
@@ -23,7 +23,7 @@ class Counting:
 
     __slots__ = ("_bars", "_due", "copies", "length", "numbered", "onset", "template")
 
-    def __init__(self, bars: Bars, keep: int) -> None:
+    def __init__(self, bars: Thresholds, keep: int) -> None:
         self._bars = bars
         self._due = self.length = self.onset = self.copies = 0
         self.template = Period(_LONGEST, keep)

@@ -3,7 +3,6 @@
 from functools import cache
 from math import ceil
 
-from supervisor.detect._stream._bars import Bars
 from supervisor.detect._stream._counting import Counting
 from supervisor.detect._stream._forms import fills_form
 from supervisor.detect._stream._novelty import GRAM
@@ -13,6 +12,7 @@ from supervisor.detect._stream._recycling import Recycling
 from supervisor.detect._stream._screen import Screen
 from supervisor.detect._stream._sentences import Sentences
 from supervisor.detect._stream._shape import SAMPLE, WORDS, Layout, Shape, encoded, few_labels
+from supervisor.detect._stream._thresholds import Thresholds
 from supervisor.detect._stream._tokens import density, variety
 from supervisor.detect._stream._vocabulary import STRETCH, Vocabulary
 from supervisor.detect._stream._windows import Windows
@@ -63,7 +63,7 @@ class StreamDetector:
         self.novel = 0
         """Characters before this offset may be released. Those after it repeat the stream. It never falls."""
         self._channel = channel
-        self._bars = Bars(policy, prompt, loopy_value)
+        self._bars = Thresholds(policy, prompt, loopy_value)
         self._reader = Reader()
         self._screen = Screen()
         self._exact = Period(policy.stream.max_period)

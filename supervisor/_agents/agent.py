@@ -1,0 +1,107 @@
+"""The description of an agent."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from supervisor._agents.completion import finish_task
+from supervisor._agents.restarts import Restart, Restarts
+from supervisor._turn.budget import Stop, check_stop
+from supervisor._turn.monitors import Detector
+from supervisor.checks import Check
+from supervisor.checks._checklist import Checklist
+from supervisor.errors import ConfigError
+from supervisor.policy import Policy, Preset
+from supervisor.tools._toolbox import Toolbox, ToolEntry
+
+if TYPE_CHECKING:
+    from supervisor._agents.context import Context
+
+
+class Agent:
+    """What to run. One `Agent` may be launched any number of times.
+
+    Without `main` it is the built-in loop: generate, run the tools that were called, and repeat until a
+    reply calls none. An `interactive` one then waits for the next message. With `main`, that function
+    is the agent, and what it returns is the run's output.
+
+    `policy` replaces the parent's or the supervisor's, and `preset` replaces that policy's preset.
+    `options` are laid over those of whichever provider answers. `stop` bounds the run and its children, and
+    its answer counts only once it passes the `checklist`.
+
+    A `transient` agent is restarted when it fails, and a `permanent` one when it completes too. After
+    `max_restarts` within `restart_seconds` it fails, and so does its parent.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        provider: str | None = None,
+        instructions: str | None = None,
+        tools: Sequence[ToolEntry] = (),
+        main: "Callable[[Context], Awaitable[Any]] | None" = None,
+        interactive: bool = False,
+        preset: Preset | None = None,
+        policy: Policy | None = None,
+        options: Mapping[str, Any] | None = None,
+        detectors: Sequence[Detector] = (),
+        stop: Stop = None,
+        checklist: Sequence[Check] = (),
+        restart: Restart = "temporary",
+        max_restarts: int = 5,
+        restart_seconds: float = 300.0,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"an agent's name must be a non-empty string, not {name!r}")
+        if main is None and provider is None:
+            raise ConfigError(f"provider: agent {name!r} needs one, or a main function of its own")
+        if not isinstance(provider, str | None):
+            raise ConfigError("provider: expected the name that was given to register_provider")
+        if not isinstance(instructions, str | None):
+            raise ConfigError(f"instructions: expected a string, got {type(instructions).__name__}")
+        if main is not None and not callable(main):
+            raise ConfigError("main: expected an async function that takes a Context")
+        if main is not None and interactive:
+            raise ConfigError("interactive: only the built-in loop uses it; call ctx.receive() in main")
+        if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
+            raise ConfigError("tools: expected a list of functions")
+        self.name = name
+        self.provider = provider
+        self.instructions = instructions
+        self.main = main
+        self.interactive = interactive
+        self.preset = preset
+        self.policy = policy
+        self.options = check_options(options)
+        self.detectors = check_detectors(detectors)
+        self.stop = check_stop(stop)
+        self._restarts = Restarts(restart, max_restarts, restart_seconds)
+        self._checklist = Checklist(checklist)
+        # A model that has no other tool may not be able to call one.
+        self._finishes_by_tool = main is None and bool(self._checklist) and bool(tools)
+        self._toolbox = Toolbox([*tools, finish_task] if self._finishes_by_tool else tools)
+        choose_policy(Policy(), policy, preset)
+
+
+def choose_policy(inherited: Policy, policy: Policy | None, preset: Preset | None) -> Policy:
+    if not isinstance(policy, Policy | None):
+        raise ConfigError(f"policy: expected a Policy, got {type(policy).__name__}")
+    policy = policy or inherited
+    if preset is not None and preset != policy.preset:
+        Policy(preset=preset)  # older msgspec's replace() does not validate
+        policy = replace(policy, preset=preset)
+    return policy
+
+
+def check_detectors(detectors: Sequence[Detector]) -> tuple[Detector, ...]:
+    if callable(detectors) or not all(map(callable, detectors)):
+        raise ConfigError("detectors: expected a list of functions that take a Draft")
+    return tuple(detectors)
+
+
+def check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(options, Mapping | None):
+        raise ConfigError(f"options: expected a mapping of request fields, got {type(options).__name__}")
+    return dict(options or {})

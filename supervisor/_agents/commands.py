@@ -1,0 +1,185 @@
+"""A person's orders to a run. They go through the journal, so they reach it in whichever process it is."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from supervisor._agents import delivery, queued, resume
+from supervisor._agents.agent import Agent
+from supervisor._agents.mailbox import Envelope
+from supervisor._agents.runner import Runner
+from supervisor._agents.runtime import Runtime
+from supervisor._journal.codec import decode, encode
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import Order
+from supervisor._journal.store import Store, StoredRun
+from supervisor.errors import ConfigError, JournalError, UsageError
+
+ANSWER_SECONDS = 10.0
+_FLEET_SECONDS = 30 * 86400.0
+_CANCEL_SECONDS = 5.0
+_POLL_SECONDS = 0.05
+_WAKE_SECONDS = 1.0
+_DONE = encode(None)
+
+Wake = Callable[[StoredRun], Awaitable[object]]
+"""Has some process take up a run that none has."""
+
+
+class ControlCommands:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._busy: set[str] = set()
+        """The runs whose orders are being read."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def _journal(self) -> Journal:
+        assert self._runtime.journal is not None
+        return self._runtime.journal
+
+    async def any_waiting(self, run: str) -> bool:
+        return bool(await self._journal.call(lambda store: store.unanswered(run)))
+
+    async def send(self, run: StoredRun, order: Order, wake: Wake) -> bool:
+        """Return true once the order's effect is durable. Raises `UsageError` if the run refuses it.
+
+        If no process answers in time, a fleet's run keeps the order for its next worker, and this returns
+        false. For any other it is withdrawn, with a `TimeoutError`.
+        """
+        journal, body, answer = self._journal, self._journal.encode(order), None
+        seconds = _FLEET_SECONDS if run.queue else ANSWER_SECONDS
+        number = await journal.call(lambda store: store.order(run.id, body, seconds))
+        try:
+            unstarted = run.status == "queued" and order.action == "cancel"
+            if unstarted and await journal.call(lambda store: queued.end(store, run.id, "cancelled")):
+                return True  # The order stays, or an earlier one that still waits would reopen the run.
+            answer = await self._await_answer(run.id, number, wake)
+            if answer is None and run.queue:
+                return False
+        except BaseException:
+            await journal.call(lambda store: store.withdraw(number))
+            raise
+        untouched = await journal.call(lambda store: store.withdraw(number))
+        if answer is None:
+            fate = "nothing was done" if untouched else "it took the order, and may yet carry it out"
+            raise TimeoutError(f"the process that has run {run.id} gave no answer in {seconds:g} s; {fate}")
+        if refusal := decode(answer, str | None):
+            raise UsageError(refusal)
+        return True
+
+    def notice(self, run: str) -> None:
+        """Carry out the orders of a run that is here, soon."""
+
+        async def work() -> None:
+            try:
+                with suppress(JournalError):  # which the run meets too
+                    given = await self._journal.call(lambda store: store.take_orders(run))
+                    if runner := self._runtime.active.get(run):
+                        await self._carry_out(runner, given, loaded=False)
+            finally:
+                self._busy.discard(run)
+
+        if run in self._runtime.active and run not in self._busy and not self._runtime.closing:
+            self._busy.add(run)
+            self._tasks.add(task := asyncio.create_task(work(), name="orders"))
+            task.add_done_callback(self._tasks.discard)
+
+    async def take_up(self, run: str, agent: Agent, ticket: float | None = None) -> Runner:
+        """Claim a run, and carry out its orders before its first step. One that had ended may stay so."""
+        runtime = self._runtime
+        if run in self._busy or run in runtime.active:
+            raise UsageError(f"run {run} is already running here")
+        self._busy.add(run)
+        try:
+            runner = await runtime.load(run, agent, runtime.settings(agent, None), None, ticket)
+            try:
+                given = await self._journal.call(lambda store: store.take_orders(run))
+                if not runner.result:
+                    runner.go_on()
+                await self._carry_out(runner, given, loaded=True)
+            finally:
+                if run not in runtime.active:
+                    await runtime.release(run)
+            return runner
+        finally:
+            self._busy.discard(run)
+
+    async def _await_answer(self, run: str, number: int, wake: Wake) -> bytes | None:
+        deadline, woken = anyio.current_time() + ANSWER_SECONDS, -math.inf
+        while (answer := await self._journal.call(lambda store: store.collect(number))) is None:
+            if (now := anyio.current_time()) > deadline:
+                break
+            self.notice(run)
+            if now > woken + _WAKE_SECONDS and run not in self._busy:
+                if (stored := await self._journal.call(lambda store: store.run(run))) is None:
+                    raise UsageError(f"run {run} has been pruned")
+                if not stored.owned:
+                    woken = now
+                    await wake(stored)
+            await anyio.sleep(_POLL_SECONDS)
+        return answer
+
+    async def _carry_out(self, runner: Runner, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
+        """An order that finds its run ending is left for whoever takes the run up next."""
+        recorder, answers, cancel = runner.session.recorder, {}, None
+        for number, body in given:
+            if (
+                cancel is not None
+                or runner.ending
+                or runner.resumable
+                or self._runtime.closing
+                or (runner.result and not loaded)
+            ):
+                break
+            try:
+                order = decode(body, Order)
+                _apply(runner, order, waiting=runner.left_waiting if loaded else runner.waiting)
+            except (ConfigError, JournalError, UsageError) as refusal:
+                answers[number] = encode(str(refusal))
+            else:
+                if order.action == "cancel":
+                    cancel = number  # It is answered later, so that a crash meanwhile does not lose it.
+                else:
+                    recorder.answer(number, _DONE)
+        if cancel is not None:
+            with anyio.move_on_after(_CANCEL_SECONDS):
+                await runner.handle.result()
+            # A fleet's run that is slow to stop keeps the order, in case another worker has to finish this.
+            if runner.result or runner.parent or not runner.scheduled:
+                answers[cancel] = _DONE
+        await recorder.commit()
+        for number, answer in answers.items():
+            await self._journal.call(partial(_answer, number, answer))
+
+
+def _answer(number: int, answer: bytes, store: Store) -> None:
+    store.answer(number, answer)
+
+
+def _apply(runner: Runner, order: Order, *, waiting: bool) -> None:
+    run, letter = runner.handle, None
+    if order.letter:
+        letter = delivery.addressed(runner, Envelope.load(order.letter).opened())
+    elif order.action == "message":
+        # A custom agent that waits is waiting for a letter. At any other time the model must hear it.
+        reads = runner.agent.main is not None and (waiting or runner.agent.provider is None)
+        letter = delivery.addressed(
+            runner, Envelope(order.text, "person", steering=not reads or bool(runner.result))
+        )
+    if runner.result:
+        if order.action == "continue" or (letter and letter.source == "person"):
+            resume.reopen(runner, letter)
+        elif order.action != "cancel":
+            raise UsageError(f"run {run.id} has ended")
+    elif letter:
+        if runner.mailbox.full:
+            raise UsageError(f"run {run.id} has a full mailbox; send the message again when it has read some")
+        delivery.deliver(runner, letter)
+    else:
+        acts = {"pause": run.pause, "continue": run.unpause, "escalate": run.escalate, "cancel": run.cancel}
+        acts[order.action]()

@@ -1,0 +1,88 @@
+"""One run's claims to be done, and what comes of those that fail its checklist."""
+
+from collections.abc import Sequence
+
+from supervisor._turn import interventions
+from supervisor._turn.interventions import Intervention
+from supervisor._turn.session import Session
+from supervisor.checks._checklist import Checklist, Unmet
+from supervisor.detect._types import Finding, Prompt
+from supervisor.events import CompletionRejected
+from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.tools import tool
+
+
+@tool(idempotent=True)
+async def finish_task(summary: str) -> str:
+    """Say that the task is complete. This is checked, and you are told if anything is missing.
+
+    Args:
+        summary: Your final answer.
+    """
+    return summary
+
+
+class Completion:
+    def __init__(self, session: Session, checklist: Checklist) -> None:
+        self._session = session
+        self._checklist = checklist
+        self.baseline: dict[str, str] | None = None
+        self.satisfied: set[str] = set()
+        self.fewest_missing: int | None = None
+        self.missing: tuple[str, ...] = ()
+        """What the last claim lacked, in words."""
+        self._rejected_at: int | None = None
+
+    async def begin(self) -> None:
+        if self._checklist and self.baseline is None:
+            self.baseline = await self._checklist.baseline()
+            self._session.recorder.touch()
+
+    async def review(self, output: str) -> list[Unmet]:
+        if not self._checklist:
+            return []
+        unmet = await self._checklist.review(output, self.baseline or {}, self.satisfied)
+        if not unmet:
+            self._session.rejected, self.fewest_missing, self.missing = False, None, ()
+        return unmet
+
+    async def send_back(self, unmet: Sequence[Unmet]) -> None:
+        """Put what is missing in the history. Raises `Halted` at the top of the ladder."""
+        session = self._session
+        with session.recorder.together():
+            text, strike = self._reject(unmet)
+            session.transcript.add(Message("user", text))
+            await session.observe(Prompt(text, False, session.clock()))
+            interventions.enforce(session, strike)
+
+    def refuse(self, call: ToolCall, unmet: Sequence[Unmet]) -> tuple[ToolResult, Intervention | None]:
+        """The result for a `finish_task`, and the strike to `enforce` once that is in the history."""
+        text, strike = self._reject(unmet)
+        return ToolResult(call, text, is_error=True, blocked=True), strike
+
+    def _reject(self, unmet: Sequence[Unmet]) -> tuple[str, Intervention | None]:
+        session = self._session
+        self.missing = tuple(f"{each.name}: {each.text}" for each in unmet)
+        detail = session.notes.disarm("\n".join(f"- {line}" for line in self.missing))
+        session.reporter.emit(CompletionRejected, missing=tuple(each.name for each in unmet), detail=detail)
+        if self._rejected_at == session.turns:
+            session.charge(turns=1)  # or an agent that never generates would have no limit
+        session.budget.forget_mentions()
+
+        fewest = len(unmet) + 1 if self.fewest_missing is None else self.fewest_missing
+        stuck = session.rejected and len(unmet) >= fewest
+        if session.rejected and not stuck:
+            session.progressed()
+        session.rejected, self.fewest_missing, self._rejected_at = (
+            True,
+            min(fewest, len(unmet)),
+            session.turns,
+        )
+        text = session.notes.marked(
+            f"The task is not complete. Put this right, then finish again.\n{detail}\n"
+        )
+        if not stuck:
+            return text, None
+        evidence = "the task was called complete again, with no progress on what is missing"
+        finding = Finding("unearned_completion", evidence, "stop", "progress")
+        return text, interventions.decide(session, finding, session.ladder.rung, accomplished=True)

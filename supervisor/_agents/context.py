@@ -1,0 +1,293 @@
+"""What an agent can do."""
+
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import anyio
+import anyio.lowlevel
+from msgspec.structs import replace
+
+from supervisor._agents import delivery
+from supervisor._agents.agent import Agent
+from supervisor._agents.calls import Calls
+from supervisor._agents.mailbox import Envelope
+from supervisor._agents.prompts import as_prompt, prompt_digest, value_digest
+from supervisor._agents.steps import HISTORY, LAUNCH
+from supervisor._agents.values import pack, unpack
+from supervisor._journal.records import Checkpoint, Packed
+from supervisor._turn.turn import SupervisedTurn
+from supervisor.detect._types import Reported
+from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
+from supervisor.events import ProgressReported
+from supervisor.messages import Message, ToolResult
+
+if TYPE_CHECKING:
+    from supervisor._agents.run import Run
+    from supervisor._agents.runner import Runner
+
+T = TypeVar("T")
+
+_REPLY = f"{HISTORY}reply"
+
+
+class Context:
+    """An agent's handle on its run. All that goes through it is supervised.
+
+    A halt cancels the agent, so `except Exception` cannot swallow it. In a resumed run, what had been done
+    through it since the last `checkpoint` is not done again: each such call returns what it returned then.
+    """
+
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
+        self._session = runner.session
+        self._steps = runner.steps
+        self._calls = Calls(runner)
+        task = runner.task.opened() if runner.task else None
+        self._opening = None if self._steps.saved.opened or not runner.agent.main else task
+        self._received = self._opening
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._answering = anyio.Lock(fast_acquire=True)
+        self._scopes: set[anyio.CancelScope] = set()
+        self.task: Any = task.body if task else None
+        """What the run was launched with, or the message that reopened it."""
+
+    @property
+    def run(self) -> "Run":
+        return self._runner.handle
+
+    @property
+    def parent(self) -> "Run | None":
+        return self._runner.parent.handle if self._runner.parent else None
+
+    @property
+    def saved(self) -> Any:
+        """A copy of the last checkpoint, or None."""
+        value = self._steps.saved.value
+        return unpack(value) if value else None
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """What the checklist found lacking when `main` last returned."""
+        return self._runner.completion.missing
+
+    async def checkpoint(self, value: Any) -> None:
+        """Save the agent's own state, to be found in `saved` after a restart."""
+        async with self._supervised(gated=False):
+            saved = Checkpoint(pack(value, "the checkpoint"), self._opening is None)
+            self._steps.checkpoint(saved, list(self._runner.children))
+            await self._session.recorder.commit()
+
+    async def generate(self, prompt: Any = None, *, background: bool = False) -> Message:
+        """Add `prompt` to the history, and return the model's committed reply.
+
+        The first call takes the task as its prompt if given none. Mark a prompt that no person is behind,
+        such as a timer's, as `background`. Raises `ProvidersUnavailable` when no provider can answer.
+        """
+        if not self._session.settings.chain:
+            raise UsageError(f"agent {self.run.agent!r} has no provider to generate with; give it one")
+        async with self._supervised(), self._lock:
+            opening, self._opening = self._opening, None
+            if prompt is not None:
+                relayed = self._received if self._received and self._received.body is prompt else None
+                opening, self._received = relayed or Envelope(prompt, "code"), None
+            if opening and not self._steps.recall(key := f"{HISTORY}{prompt_digest(opening.body)}"):
+                self._steps.diverge()
+                with self._session.recorder.together():
+                    self._steps.record(key, Packed(None))
+                    await self._prompt(replace(opening, source="background") if background else opening)
+            if (recalled := self._steps.recall(_REPLY)) and recalled[1].outcome:
+                reply: Message = unpack(recalled[1].outcome)
+                return reply
+            if outage := self._steps.recall_outage():
+                raise outage
+            self._steps.diverge()
+            try:
+                reply = await self._turn()
+            except ProvidersUnavailable as error:
+                self._steps.record_outage(error)
+                raise
+            if self._steps.enabled:
+                self._steps.record(_REPLY, pack(reply))
+                await self._session.recorder.commit()
+            return reply
+
+    async def call_tools(self) -> list[ToolResult]:
+        """Run the last reply's calls in parallel, and add their results to the history."""
+        async with self._supervised(), self._lock:
+            return await self._calls.run_batch()
+
+    async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
+        """Call one of the agent's tools from code. The monitors see it, and the model does not."""
+        async with self._supervised():
+            result = await self._calls.run_from_code(tool, arguments)
+            await self._runner.control.ready()
+            return result
+
+    async def answer(self, prompt: Any = None, *, background: bool = False) -> Message:
+        """Generate, and run the tools that are called, until a reply calls none."""
+        async with self._answering:
+            reply = await self.generate(prompt, background=background)
+            while reply.tool_calls:
+                await self.call_tools()
+                reply = await self.generate()
+            return reply
+
+    async def send(self, to: "Run | str", message: Any) -> None:
+        """Put a value in the mailbox of a run, or of the run with that id. It is never a person's message."""
+        async with self._supervised():
+            sent = value_digest(message)
+            key = f"send {to if isinstance(to, str) else to.id} {sent}"
+            if not self._steps.recall(key):
+                target = (
+                    await self._runner.runtime.find(to, self._runner) if isinstance(to, str) else to._runner
+                )
+                await delivery.relay(self._runner, target, message, sent, key)
+                await self._runner.control.ready()
+
+    @overload
+    async def receive(self, kind: type[T], *, timeout: float | None = None) -> T: ...
+    @overload
+    async def receive(self, kind: Any = object, *, timeout: float | None = None) -> Any: ...
+    async def receive(self, kind: Any = object, *, timeout: float | None = None) -> Any:
+        """Wait for the next message that is a `kind`; others stay in the mailbox.
+
+        Raises `TimeoutError` after `timeout` seconds, and `EOFError` once the run's `finish` was called.
+        """
+        try:
+            isinstance(None, kind)
+        except TypeError:
+            raise ConfigError(f"receive takes a class or a union of classes, not {kind!r}") from None
+        key = f"receive {kind}"
+        if (recalled := self._steps.recall(key)) and (outcome := recalled[1].outcome):
+            await anyio.lowlevel.checkpoint()
+            if outcome.data is None:
+                raise TimeoutError
+            source, body, name = outcome.data
+            self._received = Envelope(Packed(body, name), source).opened(kind)
+            return self._received.body
+        try:
+            letter = self._received = await self._next_letter(lambda each: not each.steering, kind, timeout)
+        except TimeoutError:
+            self._steps.record(key, Packed(None))
+            raise
+        if self._steps.enabled:
+            packed = letter.stored().body
+            self._steps.record(key, Packed([letter.source, packed.data, packed.type]))
+        if letter.source == "person":
+            self._session.renew_budget()
+        elif letter.source == "code" and (received := value_digest(letter.body)):
+            self._session.bounces.received(received)
+        return letter.body
+
+    async def launch(self, agent: Agent, task: Any = None) -> "Run":
+        """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
+
+        It ends when this run does. In a resumed run, the same agent and task give back the same child.
+        """
+        async with self._supervised():
+            runner, runtime = self._runner, self._runner.runtime
+            key = f"{LAUNCH}{getattr(agent, 'name', '')} {self._steps.enabled and value_digest(task)}"
+            if (recalled := self._steps.recall(key)) and recalled[1].outcome:
+                return (await runtime.reattach(recalled[1].outcome.data, agent, runner)).handle
+            await self._session.recorder.released()
+            child = runtime.launch(agent, task, runner)
+            self._steps.record(key, Packed(child.id))
+            child.session.recorder.seal()
+            await self._session.recorder.commit()
+            return child.handle
+
+    async def report_progress(self, text: str = "") -> None:
+        """Tell the monitors that the work has really moved on. This clears the run's strikes."""
+        async with self._supervised():
+            if not self._steps.recall(key := f"progress {self._steps.enabled and value_digest(str(text))}"):
+                self._steps.record(key, Packed(None))
+                self._session.reporter.emit(ProgressReported, text=str(text))
+                await self._session.observe(Reported(str(text), self._session.clock()))
+
+    @asynccontextmanager
+    async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if self._runner.context is not self:
+            raise UsageError("this context's run has ended")
+        # The agent may call from a task of its own making, which the run's scope does not reach.
+        self._scopes.add(scope := anyio.CancelScope())
+        try:
+            self._keep_time()
+            with scope:
+                if gated:
+                    await self._runner.control.ready()
+                yield
+        finally:
+            self._scopes.discard(scope)
+            self._keep_time()
+        if scope.cancelled_caught:
+            raise UsageError("this context's run has ended")
+
+    def _keep_time(self) -> None:
+        """One of the agent's tasks may work while another waits for a message."""
+        if self._runner.waiting:
+            self._runner.control.keep_time()
+
+    def _close(self) -> None:
+        self._calls.give_up()
+        for scope in self._scopes:
+            scope.cancel()
+
+    async def _turn(self) -> Message:
+        runner = self._runner
+        while True:
+            turn = SupervisedTurn(
+                self._session,
+                runner.agent._toolbox.schemas,
+                runner.items.publish,
+                # An answer that was rejected may be given again, and the checklist judges that.
+                may_repeat=bool(runner.completion.missing),
+                before=self._before_attempt,
+                overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
+            )
+            with runner.control.halting():
+                reply = await turn.run()
+                runner.finish = reply.finish
+                return reply.message
+            await runner.control.ready()
+
+    async def _before_attempt(self) -> None:
+        await self._runner.control.ready(drawing=True)
+        if self._session.intents.known:
+            await self._calls.close_batch()
+        while self._runner.mailbox.steered:
+            if letter := self._runner.mailbox.take(lambda each: each.steering):
+                await self._prompt(letter)
+        await self._runner.conclude_if_mentioned()
+
+    async def _prompt(self, letter: Envelope) -> None:
+        session = self._session
+        with session.recorder.together():
+            message = as_prompt(letter.body)
+            if session.intents.known:
+                await self._calls.close_batch()
+            history = session.transcript.messages
+            after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
+            seen = session.hear(message, letter.source, after_results=after_results)
+            session.add_prompt(message)
+            self._runner.stage = "working"
+            await session.observe(seen)
+
+    async def _next_letter(
+        self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None
+    ) -> Envelope:
+        runner, mailbox = self._runner, self._runner.mailbox
+        await anyio.lowlevel.checkpoint()
+        await runner.conclude_if_mentioned()
+        with anyio.fail_after(math.inf if timeout is None else timeout):
+            try:
+                while (letter := mailbox.take(wanted, kind)) is None:
+                    if mailbox.closed:
+                        raise EOFError("the run was told to finish")
+                    runner.control.set_waiting(True)
+                    await mailbox.changed.wait()
+            finally:
+                runner.control.set_waiting(False)
+        return letter

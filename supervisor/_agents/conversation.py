@@ -1,0 +1,297 @@
+"""Supervision of a loop that the caller keeps."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
+
+import anyio
+import anyio.lowlevel
+
+from supervisor._agents.agent import check_options
+from supervisor._agents.handle import Handle
+from supervisor._events import items
+from supervisor._events.feed import Buffer, Signal
+from supervisor._journal.records import State
+from supervisor._journal.store import Head
+from supervisor._turn import snapshot
+from supervisor._turn.interruption import is_interruption
+from supervisor._turn.mirror import Mirror
+from supervisor._turn.session import Session
+from supervisor._turn.settings import Settings
+from supervisor._turn.turn import SupervisedTurn
+from supervisor._wire.dicts import dump_reply, load_message, load_schemas
+from supervisor.errors import ConfigError, JournalError, ProvidersUnavailable, UsageError, describe
+from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
+from supervisor.messages import Item, Message, Retraction, Text, ToolSchema
+
+if TYPE_CHECKING:
+    from supervisor._agents.runtime import Runtime
+
+M = TypeVar("M")
+Schemas = Sequence[ToolSchema | Mapping[str, Any]]
+
+
+class Conversation(Handle):
+    """Made by `Supervisor.conversation`. The caller keeps the history and runs the tools."""
+
+    def __init__(self, runtime: "Runtime", session: Session) -> None:
+        super().__init__(session)
+        self._runtime = runtime
+        self._mirror = Mirror(session)
+        self._open = False
+        self._started = False
+        self._turn: Turn[Any] | None = None
+        self._output: str | None = None
+        self._interrupted = False
+        self._ended_as: tuple[Status, str | None, str | None] | None = None
+        session.recorder.snapshot = self._snapshot
+        session.recorder.on_failure = session.reporter.rewind
+
+    @overload
+    def turn(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Schemas | None = None,
+        options: Mapping[str, Any] | None = None,
+        background: bool = False,
+    ) -> "Turn[Message]": ...
+    @overload
+    def turn(
+        self,
+        messages: Sequence[Any],
+        *,
+        tools: Schemas | None = None,
+        options: Mapping[str, Any] | None = None,
+        background: bool = False,
+    ) -> "Turn[dict[str, Any]]": ...
+    def turn(
+        self,
+        messages: Sequence[Any],
+        *,
+        tools: Schemas | None = None,
+        options: Mapping[str, Any] | None = None,
+        background: bool = False,
+    ) -> "Turn[Any]":
+        """Supervise the reply to `messages`, which is the whole history and is never modified.
+
+        Mark a turn that no person is behind, such as a timer's, as `background`.
+        """
+        if not isinstance(messages, list | tuple) or not messages:
+            raise ConfigError("messages: expected a list with at least one message")
+        loaded = [load_message(message, f"messages[{at}]") for at, message in enumerate(messages)]
+        if all(message.role == "assistant" and not message.parts for message in loaded):
+            raise ConfigError("messages: every message is empty")
+        as_dict = not all(isinstance(message, Message) for message in messages)
+        return Turn(self, loaded, load_schemas(tools or ()), check_options(options), background, as_dict)
+
+    def _restore(self, saved: snapshot.Saved) -> None:
+        snapshot.restore(self._session, saved)
+        self._mirror.restore([entry for _, entry in saved.mirror])
+        self._started = True
+
+    def _snapshot(self) -> tuple[Head, State]:
+        status, reason, detail = self._ended_as or ("running", None, None)
+        return snapshot.snapshot(self._session, status, (reason, detail))
+
+    def _begin(self, settings: Settings) -> None:
+        session = self._session
+        session.open(self._runtime.task_group(), settings)
+        self._first_seq, self._ended_as = session.reporter.seq, None
+        self._open, session.reporter.feed.ended = True, False
+        if self._started:
+            session.reporter.feed.forget()
+            session.reporter.emit(RunRestarted, reason="reopened")
+        else:
+            session.reporter.emit(RunStarted, provider=session.provider, preset=settings.policy.preset)
+        self._started = True
+
+    async def _end(self, error: BaseException | None, *, shutdown: bool = False) -> None:
+        try:
+            if self._turn:
+                await self._turn._stop(
+                    UsageError(f"conversation {self.id!r} was closed before the turn ended")
+                )
+        finally:  # asyncio's own cancellation passes through a shield
+            await self._close(error, shutdown)
+
+    async def _close(self, error: BaseException | None, shutdown: bool) -> None:
+        if not self._open:
+            return
+        self._open = False
+        status: Status = "completed"
+        reason = detail = None
+        if halt := self._session.halt_error:
+            status, reason, detail = "halted", str(halt.reason), str(halt)
+        elif shutdown or (error and is_interruption(error)):
+            status, reason = "cancelled", "shutdown" if shutdown else "cancelled"
+        elif error:
+            reason = "providers_unavailable" if isinstance(error, ProvidersUnavailable) else "error"
+            status, detail = "failed", describe(error)
+        self._ended_as = status, reason, detail
+        self._session.close()
+        self._session.reporter.emit(
+            RunFinished,
+            status=status,
+            output=self._output,
+            reason=reason,
+            detail=detail,
+            usage=self.usage,
+            cost=self.cost,
+        )
+        try:
+            with (
+                anyio.CancelScope(shield=True),
+                suppress(JournalError),
+            ):  # a turn has raised it, or lost nothing
+                await self._session.recorder.commit()
+        finally:
+            self._session.reporter.feed.end()
+
+
+class Turn(Generic[M]):
+    """One supervised turn: an async context manager, and an async iterator of its live items.
+
+    Iterating raises `Halted` or `ProvidersUnavailable` if no reply can be had. Leaving early cancels the
+    request and keeps the conversation.
+    """
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        messages: list[Message],
+        tools: tuple[ToolSchema, ...],
+        options: dict[str, Any],
+        background: bool,
+        as_dict: bool,
+    ) -> None:
+        self._conversation = conversation
+        self._messages = messages
+        self._tools = tools
+        self._options = options
+        self._background = background
+        self._as_dict = as_dict
+        # Its size is bounded by the policy's limit on a reply and on attempts.
+        self._buffer: Buffer[Item | Message] = Buffer(sys.maxsize, items.merge)
+        self._changed = Signal()
+        self._scope = anyio.CancelScope()
+        self._heard: list[str] = []
+        self._reply: Message | None = None
+        self._error: BaseException | None = None
+        self._entered = self._ended = self._hungry = False
+        self.finish: str | None = None
+        """Why the reply ended, such as `stop` or `length`. None if the turn was left early."""
+
+    @property
+    def message(self) -> M:
+        """The committed reply: a `Message` if the history held only those, and otherwise a dict.
+
+        After leaving early, it holds just the text that had been read, and no tool call.
+        """
+        if self._error:
+            raise self._error
+        if not self._ended:
+            raise UsageError("the turn is not over; read it to its end, or await turn.result()")
+        reply = self._reply or Message("assistant", "".join(self._heard))
+        return cast(M, dump_reply(reply) if self._as_dict else reply)
+
+    async def result(self) -> M:
+        """Skip the live items, and return the committed reply."""
+        async for _ in self:
+            pass
+        return self.message
+
+    async def __aenter__(self) -> Self:
+        conversation = self._conversation
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if conversation._turn and conversation._turn._scope.cancel_called:
+            await conversation._turn._stop()  # its own wait was cancelled
+        if not conversation._open:
+            raise UsageError(f"conversation {conversation.id!r} is closed")
+        if self._entered or conversation._turn is not None:
+            raise UsageError("a turn is entered once, and only after the one before it was left")
+        conversation._runtime.task_group().start_soon(self._produce, name=f"turn of {conversation.id}")
+        self._entered, conversation._turn = True, self
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stop()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Item:
+        if not self._entered:
+            raise UsageError("enter a turn with `async with` before reading it")
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        while not self._buffer.items:
+            if self._ended:
+                if self._error:
+                    raise self._error
+                raise StopAsyncIteration
+            if not self._hungry:
+                self._hungry = True
+                self._changed.notify()
+            await self._changed.wait()
+        item = cast(Item, self._buffer.items.popleft())
+        if isinstance(item, Text):
+            self._heard.append(item.text)
+        elif isinstance(item, Retraction):
+            self._heard.clear()
+        return item
+
+    async def _stop(self, error: BaseException | None = None) -> None:
+        if not self._ended and not self._scope.cancel_called:
+            self._error = error
+        self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            while not self._ended:
+                await self._changed.wait()
+        if self._reply is None:
+            self._buffer.items.clear()
+        if self._conversation._turn is self:
+            self._conversation._turn = None
+
+    async def _produce(self) -> None:
+        conversation = self._conversation
+        session = conversation._session
+        session.budget.tick(True)
+        try:
+            with self._scope:
+                await session.recall()
+                with session.recorder.together():
+                    cut_short = await conversation._mirror.follow(self._messages, background=self._background)
+                reply = await SupervisedTurn(
+                    session,
+                    self._tools,
+                    self._release,
+                    options=self._options,
+                    delivered=self._delivered,
+                    may_repeat=cut_short or conversation._interrupted,
+                ).run()
+                conversation._mirror.committed(reply.message)
+                self._reply, self.finish, conversation._output = (
+                    reply.message,
+                    reply.finish,
+                    reply.message.text,
+                )
+                await session.recorder.commit()
+        except Exception as error:
+            self._error = error
+        finally:
+            session.budget.tick(False)
+            conversation._interrupted = self._reply is None and bool(self._heard)
+            self._ended = True
+            self._changed.notify()
+
+    def _release(self, item: Item | Message) -> None:
+        if not isinstance(item, Message):
+            self._buffer.put(item)
+            self._hungry = False
+            self._changed.notify()
+
+    async def _delivered(self) -> None:
+        """Wait until the consumer asks for more than there is: a reply that no one read was never given."""
+        while not self._hungry:
+            await self._changed.wait()

@@ -1,0 +1,78 @@
+"""A run's bounded inbox."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from supervisor._agents.values import pack, unpack
+from supervisor._events.feed import Signal
+from supervisor._events.recorder import Recorder
+from supervisor._guard.ladder import Source
+from supervisor._journal.records import Packed, StoredLetter
+from supervisor.errors import UsageError
+
+SIZE = 256
+
+
+class Envelope(Struct, frozen=True):
+    """A `steering` letter is for the model, and joins the history before the next request.
+
+    The body of one that was read from the journal stays packed until its reader says what class it wants.
+    """
+
+    body: Any
+    source: Source
+    steering: bool = False
+
+    @classmethod
+    def load(cls, stored: StoredLetter) -> "Envelope":
+        return cls(stored.body, stored.source, stored.steering)
+
+    def stored(self) -> StoredLetter:
+        body = self.body if isinstance(self.body, Packed) else pack(self.body, "the message")
+        return StoredLetter(body, self.source, self.steering)
+
+    def opened(self, kind: Any = object) -> "Envelope":
+        return replace(self, body=unpack(self.body, kind)) if isinstance(self.body, Packed) else self
+
+
+class Mailbox:
+    """Senders wait while it is full. A reader may pick a letter by type, and the rest keep their order."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.letters: dict[int, Envelope] = {}
+        self.closed = False
+        self.changed = Signal()
+
+    @property
+    def full(self) -> bool:
+        return len(self.letters) >= SIZE and not self.closed
+
+    @property
+    def steered(self) -> bool:
+        return any(letter.steering for letter in self.letters.values())
+
+    def put(self, letter: Envelope) -> None:
+        key = next(reversed(self.letters), -1) + 1
+        if self._recorder.active:
+            self._recorder.put("letter", key, letter.stored())
+        self.letters[key] = letter
+        self.changed.notify()
+
+    def take(self, wanted: Callable[[Envelope], bool] = bool, kind: Any = object) -> Envelope | None:
+        for key, sealed in self.letters.items():
+            if isinstance((letter := sealed.opened(kind)).body, kind) and wanted(letter):
+                del self.letters[key]
+                self._recorder.drop("letter", key)
+                self.changed.notify()
+                return letter
+        if len(self.letters) >= SIZE and kind is not object:
+            raise UsageError(f"the mailbox is full of {SIZE} messages, and none is a {kind}; receive those")
+        return None
+
+    def close(self) -> None:
+        self.closed = True
+        self.changed.notify()

@@ -1,0 +1,72 @@
+"""How a run ended."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from supervisor._journal.store import Head
+from supervisor.errors import ProvidersUnavailable, describe
+from supervisor.events import Status
+from supervisor.messages import Message, Usage
+
+RunStatus = Status | Literal["suspended", "running", "waiting", "paused"]
+
+_FINISHES = {
+    "length": "the reply was cut off at the token limit",
+    "refusal": "the provider declined to answer",
+}
+
+
+class RunResult(Struct, frozen=True):
+    """How a run ended. `reason` is a short code, `detail` says it in words, and `error` is what crashed.
+
+    A `suspended` run has not ended: its supervisor shut down, and it can be resumed from the journal.
+    """
+
+    status: Status | Literal["suspended"]
+    output: Any
+    usage: Usage = Usage()
+    reason: str | None = None
+    detail: str | None = None
+    error: BaseException | None = None
+    cost: float = 0.0
+
+
+def completed(output: Any, finish: str | None) -> RunResult:
+    if finish in (None, "stop", "tool_calls"):
+        return RunResult("completed", output)
+    detail = _FINISHES.get(finish or "", "the provider ended the reply for its own reason")
+    return RunResult("completed", output, reason=finish, detail=detail)
+
+
+def stored_result(head: Head, output: Any) -> RunResult | None:
+    """None for a run that has not ended."""
+    if head.status in ("queued", "running", "waiting", "paused"):
+        return None
+    output = output if head.status == "completed" else None
+    return RunResult(head.status, output, head.usage, head.reason, head.detail, cost=head.cost)
+
+
+def cut_short(result: RunResult) -> bool:
+    """Whether the end was none of the agent's doing, so that it can go on from where it was."""
+    return result.status in ("suspended", "cancelled") or result.reason == "providers_unavailable"
+
+
+def crashed(error: BaseException) -> RunResult:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, ProvidersUnavailable):
+        return RunResult("failed", None, reason="providers_unavailable", detail=str(error), error=error)
+    return RunResult("failed", None, reason="error", detail=describe(error), error=error)
+
+
+def as_text(output: Any) -> str | None:
+    if output is None or isinstance(output, str):
+        return output
+    if isinstance(output, Message):
+        return output.text
+    try:
+        return msgspec.json.encode(output, enc_hook=repr).decode()
+    except Exception:  # the output is the user's, and the run must end whatever it is
+        return f"<{type(output).__name__}>"

@@ -1,0 +1,119 @@
+"""What a custom agent has done since its checkpoint, so that a resumed one does none of it twice."""
+
+from collections import deque
+from collections.abc import Collection
+
+from supervisor._events.recorder import Recorder
+from supervisor._journal.records import CHECKPOINT, Checkpoint, Packed, Step
+from supervisor.errors import ProviderError, ProvidersUnavailable
+
+HISTORY = "history "
+"""Starts the keys of steps that change the history. Those only hold in their order."""
+LAUNCH = "launch "
+_OUTAGE = f"{HISTORY}outage"
+
+
+class Steps:
+    """A resumed agent runs from the top. The n-th time that it asks for a thing, it gets the n-th outcome."""
+
+    def __init__(self, recorder: Recorder, custom: bool) -> None:
+        self._recorder = recorder
+        self._custom = custom
+        self._count = 0
+        self._live: dict[int, Step] = {}
+        """Those that a checkpoint may not cover: calls in flight, launches, and any not yet recalled."""
+        self._unrecalled: dict[str, deque[int]] = {}
+        self.saved = Checkpoint()
+
+    @property
+    def enabled(self) -> bool:
+        return self._custom and self._recorder.active
+
+    @property
+    def replaying_history(self) -> bool:
+        return HISTORY in self._unrecalled
+
+    def restore(self, steps: list[tuple[int, Step]], saved: Checkpoint) -> None:
+        self._live, self.saved = dict(steps), saved
+        for number, step in steps:
+            self._unrecalled.setdefault(_queue(step.key), deque()).append(number)
+            self._count = number + 1
+
+    def recall(self, key: str) -> tuple[int, Step] | None:
+        """Take the next step that asked for this."""
+        queue = self._unrecalled.get(_queue(key))
+        if not queue or self._live[queue[0]].key != key:
+            return None
+        number = queue.popleft()
+        if not queue:
+            del self._unrecalled[_queue(key)]
+        step = self._live[number]
+        self._track(number, step)
+        return number, step
+
+    def recall_outage(self) -> ProvidersUnavailable | None:
+        """Take a failure to get a reply, if the agent went on from it. A last one is worth another try."""
+        if not (recalled := self.recall(_OUTAGE)) or not (outcome := recalled[1].outcome):
+            return None
+        if not self.replaying_history:
+            self._recorder.drop("step", recalled[0])
+            return None
+        return ProvidersUnavailable(
+            {name: ProviderError(kind, text, status=status) for name, kind, text, status in outcome.data}
+        )
+
+    def record_outage(self, outage: ProvidersUnavailable) -> None:
+        errors = [[name, error.kind, str(error), error.status] for name, error in outage.errors.items()]
+        self.record(_OUTAGE, Packed(errors))
+
+    def diverge(self) -> None:
+        """The agent is taking the history somewhere new, so the replies that it once got no longer fit."""
+        for number in self._unrecalled.pop(HISTORY, ()):
+            del self._live[number]
+            self._recorder.drop("step", number)
+
+    def record(self, key: str, outcome: Packed | None, number: int | None = None) -> int:
+        """Add a step, or give the one with that `number` its outcome."""
+        if number is None:
+            number, self._count = self._count, self._count + 1
+        if self.enabled:
+            self._recorder.put("step", number, step := Step(key, outcome))
+            self._track(number, step)
+        return number
+
+    def checkpoint(self, saved: Checkpoint, children: Collection[str]) -> None:
+        """Forget the steps that `saved` covers. Launches stay for as long as their `children` run."""
+        # A resumed agent may save again what it was just given, before it repeats the steps that followed.
+        replaying = saved.value == self.saved.value
+        waiting = {number for queue in self._unrecalled.values() for number in queue}
+        self._live = {
+            number: step
+            for number, step in self._live.items()
+            if (number in waiting and (replaying or step.key.startswith(LAUNCH)))
+            or (number not in waiting and (step.outcome is None or step.outcome.data in children))
+        }
+        self._unrecalled = {key: queue for key, queue in self._unrecalled.items() if queue[0] in self._live}
+        self._save(saved)
+
+    def clear(self, *, opened: bool) -> None:
+        """Let the agent's next start be a fresh one, from its checkpoint."""
+        self._live, self._unrecalled = {}, {}
+        self._save(Checkpoint(self.saved.value, opened))
+
+    def _save(self, saved: Checkpoint) -> None:
+        self.saved = saved
+        if self.enabled:
+            self._recorder.put("value", CHECKPOINT, saved)
+            self._recorder.drop("step")
+            for number, step in self._live.items():
+                self._recorder.put("step", number, step)
+
+    def _track(self, number: int, step: Step) -> None:
+        if step.outcome is None or step.key.startswith(LAUNCH):
+            self._live[number] = step
+        else:
+            self._live.pop(number, None)
+
+
+def _queue(key: str) -> str:
+    return HISTORY if key.startswith(HISTORY) else key

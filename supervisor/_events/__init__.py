@@ -1,0 +1,1 @@
+"""How a run's events and records reach subscribers, the log and the journal."""

@@ -1,0 +1,167 @@
+"""One run's changes, on their way to the journal."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from supervisor._events.feed import Signal
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import State, View
+from supervisor._journal.store import Answer, Batch, Change, Drop, Head, Kind, Link, Put
+from supervisor.errors import JournalError
+from supervisor.events import Event
+from supervisor.messages import Message
+
+
+class Recorder:
+    """Gathers changes, and writes them with the run's state. Without a journal it does nothing.
+
+    A write may start at any `await`, so changes that belong together have none between them, or are made
+    inside `together`. An event is published only once it is durable: no one sees what a crash can undo.
+    """
+
+    snapshot: Callable[[], tuple[Head, State]]
+    publish: Callable[[Event], None]
+    on_failure: Callable[[], None] | None = None
+    parent: "Recorder | None" = None
+    """Is written with this one, since its budget counts what this run has spent."""
+
+    def __init__(self, run: str, journal: Journal | None = None) -> None:
+        self.journal = journal
+        self.version = 0
+        self.error: JournalError | None = None
+        self.secrets: Sequence[str] = ()
+        """What only this run knows, and must not store."""
+        self._run = run
+        self._changes: list[Change] = []
+        self._events: list[Event] = []
+        self._spend: list[tuple[str, int, float]] = []
+        self._dirty = False
+        self._holds = 0
+        self._submitted: deque[list[Event]] = deque()
+        self._written = 0
+        self._changed = Signal()
+
+    @property
+    def active(self) -> bool:
+        return self.journal is not None and self.error is None
+
+    def touch(self) -> None:
+        """Have the run's state written soon."""
+        if self.journal and self.active and not self._dirty:
+            self._dirty = True
+            self.journal.soon(self)
+
+    def put(self, kind: Kind, key: int, value: object) -> None:
+        if self.journal and self.active:
+            self._changes.append(Put(kind, key, self.journal.encode(value, self.secrets)))
+            self.touch()
+
+    def link(self, key: str, value: object) -> None:
+        if self.journal and self.active:
+            self._changes.append(Link(key, self.journal.encode(value, self.secrets)))
+            self.touch()
+
+    def answer(self, order: int, body: bytes) -> None:
+        self._change(Answer(order, body))
+
+    def drop(self, kind: Kind, key: int | None = None) -> None:
+        """Delete one record, or all of a kind."""
+        self._change(Drop(kind) if key is None else Drop(kind, key, key + 1))
+
+    def drop_from(self, kind: Kind, start: int) -> None:
+        self._change(Drop(kind, start))
+
+    def event(self, event: Event) -> None:
+        if self.active:
+            self._events.append(event)
+            self.touch()
+        else:
+            self.publish(event)
+
+    def spend(self, provider: str, hour: int, cost: float) -> None:
+        if self.active:
+            self._spend.append((provider, hour, cost))
+            self.touch()
+
+    def put_message(self, position: int, message: Message) -> None:
+        self.put("message", position, message)
+
+    def drop_messages(self, start: int) -> None:
+        self.drop_from("message", start)
+
+    def put_view(self, messages: Sequence[Message], length: int) -> None:
+        self.put("view", 0, View(tuple(messages), length))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Write nothing until the block ends. It must be brief, and must not `commit`."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            if self.journal and self._dirty and not self._holds:
+                self.journal.soon(self)
+            self._changed.notify()
+
+    @property
+    def held(self) -> bool:
+        return self._holds > 0 and self.active
+
+    async def released(self) -> None:
+        while self.held:
+            await self._changed.wait()
+
+    async def commit(self) -> None:
+        """Wait until all so far is durable, or raise `JournalError`."""
+        await self.released()
+        self.seal()
+        wanted = self._written + len(self._submitted)
+        while self._written < wanted and not self.error:
+            await self._changed.wait()
+        if self.error:
+            raise JournalError(str(self.error))
+
+    def seal(self) -> None:
+        if self._holds or not (self._dirty and self.journal and self.active):
+            return
+        encode, (head, state) = partial(self.journal.encode, secrets=self.secrets), self.snapshot()
+        events = [(event.seq, event.type, encode(event)) for event in self._events]
+        batch = Batch(
+            self._run,
+            self.version,
+            encode(head),
+            encode(state),
+            self._changes,
+            events,
+            self._spend,
+            self.parent.version if self.parent else 0,
+        )
+        self._submitted.append(self._events)
+        self._changes, self._events, self._spend, self._dirty = [], [], [], False
+        self.version += 1
+        self.journal.submit(self, batch)
+        if self.parent:
+            self.parent.seal()
+
+    def written(self) -> None:
+        self._written += 1
+        for event in () if self.error else self._submitted.popleft():
+            self.publish(event)
+        self._changed.notify()
+
+    def fail(self, error: JournalError) -> None:
+        if self.error is None:
+            self.error = error
+            self._changes, self._events = [], []
+            self._submitted.clear()
+            self._changed.notify()
+            if self.on_failure:
+                self.on_failure()
+
+    def _change(self, change: Change) -> None:
+        if self.active:
+            self._changes.append(change)
+            self.touch()

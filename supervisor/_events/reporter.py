@@ -1,0 +1,128 @@
+"""Numbers a run's events, and hands them to subscribers and the log."""
+
+import difflib
+import functools
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from supervisor._events.feed import Feed, Subscription
+from supervisor._events.recorder import Recorder
+from supervisor._journal.journal import Journal
+from supervisor._wire.text import mend
+from supervisor.errors import ConfigError
+from supervisor.events import _TYPES, Event, EventsMissed, RunFinished, RunSuspended
+
+BACKLOG = 2048
+BUFFER = 4096
+
+EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
+
+# Error texts are content too: providers and exceptions quote their input.
+_CONTENT = ("text", "output", "note", "detail")
+_LEVELS = {
+    "loop_detected": logging.WARNING,
+    "provider_failed": logging.WARNING,
+    "monitor_failed": logging.ERROR,
+    "completion_rejected": logging.WARNING,
+    "turn_committed": logging.DEBUG,
+    "tool_finished": logging.DEBUG,
+}
+
+_stdlib = logging.getLogger("supervisor")
+
+
+def _logger(level: int) -> Any:
+    """The host's structlog if it is configured, or else the standard library's logger if anyone listens.
+
+    Unconfigured, structlog prints to standard output, which is not ours to write to.
+    """
+    structlog = sys.modules.get("structlog")
+    if structlog is not None and structlog.is_configured():
+        return structlog.get_logger("supervisor")
+    return _bridge() if _stdlib.isEnabledFor(level) and _stdlib.hasHandlers() else None
+
+
+@functools.cache
+def _bridge() -> Any:
+    import structlog  # it imports Rich, which would nearly double this package's import time
+
+    renderer = structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)
+    return structlog.wrap_logger(_stdlib, processors=[renderer], wrapper_class=structlog.stdlib.BoundLogger)
+
+
+def event_feed(backlog: int) -> Feed[Event]:
+    def gap(count: int, last: Event) -> Event:
+        return EventsMissed(run=last.run, agent=last.agent, seq=last.seq, time=last.time, count=count)
+
+    return Feed(backlog, gap)
+
+
+def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: int) -> Subscription[Event]:
+    return Subscription(feed, buffer, wanted(types, agent))
+
+
+def wanted(types: EventTypes, agent: str | None) -> Callable[[Event], bool]:
+    if isinstance(types, str | type):
+        types = [types]
+    classes = (Event,) if types is None else tuple(map(event_class, types))
+    return lambda event: isinstance(event, classes) and agent in (None, event.agent)
+
+
+def event_class(wanted: str | type[Event]) -> type[Event]:
+    if isinstance(wanted, type) and issubclass(wanted, Event):
+        return wanted
+    if wanted in _TYPES:
+        return _TYPES[wanted]
+    choices = difflib.get_close_matches(str(wanted), _TYPES, 1) or sorted(_TYPES)
+    raise ConfigError(f"{wanted!r} is not an event type; use {' or '.join(choices)}")
+
+
+class Reporter:
+    """The source of one run's events."""
+
+    def __init__(
+        self, run: str, agent: str, everyone: Feed[Event], log_content: bool, journal: Journal | None = None
+    ) -> None:
+        self.run = run
+        self.agent = agent
+        self.feed = event_feed(BACKLOG)
+        self._everyone = everyone
+        self._log_content = log_content
+        self.seq = 0
+        self.published = 0
+        self.recorder = Recorder(run, journal)
+        self.recorder.publish = self._publish
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        if self.recorder.error and kind not in (RunFinished, RunSuspended):
+            return  # it cannot be stored, so a resume would undo it
+        self.seq += 1
+        fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
+        self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))
+
+    def rewind(self) -> None:
+        """Number on from the last event that was published, since the journal lost those after it."""
+        self.seq = self.published
+
+    def _publish(self, event: Event) -> None:
+        self.published = event.seq
+        self.feed.publish(event)
+        self._everyone.publish(event)
+        try:
+            self._log(event)
+        except Exception:  # a fault in the host's log processors must not end a run
+            _stdlib.exception("could not log a %s event", event.type)
+
+    def _log(self, event: Event) -> None:
+        level = _LEVELS.get(event.type, logging.INFO)
+        if (logger := _logger(level)) is None:
+            return
+        fields = msgspec.to_builtins(event)
+        for name in ("type", "time", *(() if self._log_content else _CONTENT)):
+            fields.pop(name, None)
+        getattr(logger, logging.getLevelName(level).lower())(event.type, **fields)

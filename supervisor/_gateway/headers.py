@@ -1,0 +1,57 @@
+"""Which headers cross the gateway, in each direction."""
+
+import hmac
+from collections.abc import Mapping
+
+from supervisor._gateway import nodes
+from supervisor._gateway.call import CREDENTIALS, Client
+
+_HOP = {
+    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
+    *("content-length", "content-encoding", "content-type"),
+}
+_NOT_UPSTREAM = _HOP | {
+    "host",
+    "accept",
+    "accept-encoding",
+    "expect",
+    "cookie",
+    "origin",
+    "referer",
+    "forwarded",
+}
+_NOT_TO_CLIENT = _HOP | {"date", "server", "set-cookie", "alt-svc", "strict-transport-security", "location"}
+_PRIVATE = ("x-supervisor-", "proxy-", "sec-", "x-forwarded-", "access-control-")
+
+
+def bare(credential: str) -> str:
+    scheme, _, rest = credential.strip().partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else credential.strip()
+
+
+def is_token(credential: str, token: str) -> bool:
+    return hmac.compare_digest(bare(credential).encode(errors="replace"), token.encode())
+
+
+def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Client:
+    kept: dict[str, str] = {}
+    for given, value in headers.items():
+        name = given.lower()
+        hidden = (
+            name in _NOT_UPSTREAM
+            or name.startswith(_PRIVATE)
+            or not (value.isascii() and value.isprintable())
+        )
+        if not hidden and not (token and name in CREDENTIALS and is_token(value, token)):
+            kept[name] = f"{kept[name]},{value}" if name in kept else value
+    keys = [bare(kept[name]) for name in CREDENTIALS if name in kept]
+    return Client(kept, query, next(filter(None, keys), ""), nodes.digest("credential", *sorted(set(keys))))
+
+
+def response_headers(upstream: Mapping[str, str]) -> dict[str, str]:
+    """An upstream's request id, rate limits and advice on retries."""
+    return {
+        name: value
+        for given, value in upstream.items()
+        if (name := given.lower()) not in _NOT_TO_CLIENT and not name.startswith(_PRIVATE) and value.isascii()
+    }

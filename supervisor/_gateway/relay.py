@@ -1,0 +1,192 @@
+"""One response to one client, made from the attempts of a turn."""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from supervisor._guard import markers
+from supervisor._wire.served import Api, Incoming, Json, Renderer, frame
+from supervisor._wire.text import loads
+from supervisor._wire.types import Chunk, Delta, Done, SseEvent
+from supervisor.messages import Item, Marker, Message, Reasoning, Text
+
+
+class Upstream:
+    """One attempt's response as it was sent. It is a `Tap`."""
+
+    def __init__(self, relay: "Relay", provider: str, model: str, native: bool) -> None:
+        self._relay: Relay = weakref.proxy(relay)  # A cycle would keep the request until a collection.
+        self.provider, self.model, self.native = provider, model, native
+        self.status: int | None = None
+        self.headers: Mapping[str, str] = {}
+        self.body: bytes | None = None
+        self.events: deque[SseEvent] = deque()
+        self.tapped = False
+        self.renderer: Renderer | None = None
+        self.marks: deque[tuple[int, int, int]] = deque()
+        """For each event with text: its number, and how much text and reasoning there is with it."""
+        self.taken = self.text = self.reasoning = 0
+        """How many events have left `events`, and how much the stream monitor has released."""
+        self._count = self._text = self._reasoning = 0
+        self._held = False
+
+    def opened(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status, self.headers = status, headers
+        if status < 300:
+            self._relay.keep_alive()
+
+    def event(self, event: SseEvent, chunks: Sequence[Chunk], finished: bool) -> None:
+        self.tapped = True
+        self.events.append(event)
+        self._count += 1
+        before = self._text + self._reasoning
+        for chunk in chunks:
+            if not isinstance(chunk, Delta) or chunk.channel == "arguments":
+                self._held = True  # A call, and all that follows it, waits for the turn to pass.
+            elif chunk.channel == "text":
+                self._text += len(chunk.text)
+            else:
+                self._reasoning += len(chunk.text)
+        if not (self._held or finished) and self._text + self._reasoning > before:
+            self.marks.append((self._count, self._text, self._reasoning))
+
+    def whole(self, body: bytes) -> None:
+        self.body = body
+
+
+class Relay:
+    """An upstream in the client's own API has its events passed on; any other's reply is written anew.
+
+    A relay that is not `live` sends nothing of an attempt until its turn has been committed.
+    """
+
+    def __init__(self, api: Api, request: Incoming, live: bool, keep_alive_seconds: float) -> None:
+        self._api, self._request, self._live = api, request, live
+        self._splicer = api.splicer(request)
+        self._sent: list[SseEvent] = []
+        self._marker: Marker | None = None
+        self._seam = False
+        """Something must be said before the next attempt's first event."""
+        self._keep_alive_seconds = keep_alive_seconds
+        self._timer: asyncio.TimerHandle | None = None
+        self._sent_at_tick = 0
+        self._waiter: asyncio.Future[None] | None = None
+        self.upstream = Upstream(self, "", "", False)
+        self.out: list[bytes] = []
+        self.shortcut: Callable[[bytes], bool] | None = None
+        """Sends bytes at once, if it can, so that no one need be woken to take them from `out`."""
+        self.begun = self.over = False
+
+    def begin(self, provider: str, model: str, *, native: bool, signing: bool) -> Upstream:
+        self.upstream = Upstream(self, provider, model, native)
+        self._splicer.signing = signing
+        looped = self._marker is not None and self._marker.reason == "loop"
+        self._seam = self._live and (bool(self._sent) or looped)
+        return self.upstream
+
+    def release(self, item: Item | Message) -> None:
+        upstream = self.upstream
+        if not isinstance(item, Text | Reasoning):
+            if isinstance(item, Marker) and item.provider:
+                self._marker = item
+        elif not upstream.tapped:
+            upstream.events += self._renderer().piece(
+                "text" if type(item) is Text else "reasoning", item.text
+            )
+            if self._live:
+                self._forward(len(upstream.events))
+        elif self._live:
+            if type(item) is Text:
+                upstream.text += len(item.text)
+            else:
+                upstream.reasoning += len(item.text)
+            marks, through = upstream.marks, upstream.taken
+            while marks and marks[0][1] <= upstream.text and marks[0][2] <= upstream.reasoning:
+                through = marks.popleft()[0]
+            if through > upstream.taken:
+                self._forward(through - upstream.taken)
+
+    def conclude(self, done: Done) -> list[bytes]:
+        """The rest of the stream, which is to be sent only once the turn is in the journal."""
+        upstream, pending = self.upstream, self.out
+        self.out = []
+        if not upstream.tapped:
+            upstream.events += self._renderer().end(done)
+        self._forward(len(upstream.events), wake=False)
+        self._send(self._splicer.close(self._sent))
+        rest, self.out = self.out, pending
+        return rest
+
+    def whole(self) -> Json:
+        """The response as one object, after `conclude`."""
+        upstream = self.upstream
+        if upstream.native and upstream.body and not (self._splicer.signing or self._request.stream):
+            reply: Json = loads(upstream.body)
+            return reply
+        return self._api.assemble(self._sent)
+
+    def failure(self, error: Json) -> list[bytes]:
+        return [frame(event) for event in self._splicer.fail(self._sent, error)]
+
+    def end(self, rest: Iterable[bytes] = ()) -> None:
+        self.out += rest
+        self.over = True
+        if self._timer:
+            self._timer.cancel()
+        self._wake()
+
+    def keep_alive(self) -> None:
+        """Start them. They wait for an upstream to accept, so that a refusal keeps its HTTP status."""
+        if self._request.stream and self._timer is None and not self.over:
+            self._timer = asyncio.get_running_loop().call_later(self._keep_alive_seconds / 2, self._tick)
+
+    def wait(self) -> asyncio.Future[None]:
+        self._waiter = asyncio.get_running_loop().create_future()
+        return self._waiter
+
+    def _tick(self) -> None:
+        if self._sent_at_tick == len(self._sent):
+            self.out.append(self._api.keep_alive)
+            self._wake()
+        self._sent_at_tick, self._timer = len(self._sent), None
+        self.keep_alive()
+
+    def _renderer(self) -> Renderer:
+        self.upstream.renderer = self.upstream.renderer or self._api.renderer(self.upstream.model)
+        return self.upstream.renderer
+
+    def _forward(self, count: int, *, wake: bool = True) -> None:
+        upstream, splicer = self.upstream, self._splicer
+        if self._seam:
+            self._seam = False
+            marker, self._marker = self._marker or markers.after_loop(upstream.provider), None
+            text = f"\n\n{marker.text}\n\n" if self._sent else f"{marker.text}\n\n"
+            if self._sent:
+                self._send(splicer.cut(self._sent))
+            self._send(
+                filter(None, map(splicer.rewrite, self._api.renderer(upstream.model).piece("text", text)))
+            )
+            self._send(splicer.cut(self._sent))
+        upstream.taken += count
+        for _ in range(count):
+            if event := splicer.rewrite(upstream.events.popleft()):
+                self._sent.append(event)
+                self.out.append(frame(event))
+        if not wake:
+            return
+        # Events that were read together are left to be written together.
+        if self.shortcut and not upstream.marks and self.shortcut(b"".join(self.out)):
+            self.out.clear()
+        else:
+            self._wake()
+
+    def _send(self, events: Iterable[SseEvent]) -> None:
+        for event in events:
+            self._sent.append(event)
+            self.out.append(frame(event))
+
+    def _wake(self) -> None:
+        self.begun = self.begun or bool(self.out)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)

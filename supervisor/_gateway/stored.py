@@ -1,0 +1,85 @@
+"""`previous_response_id` and `item_reference`. Each response is kept, since its upstream's may differ."""
+
+from supervisor._events.recorder import Recorder
+from supervisor._gateway import nodes
+from supervisor._gateway.call import Call
+from supervisor._gateway.conversations import Taken
+from supervisor._journal.codec import decode
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import StoredResponse
+from supervisor._journal.store import Store
+from supervisor._wire.responses.incoming import input_items
+from supervisor._wire.served import BadRequest, Json
+
+
+async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
+    """Put the earlier items before the request's own. Return that body, the id, and how many they are.
+
+    An id that the gateway never gave stays in the body, for the upstream to resolve.
+    """
+    if (previous := body.get("previous_response_id")) is None:
+        return body, None, 0
+    if not isinstance(previous, str):
+        raise BadRequest("previous_response_id: expected a string")
+
+    def walk(store: Store) -> tuple[list[StoredResponse], str | None]:
+        chain: dict[str, StoredResponse] = {}
+        wanted: str | None = previous
+        while wanted and wanted not in chain and (found := store.links([key := _key(identity, wanted)])):
+            chain[wanted] = decode(found[key], StoredResponse)
+            wanted = chain[wanted].previous
+        return list(chain.values())[::-1], None if wanted in chain else wanted
+
+    chain, unknown = await journal.call(walk)
+    earlier = [item for response in chain for item in response.items]
+    expanded = body | {"input": [*earlier, *input_items(body)], "previous_response_id": unknown}
+    if unknown is None:
+        del expanded["previous_response_id"]
+    return expanded, previous, len(earlier)
+
+
+async def resolve_references(journal: Journal, identity: str, body: Json) -> Json:
+    """Put each item that the gateway gave in the place of a reference to it."""
+    items = input_items(body)
+    keys = {
+        at: _item_key(identity, item["id"])
+        for at, item in enumerate(items)
+        if isinstance(item.get("id"), str) and (item.get("type") == "item_reference" or len(item) == 1)
+    }
+    if not keys:
+        return body
+    found = await journal.call(lambda store: store.links(list(keys.values())))
+    known = {at: decode(found[key], Json) for at, key in keys.items() if key in found}
+    return body | {"input": [known.get(at, item) for at, item in enumerate(items)]}
+
+
+def is_wanted(call: Call) -> bool:
+    return call.api.name == "responses" and call.request.body.get("store") is not False
+
+
+def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | None:
+    """Store what this response adds to the last one that was stored, and return its id."""
+    if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
+        return None
+    request, thread = call.request, taken.thread
+    previous, known = request.previous, request.inherited
+    if previous is None and thread.stored_as and thread.head in taken.keys:
+        # A client that sends its whole history each time would otherwise have it stored each time.
+        entries = request.entries[: taken.keys.index(thread.head) + 1]
+        previous, known = thread.stored_as, sum(len(entry.raw) for entry in entries)
+    if previous == response_id:
+        previous, known = request.body.get("previous_response_id"), 0
+    items = [*input_items(request.body)[known:], *(response.get("output") or ())]
+    recorder.link(_key(call.client.identity, response_id), StoredResponse(previous, items))
+    for item in response.get("output") or ():
+        if isinstance(item.get("id"), str):
+            recorder.link(_item_key(call.client.identity, item["id"]), item)
+    return response_id
+
+
+def _item_key(identity: str, item: str) -> str:
+    return nodes.digest(identity, "item", item)
+
+
+def _key(identity: str, response: str) -> str:
+    return nodes.digest(identity, "response", response)

@@ -1,0 +1,39 @@
+"""How an aborted attempt shapes the next one."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from supervisor.detect._types import Finding
+
+_PENALTY = re.compile(r"penalty|^dry_|no_repeat")
+_DIGITS = re.compile(r"\d+")
+_SAME = 0.6
+
+
+class AbortedAttempt(Struct, frozen=True):
+    """A stop, and the last `SAMPLE` characters of the text that caused it."""
+
+    SAMPLE: ClassVar[int] = 600
+
+    finding: Finding
+    sample: str
+
+    def sampling(self, retry_options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options for the retry. Penalties are left out where they would damage code or data."""
+        delicate = self.finding.structured or self.finding.channel == "arguments"
+        return {key: value for key, value in retry_options.items() if not (delicate and _PENALTY.search(key))}
+
+    def same_structure(self, other: "AbortedAttempt") -> bool:
+        """Whether both tripped on the same table, data or code, which suggests that it is meant."""
+        if not (self.finding.structured and other.finding.structured):
+            return False
+        ours, theirs = _shape(self.sample), _shape(other.sample)
+        return len(ours & theirs) >= _SAME * min(len(ours), len(theirs)) > 0
+
+
+def _shape(text: str) -> set[str]:
+    text = _DIGITS.sub("0", text)
+    return {text[at : at + 3] for at in range(len(text) - 2)}

@@ -1,1 +1,0 @@
-"""The supervisor, its actors, the supervised turn and the agent loop."""

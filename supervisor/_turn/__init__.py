@@ -1,0 +1,1 @@
+"""The supervised turn: attempts, routing, the monitors' actors and the context window."""

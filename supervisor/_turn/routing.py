@@ -1,0 +1,184 @@
+"""Which provider answers next."""
+
+import difflib
+import math
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import anyio
+
+from supervisor._events.reporter import Reporter
+from supervisor._turn.breaker import LASTING_FAULTS, REQUEST_FAULTS, Breaker
+from supervisor._turn.clock import loop_time
+from supervisor.errors import ConfigError, ProviderError, ProvidersUnavailable
+from supervisor.events import ProviderFailed, RunWaiting
+from supervisor.providers import Provider
+
+_FIRST_BACKOFF = 0.25
+_MAX_BACKOFF = 8.0
+
+
+class Endpoint:
+    """A registered provider, with the state that all runs share."""
+
+    def __init__(self, name: str, provider: Provider, fallbacks: tuple[str, ...]) -> None:
+        self.name = name
+        self.provider = provider
+        self.fallbacks = fallbacks
+        self.breaker = Breaker()
+        self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
+        self.takes_retry_options = True
+        self.spend: dict[int, float] = {}
+        """Its cost in each hour since the epoch."""
+
+
+class Registry:
+    """Providers by name."""
+
+    def __init__(self) -> None:
+        self.endpoints: dict[str, Endpoint] = {}
+
+    def add(self, name: str, provider: Provider, fallbacks: Sequence[str]) -> None:
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"a provider's name must be a non-empty string, not {name!r}")
+        if name in self.endpoints:
+            raise ConfigError(f"provider {name!r} is already registered; choose another name")
+        if not isinstance(provider, Provider):
+            raise ConfigError(f"provider {name!r} must be a Provider instance, not {type(provider).__name__}")
+        if isinstance(fallbacks, str) or not all(isinstance(other, str) for other in fallbacks):
+            raise ConfigError(f"fallbacks of {name!r} must be a list of provider names")
+        self.endpoints[name] = Endpoint(name, provider, tuple(fallbacks))
+
+    async def aclose(self) -> None:
+        for endpoint in self.endpoints.values():
+            with suppress(Exception):  # one provider's trouble must not keep the others open
+                await endpoint.provider.aclose()
+
+    def chain(self, name: str) -> tuple[Endpoint, ...]:
+        """Return a provider and its fallbacks, each followed by its own, with none twice."""
+        found: dict[str, Endpoint] = {}
+
+        def visit(name: str, path: tuple[str, ...]) -> None:
+            if name in path:
+                circle = " -> ".join((*path, name))
+                raise ConfigError(f"fallbacks form a circle ({circle}); remove one of them")
+            if name not in self.endpoints:
+                what = f"fallback {name!r} of {path[-1]!r}" if path else f"provider {name!r}"
+                choices = difflib.get_close_matches(str(name), self.endpoints, 1) or list(self.endpoints)
+                fix = f"use {' or '.join(map(repr, choices))}" if choices else "call register_provider first"
+                raise ConfigError(f"{what} is not registered; {fix}")
+            if name not in found:
+                found[name] = self.endpoints[name]
+                for fallback in found[name].fallbacks:
+                    visit(fallback, (*path, name))
+
+        visit(name, ())
+        return tuple(found.values())
+
+
+class Route:
+    """One turn's way through a chain: what has failed, and how long the turn may still wait."""
+
+    def __init__(self, chain: tuple[Endpoint, ...], outage_seconds: float, reporter: Reporter) -> None:
+        self._chain = chain
+        self._outage_seconds = outage_seconds
+        self._reporter = reporter
+        self._errors: dict[Endpoint, ProviderError] = {}
+        self._faults: Counter[Endpoint] = Counter()
+        self._not_before: dict[Endpoint, float] = {}
+        self._deadline = math.inf
+        self._probing = False
+
+    @asynccontextmanager
+    async def take(self, rung: int) -> AsyncIterator[Endpoint]:
+        """Hold a slot of the first usable provider from `rung` on. Those before it are the last resort."""
+        order = self._chain[rung:] + self._chain[:rung][::-1]
+        while True:
+            endpoint = await self._wait_for_one(order)
+            async with endpoint.slots:
+                now = loop_time()
+                if not self._usable(endpoint, order, now):
+                    continue  # it broke while we queued
+                self._probing = endpoint.breaker.begin(now)
+                try:
+                    yield endpoint
+                finally:
+                    if self._probing:
+                        endpoint.breaker.end_probe()
+                return
+
+    @contextmanager
+    def outage_clock_stopped(self) -> Iterator[None]:
+        """A pause is no part of the time that a turn may wait for a provider."""
+        started = loop_time()
+        yield
+        self._deadline += loop_time() - started
+
+    def answering(self, endpoint: Endpoint) -> None:
+        if self._probing:
+            self._probing = False
+            endpoint.breaker.end_probe()
+            endpoint.breaker.answering()
+
+    def answered(self, endpoint: Endpoint) -> None:
+        endpoint.breaker.succeeded(loop_time())
+        self._errors.pop(endpoint, None)
+        self._deadline = math.inf
+
+    def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
+        now = loop_time()
+        if shared:
+            endpoint.breaker.failed(error, now)
+        backoff = min(_FIRST_BACKOFF * 2 ** min(self._faults[endpoint], 16), _MAX_BACKOFF)
+        hopeless = error.kind in LASTING_FAULTS | REQUEST_FAULTS
+        self._not_before[endpoint] = math.inf if hopeless else now + backoff * random.uniform(0.75, 1)
+        self._errors[endpoint] = error
+        self._faults[endpoint] += 1
+        self._deadline = min(self._deadline, now + self._outage_seconds)
+        self._reporter.emit(
+            ProviderFailed,
+            provider=endpoint.name,
+            kind=error.kind,
+            detail=str(error),
+            status=error.status,
+            retry_after=error.retry_after,
+            breaker=endpoint.breaker.state(now),
+        )
+
+    async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
+        announced = False
+        while True:
+            now = loop_time()
+            endpoint, ready_at = self._choose(order, now)
+            if ready_at <= now:
+                return endpoint
+            self._deadline = min(self._deadline, now + self._outage_seconds)
+            if ready_at > self._deadline or ready_at == math.inf:
+                errors = ((each.name, self._errors.get(each, each.breaker.error)) for each in self._chain)
+                raise ProvidersUnavailable({name: error for name, error in errors if error})
+            if not announced:
+                self._reporter.emit(RunWaiting, waiting_for="provider", seconds=round(ready_at - now, 3))
+                announced = True
+            await anyio.sleep_until(ready_at)
+
+    def _choose(self, order: tuple[Endpoint, ...], now: float) -> tuple[Endpoint, float]:
+        """Return the provider to try, and when."""
+        # Fewest faults first, or two slow failures could take turns and starve a healthy third.
+        best = min(order, key=lambda each: (self._ready_at(each, now), self._faults[each]))
+        if self._ready_at(best, now) > now:
+            # Nothing else can answer, so see whether someone has mended a key or a quota.
+            for each in order:
+                error = each.breaker.error
+                if error and error.kind in LASTING_FAULTS and each not in self._errors:
+                    return each, now
+        return best, self._ready_at(best, now)
+
+    def _usable(self, endpoint: Endpoint, order: tuple[Endpoint, ...], now: float) -> bool:
+        return self._ready_at(endpoint, now) <= now or self._choose(order, now) == (endpoint, now)
+
+    def _ready_at(self, endpoint: Endpoint, now: float) -> float:
+        if endpoint in self._errors and now > self._deadline:
+            return math.inf
+        return max(now, endpoint.breaker.ready_at(now), self._not_before.get(endpoint, now))

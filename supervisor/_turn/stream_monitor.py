@@ -1,0 +1,143 @@
+"""The stream monitor of one attempt: a detector for each channel, and the text that it may release."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from supervisor._guard.holdback import Holdback
+from supervisor._turn.health import Health
+from supervisor._wire.types import Delta
+from supervisor.detect import StreamDetector
+from supervisor.detect._tracking import ReplyTracker
+from supervisor.detect._types import Finding
+from supervisor.messages import Channel, Item, Reasoning, Text
+from supervisor.policy import Policy
+
+MAX_CALLS = 512
+"""In one reply. Each call's arguments are judged alone, so an endless run of calls needs its own bound."""
+
+
+class _Lane:
+    """One channel of an attempt."""
+
+    __slots__ = ("channel", "chars", "detector", "holdback", "pieces", "tracker")
+
+    def __init__(self, channel: Channel, policy: Policy) -> None:
+        self.channel = channel
+        self.pieces: list[str] = []
+        self.chars = 0
+        self.detector: StreamDetector | None = None
+        self.tracker: ReplyTracker | None = None
+        self.holdback = Holdback(policy.hold_chars, policy.hold_seconds)
+
+
+class StreamMonitor:
+    """Judges each chunk, and passes to `release` what a consumer may see."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        health: Health,
+        release: Callable[[Item], None],
+        *,
+        prompt: str,
+        replies: Sequence[str],
+        loopy_value: float,
+    ) -> None:
+        self._policy = policy
+        self._health = health
+        self._release = release
+        self._prompt = prompt
+        self._replies = replies
+        self._loopy_value = loopy_value
+        self._lanes: dict[tuple[Channel, int], _Lane] = {}
+        self._current: _Lane | None = None
+        self.chars = 0
+        self.judging = True
+        self.releasing = not policy.buffered
+
+    def feed(self, delta: Delta, now: float) -> Finding | None:
+        """Take a chunk. The chunk that brings a stop is never released, unless only observing."""
+        lane = self._lanes.get((delta.channel, delta.index))
+        if lane is None:
+            lane = self._lanes[delta.channel, delta.index] = _Lane(delta.channel, self._policy)
+        if lane is not self._current:
+            self.flush()  # the model moved on by itself, and text must keep its order
+            self._current = lane
+        lane.pieces.append(delta.text)
+        lane.chars += len(delta.text)
+        self.chars += len(delta.text)
+
+        finding, novel = self._judge(lane, delta.text) if self.judging else (None, lane.chars)
+        if self._policy.observe_only:
+            novel = lane.chars
+        elif finding and finding.severity != "hint":
+            self.releasing = False
+        if self.releasing and lane.channel != "arguments":
+            self._send(lane.channel, lane.holdback.push(delta.text, novel, now))
+        return finding
+
+    @property
+    def deadline(self) -> float:
+        """When `flush` is due."""
+        return self._current.holdback.deadline if self._current and self.releasing else math.inf
+
+    def flush(self) -> None:
+        if self._current and self.releasing:
+            self._send(self._current.channel, self._current.holdback.flush())
+
+    def release_rest(self) -> None:
+        """Release all that is still held, once the turn has passed."""
+        for (channel, _), lane in self._lanes.items():
+            if channel != "arguments":
+                self._send(channel, "".join(lane.pieces)[lane.holdback.released :])
+                lane.holdback.released = lane.chars
+
+    def text(self, channel: Channel, index: int = 0) -> str:
+        lane = self._lanes.get((channel, index))
+        return "".join(lane.pieces) if lane else ""
+
+    @property
+    def has_arguments(self) -> bool:
+        return any(channel == "arguments" for channel, _ in self._lanes)
+
+    def released(self, channel: Channel) -> int:
+        lane = self._lanes.get((channel, 0))
+        return lane.holdback.released if lane else 0
+
+    def unreleased(self) -> str:
+        return "".join("".join(lane.pieces)[lane.holdback.released :] for lane in self._lanes.values())
+
+    def at_fault(self, channel: Channel | None) -> tuple[Channel, str]:
+        """The longest text on that channel. Without one, the reply's text, or else whatever it has."""
+        wanted = [lane for lane in self._lanes.values() if lane.channel == (channel or "text")]
+        lane = max(wanted or self._lanes.values(), key=lambda each: each.chars, default=None)
+        return (lane.channel, "".join(lane.pieces)) if lane else ("text", "")
+
+    def tail(self, chars: int) -> str:
+        """The end of the channel that was written last."""
+        return "".join(self._current.pieces[-chars:])[-chars:] if self._current else ""
+
+    def _judge(self, lane: _Lane, text: str) -> tuple[Finding | None, int]:
+        if self.chars > self._policy.max_reply_chars or len(self._lanes) > MAX_CALLS:
+            seen = "the reply grew past its size limit"
+            return Finding("runaway", seen, monitor="stream", channel=lane.channel, offset=lane.chars), 0
+        while "stream" not in self._health.bypassed:
+            try:
+                if lane.detector is None:
+                    text = "".join(lane.pieces)
+                    lane.detector = StreamDetector(
+                        self._policy, prompt=self._prompt, channel=lane.channel, loopy_value=self._loopy_value
+                    )
+                    if lane.channel == "text" and self._replies:
+                        lane.tracker = ReplyTracker(self._replies, self._policy)
+                finding = lane.detector.feed(text)
+                tracking = lane.tracker is not None and lane.tracker.feed(text)
+                return finding, 0 if tracking else lane.detector.novel
+            except Exception as error:
+                lane.detector = None
+                self._health.crashed("stream", error)
+        return None, 0 if self._health.fatal else lane.chars
+
+    def _send(self, channel: Channel, text: str) -> None:
+        if text:
+            self._release(Text(text) if channel == "text" else Reasoning(text))

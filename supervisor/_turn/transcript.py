@@ -1,0 +1,121 @@
+"""The history as providers see it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from supervisor._turn.compaction import tokens
+from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
+
+NO_RESULT = "No result was recorded for this call."
+BATCH_BLOCKED = "Not run, because another call in this batch was blocked."
+INTERRUPTED = "Not run, because the agent was interrupted first."
+STEERED = "Not run, because a person has sent new instructions."
+STAND_INS = (NO_RESULT, BATCH_BLOCKED, INTERRUPTED, STEERED)
+GO_ON = "Continue."
+_NOTES_PER_MESSAGE = 2  # a pile of notes is itself a pattern that a model will continue
+
+
+def result_message(result: ToolResult) -> Message:
+    parts: tuple[Part, ...] = (Text(result.text), *result.images)
+    content = parts if result.images else result.text
+    return Message("tool", content, result.call.id, result.is_error, result.call.name)
+
+
+class Log(Protocol):
+    """Is told of each change. Positions count every message, with those that compaction has removed."""
+
+    def put_message(self, position: int, message: Message) -> None: ...
+
+    def drop_messages(self, start: int) -> None: ...
+
+    def put_view(self, messages: Sequence[Message], length: int) -> None: ...
+
+
+class Transcript:
+    """Keeps a history valid, and its past fixed.
+
+    A note joins the newest user or tool message, as its last part, since that is the one place that
+    every chat template accepts. Once a reply follows that message, it never changes again.
+    """
+
+    def __init__(self, log: Log | None = None) -> None:
+        self._log = log
+        self.messages: list[Message] = []
+        self.tokens = 0
+        """An estimate of `messages`."""
+        self.length = 0
+        """How many messages there would be without compaction."""
+        self.compacted = 0
+        """How many of those the last compaction covered."""
+        self.unanswered: dict[str, ToolCall] = {}
+        self.note: str | None = None
+        """Goes with the next request. A later note replaces one that was not yet sent."""
+        self.notes_on_last = 0
+
+    def add(self, message: Message) -> None:
+        if message.role != "tool":
+            self._close_calls()
+            self.unanswered = {call.id: call for call in message.tool_calls}
+        elif self.unanswered.pop(message.tool_call_id or "", None) is None:
+            # Its call was trimmed away, and providers refuse a result without one.
+            self._close_calls()
+            message = Message("user", (Text("The result of an earlier tool call:"), *message.parts))
+        self.messages.append(message)
+        self.tokens += tokens([message])
+        self.length += 1
+        self.notes_on_last = 0
+        if self._log:
+            self._log.put_message(self.length - 1, message)
+
+    def rewind(self, length: int) -> None:
+        """Drop all but the first `length` messages. That must be none, or all that were compacted."""
+        assert not 0 < length < self.compacted
+        kept = self.messages[: len(self.messages) - (self.length - length)] if length else []
+        if self._log:
+            self._log.drop_messages(length)
+            if self.compacted > length:
+                self._log.put_view((), 0)
+        self.restore(kept, length, min(self.compacted, length))
+
+    def compact(self, messages: Sequence[Message]) -> None:
+        """Let `messages` stand for all so far."""
+        self.restore(messages, self.length, self.length)
+        if self._log:
+            self._log.put_view(self.messages, self.length)
+
+    def restore(self, messages: Sequence[Message], length: int, compacted: int) -> None:
+        self.messages, self.tokens = list(messages), tokens(messages)
+        self.length, self.compacted = length, compacted
+        answered = set()
+        self.unanswered = {}
+        for message in reversed(self.messages):
+            if message.role != "tool":
+                self.unanswered = {call.id: call for call in message.tool_calls if call.id not in answered}
+                break
+            answered.add(message.tool_call_id)
+
+    def make_ready(self) -> None:
+        """Bring the history into the form in which it is sent."""
+        self._close_calls()
+        if not self.messages or self.messages[-1].role not in ("user", "tool"):
+            # A trailing reply would be a prefill, which some providers refuse and others continue.
+            self.add(Message("user", GO_ON))
+        if self.note and self.notes_on_last < _NOTES_PER_MESSAGE:
+            self.append_to_last([self.note])
+        self.note = None
+
+    def append_to_last(self, notes: Sequence[str]) -> None:
+        last = self.messages[-1]
+        self.messages[-1] = noted = replace(last, content=(*last.parts, *map(Text, notes)))
+        self.tokens += tokens([noted]) - tokens([last])
+        self.notes_on_last += len(notes)
+        if self._log and self.compacted == self.length:
+            self._log.put_view(self.messages, self.length)
+        elif self._log:
+            self._log.put_message(self.length - 1, noted)
+
+    def _close_calls(self) -> None:
+        for call in tuple(self.unanswered.values()):
+            self.add(result_message(ToolResult(call, NO_RESULT, is_error=True)))
