@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from unittest.mock import patch
 
-import anyio
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -72,7 +71,7 @@ def load(path: str) -> list[Run]:
 def scan(run: Run, weights: Weights) -> list[Found]:
     """What `supervisor scan` finds with these weights."""
     with patch.dict(WEIGHTS, weights):
-        replayed = anyio.run(replay, run.recording, run.policy)
+        replayed = replay(run.recording, run.policy)
     if replayed.crashes:
         raise SystemExit(f"error: {run.recording.place}: {replayed.crashes[0]}")
     return replayed.findings

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from supervisor._agents.completion import finish_task
 from supervisor._agents.restarts import Restart, Restarts
+from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop
-from supervisor._turn.monitors import Detector
 from supervisor.checks import Check
 from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError

@@ -14,11 +14,10 @@ from supervisor._agents.completion import finish_task
 from supervisor._agents.prompts import sorted_json
 from supervisor._agents.steps import HISTORY
 from supervisor._agents.values import pack, try_to_pack, unpack
+from supervisor._guard.intervention import Intervention
 from supervisor._guard.ladder import strongest
 from supervisor._journal.records import Packed
-from supervisor._turn import interventions
 from supervisor._turn.clock import loop_time
-from supervisor._turn.interventions import Intervention
 from supervisor._turn.transcript import INTERRUPTED, STEERED
 from supervisor.detect import call_signature
 from supervisor.detect._types import Committed
@@ -68,7 +67,7 @@ class Calls:
                 if runner.steps.enabled:
                     runner.steps.record(_RESULTS, _pack_results(results))
         with runner.control.halting():
-            interventions.enforce(self._session, strike)
+            self._session.enforce(strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [] if runner.resumable else results
 
@@ -114,14 +113,14 @@ class Calls:
             await runner.control.ready()
             if finding:
                 finding = replace(finding, call_ids=(call.id,))
-                intervention = interventions.decide(session, finding, session.ladder.rung)
-            if intervention and intervention.decision.effect == "block":
-                record(result := interventions.block(session, intervention, [call])[call.id])
+                intervention = session.decide(finding)
+            if intervention and intervention.effect == "block":
+                record(result := session.block(intervention, [call])[0])
             else:
                 result = await self._execute(call, record)
         with runner.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
-            interventions.enforce(session, intervention)
+            session.enforce(intervention)
         await session.recorder.commit()
         return result
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from supervisor._turn import interventions
-from supervisor._turn.interventions import Intervention
+from supervisor._guard.intervention import Intervention
 from supervisor._turn.session import Session
 from supervisor.checks._checklist import Checklist, Unmet
 from supervisor.detect._types import Finding, Prompt
@@ -43,7 +42,8 @@ class Completion:
             return []
         unmet = await self._checklist.review(output, self.baseline or {}, self.satisfied)
         if not unmet:
-            self._session.rejected, self.fewest_missing, self.missing = False, None, ()
+            self._session.guard.set_rejected(False)
+            self.fewest_missing, self.missing = None, ()
         return unmet
 
     async def send_back(self, unmet: Sequence[Unmet]) -> None:
@@ -53,7 +53,7 @@ class Completion:
             text, strike = self._reject(unmet)
             session.transcript.add(Message("user", text))
             await session.observe(Prompt(text, False, session.clock()))
-            interventions.enforce(session, strike)
+            session.enforce(strike)
 
     def refuse(self, call: ToolCall, unmet: Sequence[Unmet]) -> tuple[ToolResult, Intervention | None]:
         """The result for a `finish_task`, and the strike to `enforce` once that is in the history."""
@@ -63,26 +63,23 @@ class Completion:
     def _reject(self, unmet: Sequence[Unmet]) -> tuple[str, Intervention | None]:
         session = self._session
         self.missing = tuple(f"{each.name}: {each.text}" for each in unmet)
-        detail = session.notes.disarm("\n".join(f"- {line}" for line in self.missing))
+        detail = session.guard.notes.disarm("\n".join(f"- {line}" for line in self.missing))
         session.reporter.emit(CompletionRejected, missing=tuple(each.name for each in unmet), detail=detail)
-        if self._rejected_at == session.turns:
+        if self._rejected_at == session.guard.state.turns:
             session.charge(turns=1)  # or an agent that never generates would have no limit
         session.budget.forget_mentions()
 
         fewest = len(unmet) + 1 if self.fewest_missing is None else self.fewest_missing
-        stuck = session.rejected and len(unmet) >= fewest
-        if session.rejected and not stuck:
-            session.progressed()
-        session.rejected, self.fewest_missing, self._rejected_at = (
-            True,
-            min(fewest, len(unmet)),
-            session.turns,
-        )
-        text = session.notes.marked(
+        stuck = session.guard.state.rejected and len(unmet) >= fewest
+        if session.guard.state.rejected and not stuck:
+            session.guard.progressed()
+        session.guard.set_rejected(True)
+        self.fewest_missing, self._rejected_at = min(fewest, len(unmet)), session.guard.state.turns
+        text = session.guard.notes.marked(
             f"The task is not complete. Put this right, then finish again.\n{detail}\n"
         )
         if not stuck:
             return text, None
         evidence = "the task was called complete again, with no progress on what is missing"
         finding = Finding("unearned_completion", evidence, "stop", "progress")
-        return text, interventions.decide(session, finding, session.ladder.rung, accomplished=True)
+        return text, session.decide(finding, accomplished=True)

@@ -17,7 +17,8 @@ from supervisor._agents.prompts import as_prompt, prompt_digest, value_digest
 from supervisor._agents.steps import HISTORY, LAUNCH
 from supervisor._agents.values import pack, unpack
 from supervisor._journal.records import Checkpoint, Packed
-from supervisor._turn.turn import SupervisedTurn
+from supervisor._turn.requests import TranscriptRequests
+from supervisor._turn.turn import Sink, SupervisedTurn, waiting_router
 from supervisor.detect._types import Reported
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import ProgressReported
@@ -178,7 +179,7 @@ class Context:
         if letter.source == "person":
             self._session.renew_budget()
         elif letter.source == "code" and (received := value_digest(letter.body)):
-            self._session.bounces.received(received)
+            self._session.guard.ping_pong.received(received)
         return letter.body
 
     async def launch(self, agent: Agent, task: Any = None) -> "Run":
@@ -238,17 +239,20 @@ class Context:
     async def _turn(self) -> Message:
         runner = self._runner
         while True:
-            turn = SupervisedTurn(
-                self._session,
+            session, options = self._session, self._session.settings.options
+            requests = TranscriptRequests(
+                session,
                 runner.agent._toolbox.schemas,
-                runner.items.publish,
-                # An answer that was rejected may be given again, and the checklist judges that.
-                may_repeat=bool(runner.completion.missing),
+                options,
                 before=self._before_attempt,
-                overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
+                is_overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
             )
+            # An answer that was rejected may be given again, and the checklist judges that.
+            may_repeat = bool(runner.completion.missing)
+            router, sink = waiting_router(session, options), Sink(runner.items.publish)
+            turn = SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat)
             with runner.control.halting():
-                reply = await turn.run()
+                reply = (await turn.run()).done
                 runner.finish = reply.finish
                 return reply.message
             await runner.control.ready()
@@ -268,12 +272,8 @@ class Context:
             message = as_prompt(letter.body)
             if session.intents.known:
                 await self._calls.close_batch()
-            history = session.transcript.messages
-            after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
-            seen = session.hear(message, letter.source, after_results=after_results)
-            session.add_prompt(message)
             self._runner.stage = "working"
-            await session.observe(seen)
+            await session.add_prompt(message, letter.source)
 
     async def _next_letter(
         self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None

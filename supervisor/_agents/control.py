@@ -65,6 +65,7 @@ class Control:
             self._run.waiting = waiting
             if waiting:
                 self._session.reporter.emit(RunWaiting, waiting_for="message")
+                self._session.rest()
             self.keep_time()
 
     def keep_time(self, *, family: bool = False) -> None:
@@ -80,21 +81,21 @@ class Control:
                 run.parent.control.keep_time()
         if self._timer:
             self._timer.cancel()
-        left = None if idle else budget.seconds_left(self._session.loopy.value)
+        left = None if idle else budget.seconds_left(self._session.loopy_value)
         self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
         for child in self._run.children.values() if family else ():
             child.control.keep_time(family=True)
 
     def _wake(self) -> None:
         # A mention completes the run, at its next request.
-        if halt := self._session.budget.exhausted(self._session.loopy.value, mentions=False):
+        if halt := self._session.budget.exhausted(self._session.loopy_value, mentions=False):
             self.halt(halt.reason, str(halt))
         self.keep_time()
 
     def _draw_on_ancestors(self) -> None:
         run = self._run.parent
         while run:
-            budget, loopy_value = run.session.budget, run.session.loopy.value
+            budget, loopy_value = run.session.budget, run.session.loopy_value
             # One that has said its closing words is left to complete, but its limits still bind its children.
             concluded = budget.concluded(loopy_value)
             if halt := budget.exhausted(loopy_value, mentions=not concluded):

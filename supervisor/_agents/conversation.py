@@ -10,17 +10,18 @@ import anyio.lowlevel
 
 from supervisor._agents.agent import check_options
 from supervisor._agents.handle import Handle
+from supervisor._agents.own_history import OwnHistory
 from supervisor._events import items
 from supervisor._events.feed import Buffer, Signal
 from supervisor._journal.records import State
 from supervisor._journal.store import Head
 from supervisor._turn import snapshot
 from supervisor._turn.interruption import is_interruption
-from supervisor._turn.mirror import Mirror
+from supervisor._turn.requests import TranscriptRequests
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
-from supervisor._turn.turn import SupervisedTurn
-from supervisor._wire.dicts import dump_reply, load_message, load_schemas
+from supervisor._turn.turn import Sink, SupervisedTurn, waiting_router
+from supervisor._wire.dicts import dump_reply, load_messages, load_schemas
 from supervisor.errors import ConfigError, JournalError, ProvidersUnavailable, UsageError, describe
 from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
 from supervisor.messages import Item, Message, Retraction, Text, ToolSchema
@@ -38,12 +39,11 @@ class Conversation(Handle):
     def __init__(self, runtime: "Runtime", session: Session) -> None:
         super().__init__(session)
         self._runtime = runtime
-        self._mirror = Mirror(session)
+        self._history = OwnHistory(session)
         self._open = False
         self._started = False
         self._turn: Turn[Any] | None = None
         self._output: str | None = None
-        self._interrupted = False
         self._ended_as: tuple[Status, str | None, str | None] | None = None
         session.recorder.snapshot = self._snapshot
         session.recorder.on_failure = session.reporter.rewind
@@ -78,9 +78,7 @@ class Conversation(Handle):
 
         Mark a turn that no person is behind, such as a timer's, as `background`.
         """
-        if not isinstance(messages, list | tuple) or not messages:
-            raise ConfigError("messages: expected a list with at least one message")
-        loaded = [load_message(message, f"messages[{at}]") for at, message in enumerate(messages)]
+        loaded = load_messages(messages)
         if all(message.role == "assistant" and not message.parts for message in loaded):
             raise ConfigError("messages: every message is empty")
         as_dict = not all(isinstance(message, Message) for message in messages)
@@ -88,7 +86,7 @@ class Conversation(Handle):
 
     def _restore(self, saved: snapshot.Saved) -> None:
         snapshot.restore(self._session, saved)
-        self._mirror.restore([entry for _, entry in saved.mirror])
+        self._history = OwnHistory(self._session, [entry for _, entry in saved.mirror])
         self._started = True
 
     def _snapshot(self) -> tuple[Head, State]:
@@ -104,7 +102,7 @@ class Conversation(Handle):
             session.reporter.feed.forget()
             session.reporter.emit(RunRestarted, reason="reopened")
         else:
-            session.reporter.emit(RunStarted, provider=session.provider, preset=settings.policy.preset)
+            session.reporter.emit(RunStarted, provider=session.totals.provider, preset=settings.policy.preset)
         self._started = True
 
     async def _end(self, error: BaseException | None, *, shutdown: bool = False) -> None:
@@ -259,29 +257,21 @@ class Turn(Generic[M]):
         session.budget.tick(True)
         try:
             with self._scope:
-                await session.recall()
                 with session.recorder.together():
-                    cut_short = await conversation._mirror.follow(self._messages, background=self._background)
-                reply = await SupervisedTurn(
-                    session,
-                    self._tools,
-                    self._release,
-                    options=self._options,
-                    delivered=self._delivered,
-                    may_repeat=cut_short or conversation._interrupted,
-                ).run()
-                conversation._mirror.committed(reply.message)
-                self._reply, self.finish, conversation._output = (
-                    reply.message,
-                    reply.finish,
-                    reply.message.text,
-                )
+                    interrupted = await conversation._history.follow(self._messages, self._background)
+                requests = TranscriptRequests(session, self._tools, self._options)
+                router = waiting_router(session, self._options)
+                sink = Sink(self._release, self._delivered)
+                reply = await SupervisedTurn(session, requests, router, sink, may_repeat=interrupted).run()
+                self._reply, self.finish = reply.done.message, reply.done.finish
+                conversation._history.replied(self._reply)
+                conversation._output = self._reply.text
                 await session.recorder.commit()
         except Exception as error:
             self._error = error
         finally:
             session.budget.tick(False)
-            conversation._interrupted = self._reply is None and bool(self._heard)
+            session.rest()
             self._ended = True
             self._changed.notify()
 

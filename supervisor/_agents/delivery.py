@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.prompts import as_prompt
 from supervisor._journal.records import Packed
-from supervisor._turn import interventions
 from supervisor.errors import UsageError
 from supervisor.messages import Message
 
@@ -51,7 +50,9 @@ def reopens(run: "Runner", letter: Envelope, status: str, reason: str | None) ->
         return False
     if status != "halted":
         return reason == "providers_unavailable"
-    return not (isinstance(letter.body, str | Message) and run.session.is_a_nudge(as_prompt(letter.body)))
+    return not (
+        isinstance(letter.body, str | Message) and run.session.guard.is_a_nudge(as_prompt(letter.body))
+    )
 
 
 async def _room(to: "Runner", sender: "Runner") -> None:
@@ -86,20 +87,22 @@ def deliver(to: "Runner", letter: Envelope) -> None:
 def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
     session = sender.session
     # Progress at the other end makes the exchange a new one.
-    said = (digest, to.session.progress_count)
-    finding = session.bounces.sent(to.id, said, session.clock(), session.policy.signature.wait_seconds)
+    said = (digest, to.session.guard.state.progress_count)
+    finding = session.guard.ping_pong.sent(
+        to.id, said, session.clock(), session.policy.signature.wait_seconds
+    )
     if finding is None:
         return
     with sender.control.halting():
-        strike = interventions.decide(session, finding, session.ladder.rung, accomplished=True)
-        interventions.enforce(session, strike)
+        strike = session.decide(finding, accomplished=True)
+        session.enforce(strike)
     if session.halt_error and not sender.gate.paused:
         _halt_partners(sender, finding.evidence)
 
 
 def _halt_partners(run: "Runner", evidence: str) -> None:
     """They would wait for ever for the next round."""
-    for partner in map(run.runtime.active.get, run.session.bounces.partners):
-        if partner and partner.session.bounces.repeating and not partner.session.halt_error:
+    for partner in map(run.runtime.active.get, run.session.guard.ping_pong.partners):
+        if partner and partner.session.guard.ping_pong.repeating and not partner.session.halt_error:
             partner.control.halt("loop", evidence)
             _halt_partners(partner, evidence)

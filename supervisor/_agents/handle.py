@@ -24,21 +24,21 @@ class Handle:
     @property
     def provider(self) -> str | None:
         """The provider that was asked last."""
-        return self._session.provider
+        return self._session.totals.provider
 
     @property
     def loopy_value(self) -> float:
-        return self._session.loopy.value
+        return self._session.loopy_value
 
     @property
     def usage(self) -> Usage:
         """Tokens so far, with those of dropped attempts."""
-        return self._session.usage
+        return self._session.totals.usage
 
     @property
     def cost(self) -> float:
         """What those tokens cost, on the providers that have a `price`."""
-        return self._session.cost
+        return self._session.totals.cost
 
     @property
     def history(self) -> tuple[Message, ...]:
@@ -48,7 +48,7 @@ class Handle:
     @property
     def quarantine(self) -> tuple[Quarantined, ...]:
         """The unreleased text of the last 16 aborted attempts, up to 16,000 characters of each."""
-        return tuple(self._session.quarantine)
+        return self._session.quarantine.latest
 
     def subscribe(
         self, types: EventTypes = None, *, after: int | None = None, buffer: int = reporter.BUFFER

@@ -9,7 +9,6 @@ from supervisor._agents.mailbox import Envelope
 from supervisor._agents.outcome import RunResult, RunStatus
 from supervisor._events import items
 from supervisor._events.feed import Subscription
-from supervisor._turn import interventions
 from supervisor.errors import ConfigError, UsageError
 from supervisor.messages import Item, Message
 
@@ -74,7 +73,7 @@ class Run(Handle):
         """Give the next attempt to the next fallback. Raises `UsageError` if there is none."""
         if self._runner.ending or self._runner.result:
             raise UsageError(f"run {self.id} has ended, so it cannot be escalated")
-        interventions.escalate(self._session)
+        self._session.escalate()
 
     def satisfy(self, name: str) -> None:
         """Mark the checklist's `Marked(name)` item as satisfied."""

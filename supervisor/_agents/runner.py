@@ -180,7 +180,7 @@ class Runner:
     # Claims to be done
 
     async def conclude_if_mentioned(self) -> None:
-        if self.session.budget.concluded(self.session.loopy.value):
+        if self.session.budget.concluded(self.session.loopy_value):
             self._work.cancel()
             await anyio.lowlevel.checkpoint_if_cancelled()
 
@@ -232,7 +232,7 @@ class Runner:
         self.control.keep_time()
         await self.runtime.prepare(self.agent)
         await self.completion.begin()
-        await self.session.recall()
+        await self.session.replay_evidence()
         while True:
             await self.control.ready()
             with anyio.CancelScope() as self._work:
@@ -319,7 +319,7 @@ class Runner:
 
     async def _end(self, result: RunResult) -> None:
         session, recorder = self.session, self.session.recorder
-        self.outcome = result = replace(result, usage=session.usage, cost=session.cost)
+        self.outcome = result = replace(result, usage=session.totals.usage, cost=session.totals.cost)
         self.changed.notify()
         if not recorder.error:
             # In one write with the end, or a crash would resume it with no memory of its calls.
@@ -332,7 +332,7 @@ class Runner:
                 await recorder.commit()
         if error := recorder.error:
             result = RunResult(
-                "failed", None, session.usage, "journal_failed", str(error), error, session.cost
+                "failed", None, session.totals.usage, "journal_failed", str(error), error, session.totals.cost
             )
             self._report(RunResult("suspended", None) if self.scheduled else result)
         self.result, self.ending = result, False

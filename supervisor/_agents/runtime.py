@@ -17,8 +17,8 @@ from supervisor._events.feed import Signal
 from supervisor._events.reporter import Reporter
 from supervisor._journal.journal import Journal
 from supervisor._journal.store import UNFINISHED, Store
+from supervisor._turn.actors import Detector
 from supervisor._turn.budget import check_prices
-from supervisor._turn.monitors import Detector
 from supervisor._turn.routing import Registry
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
@@ -61,8 +61,9 @@ class Runtime:
             raise UsageError("the Supervisor is not running; use it inside `async with Supervisor() as sup`")
         return self.tasks
 
-    def session(self, run: str, agent: str) -> Session:
-        return Session(Reporter(run, agent, self.events, self.log_content, self.journal))
+    def session(self, run: str, agent: str, *, record_evidence: bool = True) -> Session:
+        reporter = Reporter(run, agent, self.events, self.log_content, self.journal)
+        return Session(reporter, record_evidence=record_evidence)
 
     def get(self, run: str) -> Runner | None:
         return self.active.get(run) or self._finished.get(run)

@@ -22,8 +22,8 @@ from supervisor._events.feed import Subscription
 from supervisor._events.replay import Replay
 from supervisor._events.reporter import EventTypes
 from supervisor._journal.journal import Journal
+from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop
-from supervisor._turn.monitors import Detector
 from supervisor._turn.settings import Settings
 from supervisor.errors import ConfigError, JournalError, UsageError
 from supervisor.events import Event

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import anyio
 import msgspec
 
 from supervisor._cli.printing import print_result
@@ -41,7 +40,7 @@ def calibrate_files(
             'add "label": "clean" or "productive" beside the "messages" of good conversations',
         )
         return 2
-    result = anyio.run(calibrate, sample, start, rate, progress_bar)
+    result = calibrate(sample, start, rate, progress_bar)
     after = tally(result.after)
     wrong = [(rec, outcome) for (rec, _), outcome in zip(sample, result.after, strict=True) if outcome.wrong]
     warnings = [*_warnings(after, rate, result.reached), *result.crashes]

@@ -5,7 +5,6 @@ import os
 import sys
 from contextlib import nullcontext
 
-import anyio
 import msgspec
 
 from supervisor._cli.recordings import chosen_policy, progress_bar
@@ -36,7 +35,7 @@ def _print_scan(paths: list[str], policy: Policy, json: bool, page: HtmlReport |
         sys.stdout.reconfigure(encoding="utf-8" if json else None, errors="backslashreplace")
     report = Report()
     try:
-        anyio.run(_scan, paths, policy, json, report, page)
+        _scan(paths, policy, json, report, page)
         if not json:
             print(report.summary(), flush=True)
     except OSError as error:
@@ -47,9 +46,7 @@ def _print_scan(paths: list[str], policy: Policy, json: bool, page: HtmlReport |
     return 2 if report.problems else 1 if report.stopped else 0
 
 
-async def _scan(
-    paths: list[str], policy: Policy, json: bool, report: Report, page: HtmlReport | None
-) -> None:
+def _scan(paths: list[str], policy: Policy, json: bool, report: Report, page: HtmlReport | None) -> None:
     found = sources.expand(paths)
     with progress_bar("Scanning", sources.total_bytes(found)) as advance:
         for item in read(found, advance):
@@ -59,7 +56,7 @@ async def _scan(
                 if page:
                     page.add_problem(item)
                 continue
-            replayed = await replay(item, policy)
+            replayed = replay(item, policy)
             for crash in replayed.crashes:
                 complain("warning", f"{item.place}: {crash}")
             if page:

@@ -1,165 +1,125 @@
-"""One conversation through the gateway: its session, kept in step with the history that its client sends."""
+"""One conversation through the gateway: a session that follows the history which its client sends."""
 
 import time
 from collections.abc import Mapping, Sequence
 
-from supervisor._gateway import nodes
-from supervisor._guard.ladder import Ladder
+from msgspec.structs import replace
+
+from supervisor._gateway import finding
+from supervisor._guard.history import Checkpoint, HistorySync, Standing, SyncState, after_last_reply
 from supervisor._guard.markers import without_markers
-from supervisor._guard.notes import Notes, is_note
+from supervisor._guard.monitors import Evidence
+from supervisor._guard.notes import is_note
 from supervisor._journal.records import Node, State
 from supervisor._journal.store import Head, StoredStatus
 from supervisor._turn import snapshot
-from supervisor._turn.mirror import REPLAYED, as_evidence
 from supervisor._turn.session import Session
+from supervisor._turn.transcript_sync import TranscriptSync
 from supervisor._wire.served import Entry
-from supervisor.detect._types import Observation
-from supervisor.events import Loopy, ThinkingDropped
+from supervisor.events import ThinkingDropped
 from supervisor.messages import Message, Reasoning, Text
 
 
 class GatewayConversation:
     """The session's history is the client's, with what each response's node adds: notes and hidden turns."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, name: str | None = None) -> None:
         self.session = session
         self.id = session.reporter.run
-        self.name: str | None = None
+        self.name = name
         """The key of the name that the client gave it."""
-        self.credential = ""
-        self.head: str | None = None
+        self.sync = TranscriptSync(session)
         self.stem: str | None = None
         """For the node of the response that is being made."""
-        self.stored_as: str | None = None
-        """The id under which the response at `head` is stored."""
         self.busy = False
         self.weight = 0
         self.used_at = time.monotonic()
-        self.ends: list[int] = []
-        """The length of the session's history after each of the client's messages."""
-        self._keys: list[str] = []
-        self._seen = 0
-        """How many of those messages the monitors have had."""
-        self._unanswered: tuple[str, Ladder] | None = None
-        """A request that got no response, and the ladder as it found it."""
-        self._evidence: list[Observation] = []
-        session.keep_evidence = self._evidence.extend
+        self._stored_as: dict[str, str | None] = {}
+        """The id under which the latest response is stored, by the key of its node."""
         session.recorder.snapshot = self._snapshot
         session.reporter.feed.backlog = None
 
-    def go_back(self, key: str | None, node: Node | None, evidence: Sequence[Observation], seen: int) -> None:
-        """Be as the conversation was after that response, or before its first. `seen` is its length then."""
-        session, state = self.session, node.state if node else None
-        self.head, self._seen, self._unanswered = key, seen, None
-        self.stored_as = node.stored_as if node else None
-        self._evidence.clear()
-        self._truncate(0)
-        session.restore_evidence(list(enumerate(evidence)))
-        session.ladder, session.loopy = (state.ladder, state.loopy) if state else (Ladder(), Loopy())
-        session.transcript.note, session.halt_error = state.note if state else None, None
-        if node and state:
-            session.notes = Notes(state.notes.secret, state.notes.written, state.notes.recent)
-            # The client has been at work meanwhile, so the time counts.
-            snapshot.set_clock(session, state.clock + max(0.0, time.time() - node.time))
+    @property
+    def head(self) -> str | None:
+        """The key of the node that the conversation goes on from."""
+        return self.session.guard.history.head.key or None
+
+    @property
+    def stored_as(self) -> str | None:
+        return self._stored_as.get(self.head or "")
+
+    def restore(self, line: Sequence[tuple[str, Node]], sync: SyncState | None) -> None:
+        """Restore the ladder, notes and evidence of the last of these nodes, each the parent of the next.
+
+        With no nodes, reset to an empty conversation. `sync` is what has been stored of later requests.
+        """
+        session, guard = self.session, self.session.guard
+        evidence, checkpoints = Evidence(), []
+        for key, node in line:
+            evidence.add(node.evidence)
+            checkpoint = Checkpoint.of(node.messages[-1], node.request, evidence.total, node.state.standing)
+            checkpoints.append(replace(checkpoint, key=key))
+        # What the monitors saw of a request that got no response is not stored, so they must see it again.
+        history = HistorySync(checkpoints, replace(sync, seen=(), standing=None) if sync else SyncState())
+        guard.restore(guard.state, line[-1][1].state.notes if line else guard.notes, evidence, history)
+        guard.stand_at(line[-1][1].state.standing if line else Standing())
+        self.sync.truncate(0)
+        for key, node in line[-1:]:
+            self._stored_as = {key: node.stored_as}
+            session.clock.set(node.state.clock_after(node.time))
 
     def is_retry(self, request: str) -> bool:
-        return self._unanswered is not None and self._unanswered[0] == request
+        return self.session.guard.history.state.request == request
 
     def knows(self, keys: Sequence[str], reply_at: int) -> bool:
         """Whether a history, whose last reply is at that position, needs no node from the journal."""
-        return len(self._keys) > reply_at >= 0 and self._keys[reply_at] == keys[reply_at] == self.head
+        return len(self.sync.keys) > reply_at >= 0 and self.sync.keys[reply_at] == keys[reply_at] == self.head
 
-    async def follow(self, entries: Sequence[Entry], keys: Sequence[str], known: Mapping[str, Node]) -> None:
-        session = self.session
-        messages = [entry.message for entry in entries]
-        after_reply = _after_last_reply(messages, len(messages))
-        same = next(
-            (at for at, pair in enumerate(zip(keys, self._keys, strict=False)) if pair[0] != pair[1]), None
+    async def follow(self, entries: Sequence[Entry], keys: Sequence[str], nodes: Mapping[str, Node]) -> bool:
+        """Take a request. Return whether the client heard only part of the last reply."""
+        session, sync = self.session, self.sync
+        messages = [without_markers(entry.message) for entry in entries]
+        # A node holds only the notes of its own request, so those of one that failed are dropped.
+        if sync.keys and sync.keys[-1] != self.head:
+            sync.truncate(after_last_reply(messages, min(len(sync.keys), len(messages))))
+        start = sync.follow(messages, keys, nodes)
+        unknown = (
+            entry for entry, key in zip(entries[start:], keys[start:], strict=True) if key not in nodes
         )
-        same = min(len(keys), len(self._keys)) if same is None else same
-        seen = max(same, after_reply) if same < len(self._keys) else max(same, self._seen)
-        if self.is_retry(keys[-1]) and self._unanswered:
-            if not session.halt_error:
-                session.ladder = self._unanswered[1]
-            seen = len(keys) - bool(session.halt_error and messages[-1].role == "user")
-
-        # From the last reply that both have, since a request that failed may have left notes after it.
-        self._truncate(start := _after_last_reply(messages, same))
-        dropped = sum(self._add(entries[at], keys[at], known.get(keys[at])) for at in range(start, len(keys)))
-        if dropped:
+        thinking = (entry.message.parts for entry in unknown if is_ours(entry))
+        if dropped := sum(Reasoning in map(type, parts) for parts in thinking):
             session.reporter.emit(ThinkingDropped, replies=dropped)
+        news = session.guard.follow(messages, keys, background=False)
+        await session.observe_news(news)
+        return news.interrupted
 
-        await session.recall()
-        seen = max(min(seen, len(messages)), len(messages) - REPLAYED)
-        if seen < after_reply:
-            await session.observe(*self._as_evidence(messages, seen, after_reply), quiet=True)
-        news = self._as_evidence(messages, max(seen, after_reply), len(messages))
-        if after_reply or self.head or self._unanswered or self.name:
-            await session.observe(*news)
-        else:
-            session.remember(*news)  # A new conversation's first token need not wait for the monitors.
-        self._seen, self._unanswered = len(messages), (keys[-1], session.ladder)
-
-    def answered(self, last: Message, stored_as: str | None) -> None:
-        """Record the reply that ends the session's history. `last` is the client's message before it."""
-        session, request = self.session, self._keys[-1]
-        history = session.transcript.messages
-        key = nodes.extended(request, history[-1])
+    def answered(self, credential: str, last: Message, stored_as: str | None) -> None:
+        """Store the node of the reply that ends the session's history. `last` ends the client's request."""
+        session, guard, history = self.session, self.session.guard, self.session.transcript.messages
+        parent, reply, end = guard.history.head, history[-1], self.sync.ends[-1]
+        checkpoint = guard.replied(reply, session.clock())
         node = Node(
-            self.id,
-            self.head if self.head != key else None,
-            request,
-            time.time(),
-            self._snapshot()[1],
-            notes_on(history[self.ends[-1] - 1], last),
-            tuple(history[self.ends[-1] :]),
-            tuple(self._evidence),
-            stored_as,
-            self.stem,
+            run=self.id,
+            parent=parent.key if parent.key not in ("", checkpoint.key) else None,
+            request=checkpoint.request,
+            time=time.time(),
+            state=self._snapshot()[1],
+            notes=notes_on(history[end - 1], last),
+            messages=tuple(history[end:]),
+            evidence=tuple(guard.evidence.between(parent.evidence, checkpoint.evidence)),
+            stored_as=stored_as,
+            stem=self.stem,
         )
-        session.recorder.link(key, node)
-        for pointer in (nodes.head_key(self.id), *nodes.aliases(self.credential, request, last, history[-1])):
-            session.recorder.link(pointer, key)
-        self._keys.append(key)
-        self.ends.append(session.transcript.length)
-        self._evidence.clear()
-        self.head, self._seen, self._unanswered, self.stored_as = key, len(self._keys), None, stored_as
-
-    def _add(self, entry: Entry, key: str, node: Node | None) -> bool:
-        """Return whether the message held thinking that no provider would now accept."""
-        session, message, dropped = self.session, entry.message, False
-        if message.role != "assistant":
-            adders = {"user": session.add_prompt, "tool": session.add_tool_message}
-            adders.get(message.role, session.transcript.add)(message)
-        elif node:
-            if node.notes and session.transcript.messages:
-                session.transcript.append_to_last(node.notes)
-            for each in node.messages:
-                session.transcript.add(each)
-        else:
-            if is_ours(entry):
-                dropped = any(isinstance(part, Reasoning) for part in message.parts)
-                message = without_markers(message)
-            session.transcript.add(message)
-        self._keys.append(key)
-        self.ends.append(session.transcript.length)
-        return dropped
-
-    def _truncate(self, count: int) -> None:
-        transcript = self.session.transcript
-        if transcript.length > (length := self.ends[count - 1] if count else 0) or not count:
-            transcript.rewind(length)
-        del self._keys[count:], self.ends[count:]
-
-    def _as_evidence(self, messages: Sequence[Message], start: int, stop: int) -> list[Observation]:
-        reply_at = _after_last_reply(messages, start) - 1
-        calls = messages[reply_at].tool_calls if reply_at >= 0 else ()
-        return as_evidence(self.session, [without_markers(m) for m in messages[start:stop]], calls, False)
+        session.recorder.link(checkpoint.key, node)
+        for pointer in (finding.head_key(self.id), *finding.aliases(credential, node.request, last, reply)):
+            session.recorder.link(pointer, checkpoint.key)
+        self.sync.mark(checkpoint.key)
+        self._stored_as = {checkpoint.key: stored_as}
 
     def _snapshot(self) -> tuple[Head, State]:
-        halt = self.session.halt_error
+        halt = self.session.guard.state.halt
         status: StoredStatus = "running" if self.busy else "halted" if halt else "waiting"
-        return snapshot.snapshot(self.session, status, (halt.reason, str(halt)) if halt else (None, None))
+        return snapshot.snapshot(self.session, status, halt or (None, None))
 
 
 def is_ours(entry: Entry) -> bool:
@@ -173,7 +133,3 @@ def notes_on(sent: Message, given: Message) -> tuple[str, ...]:
     return tuple(
         p.text for p in sent.parts if isinstance(p, Text) and is_note(p.text) and p not in given.parts
     )
-
-
-def _after_last_reply(messages: Sequence[Message], before: int) -> int:
-    return next((at + 1 for at in range(before - 1, -1, -1) if messages[at].role == "assistant"), 0)

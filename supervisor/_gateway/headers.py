@@ -3,8 +3,8 @@
 import hmac
 from collections.abc import Mapping
 
-from supervisor._gateway import nodes
 from supervisor._gateway.call import CREDENTIALS, Client
+from supervisor._guard.keys import digest
 
 _HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
@@ -45,7 +45,7 @@ def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Cl
         if not hidden and not (token and name in CREDENTIALS and is_token(value, token)):
             kept[name] = f"{kept[name]},{value}" if name in kept else value
     keys = [bare(kept[name]) for name in CREDENTIALS if name in kept]
-    return Client(kept, query, next(filter(None, keys), ""), nodes.digest("credential", *sorted(set(keys))))
+    return Client(kept, query, next(filter(None, keys), ""), digest("credential", *sorted(set(keys))))
 
 
 def response_headers(upstream: Mapping[str, str]) -> dict[str, str]:

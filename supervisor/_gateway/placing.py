@@ -13,10 +13,10 @@ from supervisor.messages import Message, Reasoning, Text
 
 
 def place(
-    thread: GatewayConversation, request: Incoming, api: Api, origin: str | None, first: bool
+    conversation: GatewayConversation, request: Incoming, api: Api, origin: str | None, first: bool
 ) -> list[Placed]:
     """`origin` is the provider's, if it speaks the client's API. `first` says that the client chose it."""
-    entries = {end - 1: entry for end, entry in zip(thread.ends, request.entries, strict=True)}
+    entries = {end - 1: entry for end, entry in zip(conversation.sync.ends, request.entries, strict=True)}
     offered = {tool.name for tool in request.tools}
     placed: list[Placed] = []
     used: set[str] = set()
@@ -26,8 +26,8 @@ def place(
     for each in request.entries[:plain]:
         placed.append(Placed(each.message, each, (), each.source))
         used.update(call.id for call in each.message.tool_calls)
-    start = thread.ends[plain - 1] if plain else 0
-    for position, message in enumerate(thread.session.transcript.messages[start:], start):
+    start = conversation.sync.ends[plain - 1] if plain else 0
+    for position, message in enumerate(conversation.session.transcript.messages[start:], start):
         unchanged = unchanged and is_unchanged(placed[-1:])
         entry = entries.get(position)
         source = entry.source if entry else None

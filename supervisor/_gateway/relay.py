@@ -29,6 +29,8 @@ class Upstream:
         self.taken = self.text = self.reasoning = 0
         """How many events have left `events`, and how much the stream monitor has released."""
         self._count = self._text = self._reasoning = 0
+        self.body_events = self.body_chars = 0
+        """How many events came before the first call or the finish reason, and how much text they held."""
         self._held = False
 
     def opened(self, status: int, headers: Mapping[str, str]) -> None:
@@ -48,8 +50,10 @@ class Upstream:
                 self._text += len(chunk.text)
             else:
                 self._reasoning += len(chunk.text)
-        if not (self._held or finished) and self._text + self._reasoning > before:
-            self.marks.append((self._count, self._text, self._reasoning))
+        if not (self._held or finished):
+            self.body_events, self.body_chars = self._count, self._text
+            if self._text + self._reasoning > before:
+                self.marks.append((self._count, self._text, self._reasoning))
 
     def whole(self, body: bytes) -> None:
         self.body = body
@@ -73,13 +77,18 @@ class Relay:
         self._sent_at_tick = 0
         self._waiter: asyncio.Future[None] | None = None
         self.upstream = Upstream(self, "", "", False)
+        self.upstreams: dict[str, Upstream] = {}
+        """Each provider's last response."""
+        self.repeats = False
+        """The reply is a duplicate that was let through."""
+        self._shortened = False
         self.out: list[bytes] = []
         self.shortcut: Callable[[bytes], bool] | None = None
         """Sends bytes at once, if it can, so that no one need be woken to take them from `out`."""
         self.begun = self.over = False
 
     def begin(self, provider: str, model: str, *, native: bool, signing: bool) -> Upstream:
-        self.upstream = Upstream(self, provider, model, native)
+        self.upstream = self.upstreams[provider] = Upstream(self, provider, model, native)
         self._splicer.signing = signing
         looped = self._marker is not None and self._marker.reason == "loop"
         self._seam = self._live and (bool(self._sent) or looped)
@@ -90,6 +99,7 @@ class Relay:
         if not isinstance(item, Text | Reasoning):
             if isinstance(item, Marker) and item.provider:
                 self._marker = item
+            self.repeats = self.repeats or item is markers.REPEAT
         elif not upstream.tapped:
             upstream.events += self._renderer().piece(
                 "text" if type(item) is Text else "reasoning", item.text
@@ -107,11 +117,27 @@ class Relay:
             if through > upstream.taken:
                 self._forward(through - upstream.taken)
 
-    def conclude(self, done: Done) -> list[bytes]:
-        """The rest of the stream, which is to be sent only once the turn is in the journal."""
-        upstream, pending = self.upstream, self.out
+    def conclude(self, done: Done, *, shortened: bool) -> list[bytes]:
+        """Return the rest of the stream, which is to be sent only once the turn is in the journal.
+
+        The upstream's own ending is replaced if the reply was `shortened`, or if it needs a marker.
+        """
+        upstream, pending, request = self.upstream, self.out, self._request
         self.out = []
-        if not upstream.tapped:
+        marker = (
+            f"\n\n{markers.REPEAT.text}" if self.repeats and request.stream and not request.structured else ""
+        )
+        self._shortened = shortened
+        new_ending = upstream.tapped and bool(shortened or marker)
+        text = marker
+        if new_ending:
+            self._forward(upstream.body_events - upstream.taken, wake=False)
+            upstream.events.clear()
+            if self._sent:
+                self._send(self._splicer.cut(self._sent))
+            text = done.message.text[upstream.body_chars :] + marker
+        if new_ending or not upstream.tapped:
+            upstream.events += self._renderer().piece("text", text) if text else ()
             upstream.events += self._renderer().end(done)
         self._forward(len(upstream.events), wake=False)
         self._send(self._splicer.close(self._sent))
@@ -121,7 +147,11 @@ class Relay:
     def whole(self) -> Json:
         """The response as one object, after `conclude`."""
         upstream = self.upstream
-        if upstream.native and upstream.body and not (self._splicer.signing or self._request.stream):
+        if (
+            upstream.native
+            and upstream.body
+            and not (self._splicer.signing or self._request.stream or self._shortened)
+        ):
             reply: Json = loads(upstream.body)
             return reply
         return self._api.assemble(self._sent)

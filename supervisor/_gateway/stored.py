@@ -1,9 +1,9 @@
 """`previous_response_id` and `item_reference`. Each response is kept, since its upstream's may differ."""
 
 from supervisor._events.recorder import Recorder
-from supervisor._gateway import nodes
 from supervisor._gateway.call import Call
 from supervisor._gateway.conversations import Taken
+from supervisor._guard.keys import digest
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import StoredResponse
@@ -61,12 +61,12 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
     """Store what this response adds to the last one that was stored, and return its id."""
     if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
         return None
-    request, thread = call.request, taken.thread
+    request, conversation = call.request, taken.conversation
     previous, known = request.previous, request.inherited
-    if previous is None and thread.stored_as and thread.head in taken.keys:
+    if previous is None and conversation.stored_as and conversation.head in taken.keys:
         # A client that sends its whole history each time would otherwise have it stored each time.
-        entries = request.entries[: taken.keys.index(thread.head) + 1]
-        previous, known = thread.stored_as, sum(len(entry.raw) for entry in entries)
+        entries = request.entries[: taken.keys.index(conversation.head) + 1]
+        previous, known = conversation.stored_as, sum(len(entry.raw) for entry in entries)
     if previous == response_id:
         previous, known = request.body.get("previous_response_id"), 0
     items = [*input_items(request.body)[known:], *(response.get("output") or ())]
@@ -78,8 +78,8 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
 
 
 def _item_key(identity: str, item: str) -> str:
-    return nodes.digest(identity, "item", item)
+    return digest(identity, "item", item)
 
 
 def _key(identity: str, response: str) -> str:
-    return nodes.digest(identity, "response", response)
+    return digest(identity, "response", response)

@@ -52,7 +52,7 @@ class Targets:
         if not modes <= set(_MODES):
             raise Refused(400, "invalid_header", f"X-Supervisor-Mode: use one or more of {', '.join(_MODES)}")
         declared = self._runtime.policy
-        observing = "observe" in modes or (declared.observe_only and "enforce" not in modes)
+        observing = True if "observe" in modes else False if "enforce" in modes else None
         key = (target.chain[0].name, target.model if declared.models else None, preset, observing)
         if key not in self._settings:
             if len(self._settings) >= _KEPT_SETTINGS:
@@ -63,6 +63,7 @@ class Targets:
             policy = (
                 for_model(declared, target.chain[0].name, target.model) if target.model else settings.policy
             )
+            observing = policy.observe_only if observing is None else observing
             # The relay does the buffering, so that a change of mode does not rebuild the monitors.
             changes = {"observe_only": observing, "buffered": False} | ({"preset": preset} if preset else {})
             self._settings[key] = replace(settings, policy=replace(policy, **changes))

@@ -65,8 +65,6 @@ class Suspected(Struct, frozen=True):
     turn: int = 0
     position: int = 0
     providers: int = 1
-    same_structure: bool = False
-    """The attempt before this one was aborted for the same structured text."""
     accomplished: bool = False
     """There is no attempt to stop, so a strike that neither escalates nor halts only steers."""
 
@@ -92,7 +90,7 @@ class Decision(Struct, frozen=True):
     """`action` is the furthest step taken. `effect` is what happens to the attempt itself."""
 
     action: Action | None = None
-    effect: Literal["stand", "run_on", "block", "abort"] = "stand"
+    effect: Literal["stand", "block", "abort"] = "stand"
 
 
 NOTHING = Decision()
@@ -126,7 +124,7 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
 
 
 def reopened(state: Ladder) -> Ladder:
-    """The foot of the ladder, with the memory that tells a person from a nudge."""
+    """Return to the foot of the ladder, but keep the prompts by which a nudge is recognised."""
     foot = Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)
     return (
         replace(foot, rung=state.chosen, chosen=state.chosen, healthy=state.healthy) if state.chosen else foot
@@ -154,8 +152,6 @@ def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Lad
         if suspicion.turn < state.quiet_until:
             return state, NOTHING
         return replace(state, quiet_until=quiet_until), Decision("steer")
-    if suspicion.same_structure:
-        return state, Decision(None, "run_on")
 
     state = replace(state, strikes=state.strikes + 1, healthy=0, quiet_until=quiet_until)
     if finding.severity == "warn" and state.strikes == 1:

@@ -22,16 +22,14 @@ def after_fault(provider: str) -> Marker:
 
 def own_words(shown: str) -> str:
     """Reduce all that a consumer was shown to the model's words: no markers, and no dropped attempts."""
+    if "[" not in shown:
+        return shown
     said = _TAKEOVER.split(shown)[-1].replace(REPEAT.text, "").replace(HALT.text, "")
     return shown if said == shown else said.strip()
 
 
 def without_markers(message: Message) -> Message:
-    if (
-        message.role != "assistant"
-        or "[" not in message.text
-        or (said := own_words(message.text)) == message.text
-    ):
+    if message.role != "assistant" or (said := own_words(message.text)) == message.text:
         return message
     others = (part for part in message.parts if not isinstance(part, Text))
     return replace(message, content=(*([Text(said)] if said else []), *others))

@@ -1,13 +1,12 @@
 """What the model is told about an intervention."""
 
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from supervisor.detect._types import Finding
-from supervisor.messages import Message, Text
+from supervisor.messages import Image, Message, Text
 from supervisor.policy._policy import NoteKind, Policy
 
 _WORDINGS: dict[NoteKind, tuple[str, ...]] = {
@@ -35,6 +34,7 @@ _WORDINGS: dict[NoteKind, tuple[str, ...]] = {
 _MARK = re.compile(r"\((\s*note\s+[0-9a-f]{8,10}\s*:)", re.IGNORECASE)
 _ECHO_CHARS = 40  # a shorter wording could be the model's own phrase
 _EVIDENCE_CHARS = 300
+_RECENT = 8
 
 
 def is_note(text: str) -> bool:
@@ -52,39 +52,54 @@ def without_notes(message: Message) -> Message:
     return replace(message, content=tuple(parts))
 
 
-class Notes:
+class Notes(Struct):
     """Writes one run's notes. `secret` must be random, since it is what makes the mark unforgeable."""
 
-    def __init__(self, secret: str, written: Mapping[str, int] = {}, recent: Iterable[str] = ()) -> None:
-        self._secret = secret
-        self._written = Counter(written)
-        self._recent = deque(recent, maxlen=8)
-
-    def state(self) -> tuple[str, dict[str, int], tuple[str, ...]]:
-        """The arguments that make these notes again."""
-        return self._secret, dict(self._written), tuple(self._recent)
+    secret: str
+    written: dict[str, int] = {}
+    """How many notes of each kind there have been."""
+    recent: tuple[str, ...] = ()
 
     def write(self, kind: NoteKind, seen: str, policy: Policy) -> str:
         wordings = policy.notes.get(kind, _WORDINGS[kind])
-        wording = wordings if isinstance(wordings, str) else wordings[self._written[kind] % len(wordings)]
-        self._written[kind] += 1
+        count = self.written.get(kind, 0)
+        wording = wordings if isinstance(wordings, str) else wordings[count % len(wordings)]
+        self.written[kind] = count + 1
         body = wording.replace("{seen}", self.disarm(seen[:_EVIDENCE_CHARS]))
         if len(body) >= _ECHO_CHARS:
-            self._recent.append(body)
+            self.recent = (*self.recent[1 - _RECENT :], body)
         return self.marked(body)
 
     def marked(self, body: str) -> str:
-        return f"(Note {self._secret}: {body})"
+        return f"{self._opening}{body})"
+
+    def is_in(self, message: Message) -> bool:
+        return bool(self.written) and message.role != "assistant" and self._opening in message.text
+
+    def is_all_of(self, message: Message) -> bool:
+        return message.text.lstrip().startswith(self._opening)
+
+    def remove_from(self, message: Message) -> Message | None:
+        """Take out a note that a caller has added. Return None for a message that is only a note."""
+        if not self.is_in(message) or (message.role == "tool" and self.is_all_of(message)):
+            return message
+        images = tuple(part for part in message.parts if isinstance(part, Image))
+        text = re.sub(rf"{re.escape(self._opening)}.*\)", "", message.text, flags=re.DOTALL).strip()
+        return replace(message, content=(Text(text), *images)) if text or images else None
+
+    @property
+    def _opening(self) -> str:
+        return f"(Note {self.secret}: "
 
     def disarm(self, text: str) -> str:
         """Make text from a tool unable to pass for a note, even if the tool has learned the mark."""
-        return _MARK.sub(r"(quoted \1", text).replace(self._secret, "?")
+        return _MARK.sub(r"(quoted \1", text).replace(self.secret, "?")
 
     def echo(self, reply: Message) -> Finding | None:
         """Find a note in what the model says or passes to a tool. It may think about one freely."""
-        if not self._written:
+        if not self.written:
             return None
         for said in (reply.text, *(call.arguments for call in reply.tool_calls)):
-            if self._secret in said or _MARK.search(said) or any(body in said for body in self._recent):
+            if self.secret in said or _MARK.search(said) or any(body in said for body in self.recent):
                 return Finding("echoed_note", "the reply copied a note and did not act on it", monitor="turn")
         return None

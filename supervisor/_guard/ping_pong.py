@@ -1,6 +1,5 @@
 """Agents that send each other the same messages."""
 
-from collections import deque
 from collections.abc import Hashable
 
 from supervisor.detect._types import Finding
@@ -14,9 +13,9 @@ class PingPongDetector:
     """One agent's exchanges: a reply, with all that passed between it and other agents since the last."""
 
     def __init__(self) -> None:
-        self._exchanges: deque[tuple[str, frozenset[Hashable]]] = deque(maxlen=_WINDOW)
-        self._received: deque[str] = deque(maxlen=_WINDOW)
-        self._sent: deque[tuple[str, Hashable]] = deque(maxlen=_WINDOW)
+        self._exchanges: list[tuple[str, frozenset[Hashable]]] = []
+        self._received: list[str] = []
+        self._sent: list[tuple[str, Hashable]] = []
         self._time = 0.0
 
     @property
@@ -31,20 +30,20 @@ class PingPongDetector:
         self._exchanges.clear()
 
     def received(self, digest: str) -> None:
-        self._received.append(digest)
+        self._received = [*self._received[1 - _WINDOW :], digest]
 
     def sent(self, to: str, said: Hashable, now: float, wait_seconds: float) -> Finding | None:
         """A new exchange starts the count again. So does one after a wait, which is a heartbeat."""
-        self._sent.append((to, said))
+        self._sent = [*self._sent[1 - _WINDOW :], (to, said)]
         if not self._received:
             return None
         exchange = (to, frozenset([*self._received, *(each for each in self._sent if each[0] == to)]))
         self._received.clear()
-        self._sent = deque((each for each in self._sent if each[0] != to), _WINDOW)
+        self._sent = [each for each in self._sent if each[0] != to]
         if (exchange not in self._exchanges and self.repeating) or now - self._time >= wait_seconds:
             self.clear()
         self._time = now
-        self._exchanges.append(exchange)
+        self._exchanges = [*self._exchanges[1 - _WINDOW :], exchange]
         if (count := self._exchanges.count(exchange)) < EXCHANGES:
             return None
         evidence = f"the same messages passed between agents {count} times with no progress"

@@ -1,11 +1,14 @@
 """What a run's records hold. With the tables, this is the journal's format: add only fields with defaults."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from supervisor._guard.history import Standing, SyncState
 from supervisor._guard.ladder import Ladder, Source
+from supervisor._guard.notes import Notes
 from supervisor._journal.codec import decode, decode_event
 from supervisor._journal.store import Store
 from supervisor.detect._types import Observation
@@ -77,12 +80,6 @@ class Checkpoint(Struct, frozen=True):
     """The task had been put to the model."""
 
 
-class NotesState(Struct, frozen=True):
-    secret: str
-    written: dict[str, int] = {}
-    recent: tuple[str, ...] = ()
-
-
 class BudgetState(Struct, frozen=True):
     """What was spent since a person last wrote. All but `own_turns` includes the children's."""
 
@@ -109,10 +106,10 @@ class AgentState(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
-    """The small, changing part of a run. Each write replaces it."""
+    """The small, changing part of a run. Each write replaces it. `saved_at` is the system's time then."""
 
     ladder: Ladder
-    notes: NotesState
+    notes: Notes
     budget: BudgetState
     clock: float = 0.0
     loopy: Loopy = Loopy()
@@ -123,6 +120,19 @@ class State(Struct, frozen=True):
     halt: tuple[HaltReason, str] | None = None
     rejected: bool = False
     agent: AgentState | None = None
+    rehearsal: Ladder | None = None
+    turns: int | None = None
+    saved_at: float | None = None
+    sync: SyncState | None = None
+    """For a history that a caller or a client owns."""
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.ladder, self.rehearsal, self.loopy, self.note, self.turns)
+
+    def clock_after(self, saved_at: float) -> float:
+        """Return the run's time now, if the time since the system's `saved_at` counts."""
+        return self.clock + max(0.0, time.time() - saved_at)
 
 
 class Node(Struct, frozen=True):

@@ -19,6 +19,7 @@ Kind = Literal[
     "value",  # a run's task, checkpoint and output
     "step",  # what a custom agent has done since its checkpoint
     "mirror",  # where each of a conversation's messages ends in the history
+    "reply",  # the checkpoint of each of a conversation's latest replies
 ]
 StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
 UNFINISHED = ("queued", "running", "waiting", "paused")

@@ -31,20 +31,20 @@ class Calibration(Struct, frozen=True):
     crashes: list[str]
 
 
-async def calibrate(sample: Sequence[Labelled], start: Policy, rate: float, stage: Stage) -> Calibration:
+def calibrate(sample: Sequence[Labelled], start: Policy, rate: float, stage: Stage) -> Calibration:
     """A local search. Unless it measures a gain, the policy that it gives is `start`."""
     search = _Search(sample, start, rate)
-    before = await search.measure(START, stage, "Scoring")
+    before = search.measure(START, stage, "Scoring")
     for sweep in range(_SWEEPS):
         began = search.point
         with stage(f"Searching, sweep {sweep + 1} of at most {_SWEEPS}", len(space.MOVES)) as advance:
             for move in space.MOVES:
                 for point in space.along(search.point, move):
-                    await search.consider(point)
+                    search.consider(point)
                 advance(1)
         if search.point == began:
             break
-    after = await search.measure(search.point, stage, "Confirming")
+    after = search.measure(search.point, stage, "Confirming")
     policy = search.policy_at(search.point)
     costs = [search.cost(*search.errors([o.wrong for o in each]), START) for each in (before, after)]
     if costs[1] >= costs[0]:
@@ -77,16 +77,16 @@ class _Search:
         """Lower is better. The last part makes a threshold earn each step away from where it began."""
         return max(0, false_stops - self._allowed), misses, false_stops, sum(map(abs, point))
 
-    async def measure(self, point: Point, stage: Stage, name: str) -> list[Outcome]:
+    def measure(self, point: Point, stage: Stage, name: str) -> list[Outcome]:
         outcomes = []
         with stage(name, len(self._sample)) as advance:
             for at in range(len(self._sample)):
-                outcomes.append(await self._replay(at, point))
+                outcomes.append(self._replay(at, point))
                 advance(1)
         self._wrong = [outcome.wrong for outcome in outcomes]
         return outcomes
 
-    async def consider(self, point: Point) -> None:
+    def consider(self, point: Point) -> None:
         """Move to `point` if it is better. Replays end as soon as it cannot be."""
         to_beat = self.cost(*self.errors(self._wrong), self.point)
         wrong = [self._infer(at, point) for at in range(len(self._sample))]
@@ -97,18 +97,18 @@ class _Search:
         ):
             if self.cost(misses, false_stops, point) >= to_beat:
                 return
-            wrong[at] = await self._settle(at, point)
+            wrong[at] = self._settle(at, point)
             if wrong[at]:
                 looped = self._sample[at][1].looped
                 misses, false_stops = misses + looped, false_stops + (not looped)
         if self.cost(misses, false_stops, point) < to_beat:
             self.point, self._wrong = point, list(map(bool, wrong))
 
-    async def _settle(self, at: int, point: Point) -> bool:
+    def _settle(self, at: int, point: Point) -> bool:
         """Most recordings get one verdict everywhere, which a replay at the far extreme shows for good."""
-        await self._replay(at, space.LOOSEST if self._seen[at][START].stopped else space.TIGHTEST)
+        self._replay(at, space.LOOSEST if self._seen[at][START].stopped else space.TIGHTEST)
         inferred = self._infer(at, point)
-        return (await self._replay(at, point)).wrong if inferred is None else inferred
+        return (self._replay(at, point)).wrong if inferred is None else inferred
 
     def _infer(self, at: int, point: Point) -> bool | None:
         """Whether the verdict at `point` is wrong, if earlier replays tell."""
@@ -120,10 +120,10 @@ class _Search:
                 return outcome.wrong
         return None
 
-    async def _replay(self, at: int, point: Point) -> Outcome:
+    def _replay(self, at: int, point: Point) -> Outcome:
         if point not in self._seen[at]:
             recording, truth = self._sample[at]
-            replayed = await replay(recording, self.policy_at(point))
+            replayed = replay(recording, self.policy_at(point))
             self.crashes |= dict.fromkeys(f"{recording.place}: {crash}" for crash in replayed.crashes)
             self._seen[at][point] = judge(truth, replayed.findings)
         return self._seen[at][point]

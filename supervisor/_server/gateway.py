@@ -10,16 +10,18 @@ from aiohttp import web
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway import nodes, placing, stored
+from supervisor._gateway import placing, stored
 from supervisor._gateway.call import APIS, Call, Client, Refused, Target
 from supervisor._gateway.conversation import is_ours
 from supervisor._gateway.conversations import GatewayConversations
+from supervisor._gateway.exchange import Exchange
 from supervisor._gateway.headers import read_client
 from supervisor._gateway.targets import Targets
+from supervisor._guard.keys import digest
 from supervisor._server import access, forwarding
-from supervisor._server.exchange import Exchange
 from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
+from supervisor._server.responding import respond
 from supervisor._turn import compaction
 from supervisor._wire.served import Api, BadRequest, Failure, Incoming, Json
 from supervisor._wire.text import dumps
@@ -86,7 +88,7 @@ class Gateway:
         if config.token:
             self._journal.hide([config.token])
         self._targets = Targets(self._runtime, config)
-        self._threads = GatewayConversations(self._runtime, self._journal)
+        self._conversations = GatewayConversations(self._runtime, self._journal)
         self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
@@ -194,10 +196,10 @@ class Gateway:
         weight = len(raw) + 1024 * incoming.inherited
         call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
         self._exchanges.add(
-            exchange := Exchange(self._runtime, self._threads, call, self._config.keep_alive_seconds)
+            exchange := Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
         )
         try:
-            return await exchange.respond(request)
+            return await respond(exchange, request)
         finally:
             self._exchanges.discard(exchange)
 
@@ -232,7 +234,7 @@ class Gateway:
         if not (name := first(self._config.run_headers)):
             return None
         name = "/".join(filter(None, (name, first(self._config.agent_headers))))
-        return name if _NAME.fullmatch(name) else nodes.digest(name)[:16]
+        return name if _NAME.fullmatch(name) else digest(name)[:16]
 
 
 def _read(api: Api, body: Json) -> Incoming:

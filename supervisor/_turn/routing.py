@@ -3,9 +3,10 @@
 import difflib
 import math
 import random
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -78,17 +79,16 @@ class Registry:
         return tuple(found.values())
 
 
-class Route:
-    """One turn's way through a chain: what has failed, and how long the turn may still wait."""
+class Router(ABC):
+    """One turn's way through a chain. It keeps what has failed, and a subclass chooses whom to ask next."""
 
-    def __init__(self, chain: tuple[Endpoint, ...], outage_seconds: float, reporter: Reporter) -> None:
+    def __init__(self, chain: tuple[Endpoint, ...], reporter: Reporter) -> None:
         self._chain = chain
-        self._outage_seconds = outage_seconds
         self._reporter = reporter
         self._errors: dict[Endpoint, ProviderError] = {}
         self._faults: Counter[Endpoint] = Counter()
-        self._not_before: dict[Endpoint, float] = {}
         self._deadline = math.inf
+        """Until when the turn may wait for a provider."""
         self._probing = False
 
     @asynccontextmanager
@@ -109,12 +109,9 @@ class Route:
                         endpoint.breaker.end_probe()
                 return
 
-    @contextmanager
-    def outage_clock_stopped(self) -> Iterator[None]:
+    def extend_deadline(self, seconds: float) -> None:
         """A pause is no part of the time that a turn may wait for a provider."""
-        started = loop_time()
-        yield
-        self._deadline += loop_time() - started
+        self._deadline += seconds
 
     def answering(self, endpoint: Endpoint) -> None:
         if self._probing:
@@ -128,15 +125,12 @@ class Route:
         self._deadline = math.inf
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
+        """A `shared` fault counts against the provider's breaker."""
         now = loop_time()
         if shared:
             endpoint.breaker.failed(error, now)
-        backoff = min(_FIRST_BACKOFF * 2 ** min(self._faults[endpoint], 16), _MAX_BACKOFF)
-        hopeless = error.kind in LASTING_FAULTS | REQUEST_FAULTS
-        self._not_before[endpoint] = math.inf if hopeless else now + backoff * random.uniform(0.75, 1)
         self._errors[endpoint] = error
         self._faults[endpoint] += 1
-        self._deadline = min(self._deadline, now + self._outage_seconds)
         self._reporter.emit(
             ProviderFailed,
             provider=endpoint.name,
@@ -146,6 +140,37 @@ class Route:
             retry_after=error.retry_after,
             breaker=endpoint.breaker.state(now),
         )
+
+    @abstractmethod
+    async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
+        """Return the provider to ask, or raise `ProvidersUnavailable`."""
+
+    def _usable(self, endpoint: Endpoint, order: tuple[Endpoint, ...], now: float) -> bool:
+        """Whether it may still be asked, after the wait for one of its slots."""
+        return True
+
+
+class WaitingRouter(Router):
+    """Tries providers again with a backoff, for up to `outage_seconds` while all are down.
+
+    The faults of a model that an agent chose for itself (`own_model`) say nothing of the provider's own.
+    """
+
+    def __init__(
+        self, chain: tuple[Endpoint, ...], reporter: Reporter, outage_seconds: float, own_model: bool
+    ) -> None:
+        super().__init__(chain, reporter)
+        self._outage_seconds = outage_seconds
+        self._own_model = own_model
+        self._not_before: dict[Endpoint, float] = {}
+
+    def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
+        now = loop_time()
+        backoff = min(_FIRST_BACKOFF * 2 ** min(self._faults[endpoint], 16), _MAX_BACKOFF)
+        hopeless = error.kind in LASTING_FAULTS | REQUEST_FAULTS
+        self._not_before[endpoint] = math.inf if hopeless else now + backoff * random.uniform(0.75, 1)
+        self._deadline = min(self._deadline, now + self._outage_seconds)
+        super().failed(endpoint, error, shared=shared and not self._own_model)
 
     async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
         announced = False

@@ -1,296 +1,254 @@
-"""One run's supervised state: its history, its monitors and its place on the ladder."""
+"""One run's Guard, joined to the outside world: the monitors' actors, the history, events and the journal."""
 
-import secrets
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from supervisor._events.reporter import Reporter
-from supervisor._guard import ladder
-from supervisor._guard.keys import prompt_key
-from supervisor._guard.ladder import (
-    Decision,
-    Exhausted,
-    Ladder,
-    Progressed,
-    Prompted,
-    Source,
-)
-from supervisor._guard.notes import Notes
-from supervisor._guard.ping_pong import PingPongDetector
-from supervisor._journal.records import Quarantined
-from supervisor._turn import interventions
+from supervisor._guard.core import Answers, GuardCore
+from supervisor._guard.history import News
+from supervisor._guard.intervention import RE_ASK, Intervention
+from supervisor._guard.ladder import Source
+from supervisor._guard.monitors import EVIDENCE, Query
+from supervisor._turn import interventions, savings_estimate
+from supervisor._turn.actors import Actors, consult
 from supervisor._turn.budget import Budget
-from supervisor._turn.clock import loop_time
-from supervisor._turn.health import Health
-from supervisor._turn.monitors import EVIDENCE, Monitors, consult
+from supervisor._turn.clock import RunClock
 from supervisor._turn.pending_calls import PendingToolCalls
+from supervisor._turn.quarantine import Quarantine
 from supervisor._turn.settings import Settings
+from supervisor._turn.totals import Totals
 from supervisor._turn.transcript import Transcript, result_message
 from supervisor._turn.window import Window
 from supervisor.detect._bulky import clipped
-from supervisor.detect._stream._request import followed_up, standing_orders
-from supervisor.detect._types import Draft, Finding, Looped, Observation, Prompt, Reading, Reported, Results
-from supervisor.errors import Halted, HaltReason
-from supervisor.events import (
-    Loopy,
-    ProviderRestored,
-)
-from supervisor.messages import Message, Text, ToolResult, Usage
+from supervisor.detect._types import Draft, Finding, Looped, Observation, Prompt, Results
+from supervisor.errors import Halted, HaltReason, UsageError
+from supervisor.events import Escalated, Saving, Steered
+from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
 from supervisor.policy import Policy
 
-QUARANTINE_ENTRIES = 16
-QUARANTINE_CHARS = 16_000
-TREND_TURNS = 30
+_UNSET = Policy()
 
 
 class Session:
-    """Shared by launched agents and conversations. `open` starts its monitors, and `close` stops them."""
+    """Shared by launched agents, a caller's own loop and the gateway. It works between `open` and `close`.
+
+    The gateway stores evidence with each response, so its sessions do not `record_evidence` themselves.
+    """
 
     settings: Settings
-    health: Health
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, *, record_evidence: bool = True) -> None:
         self.reporter = reporter
         self.recorder = reporter.recorder
         self.parent: Session | None = None
+        self.guard = GuardCore(_UNSET, reporter.emit)
+        self.clock = RunClock()
         self.transcript = Transcript(self.recorder)
         self.window = Window(self.transcript, reporter)
         self.intents = PendingToolCalls(self.recorder)
+        self.quarantine = Quarantine(self.recorder)
         self.budget = Budget()
-        self.bounces = PingPongDetector()
-        self.notes = Notes(secrets.token_hex(4))
-        self.ladder = Ladder()
-        self.quarantine: deque[Quarantined] = deque(maxlen=QUARANTINE_ENTRIES)
-        self.quarantined = 0
-        self.usage = Usage()
-        self.cost = 0.0
-        self.last_request = 0, 0.0
-        self.saved = 0, 0.0
-        """Like `last_request`, tokens and their cost."""
-        self.loopy = Loopy()
-        self.trend: tuple[float, ...] = ()
-        self.replies: tuple[str, ...] = ()
-        self._request = ""
-        self.provider: str | None = None
-        self.turns = 0
-        self.progress_turn = 0
-        """The first turn since the last progress, or the last word from a person."""
-        self.clock: Callable[[], float] = loop_time
-        """The time that monitors are told. A replay sets it to the recording's."""
-        self.halt_error: Halted | None = None
-        self.progress_count = 0
-        self.rejected = False
-        """A claim to be done has failed the checklist, and no tool has made progress since."""
-        self.interventions = 0
-        self.keep_evidence: Callable[[Sequence[Observation]], None] = self._record_evidence
-        self._person_asked = False
-        self._observations = 0
-        self._recalled = True
-        self._monitors = Monitors()
+        self.totals = Totals()
+        self._record_evidence = record_evidence
+        self._actors: Actors | None = None
 
     @property
     def policy(self) -> Policy:
-        return self.settings.policy
+        return self.guard.policy
+
+    @property
+    def loopy_value(self) -> float:
+        return self.guard.state.loopy.value
+
+    @property
+    def halt_error(self) -> Halted | None:
+        return Halted(*halt) if (halt := self.guard.state.halt) else None
 
     def open(self, tasks: TaskGroup, settings: Settings) -> None:
         self.settings = settings
         self.budget.stop = settings.stop
-        top = max(len(settings.chain) - 1, 0)
-        self.ladder = replace(
-            self.ladder, rung=min(self.ladder.rung, top), chosen=min(self.ladder.chosen, top)
-        )
-        self.provider = settings.chain[self.ladder.rung].name if settings.chain else None
-        self.health = Health(settings.policy.strict and not settings.policy.observe_only, self.reporter)
-        self._monitors.start(tasks, settings.policy, self.health)
+        self.guard.configure(settings.policy, [endpoint.name for endpoint in settings.chain])
+        self.totals.asked(settings.chain[self.guard.rung].name if settings.chain else None)
+        self._actors = Actors(tasks)
+
+    def rest(self) -> None:
+        """Free what an idle run does not need."""
+        if self._actors:
+            self._actors.rest()
 
     def close(self) -> None:
-        self._monitors.stop()
+        if self._actors:
+            self._actors.stop()
+        self._actors = None
 
-    # Evidence
-
-    def hear(self, message: Message, source: Source, *, after_results: bool = False) -> Prompt:
-        """Move the ladder for a message in the user role, and return it as evidence."""
-        if after_results and source != "background" and not self.halt_error:
-            source = "aside"
-        self.advance(Prompted(prompt_key(message, mask_numbers=source == "aside"), source))
-        self._person_asked = self.ladder.person and source == "person"
-        if self.ladder.person:
-            self.progress_turn = self.turns
-        if self._person_asked:
-            self.renew_budget()
-        if self.halt_error and not self.ladder.halted:
-            self.halt_error = None
-            self.health.reset()
-        return Prompt(message.text, self.ladder.person, self.clock())
-
-    def is_a_nudge(self, message: Message) -> bool:
-        return not ladder.advance(self.ladder, Prompted(prompt_key(message)), self.policy)[0].person
-
-    def renew_budget(self) -> None:
-        self.budget.renew()
-        self.bounces.clear()
-        self.rejected = False
+    # Budgets
 
     def charge(self, turns: int = 0, usage: Usage = Usage(), cost: float = 0.0) -> None:  # noqa: B008
         """Count against this run's budget, and against each of its ancestors'."""
-        self.usage += usage
-        self.cost += cost
-        session: Session | None = self
-        while session:
+        self.totals.add_usage(usage, cost)
+        for session in self._lineage():
             session.budget.charge(turns, usage.input_tokens + usage.output_tokens, cost, own=session is self)
             session.recorder.touch()
-            session = session.parent
+
+    def renew_budget(self) -> None:
+        self.budget.renew()
+        self.guard.start_afresh()
 
     def reopen(self) -> None:
         """Lift a halt for a person's message, which the agent has yet to read."""
-        self.ladder = ladder.reopened(self.ladder)
-        self.renew_budget()
-        self.halt_error = None
-        if hasattr(self, "health"):
-            self.health.reset()
+        self.guard.reopen()
+        self.budget.renew()
 
-    def add_prompt(self, message: Message) -> None:
-        self.transcript.add(message)
-        self.follow_request(message)
+    def ensure_running(self, *, new_turn: bool = False) -> None:
+        """Raise `Halted` if the run may not go on."""
+        if halt := self.halt_error:
+            raise halt
+        if fatal := self.guard.health.fatal:
+            self.halt("monitor_failed", fatal)
+        if new_turn and (spent := self.budget.exhausted(self.loopy_value)):
+            self.halt(spent.reason, str(spent))
 
-    def follow_request(self, message: Message) -> None:
-        self._request = followed_up(self._request, message.text)
+    def halt(self, reason: HaltReason, detail: str) -> NoReturn:
+        self.guard.halt(reason, detail)
+        raise Halted(reason, detail)
 
-    @property
-    def prompt(self) -> str:
-        """What the model has been asked for, by which the stream monitor knows repetition that is wanted."""
-        first = self.transcript.messages[:1]
-        orders = standing_orders(first[0].text) if first and first[0].role == "system" else ""
-        return f"{orders}\n{self._request}" if orders else self._request
+    def _lineage(self) -> list["Session"]:
+        return [self, *(self.parent._lineage() if self.parent else ())]
 
-    def add_result(self, result: ToolResult) -> None:
-        add = self.transcript.add if result.blocked else self.add_tool_message
-        add(result_message(result))
+    # The history
 
-    def add_tool_message(self, message: Message) -> None:
-        if not self.policy.observe_only:
-            parts = (
-                Text(self.notes.disarm(clipped(p.text, self.policy))) if isinstance(p, Text) else p
-                for p in message.parts
+    def add_message(self, message: Message) -> None:
+        """Add to the history. A tool's text is clipped if the policy says so, and cannot pass for a note."""
+        if message.role == "tool" and not self.policy.observe_only:
+            disarm, given = self.guard.notes.disarm, message.parts
+            parts = tuple(
+                Text(disarm(clipped(p.text, self.policy))) if isinstance(p, Text) else p for p in given
             )
-            if (content := tuple(parts)) != message.parts:
-                message = replace(message, content=content)
+            message = message if parts == given else replace(message, content=parts)
         self.transcript.add(message)
+
+    async def add_prompt(self, message: Message, source: Source) -> None:
+        self.transcript.add(message)
+        await self._observe_prompt(self.guard.on_user_message(message, source, self.clock()))
 
     async def answer(self, results: Sequence[ToolResult]) -> None:
         """Commit the results of the last reply's calls."""
         for result in results:
-            self.add_result(result)
+            add = self.transcript.add if result.blocked else self.add_message
+            add(result_message(result))
         self.intents.clear()
         await self.observe(self.results_seen(results))
 
     def results_seen(self, results: Sequence[ToolResult]) -> Results:
-        """Results as evidence, without the tools' own objects, which monitors must not keep alive."""
+        """Return results as evidence, without the tools' own objects, which monitors must not keep alive."""
         return Results(tuple(replace(result, value=None) for result in results), self.clock())
+
+    async def observe_news(self, news: News, source: Source = "person") -> None:
+        """Give the monitors what is new in a history that someone else owns."""
+        for seen, old in self.guard.read(news, source, self.clock()):
+            if isinstance(seen, Prompt):
+                await self._observe_prompt(seen, quiet=old)
+            else:
+                await self.observe(seen, quiet=old)
+        await self.replay_evidence()
+
+    # The monitors
 
     async def observe(self, *seen: Observation, quiet: bool = False) -> None:
         """Give the monitors committed evidence. What they make of `quiet` evidence steers no one."""
-        self.keep_evidence(seen)
+        query = self._record(seen)
         with self.recorder.together():
-            self._take_readings(seen, await self._monitors.observe(*seen), quiet)
+            for hint in self.guard.take_readings(seen, await self._ask(query), quiet):
+                if hint.finding is not RE_ASK:
+                    self.report(hint)
+                self.steer(hint)
+
+    async def replay_evidence(self) -> None:
+        """Have the monitors read evidence that was restored, so that the next stream is judged by it too."""
+        if self.guard.state.replies is None:
+            self.guard.take_replies(await self._ask(Query(self.guard.evidence.total)))
 
     async def looped(self) -> None:
-        """Raise `loopy_value` for an attempt that looped within itself, which may never be committed."""
-        for reading in await self._monitors.observe(Looped()):
-            self.loopy = reading.loopy or self.loopy
+        self.guard.take_loopy(await self._ask(Query(self.guard.evidence.total, Looped())))
 
-    def _record_evidence(self, seen: Sequence[Observation]) -> None:
-        for each in seen:
-            self.recorder.put("evidence", self._observations, each)
-            if self._observations >= EVIDENCE:
-                self.recorder.drop("evidence", self._observations - EVIDENCE)
-            self._observations += 1
-
-    def restore_evidence(self, evidence: Sequence[tuple[int, Observation]]) -> None:
-        self._monitors, self.replies = Monitors(), ()
-        self._monitors.restore([seen for _, seen in evidence])
-        self._observations = evidence[-1][0] + 1 if evidence else 0
-        self._recalled = False
-
-    def remember(self, *seen: Observation) -> None:
-        """Take a run's first evidence. Nothing can come of it alone, so it is read with what follows."""
-        self.keep_evidence(seen)
-        self._monitors.restore(seen)
-
-    async def recall(self) -> None:
-        """Have the monitors read restored evidence, so that the next stream is judged by it too."""
-        if not self._recalled:
-            self._recalled = True
-            await self.observe(quiet=True)
-
-    def progressed(self) -> None:
-        self.advance(Progressed())
-        self.bounces.clear()
-        self.progress_turn, self.rejected = self.turns, False
-        self.progress_count += 1
-
-    def _take_readings(self, seen: Sequence[Observation], readings: Sequence[Reading], quiet: bool) -> None:
-        progressed = any(reading.progressed for reading in readings)
-        if "progress" in self.health.bypassed:
-            # With no one to judge progress, strikes would only ever add up to a halt.
-            progressed = any(isinstance(s, Results) and not any(r.blocked for r in s.results) for s in seen)
-        if "turn" in self.health.bypassed:
-            self.replies = ()
-        # Claiming again to be done, in new words, is no progress.
-        acted = not self.rejected or any(isinstance(each, Results | Reported) for each in seen)
-        if progressed and acted and not self.halt_error:
-            self.progressed()
-        for reading in readings:
-            self.loopy = reading.loopy or self.loopy
-            self.replies = self.replies if reading.replies is None else reading.replies
-        if quiet:
-            return
-        if finding := ladder.strongest(reading.finding for reading in readings):
-            hint = replace(finding, severity="hint")
-            interventions.steer(self, interventions.decide(self, hint, turn=max(self.turns - 1, 0)))
-        if self._person_asked and any(r.re_ask for r in readings) and not self.policy.observe_only:
-            interventions.steer_re_ask(self)
-
-    async def check(self, message: Message, *, retry: bool = False) -> list[Finding]:
+    async def check(self, reply: Message) -> list[Finding]:
         """Put a finished reply before every monitor."""
-        detectors = self.settings.detectors
+        guard, now = self.guard, self.clock()
         history = tuple(self.transcript.messages)
-        draft = Draft(message, history, self.clock(), self.loopy.value, retry)
-        findings = await self._monitors.check(draft)
-        findings += await consult(detectors, draft, self.policy.detector_seconds, self.health)
-        if echo := self.notes.echo(message):
-            findings.append(echo)
-        ids = {call.id for call in message.tool_calls}
-        return [replace(f, call_ids=tuple(i for i in f.call_ids if i in ids)) for f in findings]
+        draft = Draft(reply, history, now, self.loopy_value, retry=guard.state.aborted is not None)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        answers = await self._ask(Query(guard.evidence.total, draft))
+        others = await consult(self.settings.detectors, draft, self.policy.detector_seconds, guard.health)
+        return guard.findings(reply, answers, others, now)
 
-    # The ladder
+    async def _observe_prompt(self, prompt: Prompt, *, quiet: bool = False) -> None:
+        if self.guard.state.person_asked:
+            self.budget.renew()
+        if self.guard.evidence.total:
+            await self.observe(prompt, quiet=quiet)
+        else:  # Nothing can come of a run's first prompt alone, so its first token need not wait.
+            self._record([prompt])
 
-    def keep_for_audit(self, entry: Quarantined) -> None:
-        self.quarantine.append(entry)
-        self.recorder.put("quarantine", self.quarantined, entry)
-        self.quarantined += 1
+    def _record(self, seen: Sequence[Observation]) -> Query:
+        for number, each in enumerate(seen if self._record_evidence else (), self.guard.evidence.total):
+            self.recorder.put("evidence", number, each)
+            if number >= EVIDENCE:
+                self.recorder.drop("evidence", number - EVIDENCE)
+        return self.guard.record(*seen)
 
-    def ensure_running(self, *, new_turn: bool = False) -> None:
-        """Raise `Halted` if the run may not go on."""
-        if self.halt_error:
-            raise Halted(self.halt_error.reason, str(self.halt_error))
-        if self.health.fatal:
-            self.halt("monitor_failed", self.health.fatal)
-        if new_turn and (spent := self.budget.exhausted(self.loopy.value)):
-            self.halt(spent.reason, str(spent))
+    async def _ask(self, query: Query) -> Answers:
+        return await self._actors.ask(self.guard.monitors, query) if self._actors else ()
 
-    def halt(self, reason: HaltReason, detail: str) -> NoReturn:
-        self.advance(Exhausted())
-        self.halt_error = Halted(reason, detail)
-        raise Halted(reason, detail)
+    # Interventions
 
-    def advance(self, happened: ladder.Input) -> Decision:
-        escalated = self.ladder.rung > 0
-        self.ladder, decision = ladder.advance(self.ladder, happened, self.policy)
-        if escalated and not self.ladder.rung and not self.policy.observe_only:
-            self.reporter.emit(ProviderRestored, provider=self.settings.chain[0].name)
-        return decision
+    def decide(self, finding: Finding, *, accomplished: bool = False) -> Intervention | None:
+        """Decide on a finding that is not about an attempt, and report it. Pass the result to `enforce`."""
+        return self.report(self.guard.decide(finding, self.guard.rung, accomplished=accomplished))
+
+    def report(self, intervention: Intervention | None, saved: Saving | None = None) -> Intervention | None:
+        """Emit `loop_detected`. `saved` is what cutting the attempt would save."""
+        if intervention:
+            if intervention.action == "halt":
+                budgets = [session.budget for session in self._lineage()]
+                saved = savings_estimate.of_halt(budgets, self.totals.last_request) or saved
+            saved = None if intervention.action in (None, "steer") else saved
+            self.totals.add_saving(saved)
+            interventions.emit_detected(self.reporter, intervention, self.transcript.length, saved)
+        return intervention
+
+    def block(self, intervention: Intervention, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        """Report calls that will not run, and return their results."""
+        interventions.emit_blocked(self.reporter, intervention, calls)
+        return intervention.blocked_results(calls)
+
+    def steer(self, intervention: Intervention | None) -> None:
+        if intervention and intervention.action == "steer":
+            interventions.emit(self.reporter, Steered, intervention, note=intervention.note)
+
+    def escalate_or_halt(self, intervention: Intervention | None) -> None:
+        if intervention and intervention.action == "escalate":
+            old, new = (self.guard.providers[at] for at in (intervention.position, self.guard.rung))
+            interventions.emit(self.reporter, Escalated, intervention, from_provider=old, to_provider=new)
+        elif intervention and intervention.action == "halt":
+            self.guard.halt_for(intervention)
+            self.ensure_running()
+
+    def enforce(self, intervention: Intervention | None) -> None:
+        """Carry out a decision whose call or message has already been answered."""
+        self.steer(intervention)
+        self.escalate_or_halt(intervention)
+
+    def escalate(self) -> None:
+        """Move to the next fallback because a person asks. Raises `UsageError` if there is none."""
+        names, last = self.guard.providers, self.totals.provider
+        at = max(self.guard.rung, names.index(last) if last in names else 0)
+        if self.policy.observe_only:
+            raise UsageError(f"run {self.reporter.run} is only observed, so its provider never changes")
+        if at + 1 >= len(names):
+            after = f" after {names[at]!r}" if names else ""
+            raise UsageError(f"run {self.reporter.run} has no fallback{after} to escalate to")
+        self.escalate_or_halt(self.guard.escalate_on_request(at))

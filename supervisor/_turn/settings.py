@@ -6,8 +6,8 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor._turn.actors import Detector
 from supervisor._turn.budget import check_prices
-from supervisor._turn.monitors import Detector
 from supervisor._turn.routing import Endpoint
 from supervisor.policy import Policy
 from supervisor.policy._policy import for_model, with_polls

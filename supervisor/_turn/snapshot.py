@@ -1,17 +1,21 @@
 """Saves a session to the journal's records, and restores it from them."""
 
+import time
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from supervisor._guard.notes import Notes, is_note
+from supervisor._guard.core import GuardState
+from supervisor._guard.history import Checkpoint as ReplyCheckpoint
+from supervisor._guard.history import HistorySync, SyncState
+from supervisor._guard.monitors import Evidence
 from supervisor._journal import records
 from supervisor._journal.codec import decode
 from supervisor._journal.records import (
     AgentState,
     Checkpoint,
     Intent,
-    NotesState,
     Packed,
     Quarantined,
     State,
@@ -20,10 +24,10 @@ from supervisor._journal.records import (
     View,
 )
 from supervisor._journal.store import Head, Kind, Store, StoredRun, StoredStatus
-from supervisor._turn.clock import loop_time
-from supervisor._turn.session import QUARANTINE_ENTRIES, Session
+from supervisor._turn import quarantine
+from supervisor._turn.session import Session
+from supervisor._turn.totals import Totals
 from supervisor.detect._types import Observation
-from supervisor.errors import Halted
 from supervisor.messages import Message
 
 
@@ -47,6 +51,7 @@ class Saved(Struct, frozen=True):
     letters: list[tuple[int, StoredLetter]]
     steps: list[tuple[int, Step]]
     mirror: list[tuple[int, tuple[str, int]]]
+    replies: list[tuple[int, ReplyCheckpoint]]
     task: StoredLetter | None
     checkpoint: Checkpoint | None
     output: Packed | None
@@ -71,20 +76,21 @@ def claim(store: Store, run: str, ticket: float | None = None) -> Saved | Queued
         state = decode(claimed[1], State)
         view = dict(read("view", View)).get(0, View((), 0))
         return Saved(
-            claimed[0],
-            state,
-            view,
-            read("message", Message, view.length),
-            read("evidence", Observation),
-            read("call", Intent),
-            read("quarantine", Quarantined, state.quarantined - QUARANTINE_ENTRIES),
-            read("letter", StoredLetter),
-            read("step", Step),
-            read("mirror", tuple[str, int]),
-            value(records.TASK, StoredLetter),
-            value(records.CHECKPOINT, Checkpoint),
-            value(records.OUTPUT, Packed),
-            store.runs(unfinished=True, parent=run),
+            run=claimed[0],
+            state=state,
+            view=view,
+            messages=read("message", Message, view.length),
+            evidence=read("evidence", Observation),
+            intents=read("call", Intent),
+            quarantine=read("quarantine", Quarantined, state.quarantined - quarantine.ENTRIES),
+            letters=read("letter", StoredLetter),
+            steps=read("step", Step),
+            mirror=read("mirror", tuple[str, int]),
+            replies=read("reply", ReplyCheckpoint),
+            task=value(records.TASK, StoredLetter),
+            checkpoint=value(records.CHECKPOINT, Checkpoint),
+            output=value(records.OUTPUT, Packed),
+            children=store.runs(unfinished=True, parent=run),
         )
     except BaseException:
         store.release(run)
@@ -97,68 +103,78 @@ def snapshot(
     why: tuple[str | None, str | None],
     agent: AgentState | None = None,
 ) -> tuple[Head, State]:
-    halt, transcript = session.halt_error, session.transcript
+    guard, state, totals = session.guard, session.guard.state, session.totals
     head = Head(
-        session.reporter.agent,
-        "running" if status == "suspended" else status,
-        session.parent.reporter.run if session.parent else None,
-        agent is None,
-        *why,
-        session.provider,
-        session.turns,
-        session.loopy.value,
-        session.usage,
-        session.cost,
-        session.trend,
-        session.interventions,
-        *session.saved,
+        agent=session.reporter.agent,
+        status="running" if status == "suspended" else status,
+        parent=session.parent.reporter.run if session.parent else None,
+        conversation=agent is None,
+        reason=why[0],
+        detail=why[1],
+        provider=totals.provider,
+        turns=state.turns,
+        loopy_value=state.loopy.value,
+        usage=totals.usage,
+        cost=totals.cost,
+        trend=totals.trend,
+        interventions=state.interventions,
+        saved_tokens=totals.saved_tokens,
+        saved_cost=totals.saved_cost,
     )
     return head, State(
-        session.ladder,
-        NotesState(*session.notes.state()),
-        session.budget.state,
-        session.clock(),
-        session.loopy,
-        transcript.note,
-        transcript.notes_on_last,
-        session.quarantined,
-        session.progress_turn,
-        (halt.reason, str(halt)) if halt else None,
-        session.rejected,
-        agent,
+        ladder=state.ladder,
+        notes=guard.notes,
+        budget=session.budget.state,
+        clock=session.clock(),
+        loopy=state.loopy,
+        note=state.note,
+        notes_on_last=session.transcript.notes_on_last,
+        quarantined=session.quarantine.count,
+        progress_turn=state.progress_turn,
+        halt=state.halt,
+        rejected=state.rejected,
+        agent=agent,
+        rehearsal=state.rehearsal,
+        turns=state.turns,
+        saved_at=time.time(),
+        sync=None if agent else guard.history.state,
     )
 
 
 def restore(session: Session, saved: Saved) -> None:
-    state, transcript = saved.state, session.transcript
-    restore_counts(session, saved.run, state)
+    state, guard, transcript = saved.state, session.guard, session.transcript
+    restore_counts(session, saved.run, state, tuple(entry for _, entry in saved.quarantine))
     messages = [*saved.view.messages, *(message for _, message in saved.messages)]
     transcript.restore(messages, saved.view.length + len(saved.messages), saved.view.length)
-    transcript.note, transcript.notes_on_last = state.note, state.notes_on_last
-    for message in messages:
-        if message.role == "user" and not is_note(message.text):
-            session.follow_request(message)
-    session.notes = Notes(state.notes.secret, state.notes.written, state.notes.recent)
+    transcript.notes_on_last = state.notes_on_last
     session.intents.restore([intent for _, intent in saved.intents])
-    session.quarantine.extend(entry for _, entry in saved.quarantine)
-    session.restore_evidence(saved.evidence)
-    session.ladder, session.loopy, session.rejected = state.ladder, state.loopy, state.rejected
-    session.halt_error = Halted(*state.halt) if state.halt else None
-    # The time for which no process had the run is neither a wait nor a poll that went on too long.
-    set_clock(session, state.clock)
+
+    history = HistorySync([checkpoint for _, checkpoint in saved.replies], state.sync or SyncState())
+    total = saved.evidence[-1][0] + 1 if saved.evidence else history.head.evidence
+    evidence = Evidence([seen for _, seen in saved.evidence], total)
+    if saved.mirror and state.sync is None and (reply := evidence.last_reply(total)):
+        # The first release stored no checkpoints.
+        history.checkpoints.append(ReplyCheckpoint.of(reply, "unknown", total, state.standing))
+    guard.stand_at(state.standing)
+    guard.restore(
+        replace(guard.state, halt=state.halt, rejected=state.rejected), state.notes, evidence, history
+    )
+    guard.recall_request(messages)
+    # A caller has been at work meanwhile. A launched run has not: its downtime is neither a wait nor a poll.
+    session.clock.set(state.clock if state.agent else state.clock_after(state.saved_at or time.time()))
 
 
-def restore_counts(session: Session, run: StoredRun, state: State) -> None:
-    """What only ever grows in a run."""
+def restore_counts(
+    session: Session, run: StoredRun, state: State, aborted: tuple[Quarantined, ...] = ()
+) -> None:
+    """Restore what only ever grows in a run, whichever branch of its history it is on."""
+    head, guard = run.head, session.guard
     session.recorder.version = run.version
     session.reporter.seq = session.reporter.published = run.seq
-    session.provider, session.turns = run.head.provider, run.head.turns
-    session.usage, session.cost, session.budget.state = run.head.usage, run.head.cost, state.budget
-    session.interventions, session.quarantined = run.head.interventions, state.quarantined
-    session.trend, session.saved = run.head.trend, (run.head.saved_tokens, run.head.saved_cost)
-    session.progress_turn = state.progress_turn
-
-
-def set_clock(session: Session, now: float) -> None:
-    offset = now - loop_time()
-    session.clock = lambda: loop_time() + offset
+    session.budget.state = state.budget
+    session.quarantine = quarantine.Quarantine(session.recorder, state.quarantined, aborted)
+    session.totals = Totals(
+        head.provider, head.usage, head.cost, head.trend, head.saved_tokens, head.saved_cost
+    )
+    counts = GuardState(turns=head.turns, progress_turn=state.progress_turn, interventions=head.interventions)
+    guard.restore(counts, guard.notes, guard.evidence, guard.history)

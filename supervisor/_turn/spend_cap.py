@@ -15,7 +15,6 @@ def charge(session: Session, endpoint: Endpoint, usage: Usage) -> float:
     """Count an attempt, and return its cost."""
     cost = cost_of(usage, endpoint.provider.price)
     session.charge(usage=usage, cost=cost)
-    session.last_request = usage.input_tokens + usage.output_tokens, cost
     if cost:
         hour = _hour()
         endpoint.spend[hour] = endpoint.spend.get(hour, 0.0) + cost

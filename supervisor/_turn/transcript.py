@@ -5,11 +5,11 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from supervisor._guard.intervention import BATCH_BLOCKED
 from supervisor._turn.compaction import tokens
 from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
 NO_RESULT = "No result was recorded for this call."
-BATCH_BLOCKED = "Not run, because another call in this batch was blocked."
 INTERRUPTED = "Not run, because the agent was interrupted first."
 STEERED = "Not run, because a person has sent new instructions."
 STAND_INS = (NO_RESULT, BATCH_BLOCKED, INTERRUPTED, STEERED)
@@ -50,8 +50,6 @@ class Transcript:
         self.compacted = 0
         """How many of those the last compaction covered."""
         self.unanswered: dict[str, ToolCall] = {}
-        self.note: str | None = None
-        """Goes with the next request. A later note replaces one that was not yet sent."""
         self.notes_on_last = 0
 
     def add(self, message: Message) -> None:
@@ -85,6 +83,16 @@ class Transcript:
         if self._log:
             self._log.put_view(self.messages, self.length)
 
+    def rewrite(self, messages: Sequence[Message]) -> None:
+        """Put another version of each message in its place."""
+        in_view = len(messages) - (self.length - self.compacted)
+        if self._log and in_view:
+            self._log.put_view(messages[:in_view], self.compacted)
+        for at in range(in_view, len(messages)):
+            if self._log and messages[at] is not self.messages[at]:
+                self._log.put_message(self.compacted + at - in_view, messages[at])
+        self.restore(messages, self.length, self.compacted)
+
     def restore(self, messages: Sequence[Message], length: int, compacted: int) -> None:
         self.messages, self.tokens = list(messages), tokens(messages)
         self.length, self.compacted = length, compacted
@@ -96,15 +104,14 @@ class Transcript:
                 break
             answered.add(message.tool_call_id)
 
-    def make_ready(self) -> None:
-        """Bring the history into the form in which it is sent."""
+    def make_ready(self, note: str | None) -> None:
+        """Bring the history into the form in which it is sent, with any note at its end."""
         self._close_calls()
         if not self.messages or self.messages[-1].role not in ("user", "tool"):
             # A trailing reply would be a prefill, which some providers refuse and others continue.
             self.add(Message("user", GO_ON))
-        if self.note and self.notes_on_last < _NOTES_PER_MESSAGE:
-            self.append_to_last([self.note])
-        self.note = None
+        if note and self.notes_on_last < _NOTES_PER_MESSAGE:
+            self.append_to_last([note])
 
     def append_to_last(self, notes: Sequence[str]) -> None:
         last = self.messages[-1]

@@ -48,6 +48,12 @@ class _Schema(Struct):
     strict: bool | None = None
 
 
+def load_messages(given: object) -> list[Message]:
+    if not isinstance(given, list | tuple) or not given:
+        raise ConfigError("messages: expected a list with at least one message")
+    return [load_message(message, f"messages[{at}]") for at, message in enumerate(given)]
+
+
 def load_message(given: object, where: str) -> Message:
     """Read a dict, or an SDK's object of the same shape. `where` names it in errors."""
     if isinstance(given, Message):

@@ -15,8 +15,6 @@ from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Replayed
 from supervisor._scan.scoring import Truth, tally
 
-pytestmark = pytest.mark.anyio
-
 FIRST, SECOND = (".".join(names) for names in space.TUNABLE[:2])
 
 
@@ -32,10 +30,10 @@ def under(limit, *names):
 
 @pytest.fixture
 def search(monkeypatch):
-    async def search(loops, clean, rate):
+    def search(loops, clean, rate):
         rules, replays = [*loops, *clean], []
 
-        async def replay(recording, policy):
+        def replay(recording, policy):
             replays.append(recording)
             return Replayed([Finding(0, "abort")] * rules[recording.id](policy), [], [])
 
@@ -43,7 +41,7 @@ def search(monkeypatch):
         sample = [
             (Recording(at, "", (), ()), Truth(at < len(loops), True, 9, None)) for at in range(len(rules))
         ]
-        result = await calibration.calibrate(sample, Policy(), rate, lambda *_: nullcontext(lambda _: None))
+        result = calibration.calibrate(sample, Policy(), rate, lambda *_: nullcontext(lambda _: None))
         assert [outcome.stopped for outcome in result.after] == [rule(result.policy) for rule in rules]
         moved = {
             name: round(factor(result.policy, name), 1) for name in space.changes(Policy(), result.policy)
@@ -68,44 +66,44 @@ def test_thresholds_stay_valid_however_far_they_go():
         assert msgspec.convert(msgspec.to_builtins(policy), Policy) == policy
 
 
-async def test_nothing_moves_without_a_gain(search):
-    outcome, _ = await search([under(5), under(0)], [under(0)] * 10, 0.5)
+def test_nothing_moves_without_a_gain(search):
+    outcome, _ = search([under(5), under(0)], [under(0)] * 10, 0.5)
     assert outcome == ({}, 1, 0, True)
 
 
-async def test_a_threshold_loosens_no_further_than_it_must(search):
-    outcome, _ = await search([under(99)], [under(1.7), under(0)], 0)
+def test_a_threshold_loosens_no_further_than_it_must(search):
+    outcome, _ = search([under(99)], [under(1.7), under(0)], 0)
     assert outcome == ({FIRST: 2}, 1, 0, True)
 
 
 @pytest.mark.parametrize(
     ("rate", "expected"), [(0.28, ({}, 0, 0, True)), (0.29, ({FIRST: 0.5}, 1, 29, True))]
 )
-async def test_false_stops_are_spent_on_catches_only_up_to_the_rate(search, rate, expected):
-    outcome, _ = await search([under(0.6)], [under(0.6)] * 29 + [under(0)] * 71, rate)
+def test_false_stops_are_spent_on_catches_only_up_to_the_rate(search, rate, expected):
+    outcome, _ = search([under(0.6)], [under(0.6)] * 29 + [under(0)] * 71, rate)
     assert outcome == expected
 
 
-async def test_a_false_stop_that_two_thresholds_make_moves_those_two(search):
-    outcome, _ = await search([under(99)], [under(1.7, FIRST, SECOND)], 0)
+def test_a_false_stop_that_two_thresholds_make_moves_those_two(search):
+    outcome, _ = search([under(99)], [under(1.7, FIRST, SECOND)], 0)
     assert outcome == ({FIRST: 2, SECOND: 2}, 1, 0, True)
 
 
-async def test_an_unreachable_rate_gives_the_closest_policy(search):
-    outcome, _ = await search([under(99)], [under(99), under(1.2)], 0)
+def test_an_unreachable_rate_gives_the_closest_policy(search):
+    outcome, _ = search([under(99)], [under(99), under(1.2)], 0)
     assert outcome == ({FIRST: 1.5}, 1, 1, False)
 
 
-async def test_a_gain_that_the_last_replay_refutes_is_not_proposed(search):
+def test_a_gain_that_the_last_replay_refutes_is_not_proposed(search):
     def only_midway(policy):
         return 0.6 < factor(policy, FIRST) < 0.9
 
-    outcome, _ = await search([under(0.9)], [only_midway], 0)
+    outcome, _ = search([under(0.9)], [only_midway], 0)
     assert outcome == ({}, 0, 0, True)
 
 
-async def test_a_search_costs_a_few_replays_of_each_recording(search):
-    outcome, passes = await search([under(0.9)] * 5 + [under(99)] * 20, [under(0.6)] + [under(0)] * 200, 0)
+def test_a_search_costs_a_few_replays_of_each_recording(search):
+    outcome, passes = search([under(0.9)] * 5 + [under(99)] * 20, [under(0.6)] + [under(0)] * 200, 0)
     assert outcome[1:] == (25, 0, True)
     assert passes < 4
 

@@ -14,7 +14,7 @@ import anyio
 import pytest
 
 from supervisor._gateway.conversation import GatewayConversation
-from supervisor._server.exchange import Exchange
+from supervisor._gateway.exchange import Exchange
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
 from supervisor.detect._types import Committed, Results
 from tests.gateway.kit import ANSWER, KEY, Said, User, gateway

@@ -61,7 +61,7 @@ async def test_notes_are_taken_out_and_rejections_are_not_a_persons(tmp_path):
     for recording, role, kind in [(rejected, "user", "stalling"), (blocked, "tool", "repeated_call")]:
         noted = {at for at, message in enumerate(recording.messages) if "(Note " in message.text}
         assert noted == recording.supervised
-        assert {found.kind for found in (await replay(recording, Policy())).findings} == {kind}
+        assert {found.kind for found in replay(recording, Policy()).findings} == {kind}
         assert {recording.messages[at].role for at in noted} == {role}
         assert all(message.text.count("(Note ") <= 1 for message in recording.messages)
 

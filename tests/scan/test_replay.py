@@ -18,9 +18,9 @@ async def look(path: str = "a") -> str:
     return "no such file"
 
 
-async def findings(messages, policy=None, times=None, model=None):
+def findings(messages, policy=None, times=None, model=None):
     recording = Recording("r", "f:1", tuple(messages), tuple(times or [0.0] * len(messages)), model)
-    return (await replay(recording, policy or Policy())).findings
+    return replay(recording, policy or Policy()).findings
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ async def findings(messages, policy=None, times=None, model=None):
 async def test_a_scan_matches_a_live_run_up_to_the_first_intervention(script):
     recorded = await play(Scripted(script), tools=[look], policy=Policy(observe_only=True))
     live = (await play(Scripted(script), tools=[look])).of("loop_detected")[0]
-    scanned = (await findings(recorded.run.history))[0]
+    scanned = findings(recorded.run.history)[0]
     assert [getattr(scanned, name) for name in FIELDS] == [getattr(live, name) for name in FIELDS]
 
 
@@ -50,16 +50,16 @@ def polling(turns):
     ]
 
 
-async def test_a_recording_is_read_on_past_a_halt():
-    found = [(each.turn, each.action) for each in await findings(polling(8)) if each.action != "steer"]
+def test_a_recording_is_read_on_past_a_halt():
+    found = [(each.turn, each.action) for each in findings(polling(8)) if each.action != "steer"]
     assert found == [(2, "block"), (3, "block"), (4, "block"), (5, "halt"), (6, "halt"), (7, "halt")]
 
 
-async def test_recorded_times_tell_waiting_from_looping():
-    assert await findings(polling(8), times=[120.0 * at for at in range(17)]) == []
+def test_recorded_times_tell_waiting_from_looping():
+    assert findings(polling(8), times=[120.0 * at for at in range(17)]) == []
 
 
-async def test_overrides_follow_the_recordings_model():
+def test_overrides_follow_the_recordings_model():
     policy = Policy(models={"slow-*": {"signature": {"poll_tools": ["status"]}}})
-    assert await findings(polling(8), policy, model="slow-1") == []
-    assert await findings(polling(8), policy, model="quick-1") != []
+    assert findings(polling(8), policy, model="slow-1") == []
+    assert findings(polling(8), policy, model="quick-1") != []

@@ -25,16 +25,14 @@ def ticks(seconds, form="[%Y-%m-%dT%H:%M:%SZ] Check the mail."):
     return [(datetime(2026, 3, 1, 23) + timedelta(seconds=seconds * n)).strftime(form) for n in range(12)]
 
 
-@pytest.mark.anyio
 @pytest.mark.parametrize("seconds", [900, 86_400])
 @pytest.mark.parametrize("form", ["[%Y-%m-%dT%H:%M:%SZ] Check the mail.", "请检查邮件。现在是%Y-%m-%d %H:%M"])
-async def test_a_heartbeat_that_states_its_time_passes(seconds, form):
-    assert list((await replay(recording(ticks(seconds, form)), Policy())).findings) == []
+def test_a_heartbeat_that_states_its_time_passes(seconds, form):
+    assert list(replay(recording(ticks(seconds, form)), Policy()).findings) == []
 
 
-@pytest.mark.anyio
-async def test_prompts_that_are_seconds_apart_are_no_heartbeat():
-    report = await replay(recording(ticks(3)), Policy())
+def test_prompts_that_are_seconds_apart_are_no_heartbeat():
+    report = replay(recording(ticks(3)), Policy())
     assert any(finding.action != "steer" for finding in report.findings)
 
 

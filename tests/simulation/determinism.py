@@ -88,6 +88,8 @@ def seeded(seed):
         with (
             mock.patch("secrets.token_hex", lambda size: ids.randbytes(size).hex()),
             mock.patch.object(CancelScope, "__init__", build_in_order),
+            # The poll for orders has a real thread, which must not use the store while a job here does.
+            mock.patch("supervisor._journal.journal._ORDER_SECONDS", 3600),
         ):
             yield
     finally:

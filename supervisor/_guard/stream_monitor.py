@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+from supervisor._guard.health import Health
 from supervisor._guard.holdback import Holdback
-from supervisor._turn.health import Health
 from supervisor._wire.types import Delta
 from supervisor.detect import StreamDetector
 from supervisor.detect._tracking import ReplyTracker
@@ -37,7 +37,7 @@ class StreamMonitor:
         self,
         policy: Policy,
         health: Health,
-        release: Callable[[Item], None],
+        release: Callable[[Item], None] | None,
         *,
         prompt: str,
         replies: Sequence[str],
@@ -52,8 +52,8 @@ class StreamMonitor:
         self._lanes: dict[tuple[Channel, int], _Lane] = {}
         self._current: _Lane | None = None
         self.chars = 0
-        self.judging = True
-        self.releasing = not policy.buffered
+        self._judging = True
+        self._releasing = release is not None and not policy.buffered
 
     def feed(self, delta: Delta, now: float) -> Finding | None:
         """Take a chunk. The chunk that brings a stop is never released, unless only observing."""
@@ -67,22 +67,27 @@ class StreamMonitor:
         lane.chars += len(delta.text)
         self.chars += len(delta.text)
 
-        finding, novel = self._judge(lane, delta.text) if self.judging else (None, lane.chars)
+        finding, novel = self._judge(lane, delta.text) if self._judging else (None, lane.chars)
+        if finding and finding.severity != "hint":
+            self._judging = False
+            self._releasing = self._releasing and self._policy.observe_only
         if self._policy.observe_only:
             novel = lane.chars
-        elif finding and finding.severity != "hint":
-            self.releasing = False
-        if self.releasing and lane.channel != "arguments":
+        if self._releasing and lane.channel != "arguments":
             self._send(lane.channel, lane.holdback.push(delta.text, novel, now))
         return finding
+
+    def stop(self) -> None:
+        """Judge and release nothing more."""
+        self._judging = self._releasing = False
 
     @property
     def deadline(self) -> float:
         """When `flush` is due."""
-        return self._current.holdback.deadline if self._current and self.releasing else math.inf
+        return self._current.holdback.deadline if self._current and self._releasing else math.inf
 
     def flush(self) -> None:
-        if self._current and self.releasing:
+        if self._current and self._releasing:
             self._send(self._current.channel, self._current.holdback.flush())
 
     def release_rest(self) -> None:
@@ -92,9 +97,9 @@ class StreamMonitor:
                 self._send(channel, "".join(lane.pieces)[lane.holdback.released :])
                 lane.holdback.released = lane.chars
 
-    def text(self, channel: Channel, index: int = 0) -> str:
+    def length(self, channel: Channel, index: int = 0) -> int:
         lane = self._lanes.get((channel, index))
-        return "".join(lane.pieces) if lane else ""
+        return lane.chars if lane else 0
 
     @property
     def has_arguments(self) -> bool:
@@ -108,7 +113,7 @@ class StreamMonitor:
         return "".join("".join(lane.pieces)[lane.holdback.released :] for lane in self._lanes.values())
 
     def at_fault(self, channel: Channel | None) -> tuple[Channel, str]:
-        """The longest text on that channel. Without one, the reply's text, or else whatever it has."""
+        """Return the longest text on that channel. With no channel, prefer the visible text."""
         wanted = [lane for lane in self._lanes.values() if lane.channel == (channel or "text")]
         lane = max(wanted or self._lanes.values(), key=lambda each: each.chars, default=None)
         return (lane.channel, "".join(lane.pieces)) if lane else ("text", "")
@@ -139,5 +144,5 @@ class StreamMonitor:
         return None, 0 if self._health.fatal else lane.chars
 
     def _send(self, channel: Channel, text: str) -> None:
-        if text:
+        if text and self._release:
             self._release(Text(text) if channel == "text" else Reasoning(text))

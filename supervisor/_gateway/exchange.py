@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
-from aiohttp import web
+import anyio.lowlevel
 
 from supervisor._agents.runtime import Runtime
 from supervisor._gateway import stored
@@ -14,8 +14,9 @@ from supervisor._gateway.conversation import GatewayConversation
 from supervisor._gateway.conversations import GatewayConversations, Taken
 from supervisor._gateway.headers import response_headers
 from supervisor._gateway.relay import Relay
-from supervisor._gateway.turn import GatewayTurn
-from supervisor._server.readers import ReaderWatch, shortcut
+from supervisor._gateway.requests import ClientRequests
+from supervisor._gateway.router import OneRoundRouter
+from supervisor._turn.turn import Sink, SupervisedTurn
 from supervisor._wire.served import Failure, Json
 from supervisor._wire.text import dumps, json_object
 from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
@@ -34,62 +35,46 @@ _STOPPING = Failure(503, "supervisor_stopping", "the gateway is shutting down; s
 _log = logging.getLogger("supervisor")
 
 
+class Response(NamedTuple):
+    """Without a `body` it is a stream, which the exchange's `relay` has."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes | None
+
+
 class Exchange:
     """The turn has its own task, which is cancelled only through its scope, so no commit is half made."""
 
     def __init__(
-        self, runtime: Runtime, threads: GatewayConversations, call: Call, keep_alive_seconds: float
+        self, runtime: Runtime, conversations: GatewayConversations, call: Call, keep_alive_seconds: float
     ) -> None:
-        self._runtime, self._threads, self._call = runtime, threads, call
-        self._relay = Relay(
+        self._runtime, self._conversations, self._call = runtime, conversations, call
+        self.relay = Relay(
             call.api, call.request, call.request.stream and not call.buffered, keep_alive_seconds
         )
         self._scope = anyio.CancelScope()
-        self._turn: GatewayTurn | None = None
         self._run: dict[str, str] = {}
-        self._whole: web.Response | None = None
+        self._whole: Response | None = None
         """The response, unless it is a stream."""
 
     def cancel(self) -> None:
         self._scope.cancel()
 
-    async def respond(self, request: web.BaseRequest) -> web.StreamResponse:
-        relay = self._relay
+    async def start(self) -> Response:
+        """Begin the turn, and wait until there is something to send. Call `cancel` afterwards."""
         self._runtime.task_group().start_soon(self._produce, name="gateway request")
-        try:
-            while not (relay.out or relay.over):
-                await relay.wait()
-            if self._whole is None:
-                response = web.StreamResponse(headers=self._headers(relay.upstream.headers))
-                response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
-            else:
-                response = self._whole
-            with suppress(ConnectionError), ReaderWatch(request, lambda: sum(map(len, relay.out))):
-                await response.prepare(request)
-                if response is not self._whole:
-                    await self._stream(request, response)
-                await response.write_eof()
-            return response
-        finally:
-            relay.shortcut = None
-            self.cancel()
-
-    async def _stream(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
-        relay = self._relay
-        while relay.out or not relay.over:
-            if relay.out:
-                data, relay.out, relay.shortcut = b"".join(relay.out), [], None
-                await response.write(data)
-                relay.shortcut = shortcut(request, response)
-            else:
-                await relay.wait()
+        while not (self.relay.out or self.relay.over):
+            await self.relay.wait()
+        streaming = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+        return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
 
     async def _produce(self) -> None:
         call = self._call
         try:
             with self._scope:
                 await self._converse(
-                    await self._threads.take(call.request.entries, call.client.identity, call.name)
+                    await self._conversations.take(call.request.entries, call.client.identity, call.name)
                 )
         except Halted as halt:
             said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
@@ -104,55 +89,63 @@ class Exchange:
             _log.error("a request failed with %s", type(error).__name__, exc_info=self._runtime.log_content)
             self._fail(Failure(500, "supervisor_error", f"the gateway failed with {type(error).__name__}"))
         finally:
-            if not self._relay.over:
+            if not self.relay.over:
                 self._fail(_STOPPING)
 
     async def _converse(self, taken: Taken) -> None:
-        call, relay, thread = self._call, self._relay, taken.thread
-        session, was_halted = thread.session, thread.session.halt_error is not None
-        self._run = {"x-supervisor-run": thread.id}
+        call, relay, conversation = self._call, self.relay, taken.conversation
+        session, was_halted = conversation.session, conversation.session.halt_error is not None
+        self._run = {"x-supervisor-run": conversation.id}
         session.recorder.secrets = (call.client.key,) if looks_like_a_key(call.client.key) else ()
         try:
             session.open(self._runtime.task_group(), call.settings)
             session.budget.tick(True)
             if not session.reporter.seq:
-                session.reporter.emit(RunStarted, provider=session.provider, preset=session.policy.preset)
-            await thread.follow(call.request.entries, taken.keys, taken.nodes)
+                session.reporter.emit(
+                    RunStarted, provider=session.totals.provider, preset=session.policy.preset
+                )
+            interrupted = await conversation.follow(call.request.entries, taken.keys, taken.nodes)
             if was_halted and not session.halt_error:
                 was_halted = False
                 session.reporter.emit(RunRestarted, reason="reopened")
-            self._turn = GatewayTurn(thread, call, relay)
-            await self._turn.run()
-            rest = relay.conclude(self._turn.done)
+            requests = ClientRequests(conversation, call, relay)
+            router = OneRoundRouter(call, relay, session.reporter)
+            sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled)
+            reply = await SupervisedTurn(session, requests, router, sink, may_repeat=interrupted).run()
+            rest = relay.conclude(reply.done, shortened=reply.shortened)
             whole = relay.whole() if not call.request.stream or stored.is_wanted(call) else {}
-            thread.answered(
-                call.request.entries[-1].message, stored.keep(session.recorder, call, whole, taken)
-            )
+            stored_as = stored.keep(session.recorder, call, whole, taken)
+            conversation.answered(call.client.identity, call.request.entries[-1].message, stored_as)
         finally:
-            self._close(thread, report_halt=not was_halted)
+            self._close(conversation, report_halt=not was_halted)
         await session.recorder.commit()
         if not call.request.stream:
-            headers = self._headers(relay.upstream.headers)
-            self._whole = web.Response(body=dumps(whole), content_type="application/json", headers=headers)
+            headers = self._headers(relay.upstream.headers) | {"content-type": "application/json"}
+            self._whole = Response(200, headers, dumps(whole))
         relay.end(rest)
 
-    def _close(self, thread: GatewayConversation, *, report_halt: bool) -> None:
-        session = thread.session
+    def _close(self, conversation: GatewayConversation, *, report_halt: bool) -> None:
+        session = conversation.session
         session.budget.tick(False)
         session.close()
         if report_halt and (halt := session.halt_error):
             why = {"reason": halt.reason, "detail": str(halt)}
             session.reporter.emit(
-                RunFinished, status="halted", output=None, usage=session.usage, cost=session.cost, **why
+                RunFinished,
+                status="halted",
+                output=None,
+                usage=session.totals.usage,
+                cost=session.totals.cost,
+                **why,
             )
-        self._threads.give_back(thread, self._call.size)
+        self._conversations.give_back(conversation, self._call.size)
         session.recorder.touch()
         session.recorder.seal()
 
     def _pass_on(self, unavailable: ProvidersUnavailable) -> None:
         """The first provider's error is the one that the client would have had without the gateway."""
         name, error = next(iter(unavailable.errors.items()))
-        upstream = self._turn.upstreams.get(name) if self._turn else None
+        upstream = self.relay.upstreams.get(name)
         headers = upstream.headers if upstream and (upstream.status or 0) >= 400 else {}
         status = error.status if error.status and error.status >= 400 else _STATUS.get(error.kind, 502)
         code = "context_length_exceeded" if error.kind == "context_overflow" else error.kind
@@ -161,14 +154,15 @@ class Exchange:
 
     def _fail(self, failure: Failure, headers: Mapping[str, str] = {}, body: bytes | None = None) -> None:
         error: Json = self._call.api.error(failure)
-        if self._relay.begun:
+        if self.relay.begun:
             said = json_object((body or b"").decode(errors="replace")) or {}
-            self._relay.end(self._relay.failure(said if isinstance(said.get("error"), dict) else error))
+            self.relay.end(self.relay.failure(said if isinstance(said.get("error"), dict) else error))
             return
         kind = headers.get("content-type") if body else None
         sent = self._headers(headers) | {"content-type": kind or "application/json"}
-        self._whole = web.Response(status=failure.status, body=body or dumps(error), headers=sent)
-        self._relay.end()
+        self._whole = Response(failure.status, sent, body or dumps(error))
+        self.relay.end()
 
     def _headers(self, upstream: Mapping[str, str]) -> dict[str, str]:
-        return response_headers(upstream) | self._run
+        marked = {"x-supervisor-marker": "repeat"} if self.relay.repeats else {}
+        return response_headers(upstream) | self._run | marked

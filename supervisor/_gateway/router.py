@@ -1,0 +1,48 @@
+"""Which provider answers a client's request."""
+
+from supervisor._events.reporter import Reporter
+from supervisor._gateway.call import Call
+from supervisor._gateway.relay import Relay
+from supervisor._turn.clock import loop_time
+from supervisor._turn.routing import Endpoint, Router
+from supervisor.errors import ProviderError, ProvidersUnavailable
+
+
+class OneRoundRouter(Router):
+    """Asks each provider once and never waits, since a client's SDK has its own retries and backoff.
+
+    A reply that broke off gets one more try, because no SDK retries that.
+    """
+
+    def __init__(self, call: Call, relay: Relay, reporter: Reporter) -> None:
+        super().__init__(call.settings.chain, reporter)
+        self._call, self._relay = call, relay
+        self._again: set[Endpoint] = set()
+
+    def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
+        call, first = self._call, endpoint is self._chain[0]
+        own_key, own_model = first and bool(call.target.takes_key), first and call.target.model is not None
+        mistaken = {
+            "auth": own_key,
+            "unavailable": own_model,
+            "bad_request": first,
+            "context_overflow": first,
+        }
+        # One client's key, quota or choice of model says nothing of the provider's health.
+        private = mistaken.get(error.kind) or (own_key and error.kind in ("quota", "rate_limit"))
+        super().failed(endpoint, error, shared=shared and not private)
+        if mistaken.get(error.kind):
+            raise ProvidersUnavailable({endpoint.name: error})
+        upstream = self._relay.upstream
+        accepted = upstream.provider == endpoint.name and upstream.status == 200
+        if accepted and self._faults[endpoint] == 1 and error.kind in ("truncated", "server"):
+            self._again.add(endpoint)
+        else:
+            self._again.discard(endpoint)
+
+    async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
+        left = [each for each in order if each not in self._errors or each in self._again]
+        if not left:
+            raise ProvidersUnavailable({each.name: self._errors[each] for each in self._chain})
+        now = loop_time()
+        return min(left, key=lambda each: (each.breaker.ready_at(now) > now, each in self._errors))

@@ -1,0 +1,62 @@
+"""Takes a `GuardCore` through a reply that is already whole, calling the monitors directly.
+
+`Guard.check` and `scan` use this. The supervised turn makes the same calls, with the actors in between.
+"""
+
+from collections.abc import Collection, Sequence
+
+from supervisor._guard.core import GuardCore
+from supervisor._guard.history import News
+from supervisor._guard.intervention import Intervention
+from supervisor._guard.ladder import Source
+from supervisor._guard.monitors import Query
+from supervisor._guard.review import FINAL_FINISHES, Review
+from supervisor._wire.types import Done
+from supervisor.detect._types import Committed, Draft, Finding, Looped, Observation
+from supervisor.messages import Message
+
+
+def observe_news(
+    core: GuardCore, news: News, source: Source, now: float, blocked: Collection[str | None]
+) -> list[Intervention]:
+    """Give the monitors what came before a reply, and return the hints that it earned."""
+    hints = [
+        hint for seen, old in core.read(news, source, now, blocked) for hint in _observe(core, seen, old)
+    ]
+    if core.state.replies is None:
+        core.take_replies(core.monitors.answer(Query(core.evidence.total)))
+    return hints
+
+
+def review_reply(
+    core: GuardCore,
+    done: Done,
+    history: Sequence[Message],
+    now: float,
+    *,
+    may_repeat: bool,
+    others: Sequence[Finding] = (),
+) -> list[Intervention]:
+    """Judge a reply, and commit it unless it is aborted. Return its intervention, and then any hint."""
+    reply, state = done.message, core.state
+    review = Review(core, core.policy, history, may_repeat=may_repeat)
+    review.finish(reply, now)
+    findings = []
+    if not review.cut:
+        draft = Draft(reply, history, now, state.loopy.value, retry=state.aborted is not None)
+        findings = core.findings(reply, core.monitors.answer(Query(core.evidence.total, draft)), others, now)
+    review.judge(None if review.cut else done, findings, done.finish in FINAL_FINISHES)
+    if review.looped:
+        core.take_loopy(core.monitors.answer(Query(core.evidence.total, Looped())))
+
+    made = [review.intervention] if review.intervention else []
+    if not (made and made[0].effect == "abort"):
+        core.count_turn()
+        made += _observe(core, Committed(reply, now), quiet=False)
+    if made and made[0].action == "halt":
+        core.halt_for(made[0])
+    return made
+
+
+def _observe(core: GuardCore, seen: Observation, quiet: bool) -> list[Intervention]:
+    return core.take_readings([seen], core.monitors.answer(core.record(seen)), quiet)

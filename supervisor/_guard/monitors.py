@@ -1,0 +1,151 @@
+"""The turn, signature and progress monitors: each is a detector that is restarted when it crashes."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from supervisor._guard.health import Health
+from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
+from supervisor.detect._snapshot import ProgressState, TurnState
+from supervisor.detect._types import Committed, Draft, Looped, Observation, Reading, Results, StepDetector
+from supervisor.messages import Message
+from supervisor.policy import Policy
+
+EVIDENCE = 512
+"""How many observations are kept, for a monitor that must be rebuilt."""
+
+
+class Evidence(Struct):
+    """The latest observations. They are numbered from the run's start, and `total` is the next number."""
+
+    kept: list[Observation] = []
+    total: int = 0
+
+    def add(self, seen: Sequence[Observation]) -> None:
+        self.kept += seen
+        self.total += len(seen)
+        del self.kept[:-EVIDENCE]
+
+    def between(self, start: int, stop: int) -> list[Observation]:
+        first = self.total - len(self.kept)
+        return self.kept[max(start - first, 0) : max(stop - first, 0)]
+
+    def rewind(self, total: int) -> None:
+        self.kept = self.between(0, total)
+        self.total = total
+
+    def trim(self, chars: int) -> None:
+        """Keep about that much of the newest observations, and always the last."""
+        count = 1
+        while count < len(self.kept) and (chars := chars - _size(self.kept[-count - 1])) > 0:
+            count += 1
+        del self.kept[:-count]
+
+    def last_reply(self, before: int) -> Message | None:
+        newest_first = reversed(self.between(0, before))
+        return next((seen.message for seen in newest_first if isinstance(seen, Committed)), None)
+
+
+def _size(seen: Observation) -> int:
+    if isinstance(seen, Results):
+        return sum(len(each.text) + sum(len(image.url) for image in each.images) for each in seen.results)
+    if isinstance(seen, Committed):
+        reply = seen.message
+        return len(reply.text + reply.reasoning) + sum(len(call.arguments) for call in reply.tool_calls)
+    return len(seen.text)
+
+
+class Query(Struct, frozen=True):
+    """Asks a monitor to read the evidence before number `upto`, and then any `subject`.
+
+    It answers with a reading of the subject or, without one, of each of the last `fresh` observations.
+    """
+
+    upto: int
+    subject: Draft | Looped | None = None
+    fresh: int = 0
+
+
+class Monitor:
+    """Owns one detector, which it builds from the evidence at first and again after a crash."""
+
+    __slots__ = ("_build", "_evidence", "_health", "_read", "detector", "name", "reader")
+
+    def __init__(
+        self, name: str, build: Callable[[], StepDetector], evidence: Evidence, health: Health
+    ) -> None:
+        self.name = name
+        self._build = build
+        self._evidence = evidence
+        self._health = health
+        self._read = 0
+        self.detector: StepDetector | None = None
+        self.reader: Monitor | None = None
+        """A monitor whose detector reads this one's ledger, and so is rebuilt whenever this one is."""
+
+    def adopt(self, detector: StepDetector | None) -> None:
+        """Go on with a detector that has read all the evidence. With None, one is built when it is needed."""
+        self.detector = detector
+        self._read = self._evidence.total
+        if self.reader:
+            self.reader.adopt(None)
+
+    def answer(self, query: Query) -> list[Reading]:
+        """Return no readings once the monitor is bypassed."""
+        while self.name not in self._health.bypassed:
+            try:
+                return self._answer(query)
+            except Exception as error:
+                self.adopt(None)
+                self._health.crashed(self.name, error)
+        return []
+
+    def _answer(self, query: Query) -> list[Reading]:
+        if (detector := self.detector) is None:
+            self.adopt(detector := self._build())
+            self._read = 0
+        readings = [detector.observe(seen) for seen in self._evidence.between(self._read, query.upto)]
+        self._read = query.upto
+        if isinstance(query.subject, Draft):
+            return [Reading(detector.check(query.subject))]
+        if query.subject:
+            return [detector.observe(query.subject)]
+        return readings[-query.fresh :]
+
+
+class MonitorStates(Struct, frozen=True):
+    progress: ProgressState | None
+    turn: TurnState | None
+
+
+class Monitors:
+    """One run's monitors, other than the stream's. A query goes to them in the order of `each`."""
+
+    def __init__(self, policy: Policy, evidence: Evidence, health: Health) -> None:
+        self._policy = policy
+        self._progress = Monitor("progress", lambda: ProgressDetector(policy), evidence, health)
+        self._turn = Monitor("turn", lambda: TurnDetector(policy), evidence, health)
+        self._signature = Monitor("signature", self._build_signature, evidence, health)
+        self._progress.reader = self._signature
+        self.each = (self._progress, self._turn, self._signature)
+
+    def answer(self, query: Query) -> list[list[Reading]]:
+        """Ask each monitor directly."""
+        return [monitor.answer(query) for monitor in self.each]
+
+    def save(self) -> MonitorStates:
+        """Call it only when the monitors have read all the evidence."""
+        progress, turn = self._progress.detector, self._turn.detector
+        return MonitorStates(
+            progress=ProgressState.of(progress) if isinstance(progress, ProgressDetector) else None,
+            turn=TurnState.of(turn) if isinstance(turn, TurnDetector) else None,
+        )
+
+    def restore(self, states: MonitorStates) -> None:
+        self._progress.adopt(states.progress.detector(self._policy) if states.progress else None)
+        self._turn.adopt(states.turn.detector(self._policy) if states.turn else None)
+
+    def _build_signature(self) -> StepDetector:
+        if isinstance(self._progress.detector, ProgressDetector):
+            return SignatureDetector._beside(self._progress.detector, self._policy)
+        return SignatureDetector(self._policy)
