@@ -12,6 +12,7 @@ ConfigOption = Annotated[
 ]
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file of providers and agents.")]
 EventsOption = Annotated[bool, typer.Option("--json", help="Print only events, as JSON lines.")]
+EveryEventOption = Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")]
 SourceArgument = Annotated[
     str | None, typer.Argument(metavar="[FILE]", help="A config or a journal. The default is runs.db.")
 ]
@@ -77,8 +78,7 @@ def serve(
         str | None, typer.Option(metavar="URL", help="The base URL that your agent uses now.")
     ] = None,
     upstream_kind: Annotated[
-        str | None,
-        typer.Option(metavar="KIND", help="Translate every request to openai, responses or anthropic."),
+        str | None, typer.Option(metavar="KIND", help="Translate every request to this API, such as openai.")
     ] = None,
     host: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs SUPERVISOR_TOKEN.")
@@ -87,7 +87,7 @@ def serve(
         int | None, typer.Option(metavar="N", help="8787 by default; 0 picks a free one.")
     ] = None,
     journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")] = False,
+    json: EveryEventOption = False,
 ) -> None:
     """Serve the gateway, the API and the dashboard, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import serve_config
@@ -100,7 +100,7 @@ def serve(
 @app.command()
 def worker(
     config: ConfigArgument,
-    json: Annotated[bool, typer.Option("--json", help="Print every event, as JSON lines.")] = False,
+    json: EveryEventOption = False,
     port: Annotated[
         int | None, typer.Option(metavar="N", help="Also do what serve does, as for /metrics.")
     ] = None,

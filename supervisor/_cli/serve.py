@@ -117,7 +117,7 @@ async def _serve(
 
 
 async def _show(events: AsyncIterable[Event], output: Output, json: bool, stop: anyio.CancelScope) -> None:
-    """Plain lines say only what the supervisor did, since clean traffic is most of it."""
+    """Print events. Without `json`, routine ones are left out, since they are most of the traffic."""
     view = JsonView(output)
     async for event in events:
         if json:
@@ -128,7 +128,7 @@ async def _show(events: AsyncIterable[Event], output: Output, json: bool, stop: 
 
 
 def _collect_less() -> None:
-    """A long history is tens of thousands of short-lived objects, which would set off full collections."""
+    """Collect garbage less often, since each long history is tens of thousands of short-lived objects."""
     gc.freeze()
     gc.set_threshold(50_000, 2, 5)
 

@@ -8,11 +8,11 @@ from msgspec.structs import asdict
 
 from supervisor._config.providers import ProviderEntry
 from supervisor._config.tables import Table, read_struct, suggest
+from supervisor._wire.registry import APIS, DEFAULT_API
 from supervisor.errors import ConfigError
-from supervisor.providers import Anthropic, OpenAI, Responses
 from supervisor.providers._endpoint import NO_KEY
+from supervisor.providers._kinds import HTTP_KINDS
 
-_KINDS = {"openai": OpenAI, "responses": Responses, "anthropic": Anthropic}
 _TOKEN_ENV = "SUPERVISOR_TOKEN"
 _SHORTEST_TOKEN = 16
 
@@ -40,7 +40,7 @@ class _Shared(Struct, frozen=True, kw_only=True):
 class _Table(_Shared, frozen=True, kw_only=True):
     default: str | None = None
     upstream: str | None = None
-    upstream_kind: Literal["openai", "responses", "anthropic"] | None = None
+    upstream_kind: Literal[*APIS] | None = None  # type: ignore[valid-type]
     fallbacks: tuple[str, ...] = ()
     token_env: str | None = None
 
@@ -76,22 +76,22 @@ def read_gateway(table: Table, providers: dict[str, ProviderEntry]) -> GatewayCo
         raise ConfigError("providers: there are none; add a [providers.NAME] table, or give an upstream")
     else:
         fallbacks = {name for entry in providers.values() for name in entry.fallbacks}
-        defaults = dict.fromkeys(_KINDS, given.default or next(n for n in providers if n not in fallbacks))
+        defaults = dict.fromkeys(APIS, given.default or next(n for n in providers if n not in fallbacks))
     shared = {name: value for name, value in asdict(given).items() if name in _Shared.__struct_fields__}
     shared["allowed_hosts"] = tuple(host.lower() for host in given.allowed_hosts)
     return GatewayConfig(**shared, defaults=defaults, named=named, token=_token(given.token_env))
 
 
 def _add_upstream(given: _Table, providers: dict[str, ProviderEntry]) -> dict[str, str]:
-    """One provider for each API, so that every client is passed through in its own."""
-    names = {kind: "upstream" if kind == "openai" else f"upstream-{kind}" for kind in _KINDS}
+    """Add a provider for each API, so that no request is translated. Return their names, by API."""
+    names = {kind: "upstream" if kind == DEFAULT_API.name else f"upstream-{kind}" for kind in APIS}
     if given.upstream_kind:
         names = {given.upstream_kind: "upstream"}
     for kind, name in names.items():
         if name in providers:
             raise ConfigError(f"providers.{name}: the gateway's upstream has this name; choose another")
         try:
-            provider = _KINDS[kind](
+            provider = HTTP_KINDS[kind](
                 "any",
                 base_url=given.upstream,
                 api_key=NO_KEY,
@@ -101,7 +101,7 @@ def _add_upstream(given: _Table, providers: dict[str, ProviderEntry]) -> dict[st
         except ConfigError as error:
             raise ConfigError(str(error).replace("base_url", "upstream")) from None
         providers[name] = ProviderEntry(provider, given.fallbacks)
-    return {kind: names.get(kind, "upstream") for kind in _KINDS}
+    return {kind: names.get(kind, "upstream") for kind in APIS}
 
 
 def _token(variable: str | None) -> str | None:

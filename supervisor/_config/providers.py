@@ -8,12 +8,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from supervisor import providers
 from supervisor._config.tables import Table, check_keys, key, read_value, suggest, under
 from supervisor.errors import ConfigError
 from supervisor.providers import Provider
-
-_CLASSES = {"openai": "OpenAI", "responses": "Responses", "anthropic": "Anthropic", "local": "Local"}
+from supervisor.providers._kinds import KINDS
 
 
 class ProviderEntry(Struct, frozen=True):
@@ -60,9 +58,9 @@ def _build(table: Table, folder: Path, where: str) -> Provider:
             "put the key in an environment variable, and name that in api_key_env"
         )
     if "kind" not in table:
-        raise ConfigError(f"{where}.kind: missing; add it, as one of: {', '.join(_CLASSES)}")
-    kind = read_value(table["kind"], Literal["openai", "responses", "anthropic", "local"], f"{where}.kind")
-    constructor: type[Provider] = getattr(providers, _CLASSES[kind])
+        raise ConfigError(f"{where}.kind: missing; add it, as one of: {', '.join(KINDS)}")
+    kind = read_value(table["kind"], Literal[*KINDS], f"{where}.kind")
+    constructor = KINDS[kind]
 
     parameters = inspect.signature(constructor).parameters
     check_keys(table, ["kind", "fallbacks", *(name for name in parameters if name != "api_key")], where)

@@ -6,16 +6,9 @@ from msgspec import Struct
 
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
-from supervisor._wire.anthropic.incoming import Messages
-from supervisor._wire.chat.incoming import Chat
-from supervisor._wire.responses.incoming import Responses
+from supervisor._wire.registry import FEATURE_HEADERS
 from supervisor._wire.served import Api, Failure, Incoming
 from supervisor._wire.types import ProxyOptions, Tap
-
-APIS: dict[str, Api] = {api.name: api for api in (Chat(), Responses(), Messages())}
-
-CREDENTIALS = ("authorization", "x-api-key", "api-key")
-_FEATURES = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 
 class Refused(Exception):
@@ -47,15 +40,15 @@ class Client(Struct, frozen=True):
         return "Client(...)"
 
     def proxy(self, first: bool, takes_key: bool, native: bool, tap: Tap | None = None) -> ProxyOptions:
-        key = self.key if first and takes_key else ""
+        """Choose what a provider gets of the client's headers, query and key."""
+        trusted = first and takes_key
         if not native:
-            return ProxyOptions(None, tap, key=key)
-        if first and takes_key:
-            return ProxyOptions(None, tap, self.headers, self.query, key)
+            return ProxyOptions(tap=tap, key=self.key if trusted else "")
+        if trusted:
+            return ProxyOptions(tap=tap, headers=self.headers, query=self.query, key=self.key)
         # Any other header, or the query, may name the client's account or hold its key.
-        return ProxyOptions(
-            None, tap, {name: self.headers[name] for name in _FEATURES if name in self.headers}
-        )
+        features = {name: value for name, value in self.headers.items() if name in FEATURE_HEADERS}
+        return ProxyOptions(tap=tap, headers=features)
 
 
 class Call(Struct, frozen=True):

@@ -4,7 +4,8 @@ import hmac
 from collections.abc import Mapping
 
 from supervisor._gateway import nodes
-from supervisor._gateway.call import CREDENTIALS, Client
+from supervisor._gateway.call import Client
+from supervisor._wire.registry import KEY_HEADERS
 
 _HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
@@ -24,13 +25,13 @@ _NOT_TO_CLIENT = _HOP | {"date", "server", "set-cookie", "alt-svc", "strict-tran
 _PRIVATE = ("x-supervisor-", "proxy-", "sec-", "x-forwarded-", "access-control-")
 
 
-def bare(credential: str) -> str:
+def _without_scheme(credential: str) -> str:
     scheme, _, rest = credential.strip().partition(" ")
     return rest.strip() if scheme.lower() == "bearer" else credential.strip()
 
 
 def is_token(credential: str, token: str) -> bool:
-    return hmac.compare_digest(bare(credential).encode(errors="replace"), token.encode())
+    return hmac.compare_digest(_without_scheme(credential).encode(errors="replace"), token.encode())
 
 
 def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Client:
@@ -42,14 +43,15 @@ def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Cl
             or name.startswith(_PRIVATE)
             or not (value.isascii() and value.isprintable())
         )
-        if not hidden and not (token and name in CREDENTIALS and is_token(value, token)):
+        if not hidden and not (token and name in KEY_HEADERS and is_token(value, token)):
             kept[name] = f"{kept[name]},{value}" if name in kept else value
-    keys = [bare(kept[name]) for name in CREDENTIALS if name in kept]
-    return Client(kept, query, next(filter(None, keys), ""), nodes.digest("credential", *sorted(set(keys))))
+    keys = [_without_scheme(kept[name]) for name in KEY_HEADERS if name in kept]
+    identity = nodes.digest("credential", *sorted(set(keys)))
+    return Client(headers=kept, query=query, key=next(filter(None, keys), ""), identity=identity)
 
 
 def response_headers(upstream: Mapping[str, str]) -> dict[str, str]:
-    """An upstream's request id, rate limits and advice on retries."""
+    """Return the upstream's headers that a client may see, such as its request id and rate limits."""
     return {
         name: value
         for given, value in upstream.items()

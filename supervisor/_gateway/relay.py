@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from supervisor._guard import markers
-from supervisor._wire.served import Api, Incoming, Json, Renderer, frame
+from supervisor._wire.served import Api, Incoming, Json, Renderer
 from supervisor._wire.text import loads
 from supervisor._wire.types import Chunk, Delta, Done, SseEvent
 from supervisor.messages import Item, Marker, Message, Reasoning, Text
@@ -127,7 +127,7 @@ class Relay:
         return self._api.assemble(self._sent)
 
     def failure(self, error: Json) -> list[bytes]:
-        return [frame(event) for event in self._splicer.fail(self._sent, error)]
+        return [self._api.frame(event) for event in self._splicer.fail(self._sent, error)]
 
     def end(self, rest: Iterable[bytes] = ()) -> None:
         self.out += rest
@@ -172,7 +172,7 @@ class Relay:
         for _ in range(count):
             if event := splicer.rewrite(upstream.events.popleft()):
                 self._sent.append(event)
-                self.out.append(frame(event))
+                self.out.append(self._api.frame(event))
         if not wake:
             return
         # Events that were read together are left to be written together.
@@ -184,7 +184,7 @@ class Relay:
     def _send(self, events: Iterable[SseEvent]) -> None:
         for event in events:
             self._sent.append(event)
-            self.out.append(frame(event))
+            self.out.append(self._api.frame(event))
 
     def _wake(self) -> None:
         self.begun = self.begun or bool(self.out)

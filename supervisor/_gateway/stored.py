@@ -1,4 +1,4 @@
-"""`previous_response_id` and `item_reference`. Each response is kept, since its upstream's may differ."""
+"""Resolves `previous_response_id` and `item_reference` from the responses that the gateway delivered."""
 
 from supervisor._events.recorder import Recorder
 from supervisor._gateway import nodes
@@ -8,8 +8,9 @@ from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import StoredResponse
 from supervisor._journal.store import Store
-from supervisor._wire.responses.incoming import input_items
-from supervisor._wire.served import BadRequest, Json
+from supervisor._wire.responses.api import input_items
+from supervisor._wire.served import Json
+from supervisor._wire.types import BadRequest
 
 
 async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
@@ -39,7 +40,7 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
 
 
 async def resolve_references(journal: Journal, identity: str, body: Json) -> Json:
-    """Put each item that the gateway gave in the place of a reference to it."""
+    """Replace each reference to an item that the gateway delivered with that item."""
     items = input_items(body)
     keys = {
         at: _item_key(identity, item["id"])
@@ -54,7 +55,7 @@ async def resolve_references(journal: Journal, identity: str, body: Json) -> Jso
 
 
 def is_wanted(call: Call) -> bool:
-    return call.api.name == "responses" and call.request.body.get("store") is not False
+    return call.api.stores_responses and call.request.body.get("store") is not False
 
 
 def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from supervisor._events.reporter import Reporter
 from supervisor._gateway import placing
-from supervisor._gateway.call import APIS, Call
+from supervisor._gateway.call import Call
 from supervisor._gateway.conversation import GatewayConversation
 from supervisor._gateway.relay import Relay, Upstream
 from supervisor._turn import compaction
@@ -112,7 +112,7 @@ class GatewayTurn(SupervisedTurn):
         chosen = {"model": call.target.model} if first and call.target.model else {}
         model = str(chosen.get("model") or getattr(provider, "model", endpoint.name))
         http = provider if isinstance(provider, HttpProvider) else None
-        native = http is not None and http._api == call.api.name
+        native = http is not None and http._api is call.api
         # A fallback's window may be smaller than the one that the client is keeping to.
         window = None if first else provider.context_window
         tool_tokens = compaction.schema_tokens(self._tools) if window or not native else 0
@@ -151,7 +151,7 @@ def translated(call: Call, endpoint: Endpoint) -> dict[str, Any]:
     request, provider = call.request, endpoint.provider
     options, refused = call.api.export(request.body)
     if isinstance(provider, HttpProvider):
-        options, unadopted = APIS[provider._api].adopt(options)
+        options, unadopted = provider._api.adopt(options)
         refused += unadopted
     elif options.get("tool_choice") == "auto":
         del options["tool_choice"]

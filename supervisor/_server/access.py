@@ -7,8 +7,9 @@ import anyio
 from aiohttp import web
 
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway.call import CREDENTIALS, Refused
+from supervisor._gateway.call import Refused
 from supervisor._gateway.headers import is_token
+from supervisor._wire.registry import KEY_HEADERS
 from supervisor._wire.served import Json
 from supervisor._wire.text import loads
 
@@ -24,7 +25,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check(request: web.BaseRequest, config: GatewayConfig) -> None:
-    """A web page can reach loopback, and only its Host and Origin tell it from a user."""
+    """Refuse a request with a wrong token, or whose Host or Origin shows that a web page sent it."""
     address = request.headers.get("host", "")
     try:
         host = urlsplit(f"//{address}").hostname or ""
@@ -39,7 +40,7 @@ def check(request: web.BaseRequest, config: GatewayConfig) -> None:
     if foreign or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Refused(403, "forbidden_origin", "a page from another origin may not use this server")
     if config.token and request.path != "/healthz":
-        given = (request.headers.get(name, "") for name in ("x-supervisor-token", *CREDENTIALS))
+        given = (request.headers.get(name, "") for name in ("x-supervisor-token", *KEY_HEADERS))
         if not any(is_token(each, config.token) for each in given):
             fix = "send it as the API key, or in X-Supervisor-Token"
             raise Refused(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")

@@ -61,7 +61,9 @@ class Exchange:
                 await relay.wait()
             if self._whole is None:
                 response = web.StreamResponse(headers=self._headers(relay.upstream.headers))
-                response.headers.update({"content-type": "text/event-stream", "cache-control": "no-cache"})
+                response.headers.update(
+                    {"content-type": self._call.api.stream_type, "cache-control": "no-cache"}
+                )
             else:
                 response = self._whole
             with suppress(ConnectionError), ReaderWatch(request, lambda: sum(map(len, relay.out))):

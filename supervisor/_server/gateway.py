@@ -11,7 +11,7 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway import nodes, placing, stored
-from supervisor._gateway.call import APIS, Call, Client, Refused, Target
+from supervisor._gateway.call import Call, Client, Refused, Target
 from supervisor._gateway.conversation import is_ours
 from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.headers import read_client
@@ -21,15 +21,14 @@ from supervisor._server.exchange import Exchange
 from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
 from supervisor._turn import compaction
-from supervisor._wire.served import Api, BadRequest, Failure, Incoming, Json
+from supervisor._wire.registry import find_route
+from supervisor._wire.served import Api, Failure, Incoming, Json
 from supervisor._wire.text import dumps
+from supervisor._wire.types import BadRequest
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
+from supervisor.providers._http import HttpProvider
 
-_SUPERVISED = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
-_COUNTING = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "responses"}
-_COMPACTING = "/responses/compact"
-_HEALTH, _METRICS, _MODELS = "/healthz", "/metrics", "/models"
-_ROUTE = re.compile(r"/v1((?:/+(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+)/*", re.ASCII)
+_HEALTH, _METRICS, _MODELS = "/healthz", "/metrics", "/v1/models"
 _NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 _IDLE_SECONDS = 75.0
 
@@ -97,7 +96,7 @@ class Gateway:
 
     async def prepare(self) -> None:
         for endpoint in self._runtime.registry.endpoints.values():
-            if hasattr(endpoint.provider, "_api"):
+            if isinstance(endpoint.provider, HttpProvider):
                 await endpoint.provider.prepare()
 
     async def drain(self) -> None:
@@ -111,8 +110,7 @@ class Gateway:
                 exchange.cancel()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        anthropic = "anthropic-version" in request.headers or request.path.startswith("/v1/messages")
-        api = APIS["anthropic" if anthropic else "openai"]
+        api, route = find_route(request.path, request.headers)
         self._in_flight += 1
         try:
             access.check(request, self._config)
@@ -122,7 +120,9 @@ class Gateway:
                 )
             if self._stopping:
                 raise UsageError
-            return await self._route(request, api)
+            if route is None:
+                return await self._own_route(request)
+            return await self._model_route(request, api, route)
         except Refused as refusal:
             failure = refusal.failure
         except BadRequest as error:
@@ -142,7 +142,7 @@ class Gateway:
             response.force_close()
         return response
 
-    async def _route(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
+    async def _own_route(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path == _HEALTH:
             return _json({"status": "ok"})
         if request.path == "/" or request.path.startswith("/api/"):
@@ -150,11 +150,11 @@ class Gateway:
         if request.path == _METRICS and self._metrics:
             body, kind = self._metrics(request.headers.get("accept", ""))
             return web.Response(body=body, headers={"content-type": kind})
-        if not (match := _ROUTE.fullmatch(request.path)):
-            raise Refused(
-                404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
-            )
-        route = re.sub("/+", "/", match[1])
+        raise Refused(
+            404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
+        )
+
+    async def _model_route(self, request: web.BaseRequest, api: Api, route: str) -> web.StreamResponse:
         if request.headers.get("upgrade", "").lower() == "websocket":
             # Clients take this status as their cue to use HTTP.
             raise Refused(
@@ -162,25 +162,26 @@ class Gateway:
             )
         client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
         body = await access.read_body(request)
-        if request.method == "POST" and route in _SUPERVISED:
-            return await self._supervise(request, route, client, body)
-        if request.method == "POST" and (route in _COUNTING or route == _COMPACTING):
-            return await self._measure(request, route, client, access.parse(body))
+        known, implied = api.read_route(route)
+        if request.method == "POST" and known == api.route:
+            return await self._supervise(request, api, client, implied | access.parse(body), len(body))
+        if request.method == "POST" and known in (api.counting_route, api.compacting_route):
+            return await self._measure(request, api, known, client, implied | access.parse(body))
         target = self._targets.default(api.name)
-        if request.method == "GET" and route == _MODELS and (self._config.named or self._config.aliases):
+        lists_models = request.method == "GET" and api.root + route == _MODELS
+        if lists_models and (self._config.named or self._config.aliases):
             return _json(await forwarding.list_models(request, client, target, self._config))
         return await forwarding.forward(request, route, body, client, target)
 
     async def _supervise(
-        self, request: web.BaseRequest, route: str, client: Client, raw: bytes
+        self, request: web.BaseRequest, api: Api, client: Client, given: Json, size: int
     ) -> web.StreamResponse:
-        api, given = APIS[_SUPERVISED[route]], access.parse(raw)
         target = self._targets.pick(api.name, given.get("model"))
         settings, modes = self._targets.settings(target, request.headers)
         incoming = await self._read(api, client, given)
         unanswerable = all(entry.message.role == "assistant" for entry in incoming.entries)
         if (incoming.unsupervised or unanswerable) and _speaks(target, api):
-            return await forwarding.forward(request, route, _passed_on(api, incoming, target), client, target)
+            return await _pass_on(request, api, api.route, incoming, client, target)
         if "previous_response_id" in incoming.body and incoming.previous and not _speaks(target, api):
             raise Refused(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
@@ -191,7 +192,7 @@ class Gateway:
         buffered = "buffered" in modes or (
             "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
         )
-        weight = len(raw) + 1024 * incoming.inherited
+        weight = size + 1024 * incoming.inherited
         call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
         self._exchanges.add(
             exchange := Exchange(self._runtime, self._threads, call, self._config.keep_alive_seconds)
@@ -202,23 +203,22 @@ class Gateway:
             self._exchanges.discard(exchange)
 
     async def _measure(
-        self, request: web.BaseRequest, route: str, client: Client, body: Json
+        self, request: web.BaseRequest, api: Api, route: str, client: Client, body: Json
     ) -> web.StreamResponse:
-        """The routes that take a history and give no reply."""
-        api = APIS[_COUNTING.get(route, "responses")]
+        """Serve a route that counts or compacts a history, and gives no reply."""
         target = self._targets.pick(api.name, body.get("model"))
-        if _speaks(target, api) or route == _COMPACTING:
+        if _speaks(target, api) or route == api.compacting_route:
             incoming = Incoming(body)
             with suppress(BadRequest):  # It is for the upstream to refuse.
                 incoming = await self._read(api, client, body)
-            return await forwarding.forward(request, route, _passed_on(api, incoming, target), client, target)
+            return await _pass_on(request, api, route, incoming, client, target)
         incoming = await self._read(api, client, body)
         tokens = compaction.tokens(entry.message for entry in incoming.entries)
         return _json({"input_tokens": tokens + compaction.schema_tokens(incoming.tools)})
 
     async def _read(self, api: Api, client: Client, body: Json) -> Incoming:
         previous, inherited = None, 0
-        if api.name == "responses":
+        if api.stores_responses:
             body = await stored.resolve_references(self._journal, client.identity, body)
             body, previous, inherited = await stored.expand(self._journal, client.identity, body)
         incoming = _read(api, body)
@@ -248,14 +248,19 @@ def _read(api: Api, body: Json) -> Incoming:
 
 
 def _speaks(target: Target, api: Api) -> bool:
-    return getattr(target.chain[0].provider, "_api", None) == api.name
+    return getattr(target.chain[0].provider, "_api", None) is api
 
 
-def _passed_on(api: Api, incoming: Incoming, target: Target) -> bytes:
+async def _pass_on(
+    request: web.BaseRequest, api: Api, route: str, incoming: Incoming, client: Client, target: Target
+) -> web.StreamResponse:
+    """Forward a history unsupervised, without the markers and signatures that the gateway added."""
     body = incoming.body
     if any(map(is_ours, incoming.entries)):
         body = placing.without_ours(api, body, incoming.entries)
-    return dumps(body | {"model": target.model or getattr(target.chain[0].provider, "model", None)})
+    model = target.model or getattr(target.chain[0].provider, "model", None)
+    route, body = api.write_route(route, body | {"model": model})
+    return await forwarding.forward(request, route, dumps(body), client, target)
 
 
 def _json(value: Json, status: int = 200) -> web.Response:

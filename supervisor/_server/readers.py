@@ -1,4 +1,4 @@
-"""A client's connection: the short way to one that keeps up, and the limits on one that does not."""
+"""A fast path for writing to a client that keeps up, and limits on one that does not."""
 
 import asyncio
 from collections.abc import Callable

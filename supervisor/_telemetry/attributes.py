@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 from supervisor._agents.runtime import Runtime
 from supervisor._telemetry.hiding import CONTENT
 from supervisor.events import Event, Saving, ToolFinished, TurnCommitted
+from supervisor.providers._http import HttpProvider
 
 Attributes = dict[str, Any]
 
-_VENDORS = {"openai": "openai", "responses": "openai", "anthropic": "anthropic"}
 _ON_THE_SPAN = ("run", "agent", "time")
 _CONTENT_CHARS = 16_000
 
@@ -24,8 +24,9 @@ def of_provider(runtime: Runtime, name: str | None) -> Attributes:
     if name is None:
         return {"gen_ai.provider.name": "supervisor"}  # The conventions require one.
     endpoint = runtime.registry.endpoints.get(name)
-    api = getattr(endpoint and endpoint.provider, "_api", "")
-    return {"gen_ai.provider.name": _VENDORS.get(api, name), "supervisor.provider": name}
+    provider = endpoint.provider if endpoint else None
+    vendor = provider._api.vendor.name if isinstance(provider, HttpProvider) else name
+    return {"gen_ai.provider.name": vendor, "supervisor.provider": name}
 
 
 def of_turn(event: TurnCommitted, content: bool) -> Attributes:

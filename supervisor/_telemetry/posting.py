@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ProviderError
-from supervisor.providers._endpoint import NO_KEY, Endpoint
+from supervisor.providers._endpoint import proxy_for
 
 if TYPE_CHECKING:
     import aiohttp
@@ -60,7 +60,9 @@ class Poster:
         url = self._webhook.url
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                proxy=_proxy(url), timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
+                proxy=proxy_for(urlsplit(url)),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
             )
         async with self._session.post(
             URL(url, encoded=url.isascii()),  # A signed address must go exactly as it was written.
@@ -88,15 +90,6 @@ class Poster:
             digest = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         return headers
-
-
-def _proxy(url: str) -> str | None:
-    """The one that a provider at this host would use."""
-    parts = urlsplit(url)
-    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    return Endpoint(
-        base_url=origin, api_key=NO_KEY, api_key_env=None, headers=None, vendor_url=origin, vendor_env=""
-    ).proxy()
 
 
 def _cause(error: Exception) -> str:

@@ -2,25 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Protocol
 
 from supervisor._wire.faults import describe_page, stream_fault
 from supervisor._wire.sse import MAX_EVENT_BYTES, EventParser
 from supervisor._wire.text import loads
-from supervisor._wire.types import Chunk, Done, Tap
+from supervisor._wire.types import Chunk, Done, Json, SseEvent, Tap
 from supervisor.errors import ProviderError
+from supervisor.messages import Message, Part, Usage
 
 MAX_STREAM_BYTES = 512 * 2**20
+NO_REPLY = "the response holds no reply; check base_url"
 _BOM = b"\xef\xbb\xbf"
 
 
+class Parser(Protocol):
+    """Splits a stream's bytes, cut anywhere, into events."""
+
+    def feed(self, data: bytes) -> list[SseEvent]: ...
+
+    def end(self) -> list[SseEvent]: ...
+
+
 class Decoder(ABC):
-    """Feed it the body of a 2xx, and take from `chunks`. It never raises.
+    """Decodes the body of a 2xx response into `chunks`, as it is fed. It never raises.
 
     Once `ended`, either the last chunk is a `Done`, or `error` says what came after the last chunk.
     The body may be an event stream, or one JSON reply from a server that does not stream.
     """
+
+    parser: ClassVar[type[Parser]] = EventParser
+    whole_starts: ClassVar[tuple[bytes, ...]] = (b"{", b"[", b"<")
+    """A body that starts with one of these is not a stream."""
 
     def __init__(self, origin: str) -> None:
         self.chunks: deque[Chunk] = deque()
@@ -29,7 +43,7 @@ class Decoder(ABC):
         self.tap: Tap | None = None
         self._origin = origin
         self._finish: str | None = None
-        self._parser = EventParser()
+        self._parser = self.parser()
         self._read: Callable[[bytes], None] = self._sniff
         self._body = bytearray()
         self._room = MAX_STREAM_BYTES
@@ -53,24 +67,29 @@ class Decoder(ABC):
     def _on_event(self, name: bytes, data: bytes) -> None: ...
 
     @abstractmethod
-    def _on_whole_reply(self, reply: dict[str, Any]) -> None: ...
+    def _on_whole_reply(self, reply: Json) -> None: ...
 
     @abstractmethod
     def _done(self) -> Done: ...
+
+    def _reply(self, parts: Sequence[Part], finish: str, usage: Usage | None) -> Done:
+        """Build the `Done`. Servers differ on the finish reason of a reply with calls, so it is set here."""
+        message = Message("assistant", tuple(parts), origin=self._origin)
+        return Done(message, "tool_calls" if finish == "stop" and message.tool_calls else finish, usage)
 
     def _complete(self) -> None:
         self.chunks.append(self._done())
         self.ended = True
 
     def _sniff(self, data: bytes) -> None:
-        # Servers mislabel their content type, but the first byte does not lie.
+        # Servers mislabel their content type, so the first byte decides.
         head = (bytes(self._body) + data).lstrip()
         self._body.clear()
         if _BOM.startswith(head):
             self._body += head
             return
         head = head.removeprefix(_BOM)
-        self._read = self._read_whole if head.startswith((b"{", b"[", b"<")) else self._read_events
+        self._read = self._read_whole if head.startswith(self.whole_starts) else self._read_events
         self._read(head)
 
     def _read_whole(self, data: bytes) -> None:
@@ -84,7 +103,7 @@ class Decoder(ABC):
             raise ProviderError("truncated", f"the stream is over {MAX_STREAM_BYTES >> 20} MiB")
         self._dispatch(self._parser.feed(data))
 
-    def _dispatch(self, events: list[tuple[bytes, bytes]]) -> None:
+    def _dispatch(self, events: list[SseEvent]) -> None:
         for name, data in events:
             if name == b"error":
                 try:
@@ -129,18 +148,3 @@ class Decoder(ABC):
         self._complete()
         if self.tap:
             self.tap.whole(body)
-
-
-def string(value: Any) -> str:
-    """A field that must be text, or absent."""
-    if isinstance(value, str):
-        return value
-    if value is None:
-        return ""
-    raise TypeError(f"expected text, got {type(value).__name__}")
-
-
-def count(table: Any, key: str) -> int:
-    """A token count. A bad one is not worth a reply, so it reads as 0."""
-    value = table.get(key) if isinstance(table, dict) else None
-    return value if type(value) is int and 0 < value < 2**53 else 0

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from supervisor._wire.fields import write_call
 from supervisor.errors import ConfigError
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
 
@@ -86,11 +87,7 @@ def _load_part(part: _Part, where: str) -> Part:
 
 def dump_reply(reply: Message) -> dict[str, Any]:
     """Write a reply with the standard fields alone, so that any API takes it back."""
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in reply.tool_calls
-    ]
-    if calls:
+    if calls := [write_call(call) for call in reply.tool_calls]:
         return {"role": "assistant", "content": reply.text or None, "tool_calls": calls}
     return {"role": "assistant", "content": reply.text}
 

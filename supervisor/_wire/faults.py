@@ -29,19 +29,22 @@ _THIS_REQUEST = re.compile(
 _RETRY_DELAY = re.compile(r'"retryDelay":"([\d.]+)s"')
 _TITLE = re.compile(r"<title>([^<]{1,200})", re.I)
 
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+"""Anthropic's name for each status, which other servers copy."""
 # An error inside a 200 has no status of its own, but often has one of these for a type or a code.
-_STATUS_OF = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
+_STATUS_OF = {name: status for status, name in ERROR_TYPES.items()} | {
     "model_not_found": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "slow_down": 429,
     "server_is_overloaded": 503,
-    "overloaded_error": 529,
 }
 _KIND_OF: dict[int, FaultKind] = {
     401: "auth",

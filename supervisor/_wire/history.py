@@ -16,6 +16,8 @@ from supervisor._wire.types import Request
 from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
+PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _OPENING = Message("user", "Begin.")
 _BRIDGE = Message("user", "Continue.")
 _NO_RESULT = "This call has no recorded result."
@@ -83,7 +85,9 @@ def make_portable(
                 call_id = _short_id(call_id)
             used.add(call_id)
             name = part.name if part.name in offered else re.sub(r"[^\w-]", "_", part.name, flags=re.A)[:64]
-            parts.append(ToolCall(call_id, name or "unnamed", _arguments(part), part.opaque if own else None))
+            parts.append(
+                ToolCall(call_id, name or "unnamed", object_arguments(part), part.opaque if own else None)
+            )
         elif isinstance(part, Image):
             raise ProviderError("bad_request", "a reply cannot hold an image; put it in a user message")
         elif own or not isinstance(part, Reasoning):
@@ -95,8 +99,8 @@ def _short_id(seed: str) -> str:
     return hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:9]
 
 
-def _arguments(call: ToolCall) -> str:
-    # Servers parse the arguments of past calls, and refuse the whole request if they cannot.
+def object_arguments(call: ToolCall) -> str:
+    """The arguments as a JSON object, even if the model wrote none. Servers refuse anything else."""
     if json_object(call.arguments) is not None:
         return call.arguments
     return dumps({"invalid_json": call.arguments}).decode() if call.arguments.strip() else "{}"

@@ -5,6 +5,12 @@ from typing import Any
 
 from supervisor.errors import ProviderError
 
+RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.7, "frequency_penalty": 0.5}
+OPENAI_ADVISORY = (
+    *("model", "tools", "stream", "stream_options", "user", "metadata", "store", "service_tier"),
+    *("safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+)
+"""The fields of both OpenAI APIs that are not options to translate for another API."""
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
 
 

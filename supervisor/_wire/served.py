@@ -1,26 +1,21 @@
-"""An API as a server sees it: a client's request to read, and a response to write."""
+"""The interface that each wire API implements, and the types and helpers that they share."""
 
-import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from supervisor._wire.text import dumps
-from supervisor._wire.types import Done, SseEvent
-from supervisor.messages import Channel, Message, Text, ToolSchema
-
-Json = dict[str, Any]
+from supervisor._wire.decoder import Decoder
+from supervisor._wire.history import PLAIN_ID
+from supervisor._wire.sse import frame
+from supervisor._wire.types import Done, Request, SseEvent
+from supervisor._wire.types import Json as Json
+from supervisor.messages import Channel, Message, ToolSchema
 
 OURS = "supervisor."
-"""Starts a signature that is valid only with the history that the supervisor keeps."""
-_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # The monitors mask whatever looks like an id.
-
-
-class BadRequest(Exception):
-    """A client's request cannot be served. The text names the field."""
+"""The prefix of a signature that is valid only with the history that the supervisor keeps."""
 
 
 class Entry(Struct, frozen=True):
@@ -34,22 +29,22 @@ class Entry(Struct, frozen=True):
 
 
 class Incoming(Struct):
-    """A request. `foreign` names what only its own API can take."""
+    """A client's request. `foreign` names the parts of it that cannot be translated to another API."""
 
     body: Json
     entries: list[Entry] = []
     tools: list[ToolSchema] = []
     foreign: list[str] = []
     namespaces: dict[str, str] = {}
-    """Each function's namespace, or nothing if it is in none."""
+    """Each function's namespace, which is empty if it has none."""
     prefill: Sequence[Json] = ()
     previous: str | None = None
     """The earlier response whose history was put before the request's own."""
     inherited: int = 0
-    """How many of the items came from it."""
+    """How many of the history's items came from `previous`."""
     structured: bool = False
     unsupervised: str | None = None
-    """The field that puts it beyond supervision, if one does."""
+    """The field, if any, that prevents the request from being supervised."""
 
     @property
     def stream(self) -> bool:
@@ -63,7 +58,7 @@ class Placed(Struct, frozen=True):
     entry: Entry | None = None
     notes: tuple[str, ...] = ()
     source: Json | None = None
-    """The `source` of the entry that it stands for, even if it does not go as that."""
+    """The client's message that this one comes from, even if it is not sent as the client wrote it."""
 
 
 class Failure(Struct, frozen=True):
@@ -83,7 +78,7 @@ class Renderer(ABC):
 
     @abstractmethod
     def end(self, done: Done) -> list[SseEvent]:
-        """The calls, the finish reason and the usage."""
+        """Return the last events, which hold the calls, the finish reason and the usage."""
 
 
 class Splicer(ABC):
@@ -92,7 +87,7 @@ class Splicer(ABC):
     def __init__(self, request: Incoming) -> None:
         self._request = request
         self.signing = False
-        """The upstream's history is not the client's, so a signature must not come back unrecognised."""
+        """Whether to prefix signatures with `OURS`, because the upstream's history is not the client's."""
 
     @abstractmethod
     def rewrite(self, event: SseEvent) -> SseEvent | None: ...
@@ -102,7 +97,7 @@ class Splicer(ABC):
         """Close what the events `sent` so far have left open, and make ready for another attempt's."""
 
     def close(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
-        """The terminal event, if the upstream left it out."""
+        """Return the terminal event, if the upstream left it out."""
         return []
 
     @abstractmethod
@@ -110,17 +105,85 @@ class Splicer(ABC):
         """End the stream so that the official SDKs raise. `error` is from `Api.error`."""
 
 
+class Vendor(Struct, frozen=True):
+    """The company behind an API. `name` is as OpenTelemetry has it, and `url` is the default `base_url`."""
+
+    name: str
+    url: str
+    key_variable: str
+
+
+OPENAI = Vendor(name="openai", url="https://api.openai.com/v1", key_variable="OPENAI_API_KEY")
+
+
 class Api(ABC):
+    """One wire API, both as a provider speaks it to a server and as the gateway serves it to a client.
+
+    The defaults describe server-sent events under /v1, with a bearer key and the model in the body.
+    """
+
     name: ClassVar[str]
-    history_key: ClassVar[str] = "messages"
-    valid_id: ClassVar[re.Pattern[str]]
+    """Its `kind` in a config."""
+    vendor: ClassVar[Vendor]
+
+    root: ClassVar[str] = "/v1"
+    route: ClassVar[str]
+    """The path, after `root`, that gives a reply."""
+    counting_route: ClassVar[str | None] = None
+    compacting_route: ClassVar[str | None] = None
+
+    key_header: ClassVar[str] = "authorization"
+    version_header: ClassVar[str | None] = None
+    """Identifies this API's clients on a path that several APIs share, such as /v1/models."""
+    feature_headers: ClassVar[tuple[str, ...]] = ()
+    """The client's headers that say nothing of its account, and so may go to any provider."""
+
+    stream_type: ClassVar[str] = "text/event-stream"
+    frame = staticmethod(frame)
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+
+    history_key: ClassVar[str] = "messages"
+    valid_id: ClassVar[re.Pattern[str]] = PLAIN_ID
+    stores_responses: ClassVar[bool] = False
+    """Whether a request may name an earlier response in place of its history."""
+    decoder: ClassVar[type[Decoder]]
     renderer: ClassVar[type[Renderer]]
     splicer: ClassVar[type[Splicer]]
 
+    def owns(self, path: str) -> bool:
+        """Whether a request to the gateway at this path is certainly in this API."""
+        return path.startswith(self.root + self.route)
+
+    def root_at(self, base_path: str) -> str:
+        """Return an upstream's root, given the path of its `base_url`."""
+        return (base_path or self.root).removesuffix(self.route)
+
+    def read_route(self, route: str) -> tuple[str, Json]:
+        """Split a client's route into one that this class names, and the body fields that it implies.
+
+        Inside the supervisor, `model` and `stream` are always fields of the body.
+        """
+        return route, {}
+
+    def write_route(self, route: str, body: Json) -> tuple[str, Json]:
+        """Return the route and body to send upstream. This is the reverse of `read_route`."""
+        return route, body
+
+    def headers(self, key: str, *, at_vendor: bool) -> dict[str, str]:
+        """Return the headers that an upstream needs. `key` may be empty."""
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def retry_options(self, *, at_vendor: bool) -> Mapping[str, Any]:
+        """Return the sampling options that a provider uses by default after an abort."""
+        return {"temperature": 0.7}
+
+    @abstractmethod
+    def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
+        """Return a request's body and a decoder for its reply. `settings` are the provider class's own."""
+
     @abstractmethod
     def read(self, body: Json) -> Incoming:
-        """Malformed fields raise `BadRequest`, or any error that using them would."""
+        """Read a client's request. A malformed field raises `BadRequest`, or the error that using it does."""
 
     @abstractmethod
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
@@ -128,58 +191,21 @@ class Api(ABC):
 
     @abstractmethod
     def export(self, body: Json) -> tuple[Json, list[str]]:
-        """The request's options in Chat Completions' terms, and the names of those that have none."""
+        """Translate a request's options to Chat Completions', and name those with no equivalent."""
 
     @abstractmethod
     def adopt(self, options: Json) -> tuple[Json, list[str]]:
-        """The reverse of `export`."""
+        """Translate Chat Completions' options to this API's, and name those with no equivalent."""
 
     @abstractmethod
     def assemble(self, events: Sequence[SseEvent]) -> Json:
-        """The response that the events add up to, for a client that does not stream."""
+        """Join a stream's events into one response, for a client that does not stream."""
 
     def streamed(self, body: Json, retry_options: Mapping[str, Any]) -> Json:
-        """The body as it goes upstream. A retry option of None removes that field."""
+        """Return the body to send upstream, which always streams. A retry option of None removes a field."""
         merged = {**body, **retry_options, "stream": True}
         return {key: value for key, value in merged.items() if value is not None or key not in retry_options}
 
     def error(self, failure: Failure) -> Json:
         kind = "server_error" if failure.status >= 500 else "invalid_request_error"
         return {"error": {"message": failure.message, "type": kind, "param": None, "code": failure.code}}
-
-
-def named(payload: Json) -> SseEvent:
-    return payload["type"].encode(), dumps(payload)
-
-
-def frame(event: SseEvent) -> bytes:
-    name, data = event
-    if b"\n" in data:
-        data = data.replace(b"\n", b"\ndata: ")
-    return b"event: %b\ndata: %b\n\n" % (name, data) if name else b"data: %b\n\n" % data
-
-
-def objects(value: Any, where: str) -> list[Json]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadRequest(f"{where}: expected a list of objects")
-    return value
-
-
-def leftovers(options: Json, known: Iterable[str], defaults: Json = {}) -> Iterator[str]:  # noqa: B006
-    """The names of the options that are neither `known` nor idle."""
-    for key, value in options.items():
-        if key not in known and value not in (None, [], {}) and value != defaults.get(key):
-            yield key
-
-
-def stand_in(part: Json, foreign: list[str]) -> Text:
-    """What the monitors see of content that only its own API can take."""
-    foreign.append(f"content of type {part.get('type')!r}")
-    return Text(f"[{part.get('type')} {hashlib.sha256(dumps(part)).hexdigest()[:12].translate(_LETTERS)}]")
-
-
-def with_notes(content: Any, notes: Sequence[str], kind: str = "text") -> Any:
-    """A message's content, as a string or as parts of that `kind`, with notes at its end."""
-    if isinstance(content, list):
-        return [*content, *({"type": kind, "text": note} for note in notes)]
-    return "\n\n".join((content, *notes) if content else notes)

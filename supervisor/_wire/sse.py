@@ -2,10 +2,18 @@
 
 import re
 
+from supervisor._wire.types import SseEvent
 from supervisor.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 2**20
 _ONE_EVENT = re.compile(rb"(?:event: ([\w.]{1,99})\n)?data: ([^\r\n]{1,9999})\n\n")
+
+
+def frame(event: SseEvent) -> bytes:
+    name, data = event
+    if b"\n" in data:
+        data = data.replace(b"\n", b"\ndata: ")
+    return b"event: %b\ndata: %b\n\n" % (name, data) if name else b"data: %b\n\n" % data
 
 
 class EventParser:
@@ -18,7 +26,7 @@ class EventParser:
         self._data: list[bytes] = []
         self._size = 0
 
-    def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
+    def feed(self, data: bytes) -> list[SseEvent]:
         if not data:
             return []
         # Nearly every read of a live stream is one whole event on one line.
@@ -60,7 +68,7 @@ class EventParser:
         self._check_size()
         return events
 
-    def end(self) -> list[tuple[bytes, bytes]]:
+    def end(self) -> list[SseEvent]:
         """The last event, if the stream stopped without the blank line after it."""
         self._after_cr = False
         return self.feed(b"\n\n")

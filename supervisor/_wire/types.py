@@ -7,12 +7,17 @@ from msgspec import Struct
 
 from supervisor.messages import Channel, Message, ToolSchema, Usage
 
+Json = dict[str, Any]
 SseEvent = tuple[bytes, bytes]
 """A server-sent event's name, which may be empty, and its data."""
 
 
+class BadRequest(Exception):
+    """A client's request cannot be served. The text names the field."""
+
+
 class Tap(Protocol):
-    """Is shown an upstream's response as it was sent."""
+    """Receives an upstream's response as it was sent, so that the gateway can pass it on."""
 
     def opened(self, status: int, headers: Mapping[str, str]) -> None: ...
 
@@ -26,12 +31,12 @@ class Tap(Protocol):
 class ProxyOptions(Struct, frozen=True):
     """What a gateway adds to a request. A `body` is in the provider's own API, and is sent as it is."""
 
-    body: dict[str, Any] | None = None
+    body: Json | None = None
     tap: Tap | None = None
     headers: Mapping[str, str] = {}
     query: str = ""
     key: str = ""
-    """The client's own, if this is the provider that it was meant for."""
+    """The client's key, if this is the provider that it was meant for."""
 
     def __repr__(self) -> str:
         return "ProxyOptions(...)"

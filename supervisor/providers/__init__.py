@@ -4,9 +4,8 @@ from supervisor._wire.types import Chunk, Delta, Done, Request
 from supervisor.providers._anthropic import Anthropic
 from supervisor.providers._base import Provider
 from supervisor.providers._local.provider import Local
-from supervisor.providers._openai import OpenAI
+from supervisor.providers._openai import OpenAI, Responses
 from supervisor.providers._price import Price
-from supervisor.providers._responses import Responses
 
 __all__ = [
     "Anthropic",

@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from supervisor._wire.anthropic.request import encode_request
-from supervisor._wire.anthropic.stream import AnthropicDecoder
-from supervisor._wire.decoder import Decoder
-from supervisor._wire.types import Request
+from supervisor._wire.registry import APIS
 from supervisor.errors import ConfigError
-from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
 from supervisor.providers._price import Price
-
-# Later versions refuse `temperature` for every model. `headers` can choose one.
-_VERSION = "2023-06-01"
 
 
 class Anthropic(HttpProvider):
@@ -22,7 +15,7 @@ class Anthropic(HttpProvider):
     ANTHROPIC_API_KEY is read only for Anthropic's own host.
     """
 
-    _api, _route = "anthropic", "/messages"
+    _api = APIS["anthropic"]
 
     def __init__(
         self,
@@ -43,21 +36,12 @@ class Anthropic(HttpProvider):
     ) -> None:
         if type(max_tokens) is not int or max_tokens < 1:
             raise ConfigError(f"max_tokens: {max_tokens!r} is not valid; use a whole number from 1")
-        endpoint = Endpoint(
+        super().__init__(
+            model,
             base_url=base_url,
             api_key=api_key,
             api_key_env=api_key_env,
             headers=headers,
-            vendor_url="https://api.anthropic.com",
-            vendor_env="ANTHROPIC_API_KEY",
-        )
-        if retry_options is None:
-            # Anthropic's newer models refuse a temperature, and without one they sample at the highest.
-            retry_options = {"temperature": None if endpoint.is_vendor else 0.7}
-        super().__init__(
-            model,
-            endpoint,
-            root=endpoint.url.path.removesuffix("/v1/messages").removesuffix("/v1") + "/v1",
             options=options,
             retry_options=retry_options,
             stall_seconds=stall_seconds,
@@ -68,14 +52,5 @@ class Anthropic(HttpProvider):
         )
         self.max_tokens = max_tokens
 
-    def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
-        body, binding = encode_request(request, model=self.model, origin=origin, max_tokens=self.max_tokens)
-        return body, AnthropicDecoder(origin, binding)
-
-    def _decoder(self, origin: str) -> Decoder:
-        return AnthropicDecoder(origin, binding="")
-
-    def _api_headers(self, key: str) -> dict[str, str]:
-        headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
-        # Other servers read one header or the other.
-        return headers if self._endpoint.is_vendor else headers | super()._api_headers(key)
+    def _settings(self) -> dict[str, Any]:
+        return {"max_tokens": self.max_tokens}

@@ -9,8 +9,6 @@ from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError
 from supervisor.providers._price import Price, as_price, is_amount
 
-RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.7, "frequency_penalty": 0.5}
-
 
 class Provider(ABC):
     """Subclass this and write `stream` to add a provider of your own.
@@ -24,7 +22,7 @@ class Provider(ABC):
     """
 
     _keys: tuple[str, ...] = ()
-    """What the journal must never hold."""
+    """The provider's secrets, which are hidden in whatever the journal stores."""
 
     def __init__(
         self,

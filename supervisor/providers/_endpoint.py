@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
+from supervisor._wire.registry import KEY_HEADERS
+from supervisor._wire.served import Vendor
 from supervisor.errors import ConfigError, ProviderError
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -25,35 +27,30 @@ class Endpoint:
 
     def __init__(
         self,
-        *,
+        vendor: Vendor,
         base_url: str | None,
+        *,
         api_key: str | None,
         api_key_env: str | None,
         headers: Mapping[str, str] | None,
-        vendor_url: str,
-        vendor_env: str,
     ) -> None:
-        self.url = _check_url(vendor_url if base_url is None else base_url)
+        self.url = _check_url(vendor.url if base_url is None else base_url)
         self.host = self.url.hostname or ""
-        self.is_vendor = (self.url.scheme, self.host, self.url.port or 443) == (
-            "https",
-            urlsplit(vendor_url).hostname,
-            443,
-        )
+        is_plain_https = self.url.scheme == "https" and self.url.port in (None, 443)
+        self.is_vendor = is_plain_https and self.host == urlsplit(vendor.url).hostname
         self.headers = _check_headers({} if headers is None else headers)
+        has_key_header = any(name in self.headers for name in KEY_HEADERS)
         if self.is_vendor and api_key is None and api_key_env is None:
-            if not os.environ.get(vendor_env) and not {"authorization", "x-api-key"} & set(self.headers):
-                raise ConfigError(f"api_key: {self.host} needs a key; set {vendor_env}, or give api_key_env")
-            api_key_env = vendor_env if os.environ.get(vendor_env) else None
+            if os.environ.get(vendor.key_variable):
+                api_key_env = vendor.key_variable
+            elif not has_key_header:
+                fix = f"set {vendor.key_variable}, or give api_key_env"
+                raise ConfigError(f"api_key: {self.host} needs a key; {fix}")
         self.key = "" if api_key == NO_KEY else _check_key(api_key, api_key_env)
-        others = [*self.headers.values(), *(value for _, value in parse_qsl(self.url.query))]
-        secrets = {word for value in others for word in value.split() if len(word) >= 8} | {self.key}
-        named = (
-            value
-            for name, value in (*self.headers.items(), *parse_qsl(self.url.query))
-            if _KEYED.search(name)
-        )
-        words = {self.key, *(word for value in named for word in value.split())}
+        self.has_key = bool(self.key) or has_key_header
+        fields = [*self.headers.items(), *parse_qsl(self.url.query)]
+        secrets = {word for _, value in fields for word in value.split() if len(word) >= 8} | {self.key}
+        words = {word for name, value in fields if _KEYED.search(name) for word in value.split()} | {self.key}
         self.keys = tuple(filter(looks_like_a_key, words))
         self._secrets = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
@@ -64,25 +61,6 @@ class Endpoint:
     def base_url(self) -> str:
         """The address without its query, which may hold a key."""
         return self.url._replace(query="").geturl()
-
-    def proxy(self) -> str | None:
-        """The proxy that the environment names for this address. Loopback never has one."""
-        from urllib.request import getproxies, proxy_bypass
-
-        if _is_loopback(self.host) or proxy_bypass(self.url.netloc):
-            return None
-        proxies = getproxies()
-        proxy = proxies.get(self.url.scheme) or proxies.get("all")
-        if not proxy:
-            return None
-        proxy = proxy if "://" in proxy else f"http://{proxy}"
-        if not proxy.startswith(("http://", "https://")):
-            raise ProviderError("unavailable", "only an HTTP proxy can be used; set HTTPS_PROXY or NO_PROXY")
-        return proxy
-
-    @property
-    def has_key(self) -> bool:
-        return bool(self.key or {"authorization", "x-api-key", "api-key"} & set(self.headers))
 
     def without_keys(self, body: bytes) -> bytes:
         for key in self.keys:
@@ -99,6 +77,22 @@ class Endpoint:
         text = " ".join(text.split())
         text = "".join(c if c.isprintable() else "?" for c in text[:_MAX_ERROR_CHARS])
         return ProviderError(error.kind, text, status=error.status, retry_after=error.retry_after)
+
+
+def proxy_for(url: SplitResult) -> str | None:
+    """Return the proxy that the environment names for this address. Loopback never has one."""
+    from urllib.request import getproxies, proxy_bypass
+
+    if _is_loopback(url.hostname or "") or proxy_bypass(url.netloc.rpartition("@")[2]):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy:
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise ProviderError("unavailable", "only an HTTP proxy can be used; set HTTPS_PROXY or NO_PROXY")
+    return proxy
 
 
 def looks_like_a_key(word: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import io
 import time
-from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
@@ -16,11 +15,12 @@ import anyio.to_thread
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import response_fault
 from supervisor._wire.options import reserved
+from supervisor._wire.served import Api
 from supervisor._wire.text import dumps
 from supervisor._wire.types import Chunk, ProxyOptions, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
-from supervisor.providers._endpoint import Endpoint
+from supervisor.providers._endpoint import Endpoint, proxy_for
 from supervisor.providers._price import Price
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ _ERROR_BODY_SECONDS = 5.0
 _ERROR_BODY_BYTES = 2**16
 _LINGER_SECONDS = 0.1
 _STALE_RETRIES = 2
-_DIRECT = ProxyOptions()
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # A compressor holds small chunks back.
@@ -40,25 +39,30 @@ _HEADERS = {
 
 
 class HttpProvider(Provider):
-    """One POST for each request, on connections that are kept for the next."""
+    """A model behind the wire API `_api`. Each request is one POST, and connections are reused."""
 
-    _api: ClassVar[str]
-    _route: ClassVar[str]
+    _api: ClassVar[Api]
 
     def __init__(
         self,
         model: str,
-        endpoint: Endpoint,
         *,
-        root: str,
-        options: Mapping[str, Any] | None,
-        retry_options: Mapping[str, Any] | None,
-        stall_seconds: float,
-        max_concurrency: int,
-        context_window: int | None,
-        price: Price | Mapping[str, float] | None,
-        spend_cap: float | None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        retry_options: Mapping[str, Any] | None = None,
+        stall_seconds: float = 120.0,
+        max_concurrency: int = 1024,
+        context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        spend_cap: float | None = None,
     ) -> None:
+        api = self._api
+        endpoint = Endpoint(api.vendor, base_url, api_key=api_key, api_key_env=api_key_env, headers=headers)
+        if retry_options is None:
+            retry_options = api.retry_options(at_vendor=endpoint.is_vendor)
         super().__init__(
             options=options,
             retry_options=retry_options,
@@ -82,10 +86,8 @@ class HttpProvider(Provider):
         self.model = model
         self._endpoint = endpoint
         self._keys = endpoint.keys
-        self._root = root
-        self._url = endpoint.url._replace(path=root + self._route)
-        self._address = self._url._replace(query="").geturl()
-        self._headers = {**_HEADERS, **self._api_headers(endpoint.key), **endpoint.headers}
+        self._root = api.root_at(endpoint.url.path)
+        self._address = endpoint.url._replace(path=self._root + api.route, query="").geturl()
         # A session belongs to the event loop that made it.
         self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
         self._proxy: str | None = None
@@ -94,16 +96,9 @@ class HttpProvider(Provider):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model={self.model!r}, base_url={self._endpoint.base_url!r})"
 
-    @abstractmethod
-    def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
-        """The request's body, and a decoder for its reply."""
-
-    @abstractmethod
-    def _decoder(self, origin: str) -> Decoder:
-        """A decoder for the reply to a body that `_encode` did not write."""
-
-    def _api_headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    def _settings(self) -> dict[str, Any]:
+        """The arguments of a subclass's own that `Api.encode` needs."""
+        return {}
 
     def _origin(self, model: str | None) -> str:
         return f"{self._address} {model or self.model}"
@@ -120,15 +115,20 @@ class HttpProvider(Provider):
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
-        proxy, origin = request._proxy or _DIRECT, self._origin(request.options.get("model"))
+        proxy = request._proxy or ProxyOptions()
+        origin = self._origin(request.options.get("model"))
 
         def scrubbed(error: ProviderError) -> ProviderError:
             return self._endpoint.scrubbed(error, proxy.key)
 
         try:
-            own = proxy.body
-            body, decoder = self._encode(request, origin) if own is None else (own, self._decoder(origin))
-            response = await self._send("POST", self._route, dumps(body), proxy)
+            if proxy.body is None:
+                body, decoder = self._api.encode(request, model=self.model, origin=origin, **self._settings())
+            else:
+                body, decoder = proxy.body, self._api.decoder(origin)
+                decoder.tap = proxy.tap
+            route, body = self._api.write_route(self._api.route, body)
+            response = await self._send("POST", route, dumps(body), proxy)
         except ProviderError as error:
             raise scrubbed(error) from None
         try:
@@ -139,7 +139,6 @@ class HttpProvider(Provider):
                 if tap:
                     tap.whole(self._endpoint.without_keys(said))
                 raise scrubbed(response_fault(response.status, response.headers, said, time.time()))
-            decoder.tap = None if own is None else tap
             yield _Chunks(response, decoder, scrubbed)
             if decoder.ended and not response.content.is_eof():
                 # The end of the body may trail the last event, and only then can the connection be reused.
@@ -153,16 +152,16 @@ class HttpProvider(Provider):
     async def _send(
         self, method: str, route: str, body: bytes, proxy: ProxyOptions
     ) -> "aiohttp.ClientResponse":
-        """`route` follows the API's root."""
+        """Send a request to `route`, which is the path after the API's root."""
         import aiohttp
 
-        query = "&".join(filter(None, (self._url.query, proxy.query)))
-        url = self._url._replace(path=self._root + route, query=query).geturl()
-        headers = self._headers
-        if proxy is not _DIRECT:
-            # A client of this same API has put its key in its headers already.
-            keyed = self._api_headers(proxy.key) if proxy.key and not proxy.headers else {}
-            headers = {**headers, **keyed, **proxy.headers, **self._endpoint.headers}
+        endpoint = self._endpoint
+        query = "&".join(filter(None, (endpoint.url.query, proxy.query)))
+        url = endpoint.url._replace(path=self._root + route, query=query).geturl()
+        # A client of this same API has put its key in its headers already.
+        key = proxy.key if proxy.key and not proxy.headers else endpoint.key
+        api_headers = self._api.headers(key, at_vendor=endpoint.is_vendor)
+        headers = {**_HEADERS, **api_headers, **proxy.headers, **endpoint.headers}
         session, retries = self._session(), _STALE_RETRIES
         while True:
             trace = {"reused": False}
@@ -180,7 +179,9 @@ class HttpProvider(Provider):
                 # A server may close an idle connection just as it is picked up, which is no fault.
                 if not (trace["reused"] and retries and isinstance(error, aiohttp.ClientConnectionError)):
                     cause = str(error) or type(error).__name__
-                    raise ProviderError("connection", f"no answer from {self._url.netloc}: {cause}") from None
+                    raise ProviderError(
+                        "connection", f"no answer from {endpoint.url.netloc}: {cause}"
+                    ) from None
                 retries -= 1
 
     def _session(self) -> "aiohttp.ClientSession":
@@ -188,7 +189,7 @@ class HttpProvider(Provider):
 
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
-            self._proxy = self._endpoint.proxy()
+            self._proxy = proxy_for(self._endpoint.url)
             tracing = aiohttp.TraceConfig()
             tracing.on_connection_reuseconn.append(_note_reuse)
             self._sessions = {old: session for old, session in self._sessions.items() if not old.is_closed()}

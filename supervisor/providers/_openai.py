@@ -1,15 +1,13 @@
-"""OpenAI, and every server that speaks its Chat Completions API."""
+"""OpenAI, and every server that speaks its Chat Completions API or its Responses API."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, get_args
 
-from supervisor._wire.chat.request import Dialect, dialect_asked_for, encode_request
-from supervisor._wire.chat.stream import ChatDecoder
-from supervisor._wire.decoder import Decoder
+from supervisor._wire.chat.request import Dialect, dialect_asked_for
+from supervisor._wire.registry import APIS
 from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError, ProviderError
-from supervisor.providers._base import RETRY_SAMPLING
 from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
 from supervisor.providers._price import Price
@@ -32,7 +30,7 @@ class OpenAI(HttpProvider):
     refusal, and affects only how requests are written: replies are understood in every dialect.
     """
 
-    _api, _route = "openai", "/chat/completions"
+    _api = APIS["openai"]
 
     def __init__(
         self,
@@ -53,28 +51,22 @@ class OpenAI(HttpProvider):
     ) -> None:
         if dialect is not None and dialect not in get_args(Dialect):
             raise ConfigError(f"dialect: {dialect!r} is unknown; use one of {', '.join(get_args(Dialect))}")
-        endpoint = Endpoint(
+        super().__init__(
+            model,
             base_url=base_url,
             api_key=api_key,
             api_key_env=api_key_env,
             headers=headers,
-            vendor_url="https://api.openai.com/v1",
-            vendor_env="OPENAI_API_KEY",
-        )
-        self.dialect = dialect or _guess(endpoint)
-        self._may_learn = dialect is None and self.dialect == "generic"
-        super().__init__(
-            model,
-            endpoint,
-            root=(endpoint.url.path or "/v1").removesuffix(self._route),
             options=options,
-            retry_options=RETRY_SAMPLING if retry_options is None else retry_options,
+            retry_options=retry_options,
             stall_seconds=stall_seconds,
             max_concurrency=max_concurrency,
             context_window=context_window,
             price=price,
             spend_cap=spend_cap,
         )
+        self.dialect = dialect or _guess(self._endpoint)
+        self._may_learn = dialect is None and self.dialect == "generic"
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
@@ -95,12 +87,18 @@ class OpenAI(HttpProvider):
                     raise
             yield chunks
 
-    def _encode(self, request: Request, origin: str) -> tuple[dict[str, Any], Decoder]:
-        body = encode_request(request, model=self.model, origin=origin, dialect=self.dialect)
-        return body, self._decoder(origin)
+    def _settings(self) -> dict[str, Any]:
+        return {"dialect": self.dialect}
 
-    def _decoder(self, origin: str) -> Decoder:
-        return ChatDecoder(origin)
+
+class Responses(HttpProvider):
+    """A model behind the Responses API, at OpenAI or at `base_url`.
+
+    OPENAI_API_KEY is read only for OpenAI's own host. Each request holds the whole history, and asks that
+    nothing be stored.
+    """
+
+    _api = APIS["responses"]
 
 
 def _guess(endpoint: Endpoint) -> Dialect:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import openai
 import pytest
 
-from supervisor._wire.responses.incoming import Responses
+from supervisor._wire.responses.api import Responses
 from supervisor._wire.served import Placed
 from supervisor.messages import Message
 from tests.gateway.kit import ANSWER, LOOP, SCHEMA, STYLES, User, gateway

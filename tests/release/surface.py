@@ -19,13 +19,15 @@ import typer.main
 import supervisor.testing
 from supervisor import Policy, Supervisor, events
 from supervisor._cli.app import app
-from supervisor._config import agents, checklist, gateway, loading, providers, stop, tools, webhooks
+from supervisor._config import agents, checklist, gateway, loading, stop, tools, webhooks
 from supervisor._config.otel import OtelConfig
 from supervisor._config.temporal import TemporalConfig
 from supervisor._journal.records import Quarantined
 from supervisor._server import gateway as server
 from supervisor._server.operations.routes import Operations
 from supervisor._telemetry.metrics import Metrics
+from supervisor._wire.registry import APIS
+from supervisor.providers._kinds import KINDS
 from supervisor.tools import MCP, workspace
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -151,11 +153,8 @@ def _config():
     tables = {
         "top level": _fields(loading._File),
         **{
-            f'[providers.NAME], kind = "{kind}"': [
-                "fallbacks",
-                *_parameters(getattr(supervisor.providers, name)),
-            ]
-            for kind, name in providers._CLASSES.items()
+            f'[providers.NAME], kind = "{kind}"': ["fallbacks", *_parameters(constructor)]
+            for kind, constructor in KINDS.items()
         },
         "[agents.NAME]": _fields(agents._AgentTable),
         "[agents.NAME.workspace]": _parameters(workspace),
@@ -189,8 +188,10 @@ def _routes():
     for method, pattern, _ in Operations(Supervisor(), None, (), None)._routes:
         path = re.sub(r"\(\[0-9[^)]*\)", "{number}", pattern.replace("([^/]+)", "{id}"))
         yield f"{method} {path}"
-    yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS, f"/v1{server._MODELS}"))
-    yield from (f"POST /v1{path}" for path in (*server._SUPERVISED, *server._COUNTING, server._COMPACTING))
+    yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS, server._MODELS))
+    yield from (f"POST {api.root}{api.route}" for api in APIS.values())
+    for kind in ("counting_route", "compacting_route"):
+        yield from sorted(f"POST {api.root}{route}" for api in APIS.values() if (route := getattr(api, kind)))
 
 
 def _events():

@@ -3,8 +3,7 @@
 import json
 
 from supervisor._wire.anthropic.stream import AnthropicDecoder
-from supervisor._wire.chat.stream import ChatDecoder
-from supervisor._wire.responses.stream import ResponsesDecoder
+from supervisor._wire.registry import APIS
 from supervisor._wire.types import Done
 
 
@@ -17,8 +16,7 @@ def delta(finish=None, **fields):
 
 
 def feed(api, body, size=None):
-    decoder = ResponsesDecoder("here") if api == "responses" else None
-    decoder = decoder or (ChatDecoder("here") if api == "openai" else AnthropicDecoder("here", "digest"))
+    decoder = AnthropicDecoder("here", "digest") if api == "anthropic" else APIS[api].decoder("here")
     size = size or len(body) or 1
     for at in range(0, len(body), size):
         decoder.feed(body[at : at + size])

@@ -26,7 +26,7 @@ def invalid(message: str) -> Refused:
 
 
 def check_query(request: web.BaseRequest, *known: str) -> None:
-    """A misspelt filter would quietly match everything."""
+    """Refuse unknown parameters, since a misspelt filter would quietly match everything."""
     for name, value in request.query.items():
         if name not in known:
             fix = suggest(name, known) if known else "this route takes none"

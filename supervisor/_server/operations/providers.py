@@ -16,7 +16,7 @@ _DETAIL_CHARS = 500
 
 
 def here(endpoint: Endpoint) -> dict[str, Any]:
-    """A breaker belongs to one process."""
+    """Describe a provider as this process sees it, since each process has its own breaker."""
     now, breaker = loop_time(), endpoint.breaker
     model = getattr(endpoint.provider, "model", None)
     return {

@@ -32,7 +32,7 @@ async def events(request: web.BaseRequest, journal: Journal, scope: anyio.Cancel
         await response.write(b"retry: 1000\nid: %d\n\n" % cursor.position)
         wrote = anyio.current_time()
         while True:
-            page = await journal.browse(lambda store: [(at, _sound(e)) for at, e in cursor.read(store)])
+            page = await journal.browse(lambda store: [(at, _undamaged(e)) for at, e in cursor.read(store)])
             if page or anyio.current_time() - wrote > _QUIET_SECONDS:
                 frames = b"".join(b"id: %d\ndata: %s\n\n" % row for row in page)
                 await response.write(frames or b"id: %d\n\n" % cursor.position)
@@ -42,8 +42,8 @@ async def events(request: web.BaseRequest, journal: Journal, scope: anyio.Cancel
     return response
 
 
-def _sound(body: bytes) -> bytes:
-    """A damaged event would break the framing, and stop its reader at the same place each time."""
+def _undamaged(body: bytes) -> bytes:
+    """Replace a damaged event with `EventsMissed`, so that its reader can get past it."""
     try:
         decode_event(body)
     except JournalError:

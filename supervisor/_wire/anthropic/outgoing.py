@@ -1,11 +1,13 @@
 """Writes a Messages response."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from supervisor._wire.served import OURS, Incoming, Json, Renderer, Splicer, named
-from supervisor._wire.text import dumps, json_object, loads, mend
-from supervisor._wire.types import Done, SseEvent
+from supervisor._wire.fields import named, payloads
+from supervisor._wire.history import object_arguments
+from supervisor._wire.served import OURS, Incoming, Renderer, Splicer
+from supervisor._wire.text import json_object, loads, mend
+from supervisor._wire.types import Done, Json, SseEvent
 from supervisor.messages import Channel, Usage
 
 _STOP = {"stop": "end_turn", "tool_calls": "tool_use", "refusal": "refusal"}
@@ -29,9 +31,8 @@ class MessagesRenderer(Renderer):
         for call in done.message.tool_calls:
             events += self._start({"type": "tool_use", "id": call.id, "name": call.name, "input": {}})
             # The field can only hold an object, and the client's own validation will report this one.
-            valid = json_object(call.arguments) is not None
-            text = call.arguments if valid else dumps({"invalid_json": call.arguments}).decode()
-            events.append(_delta(self._index, {"type": "input_json_delta", "partial_json": text}))
+            delta = {"type": "input_json_delta", "partial_json": object_arguments(call)}
+            events.append(_delta(self._index, delta))
         usage = done.usage or Usage()
         counts = {
             "input_tokens": usage.input_tokens - usage.cached_tokens,
@@ -95,7 +96,7 @@ class MessagesSplicer(Splicer):
 
     def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
         index, kind = -1, None
-        for payload in _payloads(sent):
+        for payload in payloads(sent):
             if payload["type"] == "content_block_start":
                 index, kind = payload["index"], payload["content_block"]["type"]
             elif payload["type"] == "content_block_stop":
@@ -120,7 +121,7 @@ def assemble(events: Sequence[SseEvent]) -> Json:
     message: Json = {}
     blocks: dict[int, Json] = {}
     pieces: dict[tuple[int, str], list[str]] = {}
-    for payload in _payloads(events):
+    for payload in payloads(events):
         kind, delta = payload.pop("type"), payload.pop("delta", None) or {}
         if kind == "message_start":
             message = payload["message"]
@@ -144,10 +145,6 @@ def assemble(events: Sequence[SseEvent]) -> Json:
         else:
             blocks[index][key] = mend((blocks[index].get(key) or "") + "".join(parts))
     return message | {"content": list(blocks.values())}
-
-
-def _payloads(events: Sequence[SseEvent]) -> Iterator[Json]:
-    return ({"type": name.decode()} | loads(data) for name, data in events if data.startswith(b"{"))
 
 
 def _delta(index: int, delta: Json) -> SseEvent:

@@ -4,31 +4,28 @@ import hashlib
 import re
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
-from supervisor._wire.history import normalise
+from supervisor._wire.fields import write_function
+from supervisor._wire.history import PLAIN_ID, normalise
 from supervisor._wire.options import with_options
 from supervisor._wire.text import dumps, json_object
-from supervisor._wire.types import Request
+from supervisor._wire.types import Json, Request
 from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
 
-_Json = dict[str, Any]
-
-VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
 THINKING = ("thinking", "redacted_thinking")
 
 
-def encode_request(request: Request, *, model: str, origin: str, max_tokens: int) -> tuple[_Json, str]:
+def encode_request(request: Request, *, model: str, origin: str, max_tokens: int) -> tuple[Json, str]:
     """The body, and a digest of its system prompt, tools and messages.
 
     The API binds signed thinking to all that came before it, and refuses it anywhere else. So the
     decoder stores the digest in each thinking block, and a block returns only while it still matches.
     """
-    history = normalise(request, origin, VALID_ID)
-    messages: list[_Json] = []
-    body: _Json = {"model": model, "max_tokens": max_tokens, "messages": messages, "stream": True}
+    history = normalise(request, origin, PLAIN_ID)
+    messages: list[Json] = []
+    body: Json = {"model": model, "max_tokens": max_tokens, "messages": messages, "stream": True}
     options = dict(request.options)
     if history[0].role == "system":
         body["system"] = history.pop(0).text
@@ -61,7 +58,7 @@ def encode_request(request: Request, *, model: str, origin: str, max_tokens: int
     return body, digest.hexdigest()
 
 
-def began_unthinking(messages: list[_Json]) -> bool:
+def began_unthinking(messages: list[Json]) -> bool:
     """Whether a tool loop is under way that opened without thinking, which cannot then be switched on."""
     opener = None
     for message in reversed(messages):
@@ -73,7 +70,7 @@ def began_unthinking(messages: list[_Json]) -> bool:
     return opener is not None and opener not in THINKING
 
 
-def encode_input(message: Message) -> Iterator[_Json]:
+def encode_input(message: Message) -> Iterator[Json]:
     blocks = [
         {"type": "text", "text": part.text} if isinstance(part, Text) else _image(part)
         for part in message.parts
@@ -82,7 +79,7 @@ def encode_input(message: Message) -> Iterator[_Json]:
     if message.role != "tool":
         yield from blocks
         return
-    result: _Json = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+    result: Json = {"type": "tool_result", "tool_use_id": message.tool_call_id}
     if message.is_error:
         result |= {"is_error": True, "content": blocks or [{"type": "text", "text": "The call failed."}]}
     elif blocks:
@@ -90,7 +87,7 @@ def encode_input(message: Message) -> Iterator[_Json]:
     yield result
 
 
-def encode_output(part: Part, binding: str) -> _Json | None:
+def encode_output(part: Part, binding: str) -> Json | None:
     if isinstance(part, Text) and part.text.strip():
         return {"type": "text", "text": part.text}
     if isinstance(part, ToolCall):
@@ -102,7 +99,7 @@ def encode_output(part: Part, binding: str) -> _Json | None:
     return None
 
 
-def _image(image: Image) -> _Json:
+def _image(image: Image) -> Json:
     if not image.url.startswith("data:"):
         return {"type": "image", "source": {"type": "url", "url": image.url}}
     if not (match := _DATA_URL.match(image.url)):
@@ -111,9 +108,5 @@ def _image(image: Image) -> _Json:
     return {"type": "image", "source": source}
 
 
-def _tool(tool: ToolSchema) -> _Json:
-    schema = {"type": "object", **tool.parameters}
-    entry: _Json = {"name": tool.name, "description": tool.description, "input_schema": schema}
-    if tool.strict is not None:
-        entry["strict"] = tool.strict
-    return entry
+def _tool(tool: ToolSchema) -> Json:
+    return write_function(tool, "input_schema") | {"input_schema": {"type": "object", **tool.parameters}}

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from supervisor._wire.decoder import Decoder, count, string
+from supervisor._wire.decoder import NO_REPLY, Decoder
 from supervisor._wire.faults import stream_fault
+from supervisor._wire.fields import count, string
 from supervisor._wire.history import new_call_id
 from supervisor._wire.text import Pieces, dumps, json_object, loads, mend
 from supervisor._wire.thinking import ThinkingSplitter
 from supervisor._wire.types import Delta, Done
 from supervisor.errors import ProviderError
-from supervisor.messages import Channel, Message, Part, Reasoning, Text, ToolCall, Usage
+from supervisor.messages import Channel, Part, Reasoning, Text, ToolCall, Usage
 
 _FINISH = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "stop", "max_tokens": "length"}
 _COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
@@ -25,9 +26,9 @@ class _Block:
 
 
 class AnthropicDecoder(Decoder):
-    """`binding` is the digest that `encode_request` gave for the request."""
+    """`binding` is the digest that `encode_request` gave, if it wrote the request."""
 
-    def __init__(self, origin: str, binding: str) -> None:
+    def __init__(self, origin: str, binding: str = "") -> None:
         super().__init__(origin)
         self._binding = binding
         self._blocks: list[_Block] = []
@@ -60,7 +61,7 @@ class AnthropicDecoder(Decoder):
 
     def _on_whole_reply(self, reply: dict[str, Any]) -> None:
         if not isinstance(reply.get("content"), list):
-            raise ProviderError("truncated", "the response holds no reply; check base_url")
+            raise ProviderError("truncated", NO_REPLY)
         for index, block in enumerate(reply["content"]):
             self._on_block(index, block)
         self._on_usage(reply.get("usage"))
@@ -136,10 +137,9 @@ class AnthropicDecoder(Decoder):
                 parts.append(Reasoning(self._inline.text))
             if part := self._part(block, cut_short=finish != "stop" and block is self._blocks[-1]):
                 parts.append(part)
-        message = Message("assistant", tuple(parts), origin=self._origin)
         fresh, stored, cached, written = self._counts.values()
         usage = Usage(fresh + stored + cached, written, cached) if any(self._counts.values()) else None
-        return Done(message, "tool_calls" if finish == "stop" and message.tool_calls else finish, usage)
+        return self._reply(parts, finish, usage)
 
     def _part(self, block: _Block, *, cut_short: bool) -> Part | None:
         text, start = block.pieces.text, block.start

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from supervisor._wire.decoder import string
+from supervisor._wire.fields import string
 from supervisor._wire.history import new_call_id
 from supervisor._wire.text import Pieces, dumps, json_object, mend
 from supervisor._wire.types import Delta
@@ -19,7 +19,7 @@ class _Draft:
         self.arguments = Pieces()
         self.opaque: dict[str, Any] | None = None
         self.custom = False
-        """Its input is free text."""
+        """Whether this calls a custom tool, whose input is free text."""
 
 
 class CallAssembler:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from supervisor._wire.chat.calls import CallAssembler
-from supervisor._wire.served import Incoming, Json, Renderer, Splicer
+from supervisor._wire.fields import write_call
+from supervisor._wire.served import Incoming, Renderer, Splicer
 from supervisor._wire.text import dumps, loads, mend
-from supervisor._wire.types import Done, SseEvent
+from supervisor._wire.types import Done, Json, SseEvent
 from supervisor.messages import Channel, ToolCall
 
 _DONE: SseEvent = b"", b"[DONE]"
@@ -34,9 +35,7 @@ class ChatRenderer(Renderer):
     def end(self, done: Done) -> list[SseEvent]:
         events = []
         for index, call in enumerate(done.message.tool_calls):
-            function = {"name": call.name, "arguments": call.arguments}
-            fragment = {"index": index, "id": call.id, "type": "function", "function": function}
-            events.append(self._chunk({"tool_calls": [fragment]}))
+            events.append(self._chunk({"tool_calls": [{"index": index, **write_call(call)}]}))
         events.append(self._chunk({}, _FINISH.get(done.finish, "length")))
         if usage := done.usage:
             counts = {
@@ -113,12 +112,12 @@ def assemble(events: Sequence[SseEvent]) -> Json:
 
 
 def _whole_call(call: ToolCall, first: Json) -> Json:
-    """`first` is the fragment that began it."""
-    own: Json = {"type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    """A finished call, with any fields of the server's own from `first`, the fragment that began it."""
+    own = write_call(call)
     if first.get("custom"):
-        own = {"type": "custom", "custom": {"name": call.name, **loads(call.arguments.encode())}}
+        own = {"id": call.id, "type": "custom", "custom": {"name": call.name, **loads(call.arguments)}}
     unknown = {key: value for key, value in first.items() if key != "index"}
-    return unknown | {"id": call.id} | own | (call.opaque or {})
+    return unknown | own | (call.opaque or {})
 
 
 def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
@@ -126,7 +125,7 @@ def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
 
 
 class _Growing(list[str]):
-    """The pieces of a string."""
+    """The pieces of a streamed string, which `_joined` puts together."""
 
 
 def _grow(whole: Json, delta: Json) -> None:

@@ -2,19 +2,18 @@
 
 import re
 from itertools import groupby
-from typing import Any, Literal
+from typing import Literal
 
-from supervisor._wire.history import normalise
+from supervisor._wire.fields import write_call, write_function
+from supervisor._wire.history import SHORT_ID, normalise
 from supervisor._wire.options import with_options
-from supervisor._wire.types import Request
+from supervisor._wire.types import Json, Request
 from supervisor.errors import ProviderError
-from supervisor.messages import Image, Message, Reasoning, Text, ToolCall, ToolSchema
+from supervisor.messages import Image, Message, Reasoning, Text
 
 Dialect = Literal["generic", "openai", "vllm", "llama.cpp", "ollama", "openrouter", "deepseek", "gemini"]
-_Json = dict[str, Any]
 
 VALID_ID = re.compile(r"[!-~]{1,40}")
-_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _MISTRAL = re.compile(r"(?:mi[sx]|minis|magis|devs|codes|pix)tral", re.I)
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -28,7 +27,7 @@ _REASONING_FIELD = {
 
 
 def dialect_asked_for(error: ProviderError) -> Dialect | None:
-    """The dialect whose own field a refusal names."""
+    """Return the dialect that a server wants, if its error names a field that only that one has."""
     if error.kind != "bad_request":
         return None
     if re.search("thought.?signature", str(error), re.I):
@@ -36,10 +35,10 @@ def dialect_asked_for(error: ProviderError) -> Dialect | None:
     return "deepseek" if "reasoning_content" in str(error) else None
 
 
-def encode_request(request: Request, *, model: str, origin: str, dialect: Dialect) -> _Json:
+def encode_request(request: Request, *, model: str, origin: str, dialect: Dialect) -> Json:
     mistral = bool(_MISTRAL.search(model))
-    history = normalise(request, origin, _MISTRAL_ID if mistral else VALID_ID)
-    messages: list[_Json] = []
+    history = normalise(request, origin, SHORT_ID if mistral else VALID_ID)
+    messages: list[Json] = []
     for is_reply, group in groupby(history, lambda message: message.role == "assistant"):
         if not is_reply:
             messages += encode_inputs(list(group), mistral)
@@ -55,13 +54,13 @@ def encode_request(request: Request, *, model: str, origin: str, dialect: Dialec
     # Ollama has no tool_choice, so the only way to forbid calls is to offer no tools.
     choice = options.pop("tool_choice", None) if dialect == "ollama" else None
     if request.tools and choice != "none":
-        body["tools"] = [_tool(tool) for tool in request.tools]
+        body["tools"] = [{"type": "function", "function": write_function(tool)} for tool in request.tools]
     return with_options(body, options)
 
 
-def encode_inputs(messages: list[Message], mistral: bool) -> list[_Json]:
-    """What comes between two replies. A tool message holds only text, so its images follow as the user's."""
-    entries: list[_Json] = []
+def encode_inputs(messages: list[Message], mistral: bool) -> list[Json]:
+    """Write the messages between two replies. A result's images follow it in a user message."""
+    entries: list[Json] = []
     parts: list[Text | Image] = []
     name = None
     for message in messages:
@@ -89,21 +88,21 @@ def encode_inputs(messages: list[Message], mistral: bool) -> list[_Json]:
     return [*entries, {"role": "user", "content": content, **named}]
 
 
-def _content(parts: list[Text | Image]) -> str | list[_Json]:
+def _content(parts: list[Text | Image]) -> str | list[Json]:
     texts = [part.text for part in parts if isinstance(part, Text)]
     if len(texts) == len(parts):
         return "\n\n".join(texts)
     return [{"type": "text", "text": part.text} if isinstance(part, Text) else _image(part) for part in parts]
 
 
-def _image(image: Image) -> _Json:
+def _image(image: Image) -> Json:
     detail = {"detail": image.detail} if image.detail else {}
     return {"type": "image_url", "image_url": {"url": image.url, **detail}}
 
 
-def encode_reply(reply: Message, dialect: Dialect) -> _Json:
-    entry: _Json = {"role": "assistant", "content": reply.text}
-    opaque: _Json = {}
+def encode_reply(reply: Message, dialect: Dialect) -> Json:
+    entry: Json = {"role": "assistant", "content": reply.text}
+    opaque: Json = {}
     for part in reply.parts:
         if isinstance(part, Reasoning):
             opaque |= part.opaque or {}
@@ -119,21 +118,9 @@ def encode_reply(reply: Message, dialect: Dialect) -> _Json:
     entry |= opaque
     if reply.tool_calls:
         entry["content"] = reply.text or None
-        entry["tool_calls"] = [_call(call) for call in reply.tool_calls]
+        entry["tool_calls"] = [write_call(call) | (call.opaque or {}) for call in reply.tool_calls]
         if dialect == "deepseek":
             entry.setdefault("reasoning_content", "")
         elif dialect == "gemini":
             entry["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return entry
-
-
-def _call(call: ToolCall) -> _Json:
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"id": call.id, "type": "function", "function": function, **(call.opaque or {})}
-
-
-def _tool(tool: ToolSchema) -> _Json:
-    function: _Json = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    if tool.strict is not None:
-        function["strict"] = tool.strict
-    return {"type": "function", "function": function}

@@ -5,13 +5,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from supervisor._wire.chat.calls import CallAssembler
-from supervisor._wire.decoder import Decoder, count, string
+from supervisor._wire.decoder import NO_REPLY, Decoder
 from supervisor._wire.faults import stream_fault
+from supervisor._wire.fields import count, string
 from supervisor._wire.text import Pieces, loads, mend
 from supervisor._wire.thinking import ThinkingSplitter
 from supervisor._wire.types import Delta, Done
 from supervisor.errors import ProviderError
-from supervisor.messages import Message, Part, Reasoning, Text, Usage
+from supervisor.messages import Part, Reasoning, Text, Usage
 
 _FAILED = {"error", "abort", "aborted", "insufficient_system_resource"}
 _FINISH = {"content_filter": "refusal", "function_call": "stop", "tool_calls": "stop"}
@@ -138,7 +139,7 @@ class ChatDecoder(Decoder):
 
     def _done(self) -> Done:
         if not self._began:
-            raise ProviderError("truncated", "the response holds no reply; check base_url")
+            raise ProviderError("truncated", NO_REPLY)
         for delta in self._thinking.flush():
             self._emit(delta)
         finish = "refusal" if self._refused else _FINISH.get(self._finish or "", self._finish or "stop")
@@ -155,5 +156,4 @@ class ChatDecoder(Decoder):
             parts.append(Reasoning(reasoning, self._opaque or None))
         if text := self._channels["text"].text:
             parts.append(Text(text))
-        message = Message("assistant", (*parts, *calls), origin=self._origin)
-        return Done(message, "tool_calls" if calls and finish == "stop" else finish, self._usage)
+        return self._reply([*parts, *calls], finish, self._usage)

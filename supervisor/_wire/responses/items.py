@@ -1,17 +1,14 @@
 """Reads the items that a model writes, whether they come in a reply or back in a request."""
 
-from typing import Any
-
-from supervisor._wire.decoder import string
+from supervisor._wire.fields import string
 from supervisor._wire.history import new_call_id
 from supervisor._wire.text import dumps, mend
+from supervisor._wire.types import Json
 from supervisor.messages import ToolCall
-
-Json = dict[str, Any]
 
 
 def is_call(item: Json) -> bool:
-    """Whether the client runs it. The vendor's own tools have no `call_id`."""
+    """Whether the item is a call that the client runs. The vendor's own tools have no `call_id`."""
     kind = string(item.get("type"))
     return kind == "function_call" or (kind.endswith("_call") and bool(item.get("call_id")))
 

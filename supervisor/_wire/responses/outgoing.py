@@ -4,15 +4,16 @@ import itertools
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from supervisor._wire.served import Incoming, Json, Renderer, Splicer, named
+from supervisor._wire.fields import named, payloads
+from supervisor._wire.served import Incoming, Renderer, Splicer
 from supervisor._wire.text import loads
-from supervisor._wire.types import Done, SseEvent
+from supervisor._wire.types import Done, Json, SseEvent
 from supervisor.messages import Channel, Usage
 
 OUR_ID = "_supervisor"
-"""Is in the id of each item that no upstream knows."""
+"""Marks the id of each item that the gateway wrote, and that no upstream knows."""
 _OPENINGS = ("response.created", "response.in_progress", "response.queued")
 _INCOMPLETE = {"refusal": "content_filter"}
 # For each kind of text: the item's field, the events' index, the part's type, and the part's event.
@@ -181,7 +182,7 @@ class ResponsesSplicer(Splicer):
         self._fields: Json = {}
         self._numbers = itertools.count()
         self._places: _Places | None = None
-        """Is set once events are numbered here: after a cut, or if the server does not number them."""
+        """Set once this class numbers the events: after a cut, or if the server does not."""
         self._begun = False
         self._namespaces = {name: space for name, space in request.namespaces.items() if space}
         if request.previous:
@@ -221,7 +222,7 @@ class ResponsesSplicer(Splicer):
         items: list[Json] = []
         unfinished: dict[int, _Item] = {}
         last, places = len(sent) - 1, _Places()
-        for payload in _payloads(sent):
+        for payload in payloads(sent):
             places.fill(payload)
             kind, last = payload["type"].removeprefix("response."), payload.get("sequence_number", last)
             index = payload.get("output_index", -1)
@@ -247,14 +248,14 @@ class ResponsesSplicer(Splicer):
 
     def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
         # Some clients heed only the first of these, and the official SDK only the second's nested error.
-        payloads = list(_payloads(sent))
-        number = payloads[-1].get("sequence_number", len(sent) - 1) + 1 if payloads else 0
+        earlier = list(payloads(sent))
+        number = earlier[-1].get("sequence_number", len(sent) - 1) + 1 if earlier else 0
         said = {
             "code": error["error"].get("code") or "server_error",
             "message": error["error"].get("message"),
         }
         events = [{"type": "error", **said, "param": None, "error": error["error"]}]
-        if opened := next((payload["response"] for payload in payloads if "response" in payload), None):
+        if opened := next((payload["response"] for payload in earlier if "response" in payload), None):
             events.insert(
                 0, {"type": "response.failed", "response": opened | {"status": "failed", "error": said}}
             )
@@ -270,16 +271,12 @@ class ResponsesSplicer(Splicer):
 
 
 def assemble(events: Sequence[SseEvent]) -> Json:
-    last_first = _payloads(events[::-1])
+    last_first = payloads(events[::-1])
     response: Json = next(payload["response"] for payload in last_first if "response" in payload)
     if not response.get("output"):  # Some servers leave out what they have already streamed.
-        done = (payload for payload in _payloads(events) if payload["type"] == "response.output_item.done")
+        done = (payload for payload in payloads(events) if payload["type"] == "response.output_item.done")
         response["output"] = [payload["item"] for payload in done]
     return response
-
-
-def _payloads(events: Sequence[SseEvent]) -> Iterator[Json]:
-    return ({"type": name.decode()} | loads(data) for name, data in events if data.startswith(b"{"))
 
 
 def _part(kind: str, text: str) -> Json:

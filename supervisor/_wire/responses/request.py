@@ -1,16 +1,15 @@
 """Writes a Responses request."""
 
-import re
 from collections.abc import Iterator
 
-from supervisor._wire.history import normalise
+from supervisor._wire.fields import write_function
+from supervisor._wire.history import PLAIN_ID, normalise
 from supervisor._wire.options import with_options
-from supervisor._wire.responses.items import Json, is_call
-from supervisor._wire.types import Request
+from supervisor._wire.responses.items import is_call
+from supervisor._wire.types import Json, Request
 from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Reasoning, Text, ToolSchema
 
-VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _STATEFUL = ("input", "previous_response_id", "conversation", "background")
 
 
@@ -21,7 +20,7 @@ def encode_request(request: Request, *, model: str, origin: str) -> Json:
         raise ProviderError("bad_request", f"options.{key}: the supervisor keeps the history; remove it")
     if "max_tokens" in options:
         options.setdefault("max_output_tokens", options.pop("max_tokens"))
-    history = normalise(request, origin, VALID_ID)
+    history = normalise(request, origin, PLAIN_ID)
     body: Json = {"model": model, "stream": True, "store": False, "include": ["reasoning.encrypted_content"]}
     if history[0].role == "system":
         body["instructions"] = history.pop(0).text
@@ -90,5 +89,4 @@ def _part(part: Text | Image) -> Json:
 
 def _tool(tool: ToolSchema) -> Json:
     # Left out, `strict` would be true, and would refuse any schema with an optional parameter.
-    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", **fields, "strict": bool(tool.strict)}
+    return {"type": "function", **write_function(tool), "strict": bool(tool.strict)}

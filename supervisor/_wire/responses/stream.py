@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from supervisor._wire.decoder import Decoder, count, string
+from supervisor._wire.decoder import NO_REPLY, Decoder
 from supervisor._wire.faults import stream_fault
-from supervisor._wire.responses.items import Json, call_of, is_call, text_of
+from supervisor._wire.fields import count, string
+from supervisor._wire.responses.items import call_of, is_call, text_of
 from supervisor._wire.text import Pieces, json_object, loads, mend
-from supervisor._wire.types import Delta, Done
+from supervisor._wire.types import Delta, Done, Json
 from supervisor.errors import ProviderError
-from supervisor.messages import Channel, Message, Part, Reasoning, Text, Usage
+from supervisor.messages import Channel, Part, Reasoning, Text, Usage
 
 _CHANNELS: dict[str, Channel] = {
     "response.output_text.delta": "text",
@@ -63,7 +64,7 @@ class ResponsesDecoder(Decoder):
         if reply.get("status") in ("failed", "cancelled"):
             raise stream_fault(reply if reply.get("error") else "the response failed")
         if not isinstance(reply.get("output"), list) and not self._items:
-            raise ProviderError("truncated", "the response holds no reply; check base_url")
+            raise ProviderError("truncated", NO_REPLY)
         if len(reply.get("output") or ()) > len(self._items):
             self._items = reply["output"]
         if isinstance(usage := reply.get("usage"), dict):
@@ -92,5 +93,6 @@ class ResponsesDecoder(Decoder):
             for item in items
         )
         parts: list[Part] = [] if plain and not reasoning else [Reasoning(reasoning, {"items": items})]
-        message = Message("assistant", (*parts, *([Text(text)] if text else []), *calls), origin=self._origin)
-        return Done(message, "tool_calls" if calls and finish == "stop" else finish, self._usage)
+        if text:
+            parts.append(Text(text))
+        return self._reply([*parts, *calls], finish, self._usage)

@@ -1,11 +1,10 @@
 """A history, in the forms that chat templates take."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from supervisor._wire.history import normalise
+from supervisor._wire.history import SHORT_ID, normalise
 from supervisor._wire.text import json_object, mend
 from supervisor._wire.types import Request
 from supervisor.errors import ProviderError
@@ -13,7 +12,6 @@ from supervisor.messages import Image, Message
 
 Chat = list[dict[str, Any]]
 
-_ID = re.compile(r"[A-Za-z0-9]{9}")
 _HOW_TO_CALL = (
     "You can use these tools:\n{tools}\n\nTo use one, write\n"
     '<tool_call>{{"name": "the tool\'s name", "arguments": {{"parameter": "value"}}}}</tool_call>\n'
@@ -25,7 +23,7 @@ def chat_forms(request: Request, origin: str, *, native_tools: bool) -> Iterator
     """Messages and tools for a template, best first. Each later form asks less of the template."""
     if any(isinstance(part, Image) for message in request.messages for part in message.parts):
         raise ProviderError("bad_request", "the request holds an image, and a local model reads only text")
-    history = normalise(request, origin, _ID)
+    history = normalise(request, origin, SHORT_ID)
     functions = [
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         for tool in request.tools

@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
+from supervisor._wire.options import RETRY_SAMPLING
 from supervisor._wire.types import Chunk, Done, Request
 from supervisor.errors import ConfigError, ProviderError
-from supervisor.providers._base import RETRY_SAMPLING, Provider
+from supervisor.providers._base import Provider
 from supervisor.providers._local.engine import Engine
 from supervisor.providers._local.loading import load
 from supervisor.providers._local.options import parse_options

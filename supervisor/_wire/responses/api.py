@@ -1,55 +1,43 @@
-"""Responses, as served to a client."""
+"""The registry's entry for the Responses API, which reads and rewrites a client's request."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from supervisor._wire.decoder import string
+from supervisor._wire.decoder import Decoder
+from supervisor._wire.fields import leftovers, objects, stand_in, string, with_notes
+from supervisor._wire.options import OPENAI_ADVISORY
 from supervisor._wire.responses import outgoing
 from supervisor._wire.responses.items import call_of, is_call, text_of
-from supervisor._wire.responses.request import VALID_ID, encode_message
-from supervisor._wire.served import (
-    Api,
-    BadRequest,
-    Entry,
-    Incoming,
-    Json,
-    Placed,
-    leftovers,
-    objects,
-    stand_in,
-    with_notes,
-)
+from supervisor._wire.responses.request import encode_message, encode_request
+from supervisor._wire.responses.stream import ResponsesDecoder
+from supervisor._wire.served import OPENAI, Api, Entry, Incoming, Placed
 from supervisor._wire.text import dumps
-from supervisor._wire.types import SseEvent
+from supervisor._wire.types import BadRequest, Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolSchema
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
 _SAME = ("temperature", "top_p", "parallel_tool_calls")
 _TRANSLATED = ("max_output_tokens", "tool_choice", "text", "reasoning")
-_ADVISORY = (
-    *(
-        "model",
-        "input",
-        "instructions",
-        "tools",
-        "stream",
-        "stream_options",
-        "store",
-        "include",
-        "truncation",
-    ),
-    *("user", "metadata", "client_metadata", "service_tier", "safety_identifier"),
-    *("prompt_cache_key", "prompt_cache_retention"),
-)
+_ADVISORY = (*OPENAI_ADVISORY, "input", "instructions", "include", "truncation", "client_metadata")
 
 
 class Responses(Api):
     name = "responses"
+    vendor = OPENAI
+    route = "/responses"
+    counting_route = "/responses/input_tokens"
+    compacting_route = "/responses/compact"
+    feature_headers = ("openai-beta",)
     history_key = "input"
-    valid_id = VALID_ID
+    stores_responses = True
+    decoder = ResponsesDecoder
     renderer = outgoing.ResponsesRenderer
     splicer = outgoing.ResponsesSplicer
+    assemble = staticmethod(outgoing.assemble)
+
+    def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
+        return encode_request(request, model=model, origin=origin), ResponsesDecoder(origin)
 
     def read(self, body: Json) -> Incoming:
         request = Incoming(body)
@@ -103,8 +91,8 @@ class Responses(Api):
             body["text"] = {"format": {"type": form["type"], **(form.get("json_schema") or {})}}
         return body, list(rest)
 
-    def assemble(self, events: Sequence[SseEvent]) -> Json:
-        return outgoing.assemble(events)
+
+API = Responses()
 
 
 def input_items(body: Json) -> list[Json]:

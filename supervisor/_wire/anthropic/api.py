@@ -1,37 +1,29 @@
-"""Messages, as served to a client."""
+"""The registry's entry for the Messages API, which reads and rewrites a client's request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from supervisor._wire.anthropic import outgoing
 from supervisor._wire.anthropic.request import (
     THINKING,
-    VALID_ID,
     began_unthinking,
     encode_input,
     encode_output,
+    encode_request,
 )
-from supervisor._wire.decoder import string
-from supervisor._wire.served import (
-    OURS,
-    Api,
-    BadRequest,
-    Entry,
-    Failure,
-    Incoming,
-    Json,
-    Placed,
-    leftovers,
-    objects,
-    stand_in,
-    with_notes,
-)
+from supervisor._wire.anthropic.stream import AnthropicDecoder
+from supervisor._wire.decoder import Decoder
+from supervisor._wire.faults import ERROR_TYPES
+from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
+from supervisor._wire.served import OURS, Api, Entry, Failure, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import SseEvent
-from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
+from supervisor._wire.types import BadRequest, Json, Request
+from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
+# Later versions refuse `temperature` for every model. A provider's `headers` can choose one.
+_VERSION = "2023-06-01"
 _SAME = ("max_tokens", "temperature", "top_p", "top_k")
 _TRANSLATED = ("stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
 _ADVISORY = (
@@ -39,22 +31,37 @@ _ADVISORY = (
     *("metadata", "service_tier", "cache_control", "context_management"),
 )
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
-_ERRORS = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
 
 
 class Messages(Api):
     name = "anthropic"
-    valid_id = VALID_ID
+    vendor = Vendor(name="anthropic", url="https://api.anthropic.com", key_variable="ANTHROPIC_API_KEY")
+    route = "/messages"
+    counting_route = "/messages/count_tokens"
+    key_header = "x-api-key"
+    version_header = "anthropic-version"
+    feature_headers = ("anthropic-version", "anthropic-beta")
     keep_alive = b'event: ping\ndata: {"type":"ping"}\n\n'
+    decoder = AnthropicDecoder
     renderer = outgoing.MessagesRenderer
     splicer = outgoing.MessagesSplicer
+    assemble = staticmethod(outgoing.assemble)
+
+    def root_at(self, base_path: str) -> str:
+        return base_path.removesuffix("/v1/messages").removesuffix("/v1") + "/v1"
+
+    def headers(self, key: str, *, at_vendor: bool) -> dict[str, str]:
+        headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
+        # Other servers read one header or the other.
+        return headers if at_vendor else headers | super().headers(key, at_vendor=False)
+
+    def retry_options(self, *, at_vendor: bool) -> Mapping[str, Any]:
+        # Anthropic's newer models refuse a temperature, and without one they sample at the highest.
+        return {"temperature": None} if at_vendor else super().retry_options(at_vendor=False)
+
+    def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
+        body, binding = encode_request(request, model=model, origin=origin, **settings)
+        return body, AnthropicDecoder(origin, binding)
 
     def read(self, body: Json) -> Incoming:
         request = Incoming(body)
@@ -66,10 +73,7 @@ class Messages(Api):
             request.entries += _entries(raw, request.foreign)
         for tool in objects(body.get("tools") or [], "tools"):
             if "input_schema" in tool:
-                described = string(tool.get("description"))
-                request.tools.append(
-                    ToolSchema(string(tool["name"]), described, tool["input_schema"], tool.get("strict"))
-                )
+                request.tools.append(read_function(tool, "input_schema"))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         request.structured = bool(_format(body))
@@ -116,10 +120,8 @@ class Messages(Api):
     def adopt(self, options: Json) -> tuple[Json, list[str]]:
         rest = dict(options)
         body = {key: rest.pop(key) for key in (*_SAME, "stop") if key in rest}
-        choice, alone = (
-            rest.pop("tool_choice", None) or "auto",
-            rest.pop("parallel_tool_calls", None) is False,
-        )
+        choice = rest.pop("tool_choice", None) or "auto"
+        alone = rest.pop("parallel_tool_calls", None) is False
         if isinstance(choice, str):
             own: Json = {"type": "any" if choice == "required" else choice}
         elif "function" in choice:
@@ -138,12 +140,13 @@ class Messages(Api):
             config["format"] = {"type": "json_schema", "schema": schema}
         return body | ({"output_config": config} if config else {}), list(rest)
 
-    def assemble(self, events: Sequence[SseEvent]) -> Json:
-        return outgoing.assemble(events)
-
     def error(self, failure: Failure) -> Json:
-        kind = _ERRORS.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
+        other = "api_error" if failure.status >= 500 else "invalid_request_error"
+        kind = ERROR_TYPES.get(failure.status, other)
         return {"type": "error", "error": {"type": kind, "message": failure.message, "code": failure.code}}
+
+
+API = Messages()
 
 
 def _format(body: Json) -> Any:

@@ -1,27 +1,19 @@
-"""Chat Completions, as served to a client."""
+"""The registry's entry for Chat Completions, which reads and rewrites a client's request."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from supervisor._wire.chat import outgoing
-from supervisor._wire.chat.request import VALID_ID, encode_inputs, encode_reply
-from supervisor._wire.decoder import string
-from supervisor._wire.served import (
-    Api,
-    BadRequest,
-    Entry,
-    Incoming,
-    Json,
-    Placed,
-    leftovers,
-    objects,
-    stand_in,
-    with_notes,
-)
+from supervisor._wire.chat.request import VALID_ID, encode_inputs, encode_reply, encode_request
+from supervisor._wire.chat.stream import ChatDecoder
+from supervisor._wire.decoder import Decoder
+from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
+from supervisor._wire.options import OPENAI_ADVISORY, RETRY_SAMPLING
+from supervisor._wire.served import OPENAI, Api, Entry, Incoming, Placed
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import SseEvent
-from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall, ToolSchema
+from supervisor._wire.types import BadRequest, Json, Request
+from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -35,10 +27,7 @@ _SHARED = (
     *("max_tokens", "temperature", "top_p", "top_k", "stop", "seed", "frequency_penalty", "presence_penalty"),
     *("tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
 )
-_ADVISORY = (
-    *("model", "messages", "tools", "stream", "stream_options", "max_completion_tokens", "user", "metadata"),
-    *("store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
-)
+_ADVISORY = (*OPENAI_ADVISORY, "messages", "max_completion_tokens")
 _DEFAULTS = {
     "n": 1,
     "logprobs": False,
@@ -51,9 +40,20 @@ _DEFAULTS = {
 
 class Chat(Api):
     name = "openai"
+    vendor = OPENAI
+    route = "/chat/completions"
+    feature_headers = ("openai-beta",)
     valid_id = VALID_ID
+    decoder = ChatDecoder
     renderer = outgoing.ChatRenderer
     splicer = outgoing.ChatSplicer
+    assemble = staticmethod(outgoing.assemble)
+
+    def retry_options(self, *, at_vendor: bool) -> Mapping[str, Any]:
+        return RETRY_SAMPLING
+
+    def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
+        return encode_request(request, model=model, origin=origin, **settings), ChatDecoder(origin)
 
     def read(self, body: Json) -> Incoming:
         request = Incoming(body)
@@ -63,11 +63,7 @@ class Chat(Api):
             request.entries.append(Entry(_message(raw, request.foreign), (raw,)))
         for tool in objects(body.get("tools") or [], "tools"):
             if function := tool.get("function"):
-                schema = function.get("parameters") or {"type": "object", "properties": {}}
-                described = string(function.get("description"))
-                request.tools.append(
-                    ToolSchema(string(function["name"]), described, schema, function.get("strict"))
-                )
+                request.tools.append(read_function(function))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         request.structured = (body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
@@ -95,8 +91,8 @@ class Chat(Api):
         with_usage = {**(body.get("stream_options") or {}), "include_usage": True}
         return super().streamed(body | {"stream_options": with_usage}, retry_options)
 
-    def assemble(self, events: Sequence[SseEvent]) -> Json:
-        return outgoing.assemble(events)
+
+API = Chat()
 
 
 def _items(placed: Placed, dialect: Any) -> Iterator[Json]:

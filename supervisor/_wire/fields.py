@@ -1,0 +1,80 @@
+"""Reading and writing the JSON fields that several APIs have in common."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from supervisor._wire.text import dumps, loads
+from supervisor._wire.types import BadRequest, Json, SseEvent
+from supervisor.messages import Text, ToolCall, ToolSchema
+
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # The monitors mask whatever looks like an id.
+
+
+def string(value: Any) -> str:
+    """Read a field that must be text. An absent one reads as empty."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    raise TypeError(f"expected text, got {type(value).__name__}")
+
+
+def count(table: Any, key: str) -> int:
+    """Read a token count. An invalid one reads as 0, so that the reply is not lost."""
+    value = table.get(key) if isinstance(table, dict) else None
+    return value if type(value) is int and 0 < value < 2**53 else 0
+
+
+def named(payload: Json) -> SseEvent:
+    return payload["type"].encode(), dumps(payload)
+
+
+def payloads(events: Sequence[SseEvent]) -> Iterator[Json]:
+    """The JSON of each event that has any. An event's name stands in for a missing `type`."""
+    return ({"type": name.decode()} | loads(data) for name, data in events if data.startswith(b"{"))
+
+
+def objects(value: Any, where: str) -> list[Json]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise BadRequest(f"{where}: expected a list of objects")
+    return value
+
+
+def leftovers(options: Json, known: Iterable[str], defaults: Json = {}) -> Iterator[str]:  # noqa: B006
+    """Name the options that are not `known`, except those that are empty or have their default."""
+    for key, value in options.items():
+        if key not in known and value not in (None, [], {}) and value != defaults.get(key):
+            yield key
+
+
+def stand_in(part: Json, foreign: list[str]) -> Text:
+    """Add content that cannot be translated to `foreign`, and return a placeholder for the monitors."""
+    foreign.append(f"content of type {part.get('type')!r}")
+    return Text(f"[{part.get('type')} {hashlib.sha256(dumps(part)).hexdigest()[:12].translate(_LETTERS)}]")
+
+
+def with_notes(content: Any, notes: Sequence[str], kind: str = "text") -> Any:
+    """Append notes to a message's content, which is a string or a list of parts of type `kind`."""
+    if isinstance(content, list):
+        return [*content, *({"type": kind, "text": note} for note in notes)]
+    return "\n\n".join((content, *notes) if content else notes)
+
+
+def read_function(fields: Json, schema_key: str = "parameters") -> ToolSchema:
+    return ToolSchema(
+        name=string(fields["name"]),
+        description=string(fields.get("description")),
+        parameters=fields.get(schema_key) or {"type": "object", "properties": {}},
+        strict=fields.get("strict"),
+    )
+
+
+def write_function(tool: ToolSchema, schema_key: str = "parameters") -> Json:
+    fields = {"name": tool.name, "description": tool.description, schema_key: tool.parameters}
+    return fields if tool.strict is None else fields | {"strict": tool.strict}
+
+
+def write_call(call: ToolCall) -> Json:
+    """A call in the form that Chat Completions defined."""
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

@@ -1,0 +1,38 @@
+"""Every wire API that providers speak and the gateway serves.
+
+To add one, write a folder whose `api.py` defines `API`, and name the folder in `_FOLDERS`.
+"""
+
+import re
+from collections.abc import Mapping
+from importlib import import_module
+
+from supervisor._wire.served import Api
+
+_FOLDERS = (
+    "chat",
+    "responses",
+    "anthropic",
+)
+_MODULES = [import_module(f"supervisor._wire.{folder}.api") for folder in _FOLDERS]
+
+APIS: Mapping[str, Api] = {module.API.name: module.API for module in _MODULES}
+DEFAULT_API = APIS["openai"]
+KEY_HEADERS = (*dict.fromkeys(api.key_header for api in APIS.values()), "api-key")
+"""The headers in which a client may send its key. The last is Azure's."""
+FEATURE_HEADERS = tuple(name for api in APIS.values() for name in api.feature_headers)
+
+_ROUTE = re.compile(r"(?:/(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+", re.ASCII)
+
+
+def find_route(path: str, headers: Mapping[str, str]) -> tuple[Api, str | None]:
+    """Return the API that a client speaks, and the rest of its path after that API's root.
+
+    The route is None if the path is outside the root, or is not safe to pass on to an upstream.
+    """
+    path = re.sub("/+", "/", path).rstrip("/")
+    by_path = [api for api in APIS.values() if api.owns(path)]
+    by_header = [api for api in APIS.values() if api.version_header and api.version_header in headers]
+    api = [*by_path, *by_header, DEFAULT_API][0]
+    route = path.removeprefix(api.root)
+    return api, route if path.startswith(api.root) and _ROUTE.fullmatch(route) else None
