@@ -66,7 +66,7 @@ class Exchange:
         self._runtime.task_group().start_soon(self._produce, name="gateway request")
         while not (self.relay.out or self.relay.over):
             await self.relay.wait()
-        streaming = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+        streaming = {"content-type": self._call.api.stream_type, "cache-control": "no-cache"}
         return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
 
     async def _produce(self) -> None:
