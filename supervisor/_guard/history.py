@@ -79,6 +79,8 @@ class SyncState(Struct, frozen=True):
 
     request: str = ""
     """The key of a request that has had no reply yet."""
+    first_request: str = ""
+    """The same, without the refused replies and their results that a Guard's caller has added since."""
     seen: tuple[str, ...] = ()
     """Keys of the messages that the monitors have had since the latest checkpoint."""
     standing: Standing | None = None
@@ -129,7 +131,9 @@ class HistorySync(Struct):
             is_cut_short(ours, theirs) or (unanswered and last_reply >= start and not theirs.tool_calls)
         )
         start = max(_after_seen(messages, start, seen), len(messages) - REPLAYED)
-        self.state = replace(self.state, request=keys[-1], seen=seen)
+        goes_on = unanswered and all(message.role != "user" for message in messages[start:])
+        first_request = self.state.first_request if goes_on else keys[-1]
+        self.state = replace(self.state, request=keys[-1], first_request=first_request, seen=seen)
         self.mark_seen(messages[start:])
 
         answered = after_last_reply(messages, start)
@@ -159,14 +163,14 @@ class HistorySync(Struct):
 
     def replied(self, checkpoint: Checkpoint, reply: Message, now: float, wait_seconds: float) -> None:
         count = self._deliveries(reply, now, wait_seconds) + 1
-        self.state = SyncState(delivered=Delivered(content_key(reply, self.state.request), count, now))
+        self.state = SyncState(delivered=Delivered(content_key(reply, self.state.first_request), count, now))
         self.checkpoints.append(checkpoint)
         del self.checkpoints[:-CHECKPOINTS]
 
     def _deliveries(self, reply: Message, now: float, wait_seconds: float) -> int:
         """A request that comes after a wait is a scheduled job, and starts the count again."""
         last = self.state.delivered
-        same = now - last.time < wait_seconds and last.key == content_key(reply, self.state.request)
+        same = now - last.time < wait_seconds and last.key == content_key(reply, self.state.first_request)
         return last.count if same else 0
 
     def _locate(self, messages: Sequence[Message], keys: Sequence[str]) -> tuple[int, bool]:
