@@ -59,7 +59,7 @@ def calibrate_files(
         "falsely_stopped": [{"id": rec.id, "place": rec.place} for rec, o in wrong if o.stopped],
         "warnings": warnings,
         "policy": policy_table(result.policy),
-        "toml": policy_toml(result.policy) + "\n",
+        "toml": policy_toml(result.policy),
     }
     text = msgspec.json.encode(report).decode() + "\n" if json else _commented(report)
     if not print_result(safe_json(text), "utf-8"):  # TOML's strings take the same escapes

@@ -1,6 +1,6 @@
 """From a path to TOML tables, however an editor saved the file."""
 
-import codecs
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -10,12 +10,6 @@ from supervisor.errors import ConfigError
 
 MAX_BYTES = 16 * 2**20
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it begins with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # The faulty line is never quoted, since it may hold a key.
 _SYNTAX_FIXES = (
     ("[“”‘’]", "use straight quotes, not curly ones"),
@@ -27,8 +21,7 @@ _SYNTAX_FIXES = (
 
 
 def read_tables(path: Path) -> dict[str, Any]:
-    text = _decode(_read(path))
-    text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
+    text = re.sub(r"\r*\n|\r", "\n", _decode(_read(path)))
     try:
         return tomllib.loads(text.lstrip("\ufeff").removesuffix("\x1a"))
     except RecursionError:
@@ -52,20 +45,15 @@ def _read(path: Path) -> bytes:
     return data
 
 
-def guess_encoding(head: bytes) -> str:
-    encoding = next((name for mark, name in _BOMS if head.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and 0 in head[:2]:  # TOML and JSON begin in ASCII, so this is UTF-16 with no mark.
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return encoding
-
-
 def _decode(data: bytes) -> str:
-    encoding = guess_encoding(data)
+    encoding = json.detect_encoding(data)  # TOML begins in ASCII, as JSON does.
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ConfigError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise ConfigError(
+            f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
+        ) from None
 
 
 def _syntax_fix(message: str, text: str) -> str:

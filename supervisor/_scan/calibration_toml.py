@@ -1,12 +1,10 @@
 """A policy, written as a config file."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import tomli_w
 
-from supervisor._config.tables import key
 from supervisor.policy import Policy
 
 
@@ -24,20 +22,4 @@ def _beyond(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def policy_toml(policy: Policy) -> str:
-    return "\n\n".join(_tables("policy", policy_table(policy)))
-
-
-def _tables(heading: str, table: dict[str, Any]) -> Iterator[str]:
-    inner = {name: value for name, value in table.items() if isinstance(value, dict)}
-    lines = [f"{key('', name)} = {_value(value)}" for name, value in table.items() if name not in inner]
-    if lines or not inner:
-        yield "\n".join([f"[{heading}]", *lines])
-    for name, value in inner.items():
-        yield from _tables(key(heading, name), value)
-
-
-def _value(value: object) -> str:
-    """TOML spells a setting as JSON does, except for infinity and for DEL, which it must escape."""
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return tomli_w.dumps({"policy": policy_table(policy)})

@@ -10,7 +10,7 @@ from supervisor._scan import harnesses
 from supervisor._scan.chat import Chat
 from supervisor._scan.journals import is_database, read_journal
 from supervisor._scan.recording import BadRecord, Problem, Recording
-from supervisor._scan.sources import JSON_SUFFIXES, READ_ERRORS, STDIN, open_text, suffix
+from supervisor._scan.sources import JSON_SUFFIXES, STDIN, open_text, suffix
 from supervisor._scan.values import MAX_RECORD_CHARS, Entry, Values
 from supervisor._wire.text import mend
 from supervisor.messages import Message
@@ -47,7 +47,7 @@ def read(
                 continue
             with open_text(source, on_read) as text:
                 yield from _read_file(text, name, loose)
-        except READ_ERRORS as error:
+        except Exception as error:  # Each decompressor has error types of its own.
             yield Problem(name, f"cannot be read: {getattr(error, 'strerror', None) or error}")
     yield from loose.flush()
 

@@ -1,45 +1,31 @@
 """From paths to text, whatever the compression and the encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
+import json
 import os
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import Any, TextIO, cast
 
-from supervisor._config.reading import guess_encoding
+from xopen import xopen
+
 from supervisor._scan.recording import Problem
 from supervisor.tools._workspace_journals import is_companion, is_journal_file
 
 STDIN = "-"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 TEXT_SUFFIXES = (".txt",)
-READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError)
 
-_PACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"BZh9": bz2.open,
-}
-_PACKED_SUFFIXES = (".gz", ".xz", ".bz2")
-
-
-def _keep_bytes(error: UnicodeError) -> tuple[str, int]:
-    """Read stray bytes as Latin-1. One replacement character for all of them would look like a flood."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("latin-1"), error.end
+_COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 
 
 def suffix(path: str) -> str:
     """The file's type, under any compression."""
     name = Path(path.lower())
-    return name.with_suffix("").suffix if name.suffix in _PACKED_SUFFIXES else name.suffix
+    return name.with_suffix("").suffix if name.suffix in _COMPRESSED_SUFFIXES else name.suffix
 
 
 def expand(paths: Iterable[str]) -> list[str | Problem]:
@@ -82,33 +68,38 @@ def total_bytes(paths: Iterable[str | Problem]) -> int | None:
     )
 
 
-class _Tap(io.RawIOBase):
-    """Shows the first bytes of a stream that may not seek, and reports how many are read."""
+@contextmanager
+def open_text(path: str, on_read: Callable[[int], object]) -> Iterator[TextIO]:
+    """Stream a file or a pipe as text, decompressed and with lines that end in `\\n`.
 
-    def __init__(self, source: IO[bytes], on_read: Callable[[int], object] = lambda _: None) -> None:
-        self._source = source
+    `on_read` is given the size of each piece that is read. Damaged data raises the decompressor's own error.
+    """
+    codecs.register_error("supervisor.cp1252", _as_cp1252)
+    with (
+        nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file,
+        xopen(io.BufferedReader(_Metered(file, on_read)), "rb", threads=0) as plain,
+    ):
+        data = io.BufferedReader(cast(io.RawIOBase, plain))
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek()), "supervisor.cp1252")
+
+
+class _Metered(io.RawIOBase):
+    """Reports how much of a file is read. It has no name, so `xopen` goes by the content alone."""
+
+    def __init__(self, file: Any, on_read: Callable[[int], object]) -> None:
+        self._file = file
         self._on_read = on_read
-        self.head = self._unread = source.read(8)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._unread[: len(buffer)] or getattr(self._source, "read1", self._source.read)(len(buffer))
-        self._unread = self._unread[len(data) :]
-        buffer[: len(data)] = data
-        self._on_read(len(data))
-        return len(data)
+        size: int = self._file.readinto(buffer)
+        self._on_read(size)
+        return size
 
 
-@contextmanager
-def open_text(path: str, on_read: Callable[[int], object]) -> Iterator[TextIO]:
-    """Lines end in `\\n`. Opening and reading may raise any of `READ_ERRORS`."""
-    codecs.register_error("supervisor.keep_bytes", _keep_bytes)
-    with ExitStack() as stack:
-        tap = _Tap(sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb")), on_read)
-        for magic, unpack in _PACKERS.items():
-            if tap.head.startswith(magic):
-                tap = _Tap(stack.enter_context(unpack(io.BufferedReader(tap))))
-                break
-        yield io.TextIOWrapper(io.BufferedReader(tap), guess_encoding(tap.head), "supervisor.keep_bytes")
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Keep invalid bytes distinct. If all became U+FFFD, text in a legacy encoding would look like a loop."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end

@@ -1,5 +1,6 @@
 """The body of a webhook's message, as JSON or in Slack's format."""
 
+import html
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,6 @@ from supervisor.events import Event, LoopDetected, TokensQuarantined
 _LINE_CHARS = 500
 """Escaped, it still fits the 3,000 characters of a Slack block."""
 _LINES = 8
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 # Where a bare mention or address would be recognised, by Slack or by a service that copies its format.
 _LIVE = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
 
@@ -48,7 +48,7 @@ def _slack(events: Sequence[Event], link: str | None) -> dict[str, Any]:
     blocks: list[dict[str, Any]] = [{"type": "section", "text": plain[0]}]
     blocks += ({"type": "context", "elements": [line]} for line in plain[1:])
     if link:
-        lines.append(link := link.translate(_ENTITIES))
+        lines.append(link := html.escape(link, quote=False))
         anchor = {"type": "mrkdwn", "text": f"<{link}|Open the run>"}
         blocks.append({"type": "context", "elements": [anchor]})
     return {
@@ -77,4 +77,4 @@ def _one_line(text: str) -> str:
 
 
 def _inert(line: str) -> str:
-    return _LIVE.sub("\N{ZERO WIDTH SPACE}", line).translate(_ENTITIES)
+    return html.escape(_LIVE.sub("\N{ZERO WIDTH SPACE}", line), quote=False)

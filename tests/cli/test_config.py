@@ -175,12 +175,16 @@ def test_a_file_that_cannot_be_read_is_explained(load, tmp_path):
         load(b"#" * (MAX_BYTES + 1))
     with pytest.raises(ConfigError, match="line 2 is not UTF-8"):
         load("\n# café".encode("cp1252"))
+    with pytest.raises(ConfigError, match="line 3 is not UTF-8"):
+        load("\n\n".encode("utf-8-sig") + b"\xff")
     with pytest.raises(ConfigError, match="nested too deeply"):
         load("a = " + "[" * 10_000)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
+)
 def test_any_unicode_encoding_and_line_ending_reads_alike(load, encoding, newline):
     text = GOOD.replace('"Fix the failing test"', '"""\nRépare\n测试"""').replace("\n", newline)
     assert load(text.encode(encoding)).agents[0].task == "Répare\n测试"

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import random
@@ -84,7 +85,9 @@ def test_parallel_actions_are_one_reply(tmp_path):
 
 @pytest.mark.parametrize("name", ["f.jsonl", "f.txt", "f"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress, bz2.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+)
 def test_encodings_compression_and_names(tmp_path, encoding, pack, name):
     text = f"\r\n  \r\n{lines(RECORD).strip()}\r\n\r\n\x1a"
     assert_is_the_sample(load(tmp_path, pack(text.encode(encoding)), name))
@@ -96,9 +99,62 @@ def test_plain_text_is_one_reply_even_if_it_looks_like_json(tmp_path):
         assert [(m.role, m.text) for m in recording.messages] == [("assistant", text.replace("\r\n", "\n"))]
 
 
+def said(text):
+    return json.dumps({"messages": [{"role": "assistant", "content": text}]}, ensure_ascii=False) + "\n"
+
+
+def texts(items):
+    return [message.text for recording in items for message in recording.messages]
+
+
+@pytest.mark.parametrize("level", range(1, 10))
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, bz2.compress, lambda data, level: lzma.compress(data, preset=level)]
+)
+def test_every_level_of_compression(tmp_path, pack, level):
+    assert_is_the_sample(load(tmp_path, pack(lines(RECORD).encode(), level)))
+
+
+@pytest.mark.parametrize("name", ["f.jsonl.gz", "f.jsonl.xz", "f.jsonl.bz2"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress, bz2.compress])
+def test_compression_is_known_by_content_and_not_by_name(tmp_path, pack, name):
+    assert_is_the_sample(load(tmp_path, pack(lines(RECORD).encode()), name))
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, bz2.compress])
+def test_damaged_compressed_data_is_named(tmp_path, pack):
+    data = pack(lines(RECORD).encode())
+    (problem,) = load(tmp_path, data[:20] + b"\xff" * 30 + data[50:])
+    assert problem.cause.startswith("cannot be read")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress, bz2.compress])
+def test_a_pipe_that_gives_one_byte_at_a_time(monkeypatch, pack):
+    class Trickle(io.BytesIO):
+        def readinto(self, buffer):
+            return super().readinto(memoryview(buffer)[:1])
+
+    pipe = io.BufferedReader(Trickle(pack(lines(RECORD).encode("utf-16"))))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(pipe))
+    assert_is_the_sample(list(read(["-"])))
+
+
+@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("déjà 测试 😀", "utf-8"), ("déjà vu", "latin-1"), ("“déjà” — vu", "cp1252")]
+)
+def test_text_is_read_right_however_late_it_leaves_ascii(tmp_path, text, encoding, before):
+    log = said("x" * 5000) * before + said(text)
+    assert texts(load(tmp_path, log.encode(encoding)))[-1] == text
+
+
+def test_a_stray_byte_spoils_no_other_character(tmp_path):
+    data = (said("é?é") + said("测试")).encode().replace(b"?", b"\xff")
+    assert texts(load(tmp_path, data)) == ["éÿé", "测试"]
+
+
 def test_bytes_of_another_encoding_stay_distinct(tmp_path):
-    (recording,) = load(tmp_path, "déjà vu".encode("cp1252"), "reply.txt")
-    assert recording.messages[0].text == "déjà vu"
+    assert texts(load(tmp_path, "déjà vu".encode("cp1252"), "reply.txt")) == ["déjà vu"]
 
 
 def test_null_content_reasoning_and_timestamps(tmp_path):
