@@ -11,6 +11,8 @@ import tracemalloc
 import pytest
 
 from supervisor._scan import values
+from supervisor._scan.formats import READERS
+from supervisor._scan.formats.base import Reader
 from supervisor._scan.reader import read
 from supervisor._scan.recording import Problem
 from supervisor._scan.sources import expand
@@ -155,6 +157,40 @@ def test_a_stray_byte_spoils_no_other_character(tmp_path):
 
 def test_bytes_of_another_encoding_stay_distinct(tmp_path):
     assert texts(load(tmp_path, "déjà vu".encode("cp1252"), "reply.txt")) == ["déjà vu"]
+
+
+SHOWN = "Again. Again. Again.\n\n[A loop was cut short. big is taking over.]\n\n"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        RECORD,
+        samples.anthropic(),
+        samples.responses(),
+        samples.swe_agent_text(),
+        samples.mini_swe_agent(),
+        samples.openhands(),
+    ],
+)
+def test_a_dropped_attempt_and_its_marker_are_left_out(tmp_path, value):
+    log = json.dumps(value).replace(samples.THOUGHT, json.dumps(SHOWN)[1:-1] + samples.THOUGHT)
+    assert "taking over" in log
+    assert_is_the_sample(load(tmp_path, log))
+
+
+def test_markers_are_left_out_of_plain_text_but_not_of_what_a_person_wrote(tmp_path):
+    assert texts(load(tmp_path, f"{SHOWN}Done.", "reply.txt")) == ["Done."]
+    assert texts(load(tmp_path, lines({"role": "user", "content": SHOWN}))) == [SHOWN]
+
+
+def test_a_new_format_needs_only_a_reader(tmp_path, monkeypatch):
+    answers = Reader(
+        sniff=lambda record: "answer" in record,
+        read=lambda record: [{"role": "assistant", "content": record["answer"]}],
+    )
+    monkeypatch.setattr("supervisor._scan.reader.READERS", (*READERS, answers))
+    assert texts(load(tmp_path, lines({"answer": "Yes."}, {"answer": "No."}))) == ["Yes.", "No."]
 
 
 def test_null_content_reasoning_and_timestamps(tmp_path):

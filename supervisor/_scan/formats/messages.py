@@ -1,0 +1,68 @@
+"""Messages in OpenAI's or Anthropic's form: a whole conversation in a record, or one message in each."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from supervisor._scan.formats.base import Json, Reader, as_object
+
+_RESPONSES_ITEMS = (
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+)
+
+
+def _is_responses_item(value: object) -> bool:
+    return isinstance(value, dict) and "role" not in value and value.get("type") in _RESPONSES_ITEMS
+
+
+def join_responses_items(items: Iterable[Any]) -> Iterator[Any]:
+    """Join a reply's reasoning, text and calls, which OpenAI's Responses API lists as separate items."""
+    reply: Json | None = None
+    for item in items:
+        kind = item["type"] if _is_responses_item(item) else None
+        if kind == "reasoning":
+            summary = item.get("summary")
+            thought = (
+                "".join(str(as_object(part).get("text", "")) for part in summary)
+                if isinstance(summary, list)
+                else ""
+            )
+            if reply:
+                yield reply
+            reply = {"role": "assistant", "reasoning_content": thought}
+        elif kind in ("function_call", "custom_tool_call"):
+            function = {"name": item.get("name"), "arguments": item.get("arguments", item.get("input"))}
+            reply = reply or {"role": "assistant"}
+            reply["tool_calls"] = [
+                *(reply.get("tool_calls") or ()),
+                {"id": item.get("call_id"), "function": function},
+            ]
+        elif as_object(item).get("type") == "message" and item.get("role") == "assistant":
+            if reply and ("content" in reply or "tool_calls" in reply):
+                yield reply
+                reply = None
+            reply = (reply or {}) | item
+        else:
+            if reply:
+                yield reply
+            reply = None
+            yield (
+                {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+                if kind
+                else item
+            )
+    if reply:
+        yield reply
+
+
+def _is_message(record: Json) -> bool:
+    return ("role" in record and "messages" not in record) or _is_responses_item(record)
+
+
+CONVERSATION = Reader(
+    sniff=lambda record: isinstance(record.get("messages"), list), read=lambda record: record["messages"]
+)
+SINGLE = Reader(sniff=_is_message, read=list, itemised=True)

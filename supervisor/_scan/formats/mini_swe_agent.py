@@ -1,0 +1,33 @@
+"""mini-swe-agent's `.traj.json` files."""
+
+import re
+from collections.abc import Iterator
+
+from supervisor._scan.formats.base import Action, Json, Reader, as_object, objects_at, with_calls
+
+_COMMAND_BLOCK = re.compile(
+    r"^```(?:bash|sh|mswea_bash_command)[ \t]*\r?\n(.*?)\r?\n```", re.DOTALL | re.MULTILINE
+)
+
+
+def _sniff(record: Json) -> bool:
+    named = "mini-swe" in str(record.get("trajectory_format"))
+    versioned = "mini_version" in as_object(record.get("info"))
+    return isinstance(record.get("messages"), list) and (named or versioned)
+
+
+def _read(record: Json) -> Iterator[Json]:
+    messages = (message for message in objects_at(record, "messages") if message.get("role") != "exit")
+    return with_calls(messages, _action)
+
+
+def _action(message: Json) -> Action | None:
+    """The harness runs a reply's command only if the reply has exactly one."""
+    text = message.get("content")
+    if isinstance(text, list):
+        text = "".join(str(as_object(part).get("text", "")) for part in text)
+    commands = _COMMAND_BLOCK.findall(text) if isinstance(text, str) else []
+    return Action(_COMMAND_BLOCK.sub("", str(text)).strip(), commands[0]) if len(commands) == 1 else None
+
+
+TRAJECTORY = Reader(sniff=_sniff, read=_read)
