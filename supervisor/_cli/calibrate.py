@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import anyio
-import msgspec
 
-from supervisor._cli.printing import print_result
+from supervisor._cli.printing import print_result, reports_errors
 from supervisor._cli.recordings import chosen_policy, progress_bar
-from supervisor._cli.text import complain, one_line, safe_json
+from supervisor._cli.text import complain, json_line, one_line, safe_json
 from supervisor._scan import sources
 from supervisor._scan.calibration import Labelled, calibrate
 from supervisor._scan.calibration_space import changes
@@ -24,23 +23,18 @@ _PLACES_SHOWN = 5
 _LEAST_PROVABLE = 1e-9
 
 
+@reports_errors
 def calibrate_files(
     paths: list[str], rate_text: str, json: bool, config: str | None, preset: str | None
 ) -> int:
     """Return the exit code."""
-    try:
-        rate, start = _rate(rate_text), chosen_policy(config, preset)
-    except ConfigError as error:
-        complain("error", str(error))
-        return 2
+    rate, start = _rate(rate_text), chosen_policy(config, preset)
     sample, unlabelled, bad = _read_sample(paths)
     if all(truth.looped for _, truth in sample):
-        complain(
-            "error",
+        raise ConfigError(
             f"there is nothing to measure false stops on ({len(sample)} loops, {unlabelled} unlabelled); "
-            'add "label": "clean" or "productive" beside the "messages" of good conversations',
+            'add "label": "clean" or "productive" beside the "messages" of good conversations'
         )
-        return 2
     result = anyio.run(calibrate, sample, start, rate, progress_bar)
     after = tally(result.after)
     wrong = [(rec, outcome) for (rec, _), outcome in zip(sample, result.after, strict=True) if outcome.wrong]
@@ -61,9 +55,8 @@ def calibrate_files(
         "policy": policy_table(result.policy),
         "toml": policy_toml(result.policy),
     }
-    text = msgspec.json.encode(report).decode() + "\n" if json else _commented(report)
-    if not print_result(safe_json(text), "utf-8"):  # TOML's strings take the same escapes
-        return 2
+    # TOML's strings take the same escapes as JSON's.
+    print_result(json_line(report) if json else safe_json(_commented(report)), utf8=True)
     return 2 if bad else 0 if result.reached else 1
 
 

@@ -1,4 +1,4 @@
-"""A config's fleet."""
+"""Connecting to the Temporal fleet that a config names."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ _QUIET_SECONDS = 30.0
 
 
 async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = False) -> "Fleet":
-    """A `lazy` one connects when it is first needed. Raises `ConfigError`."""
+    """Connect to Temporal, or raise `ConfigError`. With `lazy`, connect only on first use."""
     try:
         from temporalio import runtime
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -34,7 +34,7 @@ async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = F
     if (key := config.api_key()) and (journal := supervisor._runtime.journal):
         journal.hide([key])
     log = logging.Logger("temporal")
-    log.addHandler(_Troubles(gist))
+    log.addHandler(_ThrottledWarnings(gist))
     logs = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, runtime.LogForwardingConfig(log))
     try:
         with anyio.fail_after(_CONNECT_SECONDS):
@@ -61,7 +61,7 @@ async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = F
     return Fleet(supervisor, client, task_queue=config.task_queue, takeover_seconds=config.takeover_seconds)
 
 
-class _Troubles(logging.Handler):
+class _ThrottledWarnings(logging.Handler):
     """In an outage, Temporal's client complains of every try of every run's heartbeat."""
 
     def __init__(self, gist: Callable[[str], str]) -> None:

@@ -59,7 +59,7 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
 
 
 def _warn_of_unknown_agents(config: Config) -> None:
-    """It is no error, since code may launch a child of any name."""
+    """Warn if a webhook filters on an unknown agent. Code may still launch a child of that name."""
     known = {"gateway", *(entry.agent.name for entry in config.agents)}
     for webhook in config.webhooks:
         for name in sorted((webhook.agents or set()) - known):

@@ -12,7 +12,7 @@ _CELL_CHARS = 48
 
 
 def run_table(runs: Sequence[StoredRun], now: float) -> str:
-    """Safe for a terminal."""
+    """Format runs as aligned columns that are safe to print on a terminal."""
     rows = [_HEADINGS, *(_row(run, now) for run in runs)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligners = [str.ljust if heading in _TEXT_COLUMNS else str.rjust for heading in _HEADINGS]

@@ -14,7 +14,7 @@ from rich.text import Text
 from supervisor import events
 from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
-from supervisor._cli.output import Output, Stray
+from supervisor._cli.output import Output, StrayOutput
 from supervisor._cli.panes import STATUS_STYLES, Pane, draw
 from supervisor._cli.text import one_line, safe
 from supervisor._views.wording import Labels, describe
@@ -43,7 +43,7 @@ class LiveView:
         self._panes: dict[str, Pane] = {}
         self._runs: dict[str, Run] = {}
         self._log: list[RenderableType] = []
-        self._stray = Stray()
+        self._stray = StrayOutput()
 
     @classmethod
     @asynccontextmanager

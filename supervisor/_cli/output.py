@@ -69,7 +69,7 @@ class Output:
             self._written += len(data)
 
 
-class Stray:
+class StrayOutput:
     """What tools and libraries print while the live view owns the terminal."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from supervisor.policy import Policy, Preset
 
 
 def chosen_policy(config: str | None, preset: str | None) -> Policy:
-    """Raises `ConfigError`."""
+    """Return the policy that `--config` and `--preset` select, or raise `ConfigError`."""
     policy = Policy() if config is None else load_policy(config)
     return choose_policy(
         policy, None, cast(Preset, preset and read_value(preset, Preset, "--preset")) or None

@@ -13,11 +13,13 @@ from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
+from supervisor._cli.printing import reports_errors
 from supervisor._cli.stored import find_run, is_resumable, resume_command
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Watch
 from supervisor._config import Config, load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
+from supervisor._config.loading import naming
 from supervisor._journal.location import is_url, open_store
 from supervisor._journal.store import Store, StoredRun
 from supervisor._views.wording import count
@@ -26,52 +28,43 @@ from supervisor.errors import ConfigError, JournalError
 T = TypeVar("T")
 
 
+@reports_errors
 def run_config(path: str, json: bool) -> int:
     """Run the agents, and return the exit code."""
-    try:
-        command = _Command(path, json)
-        return command.execute(command.launch)
-    except ConfigError as error:
-        complain("error", str(error))
-        return 2
+    command = _Command(path, json)
+    return command.execute(command.launch)
 
 
+@reports_errors
 def resume_config(path: str, json: bool, run: str | None, message: str | None) -> int:
     """Continue the journal's runs, and return the exit code."""
-    try:
-        if message is not None and run is None:
-            raise ConfigError("--message: say which run it is for, with --run ID")
-        if message is not None and not message.strip():
-            raise ConfigError("--message: it is empty; say what the agent should do next")
-        command = _Command(path, json)
-        if (journal := command.config.journal) is None:
-            raise ConfigError(f"{path}: {NO_JOURNAL}")
-        if run is not None and not (is_url(journal) or os.path.exists(journal)):
+    if message is not None and run is None:
+        raise ConfigError("--message: say which run it is for, with --run ID")
+    if message is not None and not message.strip():
+        raise ConfigError("--message: it is empty; say what the agent should do next")
+    command = _Command(path, json)
+    if (journal := command.config.journal) is None:
+        raise ConfigError(f"{path}: {NO_JOURNAL}")
+    if not (is_url(journal) or os.path.exists(journal)):
+        if run is not None:
             raise ConfigError(f"{path}: journal: there is none at {journal}, so there is no run {run!r}")
-        if not (is_url(journal) or os.path.exists(journal)):
-            complain("note", f"nothing to resume: there is no journal at {journal}")
-            return 0
-        return command.execute(command.resume if run is None else partial(command.resume_one, run, message))
-    except ConfigError as error:
-        complain("error", str(error))
-        return 2
+        complain("note", f"nothing to resume: there is no journal at {journal}")
+        return 0
+    return command.execute(command.resume if run is None else partial(command.resume_one, run, message))
 
 
 class _Command:
     def __init__(self, path: str, json: bool) -> None:
         self._path, self._json = path, json
-        self._output = Output(
-            "utf-8" if json else None
-        )  # Before the user's modules are imported: they may print.
+        # Standard output is taken first, since the user's modules may print as they are imported.
+        self._output = Output("utf-8" if json else None)
         self.config: Config = load_config(path)
         self._agents = {entry.agent.name: entry.agent for entry in self.config.agents}
 
     def execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
-        try:
-            if self.config.journal:
+        if self.config.journal:
+            with naming(self._path):
                 check_writable(self.config.journal)
-        except ConfigError as error:
-            raise ConfigError(f"{self._path}: {error}") from None
         code = anyio.run(self._execute, begin)
         fault = self._output.error
         if fault and not isinstance(fault, BrokenPipeError | ConnectionResetError):

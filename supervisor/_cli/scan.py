@@ -1,13 +1,11 @@
 """`supervisor scan`."""
 
-import io
-import os
-import sys
 from contextlib import nullcontext
 
 import anyio
 import msgspec
 
+from supervisor._cli.printing import printing, reports_errors
 from supervisor._cli.recordings import chosen_policy, progress_bar
 from supervisor._cli.scan_report import Report
 from supervisor._cli.text import complain, safe_json
@@ -16,34 +14,24 @@ from supervisor._scan.html import HtmlReport, writing_report
 from supervisor._scan.reader import read
 from supervisor._scan.recording import Problem
 from supervisor._scan.replay import replay
-from supervisor.errors import ConfigError
 from supervisor.policy import Policy
 
 
+@reports_errors
 def scan_files(paths: list[str], json: bool, config: str | None, preset: str | None, html: str | None) -> int:
     """Return the exit code."""
-    try:
-        policy = chosen_policy(config, preset)
-        with nullcontext() if html is None else writing_report(html, paths) as page:
-            return _print_scan(paths, policy, json, page)
-    except ConfigError as error:
-        complain("error", str(error))
-        return 2
+    policy = chosen_policy(config, preset)
+    with nullcontext() if html is None else writing_report(html, paths) as page:
+        return _print_scan(paths, policy, json, page)
 
 
+@reports_errors  # Here too, so that the report is finished even if the output is lost.
 def _print_scan(paths: list[str], policy: Policy, json: bool, page: HtmlReport | None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8" if json else None, errors="backslashreplace")
     report = Report()
-    try:
+    with printing(utf8=json):
         anyio.run(_scan, paths, policy, json, report, page)
         if not json:
             print(report.summary(), flush=True)
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        if not isinstance(error, BrokenPipeError):
-            complain("error", f"the output could not be written: {error.strerror}")
-            return 2
     return 2 if report.problems else 1 if report.stopped else 0
 
 

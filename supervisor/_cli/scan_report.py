@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from supervisor._cli.text import one_line
+from supervisor._cli.text import excerpt, one_line
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Found
 from supervisor._scan.waste import CHARS_PER_TOKEN, waste_after
@@ -63,17 +63,14 @@ class Report:
 
 def _beginning(found: Found, reply: Message) -> str:
     if found.onset is not None:
-        excerpt = _excerpt(
-            channel_text(reply, found.channel, found.offset)[found.onset : found.onset + 2 * _EXCERPT]
-        )
-        return f"at character {found.onset:,} of the {found.channel}, seen by {found.offset:,}: {excerpt}"
-    calls = ", ".join(f"{call.name} {call.arguments[: 2 * _EXCERPT]}" for call in reply.tool_calls)
-    return f"at turn {found.since}; turn {found.turn} was: {_excerpt(calls or reply.text[: 2 * _EXCERPT])}"
+        looped = _excerpt(channel_text(reply, found.channel, found.offset)[found.onset :])
+        return f"at character {found.onset:,} of the {found.channel}, seen by {found.offset:,}: {looped}"
+    calls = ", ".join(f"{call.name} {call.arguments}" for call in reply.tool_calls)
+    return f"at turn {found.since}; turn {found.turn} was: {_excerpt(calls or reply.text)}"
 
 
 def _excerpt(text: str) -> str:
-    text = " ".join(text.split()) or "(blank)"
-    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "..."
+    return excerpt(text[: 2 * _EXCERPT], _EXCERPT) or "(blank)"
 
 
 def _amount(turns: int, chars: int) -> str:

@@ -2,14 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
 from typing import TypeVar
 
 from supervisor import events
 from supervisor._cli.story import Story
 from supervisor._cli.text import excerpt, safe
 from supervisor._journal.store import StoredRun
-from supervisor._views.wording import count, describe, duration, spending
+from supervisor._views.wording import clock, count, describe, duration, spending
 from supervisor.events import Event
 from supervisor.messages import Message, ToolCall
 
@@ -74,8 +73,8 @@ def _summary(story: Story, now: float) -> Iterator[str]:
         yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
     if head.parent:
         yield f"  parent   {_line(head.parent)}"
-    yield f"  started  {_clock(run.created)}"
-    yield f"  updated  {_clock(run.updated)}, {duration(now - run.updated)} ago"
+    yield f"  started  {clock(run.created)}"
+    yield f"  updated  {clock(run.updated)}, {duration(now - run.updated)} ago"
     provider = f", last on {_line(head.provider)}" if head.provider else ""
     yield f"  work     {count(head.turns, 'turn')}{provider}, loopy_value {head.loopy_value:.2f}"
     yield f"  spent    {spending(head.usage, head.cost)}"
@@ -97,7 +96,7 @@ def _interventions(story: Story) -> list[str]:
         if not (repeated or dropped) and found.turn in replies:
             repeated = _did(replies[found.turn])
         return [
-            _line(f"{found.intervention}, turn {found.turn}, {_clock(found.time)}: {describe(found)[1]}"),
+            _line(f"{found.intervention}, turn {found.turn}, {clock(found.time)}: {describe(found)[1]}"),
             *([f"  repeated: {_line(repeated)}"] if repeated.strip() else []),
             *(f"  {_line(': '.join(describe(event)))}" for event in group[1:_ENTRIES]),
         ]
@@ -146,7 +145,7 @@ def _turns(story: Story) -> list[str]:
 
 
 def _replies(story: Story) -> dict[int, Message]:
-    """By turn. A conversation's caller may have added or dropped some, and then none can be placed."""
+    """Map turns to replies. The result is empty if a conversation's caller added or dropped replies."""
     replies = [message for message in story.history if message.role == "assistant"]
     paired = not story.run.head.conversation or len(replies) == story.run.head.turns
     return dict(enumerate(replies)) if paired else {}
@@ -167,7 +166,7 @@ def _tally(kinds: Counter[T]) -> list[str]:
 
 
 def _timed(event: Event) -> list[str]:
-    return [_line(f"{_clock(event.time)} {': '.join(describe(event))}")]
+    return [_line(f"{clock(event.time)} {': '.join(describe(event))}")]
 
 
 def _quote(text: str | None) -> list[str]:
@@ -187,7 +186,3 @@ def _call(call: ToolCall) -> str:
 
 def _line(text: str) -> str:
     return excerpt(text, _LINE_CHARS)
-
-
-def _clock(time: float) -> str:
-    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")

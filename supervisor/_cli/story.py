@@ -27,7 +27,7 @@ class Story(Struct, frozen=True):
     open_calls: list[ToolCall]
     unknown_calls: list[ToolCall]
     command: str | None
-    """The one that continues it."""
+    """The shell command that continues the run, if it can be continued."""
 
 
 def read_story(store: Store, run: StoredRun, config: str) -> Story:

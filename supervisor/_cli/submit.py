@@ -11,11 +11,10 @@ from supervisor._cli import fleet
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.stored import command_line
-from supervisor._cli.text import complain, safe_json
+from supervisor._cli.text import complain, json_line
 from supervisor._cli.views import JsonView, PlainView
 from supervisor._config.loading import Submission, load_submission
 from supervisor._views.wording import count
-from supervisor._wire.text import dumps
 from supervisor.errors import SupervisorError
 from supervisor.events import Event, RunFinished, RunPaused, RunStarted
 
@@ -83,13 +82,12 @@ class _Command:
             run = (await self._fleet.submit(agent, task)).id
             self.statuses[run] = "queued"
             if not wait:
-                line = safe_json(dumps({"run": run, "agent": agent}).decode()) if self._json else run
-                self._output.write(f"{line}\n")
+                self._output.write(json_line({"run": run, "agent": agent}) if self._json else f"{run}\n")
             await anyio.lowlevel.checkpoint()
         self._all_submitted = True
 
     async def _follow(self, events: AsyncIterable[Event]) -> None:
-        """Until every run has ended, or a halt has paused it."""
+        """Show events until every submitted run has ended, or has been paused by a halt."""
         async for event in events:
             if isinstance(event, RunStarted) and (
                 event.parent in self.statuses or event.parent in self._children

@@ -4,7 +4,9 @@ import re
 import sys
 from contextlib import suppress
 
-from supervisor._wire.text import mend
+import msgspec
+
+from supervisor._wire.text import dumps, mend
 
 # Controls other than tab and newline, line separators, and the marks that reorder what follows them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -28,6 +30,10 @@ def excerpt(text: str, chars: int) -> str:
 def safe_json(text: str) -> str:
     """The same JSON value, with nothing in it that a terminal obeys or a reader takes for a line's end."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def json_line(value: object) -> str:
+    return safe_json(dumps(msgspec.to_builtins(value)).decode()) + "\n"
 
 
 def complain(level: str, message: str) -> None:

@@ -3,12 +3,9 @@
 import textwrap
 from typing import Protocol
 
-import msgspec
-
 from supervisor._cli.output import Output
-from supervisor._cli.text import one_line, safe, safe_json
+from supervisor._cli.text import json_line, one_line, safe
 from supervisor._views.wording import Labels, describe
-from supervisor._wire.text import dumps
 from supervisor.events import Event, RunFinished
 
 
@@ -22,7 +19,7 @@ class JsonView:
         self._output = output
 
     def show(self, event: Event) -> None:
-        self._output.write(safe_json(dumps(msgspec.to_builtins(event)).decode()) + "\n")
+        self._output.write(json_line(event))
 
 
 class PlainView:

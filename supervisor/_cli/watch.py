@@ -73,7 +73,7 @@ class Watch:
                 run.cancel()
 
     def _is_at_work(self, run: Run) -> bool:
-        """One that an operator has paused is kept here, for them to continue."""
+        """A run that an operator paused counts as working, so this process stays for them to continue it."""
         held = run.status == "paused" and run._runner.gate.paused == "requested"
         return run.status in ("running", "waiting") or (held and run.id not in self._found_paused)
 

@@ -3,22 +3,18 @@
 from urllib.parse import urlsplit
 
 from supervisor.errors import ConfigError
+from supervisor.tools._validation import is_http_address
 
 
 def read_address(text: str, where: str, example: str) -> str:
     address = text.strip()
-    try:
-        parts = urlsplit(address)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not address.isprintable() or any(mark in address for mark in " <>"):
+    if not is_http_address(address) or "<" in address or ">" in address:
         raise ConfigError(f"{where}: not an HTTP address; write it like {example}")
     return address
 
 
 def read_base(text: str, where: str, example: str) -> str:
-    """An address that a path is added to."""
+    """Read a base URL. A path will be appended, so it may have no query or fragment."""
     address = read_address(text, where, example)
     if "?" in address or "#" in address or "@" in urlsplit(address).netloc:
         raise ConfigError(f"{where}: it has a query, a fragment or a password; write it like {example}")

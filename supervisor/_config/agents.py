@@ -54,7 +54,7 @@ class _AgentTable(Struct, kw_only=True):
     restart_seconds: float | None = None
 
 
-class _Equipment(Struct, frozen=True):
+class _AgentTools(Struct, frozen=True):
     tools: list[Tool[..., Any]]
     servers: list[MCP]
     workplace: Path
@@ -128,13 +128,13 @@ def _read_table(
 
 def _equip(
     table: _AgentTable, settings: dict[str, Table], servers: dict[str, MCP], folder: Path, where: str
-) -> _Equipment:
+) -> _AgentTools:
     workplace = folder
     tools: list[Tool[..., Any]] = []
     if table.workspace is not None:
         workplace, tools = read_workspace(table.workspace, folder, f"{where}.workspace")
     tools += (import_tool(reference, folder, f"{where}.tools") for reference in table.tools)
-    return _Equipment(
+    return _AgentTools(
         [adjusted(tool, settings) for tool in tools], [servers[n] for n in table.mcp], workplace
     )
 
@@ -145,7 +145,7 @@ def _check_policy_tools(policy: Table, known: Collection[str], where: str) -> No
 
 
 def _build(
-    name: str, table: _AgentTable, equipment: _Equipment, policy: Policy | None, folder: Path
+    name: str, table: _AgentTable, equipment: _AgentTools, policy: Policy | None, folder: Path
 ) -> AgentEntry:
     where = key("agents", name)
     main = None if table.main is None else import_callable(table.main, folder, f"{where}.main")

@@ -65,7 +65,7 @@ class _File(Struct):
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
-    with _naming(path):
+    with naming(path):
         file, folder = _read_file(path)
         check_gateway(file.gateway)
         policy = read_struct(file.policy, Policy, "policy")
@@ -74,7 +74,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
     """Read a config that need have no agents. `flags` and `journal` override the file."""
-    with _naming(path):
+    with naming(path):
         file, folder = _read_file(path)
         providers = read_providers(file.providers, folder)
         gateway = read_gateway(file.gateway | flags, providers)
@@ -88,7 +88,7 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
 
 def load_submission(path: str) -> Submission:
     """Read only what `submit` needs, so that no code is imported and no provider's key is needed."""
-    with _naming(path):
+    with naming(path):
         file, folder = _read_file(path)
         journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal))
         return Submission(journal, temporal, read_tasks(file.agents, file.providers, file.mcp))
@@ -106,13 +106,13 @@ def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Read only a config's `[policy]` and its polls, so that no code is imported and no key is needed."""
-    with _naming(path):
+    with naming(path):
         return _policy_with_polls(_read_file(path)[0])
 
 
 def load_journal(path: str | os.PathLike[str]) -> Location:
     """Read only where a config keeps its journal, so that no code is imported and no key is needed."""
-    with _naming(path):
+    with naming(path):
         given = read_value(read_tables(Path(path)).get("journal", True), str | bool, "journal")
         if (journal := read_journal(given, Path(path).absolute().parent)) is None:
             raise ConfigError(NO_JOURNAL)
@@ -120,8 +120,8 @@ def load_journal(path: str | os.PathLike[str]) -> Location:
 
 
 @contextmanager
-def _naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
-    """Without a file, the fault is in a flag."""
+def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Put the file's path before any `ConfigError`. Without a file, name the command-line flag instead."""
     try:
         yield
     except ConfigError as error:
@@ -146,8 +146,17 @@ def _config(
     journal, temporal = read_journal(file.journal, folder), read_temporal(file.temporal)
     stop = read_stop(file.stop, folder, "stop")
     entries = _read_agents(file, providers, stop, folder) if agents else ()
-    telemetry = read_webhooks(file.webhooks), read_otel(file.otel)
-    return Config(providers, entries, policy, stop, journal, file.shutdown_seconds, *telemetry, temporal)
+    return Config(
+        providers=providers,
+        agents=entries,
+        policy=policy,
+        stop=stop,
+        journal=journal,
+        shutdown_seconds=file.shutdown_seconds,
+        webhooks=read_webhooks(file.webhooks),
+        otel=read_otel(file.otel),
+        temporal=temporal,
+    )
 
 
 def _read_agents(

@@ -13,12 +13,15 @@ from supervisor.errors import ConfigError
 from supervisor.stop import Condition, Cost, Mentions, Time, Tokens, Turns, When
 
 _LIMITS = {"turns": Turns, "tokens": Tokens, "cost": Cost, "seconds": Time}
-_JOINTS: dict[str, Callable[[Condition, Condition], Condition]] = {"all": operator.and_, "any": operator.or_}
-_KEYS = (*_LIMITS, "text", "pattern", "when", "soft", *_JOINTS)
+_COMBINATORS: dict[str, Callable[[Condition, Condition], Condition]] = {
+    "all": operator.and_,
+    "any": operator.or_,
+}
+_KEYS = (*_LIMITS, "text", "pattern", "when", "soft", *_COMBINATORS)
 
 
 def read_stop(table: Table | None, folder: Path, where: str) -> Condition | None:
-    """Met when any of the table's keys is."""
+    """Build a condition that is met when any one of the table's conditions is met."""
     return None if table is None else reduce(operator.or_, _conditions(table, folder, where))
 
 
@@ -58,7 +61,7 @@ def _parts(name: str, value: object, folder: Path, table: str) -> Iterator[Condi
     elif name == "soft":
         for measure, limit in _table(value, tuple(_LIMITS), where).items():
             yield _limit(measure, limit, where, soft=True)
-    elif name in _JOINTS and isinstance(value, list) and value:
+    elif name in _COMBINATORS and isinstance(value, list) and value:
         for number, group in enumerate(value):
             # `all = [{a}, {b}]` reads as "a and b", and would mean "a or b".
             if len(parts := _conditions(group, folder, f"{where}[{number}]")) < 2:
@@ -66,9 +69,9 @@ def _parts(name: str, value: object, folder: Path, table: str) -> Iterator[Condi
                     f"{where}[{number}]: each table of this array is a group of its own, and this has only "
                     f'one condition; join them in one table, as in {name} = {{ turns = 3, text = "DONE" }}'
                 )
-            yield reduce(_JOINTS[name], parts)
-    elif name in _JOINTS:
-        yield reduce(_JOINTS[name], _conditions(value, folder, where))
+            yield reduce(_COMBINATORS[name], parts)
+    elif name in _COMBINATORS:
+        yield reduce(_COMBINATORS[name], _conditions(value, folder, where))
     elif not (text := read_value(value, str, where)):
         raise ConfigError(f"{where}: it is empty; fill it in, or remove it")
     elif name == "when":

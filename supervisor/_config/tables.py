@@ -80,7 +80,7 @@ def read_value(value: object, kind: Any, where: str) -> Any:
 
 
 def beside(folder: Path, value: object, where: str, *, existing: bool = False) -> Path:
-    """A folder that the config names, relative to its own."""
+    """Resolve a folder that the config names against `folder`, which holds the config."""
     if not (text := read_value(value, str, where)).strip() or "\0" in text:
         raise ConfigError(f'{where}: {text!r} is not a path; name a folder, such as "."')
     path: Path = folder / os.path.expanduser(text)
@@ -100,7 +100,7 @@ def under(where: str) -> Iterator[None]:
 
 
 def _without_none(info: types.UnionType) -> list[types.Type]:
-    """TOML has no null."""
+    """Return the members of a union other than None, which TOML cannot express."""
     return [one for one in info.types if not isinstance(one, types.NoneType)]
 
 

@@ -21,7 +21,7 @@ class TemporalConfig(Struct, frozen=True):
     max_runs: Annotated[int, Meta(ge=1, le=10**6)] = 1000
 
     def api_key(self) -> str | None:
-        """Read only by the commands that connect."""
+        """Read the key from the environment. Only the commands that connect to Temporal call this."""
         if self.api_key_env is None:
             return None
         if not (key := os.environ.get(self.api_key_env, "").strip()):

@@ -28,7 +28,7 @@ def adjusted(tool: Tool[..., Any], settings: dict[str, Table]) -> Tool[..., Any]
 
 
 def read_workspace(given: str | Table, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:
-    """Its folder, and its tools."""
+    """Read an agent's `workspace`, and return its folder and its tools."""
     table = {"folder": given} if isinstance(given, str) else given
     check_keys(table, inspect.signature(workspace).parameters, where)
     place = where if isinstance(given, str) else key(where, "folder")

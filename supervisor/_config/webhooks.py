@@ -105,7 +105,7 @@ def _key(secret: str, where: str) -> bytes:
 
 
 def _secrets(given: _Table, url: str, secret: str | None) -> tuple[str, ...]:
-    """What is hidden wherever it is quoted. A plain address or word may turn up in honest text."""
+    """Return the values to redact. Those that do not look like keys may occur in ordinary text."""
     parts = urlsplit(url)
     private = given.url_env is not None or given.format == "slack"
     keyed = parts.password or looks_like_a_key(parts.path + parts.query)

@@ -81,10 +81,10 @@ def writing_report(name: str, inputs: Sequence[str]) -> Iterator[HtmlReport]:
             )
         handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     try:
-        with _faults(name), open(handle, "wb") as file:
-            yield (report := HtmlReport(file, name))
-            report.finish()
         with _faults(name):
+            with open(handle, "wb") as file:
+                yield (report := HtmlReport(file, name))
+                report.finish()
             os.replace(draft, target)
     finally:
         with suppress(OSError):

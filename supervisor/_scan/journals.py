@@ -15,7 +15,7 @@ from supervisor.tools._workspace_journals import SQLITE_MAGIC
 
 
 def is_database(path: str) -> bool:
-    """A pipe is never one, since looking would use up its start."""
+    """Whether the file is an SQLite database. A pipe is not examined, since that would consume it."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -23,7 +23,7 @@ def is_database(path: str) -> bool:
 
 
 def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
-    """The oldest run first. A run that cannot be read spoils no other."""
+    """Yield a recording for each run, oldest first, or a problem for a run that cannot be read."""
     try:
         with closing(open_store(path, read_only=True)) as store:
             for run in reversed(store.runs()):

@@ -1,4 +1,4 @@
-"""What readers give."""
+"""The results of reading logs: conversations, and input that could not be read."""
 
 from typing import Any
 

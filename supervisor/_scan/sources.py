@@ -61,7 +61,7 @@ def _is_recording(path: str) -> bool:
 
 
 def total_bytes(paths: Iterable[str | Problem]) -> int | None:
-    """None if any is a pipe, whose size is unknown."""
+    """Return the total size of the files, or None if any is a pipe."""
     names = [path for path in paths if isinstance(path, str) and (path == STDIN or os.path.exists(path))]
     return (
         sum(map(os.path.getsize, names)) if STDIN not in names and all(map(os.path.isfile, names)) else None

@@ -10,7 +10,7 @@ CHARS_PER_TOKEN = 4
 
 
 def waste_after(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
-    """Turns and characters. A loop in a stream costs the rest of that channel; any other, the later turns."""
+    """Count the wasted turns and characters: the rest of a looping stream, or else all later turns."""
     if found.offset is not None:
         return 0, max(0, len(channel_text(replies[found.turn], found.channel, found.offset)) - found.offset)
     later = replies[found.turn + 1 :]

@@ -80,7 +80,7 @@ class Receiver:
         message_id, waits = f"msg_{secrets.token_hex(16)}", iter(BACKOFF)
         while fault := await self._poster.post(message_id, body):
             self._fault = fault.cause
-            wait = next(waits, None) if fault.passing else None
+            wait = next(waits, None) if fault.retryable else None
             if wait is None or not await self._back_off(wait, min(fault.retry_after, _MAX_RETRY_AFTER)):
                 self._lose("failed", fault.cause)
                 return

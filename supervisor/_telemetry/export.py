@@ -18,7 +18,7 @@ _NOISY = ("opentelemetry.exporter.otlp.proto.http.trace_exporter", "opentelemetr
 
 
 class Export:
-    """What is left as None comes from the `OTEL_*` variables."""
+    """Exports spans in batches. A setting that is None is read from the `OTEL_*` variables."""
 
     def __init__(self, endpoint: str | None, service_name: str | None, warn: Callable[[str], None]) -> None:
         self._warn = warn

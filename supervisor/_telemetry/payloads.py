@@ -13,7 +13,7 @@ from supervisor._views.wording import describe, money
 from supervisor.events import Event, LoopDetected, TokensQuarantined
 
 _LINE_CHARS = 500
-"""Escaped, it still fits the 3,000 characters of a Slack block."""
+"""Even when escaped, a line this long fits the 3,000 characters of a Slack block."""
 _LINES = 8
 # Where a bare mention or address would be recognised, by Slack or by a service that copies its format.
 _LIVE = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")

@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 
 
 class Fault(Struct, frozen=True):
-    """`cause` quotes neither the address nor the answer. Another try may get past one that is `passing`."""
+    """A failed request. `cause` quotes neither the URL nor the response, which may hold secrets."""
 
     cause: str
-    passing: bool = True
+    retryable: bool = True
     retry_after: float = 0.0
 
 
 class Poster:
-    """Has connections of its own, so that it can use up no one else's."""
+    """Posts to one webhook. It has its own connection pool, so it cannot starve other requests."""
 
     def __init__(self, webhook: Webhook) -> None:
         self._webhook = webhook
@@ -44,7 +44,7 @@ class Poster:
         except TimeoutError:
             return Fault(f"no answer in {self._webhook.timeout_seconds:g} seconds")
         except ProviderError as error:
-            return Fault(str(error), passing=False)
+            return Fault(str(error), retryable=False)
         except Exception as error:
             return Fault(_cause(error))
 
@@ -91,7 +91,7 @@ class Poster:
 
 
 def _proxy(url: str) -> str | None:
-    """The one that a provider at this host would use."""
+    """Return the proxy that a provider at the same host would use."""
     parts = urlsplit(url)
     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     return Endpoint(
@@ -100,7 +100,7 @@ def _proxy(url: str) -> str | None:
 
 
 def _cause(error: Exception) -> str:
-    """An error's own text may hold the address."""
+    """Describe an error without its own text, which may hold the URL."""
     import aiohttp
 
     if isinstance(error, aiohttp.ClientConnectorCertificateError):

@@ -41,7 +41,7 @@ class _Stretch:
     began: float
     last: float
     launched: bool
-    """Otherwise it is a conversation, whose caller does unseen work between turns, and may never return."""
+    """False for a conversation, whose caller does unseen work between turns and may never return."""
     turn_began: float | None
     children: int = 0
     held: list[Event] = field(default_factory=list)

@@ -20,7 +20,7 @@ class _Source(msgspec.Struct):
 
 
 class Cursor:
-    """`position` is the last that was read. Raises `ConfigError` for an unknown type."""
+    """Reads the events that match a filter, after `position`. An unknown type raises `ConfigError`."""
 
     def __init__(self, types: Iterable[str], run: str | None, agent: str | None) -> None:
         self._types = sorted({name.strip() for given in types for name in given.split(",")} - {""})
@@ -31,7 +31,7 @@ class Cursor:
         self.behind = False
 
     def start(self, store: Store, after: int | None) -> None:
-        """Without `after`, from now."""
+        """Move to the position `after`, or to the end of the journal if it is None."""
         last = store.position()
         if after is not None and after > last:
             raise UsageError(f"this journal's events end at id {last}, so id {after} is from another journal")

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from supervisor._guard.notes import is_note, without_notes
-from supervisor._journal.records import Quarantined, stored_events
+from supervisor._journal.records import Quarantined
 from supervisor._journal.store import Store
 from supervisor._views.evidence import evidence_of
-from supervisor._views.timeline import number_of
+from supervisor._views.runs import interventions
 from supervisor._views.transcript import by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
-from supervisor.events import LoopDetected
 from supervisor.messages import Message, Reasoning, ToolCall
 
 _MESSAGES = 1000
@@ -20,9 +19,7 @@ _MESSAGES = 1000
 
 def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
     """What the monitors had seen, up to the reply at fault. None if the run no longer holds that."""
-    found = {
-        number_of(e): e for e in stored_events(store, run, ["loop_detected"]) if isinstance(e, LoopDetected)
-    }
+    found = interventions(store, run)
     verdicts = {marked: verdict for _, marked, verdict in store.marks(run)}
     if number not in found or number not in verdicts:
         return None
@@ -35,9 +32,8 @@ def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
         return None
     first = max(this.position - _MESSAGES, 0)
     if this.monitor == "stream":
-        messages = [m for m in messages if m.role in ("system", "user") and not is_note(m.text)] + messages[
-            -1:
-        ]
+        prompts = [m for m in messages if m.role in ("system", "user") and not is_note(m.text)]
+        messages = [*prompts, messages[-1]]
         onset = None if this.onset is None else max(this.onset - (dropped.start if dropped else 0), 0)
     else:
         # An earlier, true loop would be a stop in this recording too, and be blamed on this mark.

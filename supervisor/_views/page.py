@@ -41,7 +41,7 @@ def report() -> tuple[str, str]:
 
 
 def data(name: str, value: object) -> bytes:
-    """JSON in which nothing can end its element."""
+    """Embed a value as JSON. Browsers decode no entities in a script, so `<` gets a JSON escape."""
     body = encode(value).replace(b"<", b"\\u003c")
     return b'<script type="application/json" id="%s">%s</script>\n' % (name.encode(), body)
 

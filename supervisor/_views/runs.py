@@ -45,7 +45,7 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
     length = store.extent(run.id, "message")
     start = max(length - limit, 0) if start is None else start
     output = _value(store, run.id, OUTPUT, Packed) if run.status == "completed" else None
-    answer = None if output is None or output.data is None else output.data
+    answer = None if output is None else output.data
     if not isinstance(answer, str | None):
         answer = encode(answer).decode()
     return run_fields(run) | {
@@ -63,11 +63,14 @@ def run_timeline(store: Store, run: str) -> Json:
     return timeline.timeline(stored_events(store, run, _TIMELINE_TYPES), marks)
 
 
+def interventions(store: Store, run: str) -> dict[int, LoopDetected]:
+    """A run's interventions, by number."""
+    detected = stored_events(store, run, ["loop_detected"])
+    return {number_of(event): event for event in detected if isinstance(event, LoopDetected)}
+
+
 def intervention_of(store: Store, run: str, number: int) -> LoopDetected | None:
-    found = (
-        event for event in stored_events(store, run, ["loop_detected"]) if isinstance(event, LoopDetected)
-    )
-    return next((event for event in found if number_of(event) == number), None)
+    return interventions(store, run).get(number)
 
 
 def history(store: Store, run: str, start: int, stop: int) -> list[Message]:

@@ -1,6 +1,7 @@
 """Events in plain words. The text is not yet safe for a terminal."""
 
 from collections import Counter
+from datetime import datetime
 
 from supervisor import events
 from supervisor.events import Event
@@ -38,6 +39,10 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def clock(time: float) -> str:
+    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def count(number: int, noun: str) -> str:

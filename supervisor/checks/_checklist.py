@@ -13,7 +13,7 @@ from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, Marked
 from supervisor.errors import ConfigError, describe
 from supervisor.tools._results import fit
 from supervisor.tools._running import run_within
-from supervisor.tools._tool import Tool
+from supervisor.tools._tool import Tool, function_name
 
 _TEXT_CHARS = 8000
 _FAILED = "failed: "  # Starts a baseline that holds the reason why there is none.
@@ -95,7 +95,8 @@ class _Function(Item):
             raise ConfigError(f"checklist: {given!r} is not a check; {fix}, or another of supervisor.checks")
         self._function: Callable[..., Any] = given.function if isinstance(given, Tool) else given
         self._seconds = given.timeout_seconds if isinstance(given, Tool) else TIMEOUT_SECONDS
-        super().__init__(None, given.name if isinstance(given, Tool) else _name_of(given))
+        name = function_name(given)
+        super().__init__(None, "check" if name == "<lambda>" else name)
         try:
             inspect.signature(self._function).bind("")
         except ValueError:  # Some built-in functions have no signature.
@@ -120,10 +121,3 @@ class _Function(Item):
             case False | str():
                 return "The check did not pass."
         return f"The check returned {reprlib.repr(outcome.value)}, and not True, False, None or a string."
-
-
-def _name_of(function: object) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = str(getattr(function, "__name__", type(function).__name__))
-    return "check" if name == "<lambda>" else name

@@ -10,6 +10,7 @@ import anyio.to_thread
 from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, absolute, listing
 from supervisor.errors import ConfigError
 from supervisor.tools._process import Finished, run_process
+from supervisor.tools._validation import at_least, boolean, positive
 from supervisor.tools._workspace_journals import is_journal_file
 
 _MIN_OUTPUT_CHARS = 100
@@ -38,21 +39,12 @@ class Command(Item):
         max_output_chars: int = 8000,
         name: str | None = None,
     ) -> None:
-        if not isinstance(shell, bool):
-            raise ConfigError(f"shell: {shell!r} is not valid; use true or false")
-        if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
-            raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
-        if type(max_output_chars) is not int or max_output_chars < _MIN_OUTPUT_CHARS:
-            raise ConfigError(
-                f"max_output_chars: {max_output_chars!r} is not valid; "
-                f"use a whole number from {_MIN_OUTPUT_CHARS}"
-            )
+        self._shell = boolean("shell", shell)
         self._command = _runnable(command, shell)
         self._shown = command.strip() if isinstance(command, str) else shlex.join(command)
-        self._shell = shell
         self._folder = absolute(folder)
-        self._seconds = timeout_seconds
-        self._chars = max_output_chars
+        self._seconds = positive("timeout_seconds", timeout_seconds)
+        self._chars = at_least(_MIN_OUTPUT_CHARS, "max_output_chars", max_output_chars)
         super().__init__(name, self._shown)
 
     async def _missing(self, claim: Claim) -> str | None:
@@ -66,10 +58,7 @@ class Command(Item):
             )
         except OSError as error:
             return f"`{self._shown}` could not start: {_cause(error)}"
-        if done.code == 0:
-            return None
-        after = f" after {self._seconds:g} s" if done.code is None else ""
-        return f"`{self._shown}` {done.ending}{after}.\n{done.output}".rstrip()
+        return None if done.code == 0 else done.report(f"`{self._shown}`", self._seconds)
 
 
 class GitClean(Item):

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from supervisor.errors import ConfigError
 from supervisor.tools import _mcp_settings as check
-from supervisor.tools._tool import MAX_RESULT_CHARS, TIMEOUT_SECONDS
+from supervisor.tools._tool import MAX_RESULT_CHARS, MIN_RESULT_CHARS, TIMEOUT_SECONDS
+from supervisor.tools._validation import at_least, positive
 
 
 class MCP:
@@ -58,9 +59,9 @@ class MCP:
             prefix=check.prefix(prefix),
             idempotent=check.names("idempotent", idempotent, chosen),
             poll=check.names("poll", poll, chosen),
-            timeout_seconds=check.seconds("timeout_seconds", timeout_seconds),
-            max_result_chars=check.result_chars(max_result_chars),
-            start_seconds=check.seconds("start_seconds", start_seconds),
+            timeout_seconds=positive("timeout_seconds", timeout_seconds),
+            max_result_chars=at_least(MIN_RESULT_CHARS, "max_result_chars", max_result_chars),
+            start_seconds=positive("start_seconds", start_seconds),
         )
         try:
             from supervisor.tools._mcp_server import Server

@@ -13,7 +13,7 @@ from supervisor.tools._mcp_connection import Connection, Lost, NotSent, Refused
 from supervisor.tools._mcp_link import Link
 from supervisor.tools._mcp_results import read, safe_name, schema_of
 from supervisor.tools._mcp_settings import Settings
-from supervisor.tools._results import fit
+from supervisor.tools._results import failure, fit, timed_out
 from supervisor.tools._running import run_within
 
 
@@ -46,31 +46,30 @@ class Server:
         assert self._names is not None
         settings = self._settings
 
-        def failure(text: str) -> ToolResult:
-            return ToolResult(call, fit(settings.scrub(text), settings.max_result_chars), is_error=True)
+        def failed(text: str) -> ToolResult:
+            return failure(call, settings.scrub(text), settings.max_result_chars)
 
         arguments = {} if call.arguments.strip() in ("", "null") else json_object(call.arguments)
         if arguments is None:
-            return failure(f"Invalid arguments, so {call.name} did not run: they must be one JSON object.")
+            return failed(f"Invalid arguments, so {call.name} did not run: they must be one JSON object.")
         send = functools.partial(self._hold(holder).call, self._names[call.name], arguments)
         outcome = await run_within(settings.timeout_seconds, send, call.name)
         if outcome is None:
-            seconds = settings.timeout_seconds
-            return failure(f"{call.name} timed out after {seconds:g} s. It may have taken effect in part.")
+            return timed_out(call, settings.timeout_seconds, settings.max_result_chars)
         match outcome.error:
             case None:
                 pass
             case NotSent() as error:
-                return failure(f"{call.name} did not run. {error}")
+                return failed(f"{call.name} did not run. {error}")
             case Lost() as error:
-                return failure(
+                return failed(
                     f"The outcome of {call.name} is unknown: it may or may not have taken effect, so check "
                     f"before you repeat it. {self.label} was lost during the call: {error}"
                 )
             case Refused() as error:
-                return failure(f"{call.name} failed: {error}")
+                return failed(f"{call.name} failed: {error}")
             case error:
-                return failure(describe(error))
+                return failed(describe(error))
         result: types.CallToolResult = outcome.value
         text, images = read(result)
         value = text if result.structured_content is None else result.structured_content

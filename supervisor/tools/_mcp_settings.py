@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
 from supervisor.errors import ConfigError
-from supervisor.tools._tool import _MIN_RESULT_CHARS
+from supervisor.tools._validation import is_http_address
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -97,14 +97,9 @@ def command(given: object, env: object, pass_env: object, cwd: object) -> Comman
 
 
 def address(url: object, headers: object, api_key_env: object) -> Address:
-    try:
-        if not isinstance(url, str) or not url.isprintable() or " " in url:
-            raise ValueError
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError
-    except ValueError:
-        raise ConfigError("url: not an HTTP address; write it like http://127.0.0.1:8000/mcp") from None
+    if not isinstance(url, str) or not is_http_address(url):
+        raise ConfigError("url: not an HTTP address; write it like http://127.0.0.1:8000/mcp")
+    parts = urlsplit(url)
     if "@" in parts.netloc:
         raise ConfigError("url: holds a user name or password; use api_key_env or headers")
     if not isinstance(headers, Mapping | None):
@@ -157,20 +152,6 @@ def names(key: str, given: object, among: tuple[str, ...] | None) -> tuple[str, 
         if among is not None and tool not in among:
             raise ConfigError(f"{key}: {tool!r} is not in only; add it there, or remove it here")
     return tuple(dict.fromkeys(given))
-
-
-def seconds(key: str, given: float) -> float:
-    if type(given) not in (int, float) or not given > 0:
-        raise ConfigError(f"{key}: {given!r} is not valid; use a number above 0")
-    return given
-
-
-def result_chars(given: int) -> int:
-    if type(given) is not int or given < _MIN_RESULT_CHARS:
-        raise ConfigError(
-            f"max_result_chars: {given!r} is not valid; use a whole number from {_MIN_RESULT_CHARS}"
-        )
-    return given
 
 
 def _is_text(value: object) -> bool:

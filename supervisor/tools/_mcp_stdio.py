@@ -22,7 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from supervisor._wire.text import dumps, loads
 from supervisor.tools._mcp_settings import Command
-from supervisor.tools._orphans import tethered
+from supervisor.tools._orphans import killed_if_orphaned
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 _GRACE_SECONDS = 2.0
@@ -44,7 +44,7 @@ class Child(asyncio.SubprocessProtocol):
         self._on_end = on_end
         self._line = bytearray()
         self._stderr = bytearray()
-        self._rubbish = bytearray()
+        self._not_mcp = bytearray()
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()
         self._heard = self._ended = self._signalled = False
@@ -66,7 +66,7 @@ class Child(asyncio.SubprocessProtocol):
                     start_new_session=True,
                 )
             try:
-                stack.enter_context(tethered(self._process.get_pid(), int(_GRACE_SECONDS)))
+                stack.enter_context(killed_if_orphaned(self._process.get_pid(), int(_GRACE_SECONDS)))
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._write, outbox)
                     yield incoming, outgoing
@@ -79,7 +79,7 @@ class Child(asyncio.SubprocessProtocol):
         """The last of what it wrote outside the protocol, as printable sentences to add to an error."""
         told = ""
         for title, data in (
-            ("It wrote this to stdout, which is not MCP", self._rubbish + self._line[-_KEPT_BYTES:]),
+            ("It wrote this to stdout, which is not MCP", self._not_mcp + self._line[-_KEPT_BYTES:]),
             ("Its stderr ends", self._stderr),
         ):
             if text := scrub(_COLOUR.sub("", data.decode(errors="replace"))).strip()[-_SHOWN_CHARS:]:
@@ -128,7 +128,7 @@ class Child(asyncio.SubprocessProtocol):
             # Writing it again mends the half characters that JavaScript servers leave when they cut text.
             message = types.jsonrpc_message_adapter.validate_json(dumps(value), by_name=False)
         except Exception:
-            _keep(self._rubbish, line + b"\n")
+            _keep(self._not_mcp, line + b"\n")
             if not (isinstance(value, dict) and "jsonrpc" in value and "method" not in value):
                 return
             if type(value.get("id")) not in (int, str):

@@ -10,7 +10,7 @@ _WATCH = 'read _; sleep "$1"; kill -TERM "-$0" && sleep 2 && kill -KILL "-$0"'
 
 
 @contextmanager
-def tethered(group: int, grace_seconds: int = 0) -> Iterator[None]:
+def killed_if_orphaned(group: int, grace_seconds: int = 0) -> Iterator[None]:
     """If this process dies inside the block, the group gets TERM after the grace, and then KILL."""
     with ExitStack() as stack:
         with suppress(OSError):  # Where there is no shell, the command still runs.

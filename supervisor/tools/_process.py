@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import anyio
 
-from supervisor.tools._orphans import tethered
+from supervisor.tools._orphans import killed_if_orphaned
 
 _TERM_SECONDS = 2.0  # From TERM to KILL. Less than the time that a cancelled tool has to clean up.
 _REAP_SECONDS = 1.0
@@ -36,6 +36,11 @@ class Finished(NamedTuple):
         if self.code is None:
             return "timed out"
         return f"was ended by signal {-self.code}" if self.code < 0 else f"exited with code {self.code}"
+
+    def report(self, name: str, timeout_seconds: float) -> str:
+        """A sentence on how the command called `name` ended, and then its output."""
+        after = f" after {timeout_seconds:g} s" if self.code is None else ""
+        return f"{name} {self.ending}{after}.\n{self.output}".rstrip()
 
 
 async def run_process(
@@ -75,8 +80,8 @@ async def run_process(
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            with tethered(process.pid):
-                outcome = _attend(process, timeout_seconds, _Capture(max_output_chars), stop)
+            with killed_if_orphaned(process.pid):
+                outcome = _wait_for_exit(process, timeout_seconds, _Capture(max_output_chars), stop)
         except Exception as error:
             outcome = error
         with suppress(RuntimeError):  # The loop has closed.
@@ -97,7 +102,7 @@ async def run_process(
 
 
 class _Capture:
-    """The two ends of a stream."""
+    """Keeps the start and the end of a command's output, and drops the middle."""
 
     def __init__(self, chars: int) -> None:
         self._chars = chars
@@ -119,7 +124,7 @@ class _Capture:
         return text[:half] + notice + text[-half:]
 
 
-def _attend(
+def _wait_for_exit(
     process: subprocess.Popen[bytes], seconds: float, capture: _Capture, stop: threading.Event
 ) -> Finished:
     pipe = process.stdout

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from supervisor._wire.text import mend
-from supervisor.messages import Image
+from supervisor.messages import Image, ToolCall, ToolResult
 
 
 def render(value: Any) -> tuple[str, tuple[Image, ...]]:
@@ -28,6 +28,16 @@ def fit(text: str, limit: int) -> str:
         head, odd = divmod(limit - len(notice), 2)
         text = text[: head + odd] + notice + text[-head:]
     return mend(text)
+
+
+def failure(call: ToolCall, text: str, limit: int) -> ToolResult:
+    return ToolResult(call, fit(text, limit), is_error=True)
+
+
+def timed_out(call: ToolCall, seconds: float, limit: int) -> ToolResult:
+    return failure(
+        call, f"{call.name} timed out after {seconds:g} s. It may have taken effect in part.", limit
+    )
 
 
 def _text(value: Any) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from supervisor.errors import ConfigError
+from supervisor.tools._validation import at_least, boolean, positive
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -15,7 +16,7 @@ R = TypeVar("R")
 
 TIMEOUT_SECONDS = 3600.0
 MAX_RESULT_CHARS = 100_000
-_MIN_RESULT_CHARS = 100  # Leaves room to say that the result was clipped.
+MIN_RESULT_CHARS = 100  # Leaves room to say that the result was clipped.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -44,7 +45,7 @@ class Tool(Generic[P, R]):
         if not callable(function) or inspect.isclass(function):
             raise ConfigError(f"{function!r} cannot be a tool; give a function or a callable object")
         if name is None:
-            name = _own_name(function)
+            name = function_name(function)
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ConfigError(
                 f"name: {name!r} cannot name a tool; use tool(function, name=...) "
@@ -52,23 +53,13 @@ class Tool(Generic[P, R]):
             )
         if description is not None and not isinstance(description, str):
             raise ConfigError(f"description: {description!r} is not text; use a string")
-        for setting, value in (("poll", poll), ("idempotent", idempotent)):
-            if not isinstance(value, bool):
-                raise ConfigError(f"{setting}: {value!r} is not valid; use true or false")
-        if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
-            raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
-        if type(max_result_chars) is not int or max_result_chars < _MIN_RESULT_CHARS:
-            raise ConfigError(
-                f"max_result_chars: {max_result_chars!r} is not valid; "
-                f"use a whole number from {_MIN_RESULT_CHARS}"
-            )
         self.function: Callable[P, R] = function.function if isinstance(function, Tool) else function
         self.name = name
         self.description = description
-        self.poll = poll
-        self.idempotent = idempotent
-        self.timeout_seconds = timeout_seconds
-        self.max_result_chars = max_result_chars
+        self.poll = boolean("poll", poll)
+        self.idempotent = boolean("idempotent", idempotent)
+        self.timeout_seconds = positive("timeout_seconds", timeout_seconds)
+        self.max_result_chars = at_least(MIN_RESULT_CHARS, "max_result_chars", max_result_chars)
         functools.update_wrapper(self, self.function, updated=())
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -123,21 +114,20 @@ def as_tool(given: Callable[..., Any]) -> Tool[..., Any]:
     if isinstance(given, Tool):
         return given
     inner = given.func if isinstance(given, functools.partial) else getattr(given, "__func__", None)
-    if not isinstance(inner, Tool):
-        return Tool(given)
-    settings = {key: getattr(inner, key) for key in _SETTINGS}
-    return Tool(given, **settings)
+    return Tool(given, **_settings(inner)) if isinstance(inner, Tool) else Tool(given)
 
 
 def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., Any]:
     """A copy of `given` with some settings changed."""
-    return Tool(given.function, **{key: getattr(given, key) for key in _SETTINGS} | changes)
+    return Tool(given.function, **_settings(given) | changes)
 
 
-_SETTINGS = ("name", "description", "poll", "idempotent", "timeout_seconds", "max_result_chars")
+def _settings(given: Tool[..., Any]) -> dict[str, Any]:
+    names = ("name", "description", "poll", "idempotent", "timeout_seconds", "max_result_chars")
+    return {name: getattr(given, name) for name in names}
 
 
-def _own_name(function: object) -> str:
+def function_name(function: object) -> str:
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
         function = function.func
     if isinstance(function, Tool):

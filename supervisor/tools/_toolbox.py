@@ -12,7 +12,7 @@ from supervisor.errors import ConfigError, describe
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp import MCP
 from supervisor.tools._progress import listening
-from supervisor.tools._results import fit, render
+from supervisor.tools._results import failure, fit, render, timed_out
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
 from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool
@@ -107,7 +107,7 @@ class Toolbox:
         if call.name not in self._tools:
             names = ", ".join(schema.name for schema in self.schemas)
             offer = f"The tools are: {names}." if names else "There are no tools."
-            return _failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
+            return failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
         tool, signature = self._tools[call.name]
         limit = tool.max_result_chars
         try:
@@ -116,21 +116,18 @@ class Toolbox:
             cause = error if isinstance(error, BadArguments) else describe(error)
             names = ", ".join(signature.schema["properties"]) or "none"
             text = f"Invalid arguments, so {tool.name} did not run: {cause}. Its parameters: {names}."
-            return _failure(call, text, limit)
+            return failure(call, text, limit)
 
         bound = functools.partial(tool.function, *args, **kwargs)
         outcome = await run_within(tool.timeout_seconds, bound, tool.name)
         if outcome is None:
-            text = (
-                f"{tool.name} timed out after {tool.timeout_seconds:g} s. It may have taken effect in part."
-            )
-            return _failure(call, text, limit)
+            return timed_out(call, tool.timeout_seconds, limit)
         if outcome.error is not None:
-            return _failure(call, describe(outcome.error), limit)
+            return failure(call, describe(outcome.error), limit)
         try:
             text, images = render(outcome.value)
         except Exception as error:
-            return _failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
+            return failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
         return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
 
 
@@ -140,7 +137,3 @@ def _flatten(entries: Iterable[Any]) -> Iterator[Any]:
             yield from _flatten(entry)
         else:
             yield entry
-
-
-def _failure(call: ToolCall, text: str, limit: int) -> ToolResult:
-    return ToolResult(call, fit(text, limit), is_error=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from supervisor.errors import ConfigError
 from supervisor.tools._tool import Tool
+from supervisor.tools._validation import at_least, boolean, positive
 from supervisor.tools._workspace_files import Files
 from supervisor.tools._workspace_processes import NOTE_CHARS, Search, Shell
 
@@ -34,15 +35,12 @@ def workspace(
     path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
     if not isinstance(path, str) or not os.path.isdir(path := os.path.expanduser(path)):
         raise ConfigError(f"folder: {path!r} is not a folder; give the path of one that exists")
-    if not isinstance(commands, bool):
-        raise ConfigError(f"commands: {commands!r} is not valid; use true or false")
-    if type(timeout_seconds) not in (int, float) or not timeout_seconds > 0:
-        raise ConfigError(f"timeout_seconds: {timeout_seconds!r} is not valid; use a number above 0")
+    boolean("commands", commands)
+    positive("timeout_seconds", timeout_seconds)
     if not isinstance(pass_env, list | tuple) or not all(isinstance(name, str) for name in pass_env):
         raise ConfigError("pass_env: it is not a list of names; give one such as ['GITHUB_TOKEN']")
-    for setting, size in (("max_output_chars", max_output_chars), ("max_file_bytes", max_file_bytes)):
-        if type(size) is not int or size < _LEAST_SIZE:
-            raise ConfigError(f"{setting}: {size!r} is not valid; use a whole number from {_LEAST_SIZE}")
+    at_least(_LEAST_SIZE, "max_output_chars", max_output_chars)
+    at_least(_LEAST_SIZE, "max_file_bytes", max_file_bytes)
 
     root = Path(path).resolve()
     files = Files(root, max_file_bytes, max_output_chars)

@@ -72,15 +72,15 @@ class Search:
         if "\n" in pattern:
             raise Refused("pattern has a line break, but each line is searched alone. Give one line.")
         query = Query(
-            str(self._root),
-            pattern,
-            glob,
-            regex,
-            ignore_case,
-            limit,
-            self._chars,
-            self._bytes,
-            _SEARCH_SECONDS,
+            root=str(self._root),
+            pattern=pattern,
+            glob=glob,
+            regex=regex,
+            ignore_case=ignore_case,
+            limit=limit,
+            max_chars=self._chars,
+            max_file_bytes=self._bytes,
+            seconds=_SEARCH_SECONDS,
         )
         # A regex holds the interpreter's lock while it runs, so only a process can be stopped in the middle.
         python = [sys.executable, "-I", "-S", "-X", "utf8", "-W", "ignore"]
@@ -129,8 +129,7 @@ class Shell:
             timeout_seconds=seconds,
             max_output_chars=self._chars,
         )
-        after = f" after {seconds:g} s" if done.code is None else ""
-        text = f"The command {done.ending}{after}.\n{done.output}".rstrip()
+        text = done.report("The command", seconds)
         if done.code != 0:
             raise CommandFailed(text)
         return text

@@ -31,14 +31,14 @@ def spawn(tmp_path):
         yield spawn
 
 
+def outcome(process):
+    out, err = process.communicate()
+    return process.returncode, out, err
+
+
 @pytest.fixture
 def command(spawn):
-    def command(*args, **kwargs):
-        process = spawn(*args, **kwargs)
-        out, err = process.communicate()
-        return process.returncode, out, err
-
-    return command
+    return lambda *args, **kwargs: outcome(spawn(*args, **kwargs))
 
 
 @pytest.fixture
@@ -61,9 +61,4 @@ def start(spawn, project):
 
 @pytest.fixture
 def run(start):
-    def run(*args, **kwargs):
-        process = start(*args, **kwargs)
-        out, err = process.communicate()
-        return process.returncode, out, err
-
-    return run
+    return lambda *args, **kwargs: outcome(start(*args, **kwargs))
