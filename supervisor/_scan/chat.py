@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from supervisor._scan.recording import BadRecord, Recording
 from supervisor._scan.ticks import tick_times
-from supervisor._wire.text import mend
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
 _ROLES: dict[str, Role] = {
@@ -97,7 +96,7 @@ class Chat:
     def _add_reply(self, raw: _Message, blocks: list[dict[str, Any]], time: float | None) -> None:
         thoughts = (_string(block, "thinking") for block in blocks if block.get("type") == "thinking")
         thought = "".join(thoughts) or raw.reasoning_content or raw.reasoning
-        parts: list[Part] = [Reasoning(mend(thought))] if thought and isinstance(thought, str) else []
+        parts: list[Part] = [Reasoning(thought)] if thought and isinstance(thought, str) else []
         parts += _parts(blocks or _blocks(raw.refusal or (raw.audio or {}).get("transcript")))
         if (finish := raw.finish_reason or raw.stop_reason) and isinstance(finish, str):
             self.finishes[len(self.messages)] = _FINISHES.get(finish, finish)
@@ -115,7 +114,7 @@ class Chat:
                 raise BadRecord('a tool call has no "function"')
             arguments = function.arguments
             text = (arguments or "{}") if isinstance(arguments, str | None) else _json(arguments)
-            parts.append(ToolCall(own_id, mend(function.name), mend(text)))
+            parts.append(ToolCall(own_id, function.name, text))
         self._append(Message("assistant", tuple(parts)), time)
 
     def _add_result(
@@ -156,7 +155,7 @@ def _parts(blocks: list[dict[str, Any]]) -> tuple[Part, ...]:
         kind = block.get("type", "text")
         if kind in ("text", "input_text", "output_text", "refusal"):
             if text := _string(block, "refusal" if kind == "refusal" else "text"):
-                parts.append(Text(mend(text)))
+                parts.append(Text(text))
         elif kind not in ("thinking", "redacted_thinking", "tool_use", "tool_result"):
             parts.append(Image(_json(block)))  # an image, audio or a file: it is only ever compared
     return tuple(parts)
@@ -170,7 +169,7 @@ def _string(block: dict[str, Any], key: str) -> str:
 
 
 def _json(value: object) -> str:
-    return mend(json.dumps(value, ensure_ascii=False))
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _seconds(stamp: object) -> float | None:

@@ -1,6 +1,5 @@
 """From paths to text, whatever the compression and the encoding."""
 
-import codecs
 import io
 import json
 import os
@@ -74,13 +73,13 @@ def open_text(path: str, on_read: Callable[[int], object]) -> Iterator[TextIO]:
 
     `on_read` is given the size of each piece that is read. Damaged data raises the decompressor's own error.
     """
-    codecs.register_error("supervisor.cp1252", _as_cp1252)
     with (
         nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file,
         xopen(io.BufferedReader(_Metered(file, on_read)), "rb", threads=0) as plain,
     ):
         data = io.BufferedReader(cast(io.RawIOBase, plain))
-        yield io.TextIOWrapper(data, json.detect_encoding(data.peek()), "supervisor.cp1252")
+        # Invalid bytes stay distinct. If all became U+FFFD, text in a legacy encoding would look like a loop.
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek()), "surrogateescape")
 
 
 class _Metered(io.RawIOBase):
@@ -97,9 +96,3 @@ class _Metered(io.RawIOBase):
         size: int = self._file.readinto(buffer)
         self._on_read(size)
         return size
-
-
-def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    """Keep invalid bytes distinct. If all became U+FFFD, text in a legacy encoding would look like a loop."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end

@@ -14,6 +14,7 @@ from supervisor.events import Event, LoopDetected, ToolBlocked, ToolFinished, Tu
 from supervisor.messages import Message
 
 _REWRITTEN = "its client has since rewritten that part of the history"
+_SHORTENED = "the copies of the call were taken out of the reply before its client got it"
 _FROM_CODE = "the agent's own code made that call, so it is not in the transcript"
 _UNCOMMITTED = "that reply has not been committed, so the journal does not have it"
 _ACTS = ("turn_committed", "tool_blocked", "tool_finished")
@@ -39,6 +40,12 @@ def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
     committed = not dropped and _is_at(commit, found)
     messages = history(store, found.run, max(found.position - look_back, 0), found.position + committed)
     run = store.run(found.run)
+    if (
+        found.kind == "duplicate_calls"
+        and isinstance(act, ToolBlocked)
+        and act.call_id not in _last_calls(messages)
+    ):
+        return Evidence(missing=_SHORTENED)
     if run and run.head.conversation and _rewritten(store, found, act, bool(dropped)):
         return Evidence(dropped=dropped, missing=None if dropped else _REWRITTEN)
     if dropped:

@@ -74,7 +74,7 @@ async def test_a_slow_poll_passes_with_a_restart_between_turns(play, seconds, ve
             client.world.now += seconds
             await client.front_end.restart()
 
-    first, *_ = await play(World([*[STUCK] * 8, ANSWER], lambda at: "Nothing has moved."), poll, OWNERS)
+    first, *_ = await play(World([*[STUCK] * 12, ANSWER], lambda at: "The search is still running."), poll, OWNERS)
     assert first.front_end.verdicts == verdicts
 
 

@@ -121,12 +121,12 @@ async def test_repeated_words_are_shown_and_not_the_new_calls_beside_them(journa
 
 
 async def test_a_call_held_back_with_its_batch_has_no_made_up_result(journal):
-    def keep_out_of_the_shed(draft):
+    def once_is_enough(draft):
         ids = tuple(each.id for each in draft.message.tool_calls if "shed" in each.arguments)
-        return Finding("shed", "the shed is locked", call_ids=ids) if ids else None
+        return Finding("twice", "it looks in the shed twice", call_ids=ids[1:]) if ids else None
 
-    batch = Reply("", [call("look", place=place) for place in ("shed", *PLACES[1:])])
-    async with server(journal, Scripted([batch, batch, ANSWER]), detectors=[keep_out_of_the_shed]) as served:
+    batch = Reply("", [call("look", place=place) for place in ("shed", "shed", *PLACES[1:])])
+    async with server(journal, Scripted([batch, batch, ANSWER]), detectors=[once_is_enough]) as served:
         await converse(served, "Find the dog", 1)
         found = (await interventions(served, "chat"))[0]
         await mark(served, "chat", 2, "right")
@@ -135,6 +135,13 @@ async def test_a_call_held_back_with_its_batch_has_no_made_up_result(journal):
     assert [json.loads(each["arguments"])["place"] for each in found["calls"]] == ["shed"]
     assert all(message["by_supervisor"] for message in page["messages"] if message["role"] == "tool")
     assert list(records) == ["chat/2"]
+
+
+async def test_copies_that_a_client_never_got_are_not_shown_as_a_rewritten_history(journal):
+    async with server(journal, Scripted([Reply("", [call("look", place="shed")] * 12), ANSWER])) as served:
+        await converse(served, "Find the dog", 2)
+        (found,) = await interventions(served, "chat")
+    assert "taken out of the reply" in found["missing"]
 
 
 async def test_a_right_steer_is_not_exported_as_a_loop_that_was_missed(journal):

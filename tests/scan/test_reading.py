@@ -10,11 +10,13 @@ import tracemalloc
 
 import pytest
 
+from supervisor import Policy
 from supervisor._scan import values
 from supervisor._scan.formats import READERS
 from supervisor._scan.formats.base import Reader
 from supervisor._scan.reader import read
 from supervisor._scan.recording import Problem
+from supervisor._scan.replay import replay
 from supervisor._scan.sources import expand
 from tests.scan import samples
 from tests.scan.samples import lines
@@ -142,21 +144,48 @@ def test_a_pipe_that_gives_one_byte_at_a_time(monkeypatch, pack):
 
 
 @pytest.mark.parametrize("before", [0, 300])
-@pytest.mark.parametrize(
-    ("text", "encoding"), [("déjà 测试 😀", "utf-8"), ("déjà vu", "latin-1"), ("“déjà” — vu", "cp1252")]
-)
-def test_text_is_read_right_however_late_it_leaves_ascii(tmp_path, text, encoding, before):
-    log = said("x" * 5000) * before + said(text)
-    assert texts(load(tmp_path, log.encode(encoding)))[-1] == text
+def test_text_is_read_right_however_late_it_leaves_ascii(tmp_path, before):
+    log = said("x" * 5000) * before + said("déjà 测试 😀")
+    assert texts(load(tmp_path, log))[-1] == "déjà 测试 😀"
 
 
 def test_a_stray_byte_spoils_no_other_character(tmp_path):
     data = (said("é?é") + said("测试")).encode().replace(b"?", b"\xff")
-    assert texts(load(tmp_path, data)) == ["éÿé", "测试"]
+    assert texts(load(tmp_path, data)) == ["é\udcffé", "测试"]
 
 
-def test_bytes_of_another_encoding_stay_distinct(tmp_path):
-    assert texts(load(tmp_path, "déjà vu".encode("cp1252"), "reply.txt")) == ["déjà vu"]
+RUSSIAN = [
+    "собака",
+    "спала",
+    "под",
+    "крыльцом",
+    "весь",
+    "долгий",
+    "день",
+    "пока",
+    "хозяева",
+    "искали",
+    "её",
+    "возле",
+    "реки",
+    "леса",
+    "поля",
+    "школы",
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "loops"),
+    [
+        ("Voilà: “déjà vu”, répète-t-il à l'été. " * 40, "cp1252", True),
+        (" ".join(random.Random(0).choices(RUSSIAN, k=200)), "cp1251", False),
+    ],
+    ids=["a loop", "none"],
+)
+def test_a_log_in_a_legacy_encoding_gets_the_same_findings(tmp_path, text, encoding, loops):
+    (clean,), (legacy,) = (load(tmp_path, text.encode(each), "reply.txt") for each in ("utf-8", encoding))
+    found = replay(legacy, Policy()).findings
+    assert (found, bool(found)) == (replay(clean, Policy()).findings, loops)
 
 
 SHOWN = "Again. Again. Again.\n\n[A loop was cut short. big is taking over.]\n\n"
