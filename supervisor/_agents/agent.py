@@ -1,12 +1,14 @@
 """The description of an agent."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from msgspec.structs import replace
+import anyio
 
 from supervisor._agents.completion import finish_task
+from supervisor._agents.context import Context
 from supervisor._agents.restarts import Restart, Restarts
+from supervisor._agents.spec import AgentSpec, choose_policy
 from supervisor._turn.budget import Stop, check_stop
 from supervisor._turn.monitors import Detector
 from supervisor.checks import Check
@@ -15,11 +17,8 @@ from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
 from supervisor.tools._toolbox import Toolbox, ToolEntry
 
-if TYPE_CHECKING:
-    from supervisor._agents.context import Context
 
-
-class Agent:
+class Agent(AgentSpec):
     """What to run. One `Agent` may be launched any number of times.
 
     Without `main` it is the built-in loop: generate, run the tools that were called, and repeat until a
@@ -41,7 +40,7 @@ class Agent:
         provider: str | None = None,
         instructions: str | None = None,
         tools: Sequence[ToolEntry] = (),
-        main: "Callable[[Context], Awaitable[Any]] | None" = None,
+        main: Callable[[Context], Awaitable[Any]] | None = None,
         interactive: bool = False,
         preset: Preset | None = None,
         policy: Policy | None = None,
@@ -85,16 +84,6 @@ class Agent:
         choose_policy(Policy(), policy, preset)
 
 
-def choose_policy(inherited: Policy, policy: Policy | None, preset: Preset | None) -> Policy:
-    if not isinstance(policy, Policy | None):
-        raise ConfigError(f"policy: expected a Policy, got {type(policy).__name__}")
-    policy = policy or inherited
-    if preset is not None and preset != policy.preset:
-        Policy(preset=preset)  # older msgspec's replace() does not validate
-        policy = replace(policy, preset=preset)
-    return policy
-
-
 def check_detectors(detectors: Sequence[Detector]) -> tuple[Detector, ...]:
     if callable(detectors) or not all(map(callable, detectors)):
         raise ConfigError("detectors: expected a list of functions that take a Draft")
@@ -105,3 +94,19 @@ def check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(options, Mapping | None):
         raise ConfigError(f"options: expected a mapping of request fields, got {type(options).__name__}")
     return dict(options or {})
+
+
+def stand_in(name: str) -> Agent:
+    """Make an agent that does nothing, so that a run whose own agent is unknown here can be ended."""
+    return Agent(name, main=lambda _: anyio.sleep_forever())
+
+
+def by_name(agents: Agent | Sequence[Agent]) -> dict[str, Agent]:
+    agents = [agents] if isinstance(agents, Agent) else agents
+    if not isinstance(agents, list | tuple) or not all(isinstance(agent, Agent) for agent in agents):
+        raise ConfigError("agents: expected a list of the Agents whose runs are to be resumed")
+    found: dict[str, Agent] = {}
+    for agent in agents:
+        if found.setdefault(agent.name, agent) is not agent:
+            raise ConfigError(f"agents: two are named {agent.name!r}, and a run knows its agent by name")
+    return found

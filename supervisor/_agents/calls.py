@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.lowlevel
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from supervisor._agents.completion import finish_task
 from supervisor._agents.prompts import sorted_json
+from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY
 from supervisor._agents.values import pack, try_to_pack, unpack
 from supervisor._guard.ladder import strongest
@@ -26,9 +27,6 @@ from supervisor.errors import ConfigError
 from supervisor.events import ToolFinished
 from supervisor.messages import Message, ToolCall, ToolResult
 
-if TYPE_CHECKING:
-    from supervisor._agents.runner import Runner
-
 PARALLEL_CALLS = 32
 _UNKNOWN = (
     "The call was interrupted, so its outcome is unknown: it may have taken effect. Check before a retry."
@@ -39,23 +37,23 @@ _RESULTS = f"{HISTORY}results"
 class Calls:
     """A call's intent is durable before it starts. Without a result, its outcome is unknown."""
 
-    def __init__(self, runner: "Runner") -> None:
-        self._runner = runner
-        self._session = runner.session
-        self._toolbox = runner.agent._toolbox
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._session = run.session
+        self._toolbox = run.agent._toolbox
         self._in_flight: dict[str, Callable[[], object]] = {}
         """For each call that is running, what settles it as unknown."""
 
     async def run_batch(self) -> list[ToolResult]:
         """Settle the last reply's calls, and add their results to the history."""
-        runner, session = self._runner, self._session
-        if (recalled := runner.steps.recall(_RESULTS)) and recalled[1].outcome:
+        run, session = self._run, self._session
+        if (recalled := run.steps.recall(_RESULTS)) and recalled[1].outcome:
             return _unpack_results(recalled[1].outcome)
         calls = list(session.transcript.unanswered.values())
-        if runner.steps.replaying_history or not calls:
+        if run.steps.replaying_history or not calls:
             return []
         open_calls = [call for call in calls if session.intents.result(call) is None]
-        claims = [c for c in open_calls if runner.agent._finishes_by_tool and c.name == finish_task.name]
+        claims = [c for c in open_calls if run.agent._finishes_by_tool and c.name == finish_task.name]
         strike = None
         try:
             await self._settle_all([call for call in open_calls if call not in claims])
@@ -63,14 +61,14 @@ class Calls:
                 strike = await self._claim(call) or strike
         finally:
             # Even when cancelled: a model that is not told of a finished call would make it again.
-            if not runner.resumable:
+            if not run.life.resumable:
                 results = await self.close_batch()
-                if runner.steps.enabled:
-                    runner.steps.record(_RESULTS, _pack_results(results))
-        with runner.control.halting():
+                if run.steps.enabled:
+                    run.steps.record(_RESULTS, _pack_results(results))
+        with run.control.halting():
             interventions.enforce(self._session, strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        return [] if runner.resumable else results
+        return [] if run.life.resumable else results
 
     async def close_batch(self) -> list[ToolResult]:
         """Give each of the last reply's calls the result that is known of it."""
@@ -86,7 +84,7 @@ class Calls:
     def give_up(self, *call_ids: str) -> None:
         """Settle calls in flight, by default all, as unknown. A run that will be resumed does so then."""
         for call_id in call_ids or tuple(self._in_flight):
-            if (settle := self._in_flight.pop(call_id, None)) and not self._runner.resumable:
+            if (settle := self._in_flight.pop(call_id, None)) and not self._run.life.resumable:
                 settle()
 
     async def run_from_code(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
@@ -94,24 +92,24 @@ class Calls:
             call = ToolCall(secrets.token_hex(5)[:9], tool, msgspec.json.encode(arguments).decode())
         except (TypeError, ValueError, msgspec.EncodeError) as error:
             raise ConfigError(f"the arguments of {tool!r} must be JSON values: {error}") from None
-        runner, session, message = self._runner, self._session, Message("assistant", (call,))
+        run, session, message = self._run, self._session, Message("assistant", (call,))
         in_order = sorted_json(arguments)
         key = f"call {call_signature(replace(call, arguments=in_order.decode()) if in_order else call)}"
-        number, step = runner.steps.recall(key) or (None, None)
+        number, step = run.steps.recall(key) or (None, None)
         if step and step.outcome:
             return _unpack_results(step.outcome)[0]
 
         def record(result: ToolResult | None) -> None:
             nonlocal number
-            if runner.steps.enabled:
-                number = runner.steps.record(key, _pack_results([result]) if result else None, number)
+            if run.steps.enabled:
+                number = run.steps.record(key, _pack_results([result]) if result else None, number)
 
         intervention = None
         if step and not self._toolbox.is_idempotent(tool):
             result = self._unknown(call, record)
         else:
             finding = strongest(await session.check(message))
-            await runner.control.ready()
+            await run.control.ready()
             if finding:
                 finding = replace(finding, call_ids=(call.id,))
                 intervention = interventions.decide(session, finding, session.ladder.rung)
@@ -119,7 +117,7 @@ class Calls:
                 record(result := interventions.block(session, intervention, [call])[call.id])
             else:
                 result = await self._execute(call, record)
-        with runner.control.halting(), session.recorder.together():
+        with run.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
             interventions.enforce(session, intervention)
         await session.recorder.commit()
@@ -145,14 +143,14 @@ class Calls:
         if began and not self._toolbox.is_idempotent(call.name):
             self._unknown(call, lambda result: intents.put(call, result))
             return
-        await self._runner.control.ready()
-        if self._runner.mailbox.steered and not began:
+        await self._run.control.ready()
+        if self._run.mailbox.steered and not began:
             intents.put(call, ToolResult(call, STEERED, is_error=True, blocked=True))
         else:
             await self._execute(call, lambda result: intents.put(call, result))
 
     async def _execute(self, call: ToolCall, record: Callable[[ToolResult | None], None]) -> ToolResult:
-        with self._runner.gate.busy():
+        with self._run.control.calling_tool():
             record(None)
             self._in_flight[call.id] = partial(self._unknown, call, record)
             try:
@@ -173,15 +171,15 @@ class Calls:
         return result
 
     async def _claim(self, call: ToolCall) -> Intervention | None:
-        runner, strike = self._runner, None
-        await runner.control.ready()
+        run, strike = self._run, None
+        await run.control.ready()
         started = loop_time()
         result = await self._toolbox.run(call)
         if not result.is_error:
-            if unmet := await runner.completion.review(result.value):
-                result, strike = runner.completion.refuse(call, unmet)
+            if unmet := await run.completion.review(result.value):
+                result, strike = run.completion.refuse(call, unmet)
             else:
-                runner.accept(result.value)
+                run.completion.accept(result.value)
                 result = ToolResult(call, "The task is complete.")
         self._session.intents.put(call, result)
         self._report(result, loop_time() - started)

@@ -1,4 +1,4 @@
-"""A person's orders to a run. They go through the journal, so they reach it in whichever process it is."""
+"""A person's commands to a run. They go through the journal, so they reach the run in any process."""
 
 import asyncio
 import math
@@ -11,8 +11,10 @@ import anyio
 from supervisor._agents import delivery, queued, resume
 from supervisor._agents.agent import Agent
 from supervisor._agents.mailbox import Envelope
+from supervisor._agents.run import handle_of
 from supervisor._agents.runner import Runner
 from supervisor._agents.runtime import Runtime
+from supervisor._agents.state import RunState
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
@@ -27,14 +29,14 @@ _WAKE_SECONDS = 1.0
 _DONE = encode(None)
 
 Wake = Callable[[StoredRun], Awaitable[object]]
-"""Has some process take up a run that none has."""
+"""Asks for some process to take up a run that no process has."""
 
 
 class ControlCommands:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._busy: set[str] = set()
-        """The runs whose orders are being read."""
+        """The runs whose commands are being read."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -45,19 +47,19 @@ class ControlCommands:
     async def any_waiting(self, run: str) -> bool:
         return bool(await self._journal.call(lambda store: store.unanswered(run)))
 
-    async def send(self, run: StoredRun, order: Order, wake: Wake) -> bool:
-        """Return true once the order's effect is durable. Raises `UsageError` if the run refuses it.
+    async def send(self, run: StoredRun, command: Order, wake: Wake) -> bool:
+        """Return true once the command's effect is durable. Raises `UsageError` if the run refuses it.
 
-        If no process answers in time, a fleet's run keeps the order for its next worker, and this returns
+        If no process answers in time, a fleet's run keeps the command for its next worker, and this returns
         false. For any other it is withdrawn, with a `TimeoutError`.
         """
-        journal, body, answer = self._journal, self._journal.encode(order), None
+        journal, body, answer = self._journal, self._journal.encode(command), None
         seconds = _FLEET_SECONDS if run.queue else ANSWER_SECONDS
         number = await journal.call(lambda store: store.order(run.id, body, seconds))
         try:
-            unstarted = run.status == "queued" and order.action == "cancel"
+            unstarted = run.status == "queued" and command.action == "cancel"
             if unstarted and await journal.call(lambda store: queued.end(store, run.id, "cancelled")):
-                return True  # The order stays, or an earlier one that still waits would reopen the run.
+                return True  # The command stays, or an earlier one that still waits would reopen the run.
             answer = await self._await_answer(run.id, number, wake)
             if answer is None and run.queue:
                 return False
@@ -73,35 +75,35 @@ class ControlCommands:
         return True
 
     def notice(self, run: str) -> None:
-        """Carry out the orders of a run that is here, soon."""
+        """If the run is in this process, start a task that carries out its commands."""
 
         async def work() -> None:
             try:
                 with suppress(JournalError):  # which the run meets too
                     given = await self._journal.call(lambda store: store.take_orders(run))
-                    if runner := self._runtime.active.get(run):
-                        await self._carry_out(runner, given, loaded=False)
+                    if state := self._runtime.active.get(run):
+                        await self._carry_out(state, given, loaded=False)
             finally:
                 self._busy.discard(run)
 
         if run in self._runtime.active and run not in self._busy and not self._runtime.closing:
             self._busy.add(run)
-            self._tasks.add(task := asyncio.create_task(work(), name="orders"))
+            self._tasks.add(task := asyncio.create_task(work(), name="commands"))
             task.add_done_callback(self._tasks.discard)
 
     async def take_up(self, run: str, agent: Agent, ticket: float | None = None) -> Runner:
-        """Claim a run, and carry out its orders before its first step. One that had ended may stay so."""
+        """Claim a run, and carry out its commands before its first step. An ended run may stay ended."""
         runtime = self._runtime
         if run in self._busy or run in runtime.active:
             raise UsageError(f"run {run} is already running here")
         self._busy.add(run)
         try:
-            runner = await runtime.load(run, agent, runtime.settings(agent, None), None, ticket)
+            runner = await Runner.load(runtime, run, agent, None, ticket)
             try:
                 given = await self._journal.call(lambda store: store.take_orders(run))
-                if not runner.result:
-                    runner.go_on()
-                await self._carry_out(runner, given, loaded=True)
+                if not runner.run.life.result:
+                    runner.resume()
+                await self._carry_out(runner.run, given, loaded=True)
             finally:
                 if run not in runtime.active:
                     await runtime.release(run)
@@ -124,33 +126,33 @@ class ControlCommands:
             await anyio.sleep(_POLL_SECONDS)
         return answer
 
-    async def _carry_out(self, runner: Runner, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
-        """An order that finds its run ending is left for whoever takes the run up next."""
-        recorder, answers, cancel = runner.session.recorder, {}, None
+    async def _carry_out(self, run: RunState, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
+        """A command that finds its run ending is left for whoever takes the run up next."""
+        recorder, answers, cancel = run.session.recorder, {}, None
         for number, body in given:
             if (
                 cancel is not None
-                or runner.ending
-                or runner.resumable
+                or run.life.ending
+                or run.life.resumable
                 or self._runtime.closing
-                or (runner.result and not loaded)
+                or (run.life.result and not loaded)
             ):
                 break
             try:
-                order = decode(body, Order)
-                _apply(runner, order, waiting=runner.left_waiting if loaded else runner.waiting)
+                command = decode(body, Order)
+                _apply(self._runtime, run, command, waiting=run.left_waiting if loaded else run.life.waiting)
             except (ConfigError, JournalError, UsageError) as refusal:
                 answers[number] = encode(str(refusal))
             else:
-                if order.action == "cancel":
+                if command.action == "cancel":
                     cancel = number  # It is answered later, so that a crash meanwhile does not lose it.
                 else:
                     recorder.answer(number, _DONE)
         if cancel is not None:
             with anyio.move_on_after(_CANCEL_SECONDS):
-                await runner.handle.result()
-            # A fleet's run that is slow to stop keeps the order, in case another worker has to finish this.
-            if runner.result or runner.parent or not runner.scheduled:
+                await handle_of(run).result()
+            # A fleet's run that is slow to stop keeps the command, in case another worker has to finish this.
+            if run.life.result or run.parent or not run.scheduled:
                 answers[cancel] = _DONE
         await recorder.commit()
         for number, answer in answers.items():
@@ -161,25 +163,31 @@ def _answer(number: int, answer: bytes, store: Store) -> None:
     store.answer(number, answer)
 
 
-def _apply(runner: Runner, order: Order, *, waiting: bool) -> None:
-    run, letter = runner.handle, None
-    if order.letter:
-        letter = delivery.addressed(runner, Envelope.load(order.letter).opened())
-    elif order.action == "message":
-        # A custom agent that waits is waiting for a letter. At any other time the model must hear it.
-        reads = runner.agent.main is not None and (waiting or runner.agent.provider is None)
-        letter = delivery.addressed(
-            runner, Envelope(order.text, "person", steering=not reads or bool(runner.result))
+def _apply(runtime: Runtime, run: RunState, command: Order, *, waiting: bool) -> None:
+    envelope = None
+    if command.letter:
+        envelope = delivery.addressed(run, Envelope.load(command.letter).opened())
+    elif command.action == "message":
+        # A custom agent that waits reads its mailbox. At any other time the model must hear it.
+        reads = run.agent.main is not None and (waiting or run.agent.provider is None)
+        envelope = delivery.addressed(
+            run, Envelope(command.text, "person", steering=not reads or bool(run.life.result))
         )
-    if runner.result:
-        if order.action == "continue" or (letter and letter.source == "person"):
-            resume.reopen(runner, letter)
-        elif order.action != "cancel":
+    if run.life.result:
+        if command.action == "continue" or (envelope and envelope.source == "person"):
+            resume.reopen(runtime, run, envelope)
+        elif command.action != "cancel":
             raise UsageError(f"run {run.id} has ended")
-    elif letter:
-        if runner.mailbox.full:
+    elif envelope:
+        if run.mailbox_full:
             raise UsageError(f"run {run.id} has a full mailbox; send the message again when it has read some")
-        delivery.deliver(runner, letter)
+        delivery.deliver(runtime, run, envelope)
     else:
-        acts = {"pause": run.pause, "continue": run.unpause, "escalate": run.escalate, "cancel": run.cancel}
-        acts[order.action]()
+        handle = handle_of(run)
+        actions = {
+            "pause": handle.pause,
+            "continue": handle.unpause,
+            "escalate": handle.escalate,
+            "cancel": handle.cancel,
+        }
+        actions[command.action]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from supervisor._journal.records import OUTPUT, AgentState, Packed, Stage
 from supervisor._turn import interventions
 from supervisor._turn.interventions import Intervention
 from supervisor._turn.session import Session
@@ -26,12 +27,36 @@ class Completion:
     def __init__(self, session: Session, checklist: Checklist) -> None:
         self._session = session
         self._checklist = checklist
+        self.stage: Stage = "idle"
+        self.output: str | None = None
+        """The built-in loop's last accepted answer."""
+        self.finish: str | None = None
+        """Why the last reply ended."""
         self.baseline: dict[str, str] | None = None
         self.satisfied: set[str] = set()
         self.fewest_missing: int | None = None
         self.missing: tuple[str, ...] = ()
         """What the last claim lacked, in words."""
         self._rejected_at: int | None = None
+
+    def restore(self, state: AgentState, output: object) -> None:
+        self.stage, self.finish = state.stage, state.finish
+        self.output = output if isinstance(output, str) else None
+        self.baseline, self.satisfied = state.baseline, set(state.satisfied)
+        self.fewest_missing, self.missing = state.fewest_missing, state.missing
+
+    def expect_reply(self) -> None:
+        self.stage = "working"
+
+    def replied(self, finish: str | None) -> None:
+        self.finish = finish
+
+    def claim(self) -> None:
+        self.stage = "claimed"
+
+    def accept(self, answer: str) -> None:
+        self.stage, self.output = "idle", answer
+        self._session.recorder.put("value", OUTPUT, Packed(answer))
 
     async def begin(self) -> None:
         if self._checklist and self.baseline is None:

@@ -3,17 +3,20 @@
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
 from supervisor._agents import delivery
-from supervisor._agents.agent import Agent
 from supervisor._agents.calls import Calls
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.prompts import as_prompt, prompt_digest, value_digest
+from supervisor._agents.run import Run, handle_of
+from supervisor._agents.runtime import Runtime
+from supervisor._agents.spec import AgentSpec
+from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY, LAUNCH
 from supervisor._agents.values import pack, unpack
 from supervisor._journal.records import Checkpoint, Packed
@@ -22,10 +25,6 @@ from supervisor.detect._types import Reported
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import ProgressReported
 from supervisor.messages import Message, ToolResult
-
-if TYPE_CHECKING:
-    from supervisor._agents.run import Run
-    from supervisor._agents.runner import Runner
 
 T = TypeVar("T")
 
@@ -39,27 +38,30 @@ class Context:
     through it since the last `checkpoint` is not done again: each such call returns what it returned then.
     """
 
-    def __init__(self, runner: "Runner") -> None:
-        self._runner = runner
-        self._session = runner.session
-        self._steps = runner.steps
-        self._calls = Calls(runner)
-        task = runner.task.opened() if runner.task else None
-        self._opening = None if self._steps.saved.opened or not runner.agent.main else task
+    def __init__(self, runtime: Runtime, run: RunState) -> None:
+        self._runtime = runtime
+        self._state = run
+        self._session = run.session
+        self._steps = run.steps
+        self._calls = Calls(run)
+        task = run.task.opened() if run.task else None
+        self._opening = None if self._steps.saved.opened or not run.agent.main else task
         self._received = self._opening
         self._lock = anyio.Lock(fast_acquire=True)
         self._answering = anyio.Lock(fast_acquire=True)
         self._scopes: set[anyio.CancelScope] = set()
+        self._work: anyio.CancelScope | None = None
+        self._closed = False
         self.task: Any = task.body if task else None
         """What the run was launched with, or the message that reopened it."""
 
     @property
-    def run(self) -> "Run":
-        return self._runner.handle
+    def run(self) -> Run:
+        return handle_of(self._state)
 
     @property
-    def parent(self) -> "Run | None":
-        return self._runner.parent.handle if self._runner.parent else None
+    def parent(self) -> Run | None:
+        return handle_of(self._state.parent) if self._state.parent else None
 
     @property
     def saved(self) -> Any:
@@ -70,13 +72,13 @@ class Context:
     @property
     def missing(self) -> tuple[str, ...]:
         """What the checklist found lacking when `main` last returned."""
-        return self._runner.completion.missing
+        return self._state.completion.missing
 
     async def checkpoint(self, value: Any) -> None:
         """Save the agent's own state, to be found in `saved` after a restart."""
         async with self._supervised(gated=False):
             saved = Checkpoint(pack(value, "the checkpoint"), self._opening is None)
-            self._steps.checkpoint(saved, list(self._runner.children))
+            self._steps.checkpoint(saved, list(self._state.children))
             await self._session.recorder.commit()
 
     async def generate(self, prompt: Any = None, *, background: bool = False) -> Message:
@@ -122,7 +124,7 @@ class Context:
         """Call one of the agent's tools from code. The monitors see it, and the model does not."""
         async with self._supervised():
             result = await self._calls.run_from_code(tool, arguments)
-            await self._runner.control.ready()
+            await self._state.control.ready()
             return result
 
     async def answer(self, prompt: Any = None, *, background: bool = False) -> Message:
@@ -134,17 +136,15 @@ class Context:
                 reply = await self.generate()
             return reply
 
-    async def send(self, to: "Run | str", message: Any) -> None:
+    async def send(self, to: Run | str, message: Any) -> None:
         """Put a value in the mailbox of a run, or of the run with that id. It is never a person's message."""
         async with self._supervised():
             sent = value_digest(message)
             key = f"send {to if isinstance(to, str) else to.id} {sent}"
             if not self._steps.recall(key):
-                target = (
-                    await self._runner.runtime.find(to, self._runner) if isinstance(to, str) else to._runner
-                )
-                await delivery.relay(self._runner, target, message, sent, key)
-                await self._runner.control.ready()
+                target = await self._runtime.find(to, self._state) if isinstance(to, str) else to._state
+                await delivery.relay(self._runtime, self._state, target, message, sent, key)
+                await self._state.control.ready()
 
     @overload
     async def receive(self, kind: type[T], *, timeout: float | None = None) -> T: ...
@@ -168,35 +168,36 @@ class Context:
             self._received = Envelope(Packed(body, name), source).opened(kind)
             return self._received.body
         try:
-            letter = self._received = await self._next_letter(lambda each: not each.steering, kind, timeout)
+            envelope = self._received = await self._next_envelope(
+                lambda each: not each.steering, kind, timeout
+            )
         except TimeoutError:
             self._steps.record(key, Packed(None))
             raise
         if self._steps.enabled:
-            packed = letter.stored().body
-            self._steps.record(key, Packed([letter.source, packed.data, packed.type]))
-        if letter.source == "person":
+            packed = envelope.stored().body
+            self._steps.record(key, Packed([envelope.source, packed.data, packed.type]))
+        if envelope.source == "person":
             self._session.renew_budget()
-        elif letter.source == "code" and (received := value_digest(letter.body)):
+        elif envelope.source == "code" and (received := value_digest(envelope.body)):
             self._session.bounces.received(received)
-        return letter.body
+        return envelope.body
 
-    async def launch(self, agent: Agent, task: Any = None) -> "Run":
+    async def launch(self, agent: AgentSpec, task: Any = None) -> Run:
         """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
 
         It ends when this run does. In a resumed run, the same agent and task give back the same child.
         """
         async with self._supervised():
-            runner, runtime = self._runner, self._runner.runtime
             key = f"{LAUNCH}{getattr(agent, 'name', '')} {self._steps.enabled and value_digest(task)}"
             if (recalled := self._steps.recall(key)) and recalled[1].outcome:
-                return (await runtime.reattach(recalled[1].outcome.data, agent, runner)).handle
+                return handle_of(await self._state.driver.reattach(recalled[1].outcome.data, agent))
             await self._session.recorder.released()
-            child = runtime.launch(agent, task, runner)
+            child = self._state.driver.launch_child(agent, task)
             self._steps.record(key, Packed(child.id))
             child.session.recorder.seal()
             await self._session.recorder.commit()
-            return child.handle
+            return handle_of(child)
 
     async def report_progress(self, text: str = "") -> None:
         """Tell the monitors that the work has really moved on. This clears the run's strikes."""
@@ -209,85 +210,91 @@ class Context:
     @asynccontextmanager
     async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if self._runner.context is not self:
+        if self._closed:
             raise UsageError("this context's run has ended")
         # The agent may call from a task of its own making, which the run's scope does not reach.
         self._scopes.add(scope := anyio.CancelScope())
         try:
-            self._keep_time()
+            self._state.control.count_work(1)
             with scope:
                 if gated:
-                    await self._runner.control.ready()
+                    await self._state.control.ready()
                 yield
         finally:
             self._scopes.discard(scope)
-            self._keep_time()
+            self._state.control.count_work(-1)
         if scope.cancelled_caught:
             raise UsageError("this context's run has ended")
 
-    def _keep_time(self) -> None:
-        """One of the agent's tasks may work while another waits for a message."""
-        if self._runner.waiting:
-            self._runner.control.keep_time()
+    def _new_work_scope(self) -> anyio.CancelScope:
+        """Make the scope for one call of the agent's code, which a `Mentions` stop condition cancels."""
+        self._work = anyio.CancelScope()
+        return self._work
+
+    async def _conclude_if_mentioned(self) -> None:
+        if self._work and self._session.budget.concluded(self._session.loopy.value):
+            self._work.cancel()
+            await anyio.lowlevel.checkpoint_if_cancelled()
 
     def _close(self) -> None:
+        self._closed = True
         self._calls.give_up()
         for scope in self._scopes:
             scope.cancel()
 
     async def _turn(self) -> Message:
-        runner = self._runner
+        run = self._state
         while True:
             turn = SupervisedTurn(
                 self._session,
-                runner.agent._toolbox.schemas,
-                runner.items.publish,
+                run.agent._toolbox.schemas,
+                run.items.publish,
                 # An answer that was rejected may be given again, and the checklist judges that.
-                may_repeat=bool(runner.completion.missing),
+                may_repeat=bool(run.completion.missing),
                 before=self._before_attempt,
-                overdue=lambda: bool(runner.gate.closed) or runner.mailbox.steered,
+                overdue=lambda: bool(run.control.held_by) or run.mailbox.steered,
             )
-            with runner.control.halting():
+            with run.control.halting():
                 reply = await turn.run()
-                runner.finish = reply.finish
+                run.completion.replied(reply.finish)
                 return reply.message
-            await runner.control.ready()
+            await run.control.ready()
 
     async def _before_attempt(self) -> None:
-        await self._runner.control.ready(drawing=True)
+        await self._state.control.ready(drawing=True)
         if self._session.intents.known:
             await self._calls.close_batch()
-        while self._runner.mailbox.steered:
-            if letter := self._runner.mailbox.take(lambda each: each.steering):
-                await self._prompt(letter)
-        await self._runner.conclude_if_mentioned()
+        while self._state.mailbox.steered:
+            if envelope := self._state.mailbox.take(lambda each: each.steering):
+                await self._prompt(envelope)
+        await self._conclude_if_mentioned()
 
-    async def _prompt(self, letter: Envelope) -> None:
+    async def _prompt(self, envelope: Envelope) -> None:
         session = self._session
         with session.recorder.together():
-            message = as_prompt(letter.body)
+            message = as_prompt(envelope.body)
             if session.intents.known:
                 await self._calls.close_batch()
             history = session.transcript.messages
-            after_results = letter.source == "code" and bool(history) and history[-1].role == "tool"
-            seen = session.hear(message, letter.source, after_results=after_results)
+            after_results = envelope.source == "code" and bool(history) and history[-1].role == "tool"
+            seen = session.hear(message, envelope.source, after_results=after_results)
             session.add_prompt(message)
-            self._runner.stage = "working"
+            self._state.completion.expect_reply()
             await session.observe(seen)
 
-    async def _next_letter(
+    async def _next_envelope(
         self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None
     ) -> Envelope:
-        runner, mailbox = self._runner, self._runner.mailbox
+        run, mailbox = self._state, self._state.mailbox
         await anyio.lowlevel.checkpoint()
-        await runner.conclude_if_mentioned()
+        await self._conclude_if_mentioned()
         with anyio.fail_after(math.inf if timeout is None else timeout):
             try:
-                while (letter := mailbox.take(wanted, kind)) is None:
-                    if mailbox.closed:
+                while (envelope := mailbox.take(wanted, kind)) is None:
+                    if not run.life.takes_messages:
                         raise EOFError("the run was told to finish")
-                    runner.control.set_waiting(True)
+                    run.control.set_waiting(True)
                     await mailbox.changed.wait()
             finally:
-                runner.control.set_waiting(False)
-        return letter
+                run.control.set_waiting(False)
+        return envelope

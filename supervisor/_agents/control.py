@@ -1,34 +1,84 @@
-"""What holds a launched run up: pauses, halts and its time limit."""
+"""Keeps a run's life cycle, and holds the run up for pauses, halts and its time limit."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from supervisor._agents.outcome import RunResult
+import anyio
+
+from supervisor._agents.lifecycle import Input, Interrupted, Life, Paused, Phase, Trigger, advance
+from supervisor._agents.outcome import RunResult, halted
+from supervisor._agents.restarts import Restarts
+from supervisor._events.feed import Signal
+from supervisor._turn.session import Session
 from supervisor.errors import Halted, HaltReason
 from supervisor.events import RunContinued, RunPaused, RunWaiting
 
-if TYPE_CHECKING:
-    from supervisor._agents.runner import Runner
-
 
 class Control:
-    def __init__(self, run: "Runner") -> None:
-        self._run, self._session, self._gate = run, run.session, run.gate
-        self._timer: asyncio.TimerHandle | None = None
+    """Once the run has started, `life` changes only in `apply`. A child is held while its parent is."""
+
+    def __init__(self, session: Session, restarts: Restarts, parent: "Control | None") -> None:
+        self.life = Life()
+        self.changed = Signal()
+        """Is notified when the phase changes, or a pause ends."""
+        self._session = session
+        self._restarts = restarts
+        self._parent = parent
+        self._children: dict[Control, None] = {}
+        self._at_work = 0
+        """How many of its children, and of the calls to its context, are at work."""
         self._ticking = False
-        self._children_at_work = 0
+        self._calls_in_flight = 0
+        self._call_ended = Signal()
+        self._scope: anyio.CancelScope | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def restore(self, life: Life) -> None:
+        self.life = life
+
+    def apply(self, happened: Input) -> bool:
+        """Advance the life cycle, and say whether the input applied."""
+        before = self.life
+        self.life = advance(before, happened, self._restarts)
+        if self.life.interruption and self._scope:
+            self._scope.cancel()
+        if self.life.phase is not before.phase:
+            self._keep_time()
+            self.changed.notify()
+            if self._parent and self.life.result:
+                del self._parent._children[self]
+            elif self._parent:
+                self._parent._children[self] = None
+        return self.life is not before
+
+    def new_scope(self) -> anyio.CancelScope:
+        """Make the scope for one start of the agent, which an interruption cancels."""
+        self._scope = anyio.CancelScope()
+        if self.life.interruption:
+            self._scope.cancel()
+        return self._scope
+
+    def interrupt(self, result: RunResult) -> None:
+        self.apply(Interrupted(result))
+
+    @property
+    def held_by(self) -> "Control | None":
+        """The nearest run, of this one and its ancestors, that is paused or stopping."""
+        if self.life.paused or self.life.stopping:
+            return self
+        return self._parent.held_by if self._parent else None
 
     async def ready(self, *, drawing: bool = False) -> None:
-        """Wait until the run may act. One that is `drawing` on the budget needs its ancestors' too."""
+        """Wait until the run may act. If it is `drawing` on the budget, check its ancestors' budgets too."""
         while True:
-            await self._gate.wait()
+            while holder := self.held_by:
+                await holder.changed.wait()
             with self.halting():
                 if drawing:
                     self._draw_on_ancestors()
                 self._session.ensure_running()
-            if not self._gate.closed:
+            if not self.held_by:
                 return
 
     @contextmanager
@@ -37,69 +87,86 @@ class Control:
         try:
             yield
         except Halted as halt:
-            if self._session.policy.on_halt == "pause" and not self._run.parent:
+            if self._session.policy.on_halt == "pause" and not self._parent:
                 self.pause(halt.reason, str(halt))
             else:
-                self._run.interrupt(RunResult("halted", None, reason=halt.reason, detail=str(halt)))
+                self.interrupt(halted(halt))
 
     def halt(self, reason: HaltReason, detail: str) -> None:
         with self.halting():
             self._session.halt(reason, detail)
 
     def pause(self, reason: str, detail: str | None = None) -> None:
-        if not (self._run.ending or self._run.result or self._gate.paused == reason):
-            self._gate.paused = reason
+        if self.apply(Paused(reason)):
             self._session.reporter.emit(RunPaused, reason=reason, detail=detail)
-            self.keep_time(family=True)
+            self._keep_time(family=True)
 
     def unpause(self) -> None:
-        if self._gate.paused and not (self._run.ending or self._run.result):
+        if self.apply(Trigger.UNPAUSE):
             if self._session.halt_error:
                 self._session.reopen()
-            self._gate.open()
+            self.changed.notify()
             self._session.reporter.emit(RunContinued)
-            self.keep_time(family=True)
+            self._keep_time(family=True)
 
     def set_waiting(self, waiting: bool) -> None:
-        if waiting != self._run.waiting:
-            self._run.waiting = waiting
+        if self.apply(Trigger.WAIT if waiting else Trigger.WAKE):
             if waiting:
                 self._session.reporter.emit(RunWaiting, waiting_for="message")
-            self.keep_time()
+            self._keep_time()
 
-    def keep_time(self, *, family: bool = False) -> None:
+    @contextmanager
+    def calling_tool(self) -> Iterator[None]:
+        self._calls_in_flight += 1
+        try:
+            yield
+        finally:
+            self._calls_in_flight -= 1
+            self._call_ended.notify()
+
+    async def drained(self) -> None:
+        """Wait until no tool call is in flight."""
+        while self._calls_in_flight:
+            await self._call_ended.wait()
+
+    def count_work(self, change: int) -> None:
+        """Count work that keeps the clock running even while the agent waits for a message."""
+        self._at_work += change
+        if self.life.waiting:
+            self._keep_time()
+
+    def _keep_time(self, *, family: bool = False) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
-        run, budget = self._run, self._session.budget
-        waiting = run.waiting and not self._children_at_work
-        idle = run.context is None or bool(self._gate.closed) or (waiting and not run.context._scopes)
-        budget.tick(not idle)
-        if idle == self._ticking:
-            self._ticking = not idle
-            if run.parent:
-                run.parent.control._children_at_work += -1 if idle else 1
-                run.parent.control.keep_time()
+        budget = self._session.budget
+        busy = not self.life.waiting or self._at_work > 0
+        ticking = busy and self.life.phase is Phase.RUNNING and not self.held_by
+        budget.tick(ticking)
+        if self._parent and ticking != self._ticking:
+            self._parent.count_work(1 if ticking else -1)
+        self._ticking = ticking
         if self._timer:
             self._timer.cancel()
-        left = None if idle else budget.seconds_left(self._session.loopy.value)
+        left = budget.seconds_left(self._session.loopy.value) if ticking else None
         self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
-        for child in self._run.children.values() if family else ():
-            child.control.keep_time(family=True)
+        for child in self._children if family else ():
+            child._keep_time(family=True)
 
     def _wake(self) -> None:
         # A mention completes the run, at its next request.
         if halt := self._session.budget.exhausted(self._session.loopy.value, mentions=False):
             self.halt(halt.reason, str(halt))
-        self.keep_time()
+        self._keep_time()
 
     def _draw_on_ancestors(self) -> None:
-        run = self._run.parent
-        while run:
-            budget, loopy_value = run.session.budget, run.session.loopy.value
+        ancestor = self._parent
+        while ancestor:
+            session = ancestor._session
+            budget, loopy_value = session.budget, session.loopy.value
             # One that has said its closing words is left to complete, but its limits still bind its children.
             concluded = budget.concluded(loopy_value)
             if halt := budget.exhausted(loopy_value, mentions=not concluded):
                 if not concluded:
-                    run.control.halt(halt.reason, str(halt))
-                if not run.gate.paused:
-                    self._session.halt(halt.reason, f"in the budget of run {run.id}, {halt}")
-            run = run.parent
+                    ancestor.halt(halt.reason, str(halt))
+                if not ancestor.life.paused:
+                    self._session.halt(halt.reason, f"in the budget of run {session.reporter.run}, {halt}")
+            ancestor = ancestor._parent

@@ -1,89 +1,90 @@
-"""Delivering a letter to a run, and what that does to one that has stopped."""
+"""Delivering a message to a run, and what that does to one that has stopped."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio.lowlevel
 from msgspec.structs import replace
 
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.prompts import as_prompt
+from supervisor._agents.runtime import Runtime
+from supervisor._agents.state import RunState
 from supervisor._journal.records import Packed
 from supervisor._turn import interventions
 from supervisor.errors import UsageError
 from supervisor.messages import Message
 
-if TYPE_CHECKING:
-    from supervisor._agents.runner import Runner
 
-
-async def send(to: "Runner", letter: Envelope) -> None:
-    """Deliver a letter from outside any agent, and wait until it is durable."""
-    letter = addressed(to, letter)
-    await _room(to, to)
-    deliver(to, letter)
+async def send(runtime: Runtime, to: RunState, envelope: Envelope) -> None:
+    """Deliver a message from outside any agent, and wait until it is durable."""
+    envelope = addressed(to, envelope)
+    await _wait_for_room(to, to)
+    deliver(runtime, to, envelope)
     await to.session.recorder.commit()
 
 
-async def relay(sender: "Runner", to: "Runner", body: Any, digest: str | None, step: str) -> None:
-    """Deliver one agent's letter to another. The letter and the record that it was sent are one write."""
-    letter, session = addressed(to, Envelope(body, "code")), sender.session
-    await _room(to, sender)
-    deliver(to, letter)
+async def relay(
+    runtime: Runtime, sender: RunState, to: RunState, body: Any, digest: str | None, step: str
+) -> None:
+    """Deliver one agent's message to another. The message and the record that it was sent are one write."""
+    envelope, session = addressed(to, Envelope(body, "code")), sender.session
+    await _wait_for_room(to, sender)
+    deliver(runtime, to, envelope)
     sender.steps.record(step, Packed(None))
     to.session.recorder.seal()
     session.recorder.seal()
     if digest:
-        _check_bounce(sender, to, digest)
+        _check_bounce(runtime, sender, to, digest)
     await session.recorder.commit()
 
 
-def addressed(to: "Runner", letter: Envelope) -> Envelope:
-    """The letter as the run will read it. Raises `ConfigError` for one that it could not read or store."""
-    if to.agent.main is None or letter.steering:
-        letter = replace(letter, body=as_prompt(letter.body))
+def addressed(to: RunState, envelope: Envelope) -> Envelope:
+    """Put a message in the form that the run reads. Raises `ConfigError` if it cannot be read or stored."""
+    if to.agent.main is None or envelope.steering:
+        envelope = replace(envelope, body=as_prompt(envelope.body))
     if to.session.recorder.active:
-        letter.stored()
-    return letter
+        envelope.stored()
+    return envelope
 
 
-def reopens(run: "Runner", letter: Envelope, status: str, reason: str | None) -> bool:
-    if letter.source != "person" or run.session.recorder.error:
+def reopens(run: RunState, envelope: Envelope, status: str, reason: str | None) -> bool:
+    if envelope.source != "person" or run.session.recorder.error:
         return False
     if status != "halted":
         return reason == "providers_unavailable"
-    return not (isinstance(letter.body, str | Message) and run.session.is_a_nudge(as_prompt(letter.body)))
+    return not (isinstance(envelope.body, str | Message) and run.session.is_a_nudge(as_prompt(envelope.body)))
 
 
-async def _room(to: "Runner", sender: "Runner") -> None:
+async def _wait_for_room(to: RunState, sender: RunState) -> None:
     await anyio.lowlevel.checkpoint()
     while True:
-        if to.mailbox.full:
+        if to.mailbox_full:
             await to.mailbox.changed.wait()
-        elif to.ending:
-            await to.changed.wait()
+        elif to.life.ending:
+            await to.control.changed.wait()
         elif held := next((run for run in (to, sender) if run.session.recorder.held), None):
             await held.session.recorder.released()
         else:
             return
 
 
-def deliver(to: "Runner", letter: Envelope) -> None:
-    result = to.result
-    if result and to.runtime.get(to.id) not in (None, to):
+def deliver(runtime: Runtime, to: RunState, envelope: Envelope) -> None:
+    result = to.life.result
+    if result and runtime.get(to.id) not in (None, to):
         raise UsageError(f"run {to.id} was resumed since; use the Run that resume returned")
-    if result and reopens(to, letter, result.status, result.reason):
-        to.reopen(letter)
-    elif to.mailbox.closed and not (letter.steering and result is None):
+    if result and reopens(to, envelope, result.status, result.reason):
+        to.driver.reopen(envelope)
+    elif not to.life.takes_messages and not (envelope.steering and result is None):
         state = "halted until a person writes something new" if to.status == "halted" else to.status
         raise UsageError(f"run {to.id} takes no more messages: it is {state if result else 'ending'}")
-    elif to.gate.paused and to.session.halt_error and reopens(to, letter, "halted", None):
-        to.mailbox.put(replace(letter, steering=letter.steering or to.agent.main is None))
+    elif to.life.paused and to.session.halt_error and reopens(to, envelope, "halted", None):
+        to.mailbox.put(replace(envelope, steering=envelope.steering or to.agent.main is None))
         to.control.unpause()
     else:
-        to.mailbox.put(letter)
+        to.mailbox.put(envelope)
 
 
-def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
+def _check_bounce(runtime: Runtime, sender: RunState, to: RunState, digest: str) -> None:
     session = sender.session
     # Progress at the other end makes the exchange a new one.
     said = (digest, to.session.progress_count)
@@ -93,13 +94,13 @@ def _check_bounce(sender: "Runner", to: "Runner", digest: str) -> None:
     with sender.control.halting():
         strike = interventions.decide(session, finding, session.ladder.rung, accomplished=True)
         interventions.enforce(session, strike)
-    if session.halt_error and not sender.gate.paused:
-        _halt_partners(sender, finding.evidence)
+    if session.halt_error and not sender.life.paused:
+        _halt_partners(runtime, sender, finding.evidence)
 
 
-def _halt_partners(run: "Runner", evidence: str) -> None:
-    """They would wait for ever for the next round."""
-    for partner in map(run.runtime.active.get, run.session.bounces.partners):
+def _halt_partners(runtime: Runtime, run: RunState, evidence: str) -> None:
+    """Halt the other ends of a repeating exchange, which would wait for ever for its next round."""
+    for partner in map(runtime.active.get, run.session.bounces.partners):
         if partner and partner.session.bounces.repeating and not partner.session.halt_error:
             partner.control.halt("loop", evidence)
-            _halt_partners(partner, evidence)
+            _halt_partners(runtime, partner, evidence)

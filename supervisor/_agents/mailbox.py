@@ -17,7 +17,7 @@ SIZE = 256
 
 
 class Envelope(Struct, frozen=True):
-    """A `steering` letter is for the model, and joins the history before the next request.
+    """A message to a run, and who sent it. A `steering` one joins the history before the next request.
 
     The body of one that was read from the journal stays packed until its reader says what class it wants.
     """
@@ -39,40 +39,39 @@ class Envelope(Struct, frozen=True):
 
 
 class Mailbox:
-    """Senders wait while it is full. A reader may pick a letter by type, and the rest keep their order."""
+    """Senders wait while it is full. A reader may pick a message by type, and the rest keep their order."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.letters: dict[int, Envelope] = {}
-        self.closed = False
+        self.envelopes: dict[int, Envelope] = {}
         self.changed = Signal()
+        """Is also notified when the run stops taking messages."""
 
     @property
     def full(self) -> bool:
-        return len(self.letters) >= SIZE and not self.closed
+        return len(self.envelopes) >= SIZE
 
     @property
     def steered(self) -> bool:
-        return any(letter.steering for letter in self.letters.values())
+        return any(envelope.steering for envelope in self.envelopes.values())
 
-    def put(self, letter: Envelope) -> None:
-        key = next(reversed(self.letters), -1) + 1
+    def restore(self, stored: list[tuple[int, StoredLetter]]) -> None:
+        self.envelopes = {key: Envelope.load(each) for key, each in stored}
+
+    def put(self, envelope: Envelope) -> None:
+        key = next(reversed(self.envelopes), -1) + 1
         if self._recorder.active:
-            self._recorder.put("letter", key, letter.stored())
-        self.letters[key] = letter
+            self._recorder.put("letter", key, envelope.stored())
+        self.envelopes[key] = envelope
         self.changed.notify()
 
     def take(self, wanted: Callable[[Envelope], bool] = bool, kind: Any = object) -> Envelope | None:
-        for key, sealed in self.letters.items():
-            if isinstance((letter := sealed.opened(kind)).body, kind) and wanted(letter):
-                del self.letters[key]
+        for key, sealed in self.envelopes.items():
+            if isinstance((envelope := sealed.opened(kind)).body, kind) and wanted(envelope):
+                del self.envelopes[key]
                 self._recorder.drop("letter", key)
                 self.changed.notify()
-                return letter
-        if len(self.letters) >= SIZE and kind is not object:
+                return envelope
+        if len(self.envelopes) >= SIZE and kind is not object:
             raise UsageError(f"the mailbox is full of {SIZE} messages, and none is a {kind}; receive those")
         return None
-
-    def close(self) -> None:
-        self.closed = True
-        self.changed.notify()

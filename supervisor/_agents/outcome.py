@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from supervisor._journal.store import Head
-from supervisor.errors import ProvidersUnavailable, describe
+from supervisor.errors import Halted, ProvidersUnavailable, describe
 from supervisor.events import Status
 from supervisor.messages import Message, Usage
 
@@ -40,12 +40,18 @@ def completed(output: Any, finish: str | None) -> RunResult:
     return RunResult("completed", output, reason=finish, detail=detail)
 
 
+def halted(halt: Halted) -> RunResult:
+    return RunResult("halted", None, reason=halt.reason, detail=str(halt))
+
+
 def stored_result(head: Head, output: Any) -> RunResult | None:
-    """None for a run that has not ended."""
+    """Return the result that the journal holds, or None if the run has not ended."""
     if head.status in ("queued", "running", "waiting", "paused"):
         return None
     output = output if head.status == "completed" else None
-    return RunResult(head.status, output, head.usage, head.reason, head.detail, cost=head.cost)
+    return RunResult(
+        head.status, output, usage=head.usage, reason=head.reason, detail=head.detail, cost=head.cost
+    )
 
 
 def cut_short(result: RunResult) -> bool:

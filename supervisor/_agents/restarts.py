@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from supervisor._agents.outcome import RunResult
 from supervisor.errors import ConfigError
 
 Restart = Literal["temporary", "transient", "permanent"]
@@ -13,7 +14,7 @@ MAX_BACKOFF = 30.0
 
 
 class Restarts(Struct, frozen=True):
-    """A halt or a cancellation is a decision, so neither is ever undone by a restart."""
+    """An agent's restart policy. A halt or a cancellation is a decision, so no restart undoes it."""
 
     kind: Restart
     limit: int
@@ -31,7 +32,7 @@ class Restarts(Struct, frozen=True):
         return status in _AFTER[self.kind]
 
     def admit(self, earlier: tuple[float, ...], now: float) -> tuple[tuple[float, ...], float] | None:
-        """Return the times to pass next, and the backoff; or None once the limit is reached.
+        """Return the new list of restart times and the backoff, or None once the limit is reached.
 
         Backoffs are kept out of the window, or long ones would let a crashing agent go on for ever.
         """
@@ -40,3 +41,8 @@ class Restarts(Struct, frozen=True):
             return None
         backoff = min(FIRST_BACKOFF * 2 ** min(len(recent), 16), MAX_BACKOFF)
         return tuple(time + backoff for time in (*recent, now)), backoff
+
+    def limit_reached(self, last: RunResult) -> RunResult:
+        why = f"it reached its limit of {self.limit} on restarts in {self.seconds:g} seconds"
+        detail = f"{why}, and then {f'failed: {last.detail}' if last.detail else 'ended again'}"
+        return RunResult("failed", None, reason="restart_limit", detail=detail, error=last.error)

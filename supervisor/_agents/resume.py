@@ -7,6 +7,7 @@ from supervisor._agents.agent import Agent
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.runner import Runner
 from supervisor._agents.runtime import Runtime
+from supervisor._agents.state import RunState
 from supervisor._journal.journal import Journal
 from supervisor._journal.store import StoredRun
 from supervisor.errors import ConfigError, UsageError
@@ -20,26 +21,27 @@ async def resume_all(runtime: Runtime, journal: Journal, agents: dict[str, Agent
         if not (run.head.parent or run.head.conversation or run.queue or run.id in runtime.active)
         and run.head.agent in agents
     ]
-    settings = {run.head.agent: runtime.settings(agents[run.head.agent], None) for run in wanted}
-    runs = []
+    for name in dict.fromkeys(each.head.agent for each in wanted):
+        runtime.settings(agents[name], None)  # A mistake is reported before any run is claimed.
+    runners = []
     try:
         for each in wanted:
             try:
-                run = await runtime.load(each.id, agents[each.head.agent], settings[each.head.agent], None)
+                runner = await Runner.load(runtime, each.id, agents[each.head.agent], None)
             except UsageError:  # another process has it
                 continue
-            if run.result:  # another process had it until just now
-                await runtime.release(run.id)
+            if runner.run.life.result:  # another process had it until just now
+                await runtime.release(each.id)
             else:
-                runs.append(run)
+                runners.append(runner)
     except BaseException:
-        for run in runs:
-            await runtime.release(run.id)
+        for runner in runners:
+            await runtime.release(runner.run.id)
         raise
     # All at once, so that each finds the others when it sends to them.
-    for run in runs:
-        run.go_on()
-    return runs
+    for runner in runners:
+        runner.resume()
+    return runners
 
 
 async def resume_one(
@@ -51,34 +53,34 @@ async def resume_one(
     _check(stored, agents)
     if run_id in runtime.active:
         raise UsageError(f"run {run_id} is already running here")
-    agent = agents[stored.head.agent]
-    run = await runtime.load(run_id, agent, runtime.settings(agent, None), None)
+    runner = await Runner.load(runtime, run_id, agents[stored.head.agent], None)
+    run = runner.run
     try:
-        letter = (
+        envelope = (
             None if message is None else delivery.addressed(run, Envelope(message, "person", steering=True))
         )
-        if run.result:
-            reopen(run, letter)
+        if run.life.result:
+            reopen(runtime, run, envelope)
         else:
-            run.go_on()
-            if letter:
-                run.mailbox.put(letter)
+            runner.resume()
+            if envelope:
+                run.mailbox.put(envelope)
             run.control.unpause()
     except BaseException:
         await runtime.release(run_id)
         raise
-    return run
+    return runner
 
 
-def reopen(run: Runner, letter: Envelope | None) -> None:
+def reopen(runtime: Runtime, run: RunState, envelope: Envelope | None) -> None:
     """Start a run that had ended when it was loaded. Raises `UsageError` if it may not."""
-    assert run.result is not None
+    assert run.life.result is not None
     if run.status == "completed":
         raise UsageError(f"run {run.id} has completed; launch a new one")
-    if run.status == "halted" and letter is None:
-        raise UsageError(f"run {run.id} was halted ({run.result.reason}); give a message to reopen it")
-    run.runtime.forget_descendants(run.id)
-    run.reopen(letter)
+    if run.status == "halted" and envelope is None:
+        raise UsageError(f"run {run.id} was halted ({run.life.result.reason}); give a message to reopen it")
+    runtime.forget_descendants(run.id)
+    run.driver.reopen(envelope)
 
 
 def _check(run: StoredRun, agents: dict[str, Agent]) -> None:

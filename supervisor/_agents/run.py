@@ -1,50 +1,50 @@
 """The caller's handle on a launched agent."""
 
 import difflib
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from supervisor._agents import delivery
 from supervisor._agents.handle import Handle
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.outcome import RunResult, RunStatus
+from supervisor._agents.runtime import Runtime
+from supervisor._agents.state import RunState
 from supervisor._events import items
 from supervisor._events.feed import Subscription
 from supervisor._turn import interventions
 from supervisor.errors import ConfigError, UsageError
 from supervisor.messages import Item, Message
 
-if TYPE_CHECKING:
-    from supervisor._agents.runner import Runner
-
 
 class Run(Handle):
     """Made by `Supervisor.launch`, `Supervisor.resume` and `Context.launch`."""
 
-    def __init__(self, runner: "Runner") -> None:
-        super().__init__(runner.session)
-        self._runner = runner
+    def __init__(self, runtime: Runtime, state: RunState) -> None:
+        super().__init__(state.session)
+        self._runtime = runtime
+        self._state = state
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.agent!r}: {self.status}>"
 
     @property
     def agent(self) -> str:
-        return self._runner.agent.name
+        return self._state.agent.name
 
     @property
     def status(self) -> RunStatus:
         """`waiting` means that it is idle until a message comes."""
-        return self._runner.status
+        return self._state.status
 
     def stream(self) -> Subscription[Item | Message]:
         """Live text, retractions and markers, with the committed `Message` at the end of each turn."""
-        return Subscription(self._runner.items, items.BUFFER)
+        return Subscription(self._state.items, items.BUFFER)
 
     async def result(self) -> RunResult:
         """Wait for the run to end. An agent's failure is in the result, and is never raised."""
-        while self._runner.result is None:
-            await self._runner.changed.wait()
-        return self._runner.result
+        while (result := self._state.life.result) is None:
+            await self._state.control.changed.wait()
+        return result
 
     async def send(self, message: Any, *, background: bool = False) -> None:
         """Put a message in the run's mailbox, waiting while that is full.
@@ -52,47 +52,49 @@ class Run(Handle):
         Unless it is marked as `background` it counts as a person's: it resets the ladder, and reopens a
         run that halted or found no provider. Raises `UsageError` if the run will never read it.
         """
-        await delivery.send(self._runner, Envelope(message, "background" if background else "person"))
+        envelope = Envelope(message, "background" if background else "person")
+        await delivery.send(self._runtime, self._state, envelope)
 
     async def steer(self, message: Any) -> None:
         """Put a person's message before the model, ahead of its next request, whatever the agent's code does.
 
         Calls that the model has asked for, and that have not begun, are not run.
         """
-        await delivery.send(self._runner, Envelope(message, "person", steering=True))
+        await delivery.send(self._runtime, self._state, Envelope(message, "person", steering=True))
 
     def pause(self) -> None:
         """Hold the run and its children before their next request or tool call. Those in flight finish."""
-        if not self._runner.gate.paused:
-            self._runner.control.pause("requested")
+        if not self._state.life.paused:
+            self._state.control.pause("requested")
 
     def unpause(self) -> None:
         """Let a paused run continue. If a halt paused it, its ladder and budget start afresh."""
-        self._runner.control.unpause()
+        self._state.control.unpause()
 
     def escalate(self) -> None:
         """Give the next attempt to the next fallback. Raises `UsageError` if there is none."""
-        if self._runner.ending or self._runner.result:
+        if self._state.life.over:
             raise UsageError(f"run {self.id} has ended, so it cannot be escalated")
         interventions.escalate(self._session)
 
     def satisfy(self, name: str) -> None:
         """Mark the checklist's `Marked(name)` item as satisfied."""
-        marks = self._runner.agent._checklist.marks
+        marks = self._state.agent._checklist.marks
         if name not in marks:
             choices = difflib.get_close_matches(str(name), marks, 1) or sorted(marks)
             fix = f"use {' or '.join(map(repr, choices))}" if choices else f"add Marked({name!r}) to it"
             raise ConfigError(f"the checklist has no item {name!r} to mark; {fix}")
-        self._runner.completion.satisfied.add(name)
+        self._state.completion.satisfied.add(name)
         self._session.recorder.touch()
 
     def finish(self) -> None:
         """Say that no more messages will come. A waiting agent answers those it has, and completes."""
-        if self._runner.result is None:
-            self._runner.finishing = True
-            self._runner.mailbox.close()
-            self._session.recorder.touch()
+        self._state.finish()
 
     def cancel(self) -> None:
         """Stop the run and its children now. Does nothing if it has ended."""
-        self._runner.interrupt(RunResult("cancelled", None, reason="cancelled"))
+        self._state.control.interrupt(RunResult("cancelled", None, reason="cancelled"))
+
+
+def handle_of(run: RunState) -> Run:
+    return cast(Run, run.driver.handle)

@@ -1,17 +1,14 @@
-"""What a supervisor's runs share, and how each of them is made."""
+"""What a supervisor's runs share, and where each is found by its id."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from supervisor._agents import snapshot
-from supervisor._agents.agent import Agent, choose_policy
-from supervisor._agents.queued import new_id
-from supervisor._agents.runner import Runner
+from supervisor._agents.outcome import RunResult
+from supervisor._agents.spec import AgentSpec, choose_policy
+from supervisor._agents.state import RunState
 from supervisor._events import reporter
 from supervisor._events.feed import Signal
 from supervisor._events.reporter import Reporter
@@ -22,15 +19,14 @@ from supervisor._turn.monitors import Detector
 from supervisor._turn.routing import Registry
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
-from supervisor._turn.snapshot import claim
-from supervisor.errors import ConfigError, JournalError, UsageError
+from supervisor.errors import ConfigError, UsageError
 from supervisor.policy import Policy
 from supervisor.stop import Condition
 from supervisor.tools._toolbox import Toolbox
 
 KEPT_RUNS = 1000
 _RETURN_SECONDS = 60.0
-"""How long a letter waits for a resumed parent to launch the child that it is for."""
+"""How long a message waits for a resumed parent to launch the child that it is for."""
 
 
 class Runtime:
@@ -51,10 +47,15 @@ class Runtime:
         self.events = reporter.event_feed(0)
         self.tasks: TaskGroup | None = None
         self.closing = False
-        self.active: dict[str, Runner] = {}
-        self.started = Signal()
-        self._finished: OrderedDict[str, Runner] = OrderedDict()
+        self.active: dict[str, RunState] = {}
+        self._started = Signal()
+        self._finished: OrderedDict[str, RunState] = OrderedDict()
         self._toolboxes: dict[Toolbox, None] = {}
+
+    @property
+    def shutdown_result(self) -> RunResult:
+        """The result of a run that a shutdown stops."""
+        return RunResult("suspended" if self.journal else "cancelled", None, reason="shutdown")
 
     def task_group(self) -> TaskGroup:
         if self.tasks is None or self.closing:
@@ -64,18 +65,18 @@ class Runtime:
     def session(self, run: str, agent: str) -> Session:
         return Session(Reporter(run, agent, self.events, self.log_content, self.journal))
 
-    def get(self, run: str) -> Runner | None:
+    def get(self, run: str) -> RunState | None:
         return self.active.get(run) or self._finished.get(run)
 
-    async def find(self, run: str, sender: Runner) -> Runner:
-        """After a resume, children come back one by one, and an early one may write to a later."""
+    async def find(self, run: str, sender: RunState) -> RunState:
+        """Find the run that a message is for, waiting if it is a child yet to come back after a resume."""
         if found := self.get(run):
             return found
         expected = run in sender.orphans
         if not expected and (expected := await self._descends_from_active(run)):
             with anyio.move_on_after(_RETURN_SECONDS):
                 while self.get(run) is None:
-                    await self.started.wait()
+                    await self._started.wait()
         if found := self.get(run):
             return found
         if expected:
@@ -93,20 +94,25 @@ class Runtime:
 
         return bool(self.journal and self.active.keys() & await self.journal.call(ancestors))
 
-    def retire(self, run: Runner) -> None:
-        self._finished[run.id] = self.active.pop(run.id)
+    def activate(self, run: RunState) -> None:
+        self.active[run.id] = run
+        self._started.notify()
+
+    def retire(self, run: RunState) -> None:
+        self.active.pop(run.id, None)
+        self._finished[run.id] = run
         if len(self._finished) > KEPT_RUNS:
             self._finished.popitem(last=False)
 
     def forget_descendants(self, run: str) -> None:
-        """Those of a run that is reopened are read from the journal again."""
+        """Drop a reopened run's finished descendants, so that they are read from the journal again."""
         for child in [each.id for each in self._finished.values() if each.parent and each.parent.id == run]:
             del self._finished[child]
             self.forget_descendants(child)
 
-    def settings(self, agent: Agent, parent: Runner | None) -> Settings:
+    def settings(self, agent: AgentSpec, parent: RunState | None) -> Settings:
         """Raises `ConfigError` if the agent cannot run here."""
-        if not isinstance(agent, Agent):
+        if not isinstance(agent, AgentSpec):
             raise ConfigError(
                 "launch takes an Agent; for a function of your own, use Agent(name, main=function)"
             )
@@ -123,51 +129,11 @@ class Runtime:
             parent = parent.parent
         return settings
 
-    def launch(self, agent: Agent, task: Any, parent: Runner | None) -> Runner:
-        self.task_group()
-        settings = self.settings(agent, parent)
-        run = Runner(self, agent, self.session(new_id(), agent.name), settings, parent)
-        run.begin(task)
-        return run
-
-    async def load(
-        self,
-        run_id: str,
-        agent: Agent,
-        settings: Settings,
-        parent: Runner | None,
-        ticket: float | None = None,
-    ) -> Runner:
-        """Claim a run in the journal, and make it ready to `go_on`, or to be reopened if it has a result."""
-        assert self.journal is not None
-        if (saved := await self.journal.call(lambda store: claim(store, run_id, ticket))) is None:
-            raise JournalError(f"run {run_id} is no longer in the journal")
-        run = Runner(self, agent, self.session(run_id, saved.run.head.agent), settings, parent)
-        run.scheduled |= ticket is not None
-        snapshot.restore_run(run, saved)
-        return run
-
     async def release(self, run_id: str) -> None:
         assert self.journal is not None
         await self.journal.call(lambda store: store.release(run_id))
 
-    async def reattach(self, run_id: str, agent: Agent | str, parent: Runner) -> Runner:
-        """Give a resumed parent its child back. With only the agent's name, the child can only be ended."""
-        if isinstance(agent, str):
-            agent = stand_in(agent)
-        child = await self.load(run_id, agent, self.settings(agent, parent), parent)
-        if child.result and child.result.reason == "parent_ended" and not parent.gate.shut:
-            child.reopen(None)
-        elif child.result:
-            await self.release(run_id)
-            self._finished[run_id] = child
-            parent.child_ended(child, child.result)
-        else:
-            child.go_on()
-        parent.orphans.pop(run_id, None)
-        return child
-
-    async def prepare(self, agent: Agent) -> None:
+    async def prepare(self, agent: AgentSpec) -> None:
         if agent._toolbox._servers:
             self._toolboxes[agent._toolbox] = None
             await agent._toolbox.prepare()
@@ -181,19 +147,3 @@ class Runtime:
             for toolbox in self._toolboxes:
                 tasks.start_soon(close, toolbox)
             await self.registry.aclose()
-
-
-def stand_in(name: str) -> Agent:
-    """For a run whose own agent is not known here, so that the run can be ended."""
-    return Agent(name, main=lambda _: anyio.sleep_forever())
-
-
-def by_name(agents: Agent | Sequence[Agent]) -> dict[str, Agent]:
-    agents = [agents] if isinstance(agents, Agent) else agents
-    if not isinstance(agents, list | tuple) or not all(isinstance(agent, Agent) for agent in agents):
-        raise ConfigError("agents: expected a list of the Agents whose runs are to be resumed")
-    found: dict[str, Agent] = {}
-    for agent in agents:
-        if found.setdefault(agent.name, agent) is not agent:
-            raise ConfigError(f"agents: two are named {agent.name!r}, and a run knows its agent by name")
-    return found

@@ -3,61 +3,57 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
+from supervisor._agents.lifecycle import Trigger
 from supervisor._agents.outcome import RunResult
+from supervisor._agents.runtime import Runtime
+from supervisor._agents.state import RunState
 from supervisor.errors import SupervisorError
-
-if TYPE_CHECKING:
-    from supervisor._agents.runner import Runner
-    from supervisor._agents.runtime import Runtime
 
 GRACE_SECONDS = 2.0
 """How long those that are cancelled at the deadline have to clean up."""
 _left_behind: set[asyncio.Task[Any]] = set()  # The loop holds its tasks only weakly.
 
 
-def verdict(runtime: "Runtime") -> RunResult:
-    """What a shutdown makes of a run."""
-    return RunResult("suspended" if runtime.journal else "cancelled", None, reason="shutdown")
-
-
-async def stop_all(runtime: "Runtime") -> None:
-    """Start nothing new. With a journal, let calls in flight finish, since their runs will go on."""
+async def stop_all(runtime: Runtime) -> None:
+    """Stop every run. With a journal, let calls in flight finish first, since their runs will go on."""
     runs = list(runtime.active.values())
     for run in runs:
-        run.gate.shut = True
+        run.control.apply(Trigger.DRAIN)
     roots = [run for run in runs if not run.parent]
-    await _stop(roots, verdict(runtime), runtime.shutdown_seconds, draining=runs if runtime.journal else ())
+    await _stop(
+        roots, runtime.shutdown_result, runtime.shutdown_seconds, draining=runs if runtime.journal else ()
+    )
     with anyio.CancelScope(shield=True):
         while runtime.active:
-            await next(iter(runtime.active.values())).changed.wait()
+            await next(iter(runtime.active.values())).control.changed.wait()
 
 
-async def suspend(root: "Runner") -> None:
+async def suspend(runtime: Runtime, root: RunState) -> None:
     """Stop one run and its children as a shutdown would."""
     family = [root]
     for run in family:
-        run.gate.shut = True
+        run.control.apply(Trigger.DRAIN)
         family += run.children.values()
-    await _stop([root], verdict(root.runtime), root.runtime.shutdown_seconds, draining=family)
+    await _stop([root], runtime.shutdown_result, runtime.shutdown_seconds, draining=family)
 
 
-async def stop_children(parent: "Runner", result: RunResult) -> None:
+async def stop_children(runtime: Runtime, parent: RunState, result: RunResult) -> None:
     if result.status == "suspended":
-        ending = verdict(parent.runtime)
+        ending = runtime.shutdown_result
     else:
         ending = RunResult("cancelled", None, reason="parent_ended")
         with anyio.CancelScope(shield=True):
             for run, agent in tuple(parent.orphans.items()):
                 with suppress(SupervisorError):
-                    await parent.runtime.reattach(run, agent, parent)
-    await _stop(list(parent.children.values()), ending, parent.runtime.shutdown_seconds)
+                    await parent.driver.reattach(run, agent)
+    await _stop(list(parent.children.values()), ending, runtime.shutdown_seconds)
     with anyio.CancelScope(shield=True):
         while parent.children:
-            await next(iter(parent.children.values())).changed.wait()
+            await next(iter(parent.children.values())).control.changed.wait()
 
 
 def leave_behind(task: asyncio.Task[Any]) -> None:
@@ -67,29 +63,29 @@ def leave_behind(task: asyncio.Task[Any]) -> None:
 
 
 async def _stop(
-    runs: Sequence["Runner"], ending: RunResult, seconds: float, draining: Sequence["Runner"] = ()
+    runs: Sequence[RunState], ending: RunResult, seconds: float, draining: Sequence[RunState] = ()
 ) -> None:
-    """The newest first, since it may depend on those before it."""
+    """Stop the newest run first, since it may depend on those before it."""
     if not runs:
         return
     try:
         with anyio.move_on_after(seconds, shield=True):
             for run in draining:
-                await run.gate.idle()
+                await run.control.drained()
             for run in reversed(runs):
-                run.interrupt(ending)
+                run.control.interrupt(ending)
                 await _stopped(run)
         for run in reversed(runs):
-            run.interrupt(ending)
+            run.control.interrupt(ending)
         with anyio.move_on_after(GRACE_SECONDS, shield=True):
             for run in runs:
                 await _stopped(run)
     finally:
         for run in reversed(runs):
-            run.interrupt(ending)
-            run.abandon()
+            run.control.interrupt(ending)
+            run.driver.abandon()
 
 
-async def _stopped(run: "Runner") -> None:
-    while run.outcome is None:
-        await run.changed.wait()
+async def _stopped(run: RunState) -> None:
+    while not run.life.stopped:
+        await run.control.changed.wait()

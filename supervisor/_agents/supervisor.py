@@ -11,12 +11,14 @@ import anyio
 import anyio.lowlevel
 
 from supervisor._agents import resume, shutdown
-from supervisor._agents.agent import Agent, check_detectors, choose_policy
+from supervisor._agents.agent import Agent, by_name, check_detectors
 from supervisor._agents.commands import ControlCommands
 from supervisor._agents.conversation import Conversation
 from supervisor._agents.conversations import Conversations
-from supervisor._agents.run import Run
-from supervisor._agents.runtime import Runtime, by_name
+from supervisor._agents.run import Run, handle_of
+from supervisor._agents.runner import Runner
+from supervisor._agents.runtime import Runtime
+from supervisor._agents.spec import choose_policy
 from supervisor._events import reporter
 from supervisor._events.feed import Subscription
 from supervisor._events.replay import Replay
@@ -63,7 +65,7 @@ class Supervisor:
             log_content,
         )
         self._conversations = Conversations(self._runtime)
-        self._orders = ControlCommands(self._runtime)
+        self._commands = ControlCommands(self._runtime)
         self._resuming = anyio.Lock()
         self._entered = False
 
@@ -80,7 +82,7 @@ class Supervisor:
         self._runtime.tasks = anyio.create_task_group()
         await self._runtime.tasks.__aenter__()
         if journal:
-            journal.listen(self._orders.notice)
+            journal.listen(self._commands.notice)
         return self
 
     async def __aexit__(
@@ -108,10 +110,10 @@ class Supervisor:
     async def launch(self, agent: Agent, task: Any = None) -> Run:
         """Start an agent. `task` is text, a user `Message`, or a value for the model to get as JSON."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        run = self._runtime.launch(agent, task, None)
+        runner = Runner.launch(self._runtime, agent, task, None)
         with anyio.CancelScope(shield=True), suppress(JournalError):  # which is the run's result
-            await run.session.recorder.commit()
-        return run.handle
+            await runner.run.session.recorder.commit()
+        return runner.handle
 
     async def resume(
         self, agents: Agent | Sequence[Agent], *, run: str | None = None, message: Any = None
@@ -136,7 +138,7 @@ class Supervisor:
         """Find a launched run, or one of the last 1,000 that ended. Raises `KeyError` otherwise."""
         if (run := self._runtime.get(run_id)) is None:
             raise KeyError(run_id)
-        return run.handle
+        return handle_of(run)
 
     def subscribe(
         self, types: EventTypes = None, *, agent: str | None = None, buffer: int = reporter.BUFFER
@@ -150,7 +152,7 @@ class Supervisor:
     def replay(self, run_id: str, types: EventTypes = None, *, after: int = 0) -> Subscription[Event]:
         """Any run's events from the journal, from the one after that `seq`; then live ones, if it is here."""
         if run := self._runtime.get(run_id):
-            return run.handle.subscribe(types, after=after)
+            return handle_of(run).subscribe(types, after=after)
         if conversation := self._conversations.open.get(run_id):
             return conversation.subscribe(types, after=after)
         if self._runtime.journal is None:

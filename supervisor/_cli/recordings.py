@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
-from supervisor._agents.agent import choose_policy
+from supervisor._agents.spec import choose_policy
 from supervisor._config.loading import load_policy
 from supervisor._config.tables import read_value
 from supervisor.policy import Policy, Preset

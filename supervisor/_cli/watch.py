@@ -74,7 +74,7 @@ class Watch:
 
     def _is_at_work(self, run: Run) -> bool:
         """One that an operator has paused is kept here, for them to continue."""
-        held = run.status == "paused" and run._runner.gate.paused == "requested"
+        held = run.status == "paused" and run._state.life.paused == "requested"
         return run.status in ("running", "waiting") or (held and run.id not in self._found_paused)
 
     async def _notice_pauses(self, pauses: AsyncIterable[Event]) -> None:

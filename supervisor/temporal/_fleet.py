@@ -13,8 +13,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from supervisor._agents import queued
-from supervisor._agents.agent import Agent
-from supervisor._agents.runtime import by_name
+from supervisor._agents.agent import Agent, by_name
 from supervisor._agents.supervisor import Supervisor
 from supervisor._events import reporter
 from supervisor._events.reporter import EventTypes
@@ -109,7 +108,7 @@ class Fleet:
             raise SupervisorError(f"Temporal refused this worker: {gist(error.__cause__ or error)}")
 
     def _handle(self, run: str) -> FleetRun:
-        return FleetRun(run, self._journal, self._supervisor._orders, self._wake)
+        return FleetRun(run, self._journal, self._supervisor._commands, self._wake)
 
     async def _wake(self, run: StoredRun) -> None:
         await self._start(run.id, run.queue or self._queue)

@@ -23,12 +23,12 @@ _LONGEST_POLL_SECONDS = 1.0
 class FleetRun:
     """Made by `Fleet.submit` and `Fleet.get_run`. Its methods are those of `Run`, but all wait.
 
-    An order returns once its effect is durable, and raises `UsageError` if the run refuses it. If no worker
-    has answered in 10 seconds it returns too, and the run's next worker carries the order out.
+    A command returns once its effect is durable, and raises `UsageError` if the run refuses it. If no worker
+    has answered in 10 seconds it returns too, and the run's next worker carries the command out.
     """
 
-    def __init__(self, run: str, journal: Journal, orders: ControlCommands, wake: Wake) -> None:
-        self._id, self._journal, self._orders, self._wake = run, journal, orders, wake
+    def __init__(self, run: str, journal: Journal, commands: ControlCommands, wake: Wake) -> None:
+        self._id, self._journal, self._commands, self._wake = run, journal, commands, wake
 
     def __repr__(self) -> str:
         return f"<FleetRun {self._id}>"
@@ -53,8 +53,8 @@ class FleetRun:
             await anyio.sleep(seconds := min(seconds * 1.2, _LONGEST_POLL_SECONDS))
 
     async def send(self, message: Any, *, background: bool = False) -> None:
-        letter = Envelope(message, "background" if background else "person")
-        await self._give(Order("letter", letter=letter.stored()))
+        envelope = Envelope(message, "background" if background else "person")
+        await self._give(Order("letter", letter=envelope.stored()))
 
     async def steer(self, message: Any) -> None:
         await self._give(Order("letter", letter=Envelope(message, "person", steering=True).stored()))
@@ -72,8 +72,8 @@ class FleetRun:
     async def cancel(self) -> None:
         await self._give(Order("cancel"))
 
-    async def _give(self, order: Order) -> None:
-        await self._orders.send(await self._journal.call(self._stored), order, self._wake)
+    async def _give(self, command: Order) -> None:
+        await self._commands.send(await self._journal.call(self._stored), command, self._wake)
 
     def _stored(self, store: Store) -> StoredRun:
         if (stored := store.run(self._id)) is None:

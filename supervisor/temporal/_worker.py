@@ -1,4 +1,4 @@
-"""The activity: one worker's time with one run. Temporal is told ids and statuses, and never any text."""
+"""The activity, which hosts one run on one worker. Temporal is told ids and statuses, and never any text."""
 
 import asyncio
 import logging
@@ -10,9 +10,9 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from supervisor._agents import queued, shutdown
-from supervisor._agents.agent import Agent
+from supervisor._agents.agent import Agent, stand_in
 from supervisor._agents.runner import Runner
-from supervisor._agents.runtime import stand_in
+from supervisor._agents.runtime import Runtime
 from supervisor._agents.supervisor import Supervisor
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
@@ -29,8 +29,8 @@ _MISSING = "its journal has no such run; unless it was pruned, give every worker
 _log = logging.getLogger("supervisor.worker")
 
 
-class _Stay:
-    """A task of its own does the work, since Temporal cancels as asyncio does, through any shield."""
+class _Hosting:
+    """Signals between an activity and the task that hosts its run, which Temporal must not cancel."""
 
     def __init__(self) -> None:
         self.leaving, self.cancelled, self.over = anyio.Event(), False, anyio.Event()
@@ -39,13 +39,14 @@ class _Stay:
 class Activities:
     def __init__(self, supervisor: Supervisor, journal: Journal, agents: dict[str, Agent]) -> None:
         self._supervisor, self._journal, self._agents = supervisor, journal, agents
-        self._stays: dict[str, _Stay] = {}
+        self._hostings: dict[str, _Hosting] = {}
 
     @activity.defn(name=ACTIVITY)
     async def run(self, run: str) -> str:
-        info, stay = activity.info(), _Stay()
+        info, hosting = activity.info(), _Hosting()
         ticket = info.current_attempt_scheduled_time.timestamp()
-        work = asyncio.create_task(self._host(run, stay, ticket, info.attempt), name=f"run {run}")
+        # Temporal cancels as asyncio does, through any shield, so a task of its own does the work.
+        work = asyncio.create_task(self._host(run, hosting, ticket, info.attempt), name=f"run {run}")
         beat = (info.heartbeat_timeout or timedelta(seconds=30)).total_seconds() / 4
         while not work.done():
             try:
@@ -53,8 +54,8 @@ class Activities:
                 activity.heartbeat()
             except asyncio.CancelledError:
                 why = activity.cancellation_details()
-                stay.cancelled = bool(why and why.cancel_requested)
-                stay.leaving.set()
+                hosting.cancelled = bool(why and why.cancel_requested)
+                hosting.leaving.set()
         try:
             status = work.result()
         except SupervisorError as error:
@@ -65,45 +66,49 @@ class Activities:
             raise ApplicationError("its worker has let it go", type="Suspended", next_retry_delay=soon)
         return status
 
-    async def _host(self, run: str, stay: _Stay, ticket: float, attempt: int) -> str:
-        while earlier := self._stays.get(run):  # Temporal took this worker for dead, and then chose it again.
+    async def _host(self, run: str, hosting: _Hosting, ticket: float, attempt: int) -> str:
+        while earlier := self._hostings.get(
+            run
+        ):  # Temporal took this worker for dead, and then chose it again.
             earlier.leaving.set()
             await earlier.over.wait()
-        self._stays[run] = stay
+        self._hostings[run] = hosting
         try:
-            while True:  # An order may find the run ending, and its sender may have stopped waiting.
-                stored, orders = await self._journal.call(partial(_look_up, run))
+            while True:  # A command may find the run ending, and its sender may have stopped waiting.
+                stored, commands = await self._journal.call(partial(_look_up, run))
                 if stored is None:
                     if attempt >= _ATTEMPTS_TO_FIND:
                         return "missing"
                     raise UsageError(_MISSING)
-                if stored.head.status not in UNFINISHED and (stay.cancelled or not orders):
+                if stored.head.status not in UNFINISHED and (hosting.cancelled or not commands):
                     return stored.status
-                if stay.leaving.is_set() and not stay.cancelled:
+                if hosting.leaving.is_set() and not hosting.cancelled:
                     return "suspended"
                 try:
-                    runner = await self._take_up(stored, orders, stay, ticket)
+                    runner = await self._take_up(stored, commands, hosting, ticket)
                 except ConfigError as error:
                     fail = partial(queued.end, run=run, status="failed", detail=str(error))
                     if attempt >= _ATTEMPTS_TO_START and await self._journal.call(fail):
                         return "failed"
                     raise
-                if await _outlast(runner, stay) == "suspended":
+                if await _wait_for_end(self._supervisor._runtime, runner, hosting) == "suspended":
                     return "suspended"
         finally:
-            del self._stays[run]
-            stay.over.set()
+            del self._hostings[run]
+            hosting.over.set()
 
-    async def _take_up(self, run: StoredRun, orders: list[bytes], stay: _Stay, ticket: float) -> Runner:
-        self._supervisor._runtime.task_group()  # One that is closing answers no order.
-        take_up = partial(self._supervisor._orders.take_up, run.id, ticket=ticket)
+    async def _take_up(
+        self, run: StoredRun, commands: list[bytes], hosting: _Hosting, ticket: float
+    ) -> Runner:
+        self._supervisor._runtime.task_group()  # One that is closing answers no command.
+        take_up = partial(self._supervisor._commands.take_up, run.id, ticket=ticket)
         if agent := self._agents.get(run.head.agent):
             return await take_up(agent)
-        if not any(decode(body, Order).action == "cancel" for body in orders):
+        if not any(decode(body, Order).action == "cancel" for body in commands):
             raise ConfigError(f"the worker has no agent {run.head.agent!r}")
         runner = await take_up(stand_in(run.head.agent))
-        if not runner.result:  # The order was withdrawn just now.
-            stay.leaving.set()
+        if not runner.run.life.result:  # The command was withdrawn just now.
+            hosting.leaving.set()
         return runner
 
 
@@ -111,13 +116,13 @@ def _look_up(run: str, store: Store) -> tuple[StoredRun | None, list[bytes]]:
     return store.run(run), store.unanswered(run)
 
 
-async def _outlast(runner: Runner, stay: _Stay) -> str:
+async def _wait_for_end(runtime: Runtime, runner: Runner, hosting: _Hosting) -> str:
     async def leave() -> None:
-        await stay.leaving.wait()
-        if stay.cancelled:
+        await hosting.leaving.wait()
+        if hosting.cancelled:
             runner.handle.cancel()
         else:
-            await shutdown.suspend(runner)
+            await shutdown.suspend(runtime, runner.run)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(leave)
@@ -126,5 +131,5 @@ async def _outlast(runner: Runner, stay: _Stay) -> str:
     if result.reason == "journal_failed":
         raise JournalError(result.detail)
     if result.status == "suspended":  # or it would be shown as running
-        await runner.runtime.release(runner.id)
+        await runtime.release(runner.run.id)
     return result.status

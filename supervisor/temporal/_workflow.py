@@ -17,7 +17,7 @@ class RunWorkflow:
 
     @workflow.signal(name=WAKE)
     def wake(self) -> None:
-        """The journal has an order for the run, which the activity that is just ending may have missed."""
+        """The journal has a command for the run, which the activity that is just ending may have missed."""
         self._woken = True
 
     @workflow.run

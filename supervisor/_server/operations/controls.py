@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
-from supervisor._agents.runtime import stand_in
+from supervisor._agents.agent import stand_in
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
@@ -75,14 +75,14 @@ class Controls:
         actions, why = self.offered(run)
         if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
             # An earlier order that still waits for a worker may be about to change that.
-            if run.queue is None or not await self._supervisor._orders.any_waiting(run.id):
+            if run.queue is None or not await self._supervisor._commands.any_waiting(run.id):
                 return True
         elif order.action not in actions:
             instead = f"; it takes: {', '.join(actions)}" if actions else ""
             raise UsageError(
                 f"run {run.id} cannot take {order.action}: {why or f'it is {run.status}{instead}'}"
             )
-        return await self._supervisor._orders.send(run, order, partial(self._wake, order))
+        return await self._supervisor._commands.send(run, order, partial(self._wake, order))
 
     async def _wake(self, order: Order, run: StoredRun) -> None:
         entry = self.agents.get(run.head.agent)
@@ -94,6 +94,6 @@ class Controls:
             )
         else:
             with suppress(UsageError):  # Someone else was quicker, and will find the order.
-                await self._supervisor._orders.take_up(
+                await self._supervisor._commands.take_up(
                     run.id, entry.agent if entry else stand_in(run.head.agent)
                 )

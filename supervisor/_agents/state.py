@@ -1,0 +1,176 @@
+"""What one launched run consists of, and how that is saved and restored."""
+
+from typing import Any, Protocol
+
+from supervisor._agents.completion import Completion
+from supervisor._agents.control import Control
+from supervisor._agents.handle import Handle
+from supervisor._agents.lifecycle import Life, Phase, Trigger
+from supervisor._agents.mailbox import Envelope, Mailbox
+from supervisor._agents.outcome import RunResult, RunStatus, stored_result
+from supervisor._agents.spec import AgentSpec
+from supervisor._agents.steps import Steps
+from supervisor._agents.values import unpack
+from supervisor._events import items
+from supervisor._journal.records import TASK, AgentState, Checkpoint, State
+from supervisor._journal.store import Head
+from supervisor._turn.session import Session
+from supervisor._turn.settings import Settings
+from supervisor._turn.snapshot import Queued, Saved, restore, snapshot
+from supervisor.errors import JournalError
+
+
+class Driver(Protocol):
+    """The `Runner`, as the layers below it see it. They call up only to have a task started or dropped."""
+
+    @property
+    def handle(self) -> Handle: ...
+
+    def reopen(self, envelope: Envelope | None) -> None: ...
+
+    def abandon(self) -> None: ...
+
+    def launch_child(self, agent: AgentSpec, task: Any) -> "RunState": ...
+
+    async def reattach(self, run_id: str, agent: AgentSpec | str) -> "RunState": ...
+
+
+class RunState:
+    def __init__(
+        self,
+        driver: Driver,
+        agent: AgentSpec,
+        session: Session,
+        settings: Settings,
+        parent: "RunState | None",
+    ) -> None:
+        self.driver = driver
+        self.agent = agent
+        self.session = session
+        self.settings = settings
+        self.parent = parent
+        self.task: Envelope | None = None
+        self.children: dict[str, RunState] = {}
+        self.orphans: dict[str, str] = {}
+        """The agents' names of unfinished children from before a resume, until each is launched again."""
+        self.left_waiting = False
+        """Whether it was waiting for a message when it was loaded."""
+        self.control: Control = Control(session, agent._restarts, parent.control if parent else None)
+        self.mailbox = Mailbox(session.recorder)
+        self.items = items.item_feed()
+        self.steps = Steps(session.recorder, custom=agent.main is not None)
+        self.completion = Completion(session, agent._checklist)
+        self._ticket: float | None = None
+        session.parent = parent.session if parent else None
+        session.recorder.parent = parent.session.recorder if parent else None
+        session.recorder.snapshot = self._snapshot
+        session.recorder.on_failure = self._journal_failed
+
+    @property
+    def id(self) -> str:
+        return self.session.reporter.run
+
+    @property
+    def life(self) -> Life:
+        return self.control.life
+
+    @property
+    def status(self) -> RunStatus:
+        if result := self.life.result:
+            return result.status
+        if self.life.paused:
+            return "paused"
+        return "waiting" if self.life.waiting and not self.mailbox.envelopes else "running"
+
+    @property
+    def scheduled(self) -> bool:
+        """Whether Temporal starts it again if this process loses it, so that a lost journal is no failure."""
+        return self.parent.scheduled if self.parent else self._ticket is not None
+
+    @property
+    def mailbox_full(self) -> bool:
+        """Whether a sender must wait. One that would be refused anyway need not."""
+        return self.mailbox.full and self.life.takes_messages
+
+    def assign(self, task: Envelope) -> None:
+        """Give the agent the message that it starts from."""
+        if self.agent.main is None or task.steering:
+            self.mailbox.put(task)
+        else:
+            self.steps.clear(opened=False)
+        if not task.steering:
+            self.task = task
+            if self.session.recorder.active:
+                self.session.recorder.put("value", TASK, task.stored())
+
+    def finish(self) -> None:
+        if self.control.apply(Trigger.FINISH):
+            self.mailbox.changed.notify()
+            self.session.recorder.touch()
+
+    def child_started(self, child: "RunState") -> None:
+        self.children[child.id] = child
+        self.orphans.pop(child.id, None)
+
+    def child_ended(self, child: "RunState", result: RunResult) -> None:
+        self.children.pop(child.id, None)
+        self.orphans.pop(child.id, None)
+        if result.reason == "journal_failed":
+            self.session.recorder.fail(JournalError(result.detail))
+        elif result.reason in ("restart_limit", "child_failed") and self.life.phase is Phase.RUNNING:
+            detail = f"its child {child.agent.name!r} ({child.id}) failed: {result.detail}"
+            self.control.interrupt(
+                RunResult("failed", None, reason="child_failed", detail=detail, error=result.error)
+            )
+
+    def restore(self, saved: Saved | Queued, ticket: float | None) -> None:
+        """Take on what the journal has. `ticket` is given if a fleet's worker has claimed the run."""
+        head, state, output = saved.run.head, AgentState(), None
+        self._ticket = ticket
+        self.task = Envelope.load(saved.task) if saved.task else None
+        self.left_waiting = head.status == "waiting"
+        if isinstance(saved, Queued):
+            self.session.recorder.version = saved.run.version
+            self.session.reporter.seq = self.session.reporter.published = saved.run.seq
+        else:
+            restore(self.session, saved)
+            state = saved.state.agent or state
+            output = unpack(saved.output) if saved.output else None
+            self.completion.restore(state, output)
+            self.mailbox.restore(saved.letters)
+            self.steps.restore(saved.steps, saved.checkpoint or Checkpoint())
+            self.orphans = {child.id: child.head.agent for child in saved.children}
+        result = stored_result(head, output)
+        life = Life(
+            phase=Phase.ENDED if result else Phase.NEW,
+            started=isinstance(saved, Saved),
+            outcome=result,
+            paused=state.paused,
+            finishing=state.finishing,
+            restarts=state.restarts,
+        )
+        self.control.restore(life)
+        self.items.ended = self.session.reporter.feed.ended = result is not None
+
+    def _snapshot(self) -> tuple[Head, State]:
+        life, completion, halt = self.life, self.completion, self.session.halt_error
+        state = AgentState(
+            finishing=life.finishing,
+            paused=life.paused,
+            stage=completion.stage,
+            finish=completion.finish,
+            baseline=completion.baseline,
+            satisfied=tuple(sorted(completion.satisfied)),
+            fewest_missing=completion.fewest_missing,
+            missing=completion.missing,
+            restarts=life.restarts,
+        )
+        if life.stopped and (outcome := life.outcome) and outcome.status != "suspended":
+            return snapshot(self.session, outcome.status, (outcome.reason, outcome.detail), state)
+        if life.paused:
+            return snapshot(self.session, "paused", (life.paused, str(halt) if halt else None), state)
+        return snapshot(self.session, "waiting" if life.waiting else "running", (None, None), state)
+
+    def _journal_failed(self) -> None:
+        self.session.reporter.rewind()
+        self.control.interrupt(RunResult("suspended", None))
