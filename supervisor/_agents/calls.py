@@ -35,14 +35,14 @@ _RESULTS = f"{HISTORY}results"
 
 
 class Calls:
-    """A call's intent is durable before it starts. Without a result, its outcome is unknown."""
+    """Each call is written to the journal before it starts. If no result follows, its outcome is unknown."""
 
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._session = run.session
         self._toolbox = run.agent._toolbox
         self._in_flight: dict[str, Callable[[], object]] = {}
-        """For each call that is running, what settles it as unknown."""
+        """For each running call, the function that records its outcome as unknown."""
 
     async def run_batch(self) -> list[ToolResult]:
         """Settle the last reply's calls, and add their results to the history."""

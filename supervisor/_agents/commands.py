@@ -93,20 +93,15 @@ class ControlCommands:
 
     async def take_up(self, run: str, agent: Agent, ticket: float | None = None) -> Runner:
         """Claim a run, and carry out its commands before its first step. An ended run may stay ended."""
-        runtime = self._runtime
-        if run in self._busy or run in runtime.active:
+        if run in self._busy:
             raise UsageError(f"run {run} is already running here")
         self._busy.add(run)
         try:
-            runner = await Runner.load(runtime, run, agent, None, ticket)
-            try:
+            async with resume.claimed(self._runtime, run, agent, ticket) as runner:
                 given = await self._journal.call(lambda store: store.take_orders(run))
                 if not runner.run.life.result:
                     runner.resume()
                 await self._carry_out(runner.run, given, loaded=True)
-            finally:
-                if run not in runtime.active:
-                    await runtime.release(run)
             return runner
         finally:
             self._busy.discard(run)
@@ -130,13 +125,8 @@ class ControlCommands:
         """A command that finds its run ending is left for whoever takes the run up next."""
         recorder, answers, cancel = run.session.recorder, {}, None
         for number, body in given:
-            if (
-                cancel is not None
-                or run.life.ending
-                or run.life.resumable
-                or self._runtime.closing
-                or (run.life.result and not loaded)
-            ):
+            leaving = run.life.ending or run.life.resumable or self._runtime.closing
+            if cancel is not None or leaving or (run.life.result and not loaded):
                 break
             try:
                 command = decode(body, Order)
@@ -170,9 +160,8 @@ def _apply(runtime: Runtime, run: RunState, command: Order, *, waiting: bool) ->
     elif command.action == "message":
         # A custom agent that waits reads its mailbox. At any other time the model must hear it.
         reads = run.agent.main is not None and (waiting or run.agent.provider is None)
-        envelope = delivery.addressed(
-            run, Envelope(command.text, "person", steering=not reads or bool(run.life.result))
-        )
+        steering = not reads or bool(run.life.result)
+        envelope = delivery.addressed(run, Envelope(command.text, "person", steering=steering))
     if run.life.result:
         if command.action == "continue" or (envelope and envelope.source == "person"):
             resume.reopen(runtime, run, envelope)

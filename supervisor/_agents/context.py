@@ -1,8 +1,9 @@
-"""What an agent can do."""
+"""The `Context` through which an agent generates, calls tools, sends messages and launches children."""
 
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Any, TypeVar, overload
 
 import anyio
@@ -48,7 +49,6 @@ class Context:
         self._opening = None if self._steps.saved.opened or not run.agent.main else task
         self._received = self._opening
         self._lock = anyio.Lock(fast_acquire=True)
-        self._answering = anyio.Lock(fast_acquire=True)
         self._scopes: set[anyio.CancelScope] = set()
         self._work: anyio.CancelScope | None = None
         self._closed = False
@@ -168,12 +168,11 @@ class Context:
             self._received = Envelope(Packed(body, name), source).opened(kind)
             return self._received.body
         try:
-            envelope = self._received = await self._next_envelope(
-                lambda each: not each.steering, kind, timeout
-            )
+            envelope = await self._next_envelope(lambda each: not each.steering, kind, timeout)
         except TimeoutError:
             self._steps.record(key, Packed(None))
             raise
+        self._received = envelope
         if self._steps.enabled:
             packed = envelope.stored().body
             self._steps.record(key, Packed([envelope.source, packed.data, packed.type]))
@@ -206,6 +205,11 @@ class Context:
                 self._steps.record(key, Packed(None))
                 self._session.reporter.emit(ProgressReported, text=str(text))
                 await self._session.observe(Reported(str(text), self._session.clock()))
+
+    @cached_property
+    def _answering(self) -> anyio.Lock:
+        """Made on first use, since the built-in loop never needs it."""
+        return anyio.Lock(fast_acquire=True)
 
     @asynccontextmanager
     async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:

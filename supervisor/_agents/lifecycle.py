@@ -173,9 +173,9 @@ def advance(life: Life, happened: Input, policy: Restarts) -> Life:
             return replace(life, waiting=True)
         case Trigger.WAKE, _ if life.waiting:
             return replace(life, waiting=False)
-        case Trigger.FINISH, _ if not life.result:
+        case Trigger.FINISH, _ if not (life.finishing or life.result):
             return replace(life, finishing=True)
-        case Trigger.DRAIN, _:
+        case Trigger.DRAIN, _ if not life.draining:
             return replace(life, draining=True)
     return life
 

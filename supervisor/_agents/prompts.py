@@ -1,4 +1,4 @@
-"""What is sent to an agent, as a message for its model."""
+"""Turns a value that is sent to an agent into a message for its model."""
 
 import hashlib
 
@@ -40,7 +40,7 @@ def as_prompt(body: object) -> Message:
 
 
 def value_digest(value: object) -> str | None:
-    """The same for equal values in any process, or None for one that cannot be stored."""
+    """Return a digest that equal values share in any process, or None if the value cannot be stored."""
     packed = try_to_pack(value)
     if packed is None:
         return None
@@ -48,7 +48,7 @@ def value_digest(value: object) -> str | None:
 
 
 def prompt_digest(body: object) -> str:
-    """The same in any process for values that make the same prompt, apart from the order of a set."""
+    """Return a digest that values share in any process if they make one prompt, in any set order."""
     message = as_prompt(body)
     data = None if isinstance(body, str | Message) else sorted_json(body)
     return hashlib.sha256(data).hexdigest()[:16] if data else prompt_key(message)

@@ -1,10 +1,13 @@
 """Taking up runs that are in the journal."""
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from supervisor._agents import delivery
 from supervisor._agents.agent import Agent
 from supervisor._agents.mailbox import Envelope
+from supervisor._agents.run import Run
 from supervisor._agents.runner import Runner
 from supervisor._agents.runtime import Runtime
 from supervisor._agents.state import RunState
@@ -13,52 +16,53 @@ from supervisor._journal.store import StoredRun
 from supervisor.errors import ConfigError, UsageError
 
 
-async def resume_all(runtime: Runtime, journal: Journal, agents: dict[str, Agent]) -> list[Runner]:
+@asynccontextmanager
+async def claimed(
+    runtime: Runtime, run_id: str, agent: Agent, ticket: float | None = None
+) -> AsyncIterator[Runner]:
+    """Load a run, and give it back to the journal afterwards unless it is running by then."""
+    if run_id in runtime.active:
+        raise UsageError(f"run {run_id} is already running here")
+    runner = await Runner.load(runtime, run_id, agent, None, ticket)
+    try:
+        yield runner
+    finally:
+        if run_id not in runtime.active:
+            await runtime.release(run_id)
+
+
+async def resume_all(runtime: Runtime, journal: Journal, agents: dict[str, Agent]) -> list[Run]:
     stored = await journal.call(lambda store: store.runs(unfinished=True))
-    wanted = [
-        run
+    wanted = {
+        run.id: agents[run.head.agent]
         for run in reversed(stored)
         if not (run.head.parent or run.head.conversation or run.queue or run.id in runtime.active)
         and run.head.agent in agents
-    ]
-    for name in dict.fromkeys(each.head.agent for each in wanted):
-        runtime.settings(agents[name], None)  # A mistake is reported before any run is claimed.
+    }
     runners = []
-    try:
-        for each in wanted:
-            try:
-                runner = await Runner.load(runtime, each.id, agents[each.head.agent], None)
-            except UsageError:  # another process has it
-                continue
-            if runner.run.life.result:  # another process had it until just now
-                await runtime.release(each.id)
-            else:
-                runners.append(runner)
-    except BaseException:
+    async with AsyncExitStack() as claims:
+        for run_id, agent in wanted.items():
+            with suppress(UsageError):  # Another process has it.
+                runners.append(await claims.enter_async_context(claimed(runtime, run_id, agent)))
+        # One with a result was ended by another process just now.
+        runners = [runner for runner in runners if not runner.run.life.result]
+        # All at once, so that each finds the others when it sends to them.
         for runner in runners:
-            await runtime.release(runner.run.id)
-        raise
-    # All at once, so that each finds the others when it sends to them.
-    for runner in runners:
-        runner.resume()
-    return runners
+            runner.resume()
+    return [runner.handle for runner in runners]
 
 
 async def resume_one(
     runtime: Runtime, journal: Journal, agents: dict[str, Agent], run_id: str, message: Any
-) -> Runner:
+) -> Run:
     stored = await journal.call(lambda store: store.run(run_id))
     if stored is None:
         raise ConfigError(f"the journal has no run {run_id!r}")
     _check(stored, agents)
-    if run_id in runtime.active:
-        raise UsageError(f"run {run_id} is already running here")
-    runner = await Runner.load(runtime, run_id, agents[stored.head.agent], None)
-    run = runner.run
-    try:
-        envelope = (
-            None if message is None else delivery.addressed(run, Envelope(message, "person", steering=True))
-        )
+    async with claimed(runtime, run_id, agents[stored.head.agent]) as runner:
+        run, envelope = runner.run, None
+        if message is not None:
+            envelope = delivery.addressed(run, Envelope(message, "person", steering=True))
         if run.life.result:
             reopen(runtime, run, envelope)
         else:
@@ -66,10 +70,7 @@ async def resume_one(
             if envelope:
                 run.mailbox.put(envelope)
             run.control.unpause()
-    except BaseException:
-        await runtime.release(run_id)
-        raise
-    return runner
+        return runner.handle
 
 
 def reopen(runtime: Runtime, run: RunState, envelope: Envelope | None) -> None:

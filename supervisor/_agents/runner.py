@@ -57,12 +57,7 @@ class Runner:
 
     @classmethod
     async def load(
-        cls,
-        runtime: Runtime,
-        run_id: str,
-        agent: AgentSpec,
-        parent: RunState | None,
-        ticket: float | None = None,
+        cls, runtime: Runtime, run_id: str, agent: AgentSpec, parent: RunState | None, ticket: float | None
     ) -> "Runner":
         """Claim a run in the journal, ready to be resumed, or to be reopened if it has a result."""
         assert runtime.journal is not None
@@ -103,7 +98,7 @@ class Runner:
     async def reattach(self, run_id: str, agent: AgentSpec | str) -> RunState:
         """Give a resumed parent its child back. With only the agent's name, the child can only be ended."""
         agent = stand_in(agent) if isinstance(agent, str) else agent
-        child = await Runner.load(self._runtime, run_id, agent, self.run)
+        child = await Runner.load(self._runtime, run_id, agent, self.run, ticket=None)
         if (result := child.run.life.result) is None:
             child.resume()
         elif result.reason == "parent_ended" and not self.run.life.stopping:
@@ -118,17 +113,15 @@ class Runner:
         run, agent, parent = self.run, self.run.agent, self.run.parent
         if agent.main is None and task is None and not agent.interactive:
             raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
-        envelope = (
-            None if task is None else delivery.addressed(run, Envelope(task, "code" if parent else "person"))
-        )
+        envelope = None
+        if task is not None:
+            envelope = delivery.addressed(run, Envelope(task, "code" if parent else "person"))
         if agent.instructions:
             run.session.transcript.add(Message("system", agent.instructions))
         if envelope:
             run.assign(envelope)
-        preset = run.settings.policy.preset
-        self._start(
-            Trigger.START, RunStarted, provider=agent.provider, preset=preset, parent=parent and parent.id
-        )
+        preset, parent_id = run.settings.policy.preset, parent.id if parent else None
+        self._start(Trigger.START, RunStarted, provider=agent.provider, preset=preset, parent=parent_id)
 
     def _start(self, trigger: Trigger, opening: type[Event], **fields: Any) -> None:
         run = self.run
@@ -183,7 +176,8 @@ class Runner:
         assert outcome is not None
         if run.life.phase is Phase.RESTARTING:
             self._prepare_restart(outcome)
-        run.mailbox.changed.notify()
+        else:
+            run.mailbox.changed.notify()
         with suppress(asyncio.CancelledError):  # asyncio's own cancellation passes through a shield
             await shutdown.stop_children(runtime, run, outcome)
         if self._task is asyncio.current_task():

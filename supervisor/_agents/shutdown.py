@@ -19,26 +19,17 @@ _left_behind: set[asyncio.Task[Any]] = set()  # The loop holds its tasks only we
 
 
 async def stop_all(runtime: Runtime) -> None:
-    """Stop every run. With a journal, let calls in flight finish first, since their runs will go on."""
-    runs = list(runtime.active.values())
-    for run in runs:
-        run.control.apply(Trigger.DRAIN)
-    roots = [run for run in runs if not run.parent]
-    await _stop(
-        roots, runtime.shutdown_result, runtime.shutdown_seconds, draining=runs if runtime.journal else ()
-    )
-    with anyio.CancelScope(shield=True):
-        while runtime.active:
-            await next(iter(runtime.active.values())).control.changed.wait()
+    await shut_down(runtime, [run for run in runtime.active.values() if not run.parent])
+    await _until_empty(runtime.active)
 
 
-async def suspend(runtime: Runtime, root: RunState) -> None:
-    """Stop one run and its children as a shutdown would."""
-    family = [root]
+async def shut_down(runtime: Runtime, roots: list[RunState]) -> None:
+    """Stop these runs and their children. With a journal they will go on, so calls in flight may finish."""
+    family = roots.copy()
     for run in family:
         run.control.apply(Trigger.DRAIN)
         family += run.children.values()
-    await _stop([root], runtime.shutdown_result, runtime.shutdown_seconds, draining=family)
+    await _stop(roots, runtime.shutdown_result, runtime.shutdown_seconds, family if runtime.journal else ())
 
 
 async def stop_children(runtime: Runtime, parent: RunState, result: RunResult) -> None:
@@ -51,9 +42,7 @@ async def stop_children(runtime: Runtime, parent: RunState, result: RunResult) -
                 with suppress(SupervisorError):
                     await parent.driver.reattach(run, agent)
     await _stop(list(parent.children.values()), ending, runtime.shutdown_seconds)
-    with anyio.CancelScope(shield=True):
-        while parent.children:
-            await next(iter(parent.children.values())).control.changed.wait()
+    await _until_empty(parent.children)
 
 
 def leave_behind(task: asyncio.Task[Any]) -> None:
@@ -89,3 +78,10 @@ async def _stop(
 async def _stopped(run: RunState) -> None:
     while not run.life.stopped:
         await run.control.changed.wait()
+
+
+async def _until_empty(runs: dict[str, RunState]) -> None:
+    """Each run takes itself out of `runs` once its end is durable."""
+    with anyio.CancelScope(shield=True):
+        while runs:
+            await next(iter(runs.values())).control.changed.wait()

@@ -36,6 +36,8 @@ class Driver(Protocol):
 
 
 class RunState:
+    """The parts of a run, shared by its `Run`, its `Context` and its `Runner`."""
+
     def __init__(
         self,
         driver: Driver,

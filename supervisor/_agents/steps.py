@@ -8,7 +8,7 @@ from supervisor._journal.records import CHECKPOINT, Checkpoint, Packed, Step
 from supervisor.errors import ProviderError, ProvidersUnavailable
 
 HISTORY = "history "
-"""Starts the keys of steps that change the history. Those only hold in their order."""
+"""The prefix of the keys of steps that change the history. They are replayed only in their order."""
 LAUNCH = "launch "
 _OUTAGE = f"{HISTORY}outage"
 
@@ -21,7 +21,7 @@ class Steps:
         self._custom = custom
         self._count = 0
         self._live: dict[int, Step] = {}
-        """Those that a checkpoint may not cover: calls in flight, launches, and any not yet recalled."""
+        """The steps that a checkpoint may not cover: calls in flight, launches, and any not recalled."""
         self._unrecalled: dict[str, deque[int]] = {}
         self.saved = Checkpoint()
 
@@ -40,7 +40,7 @@ class Steps:
             self._count = number + 1
 
     def recall(self, key: str) -> tuple[int, Step] | None:
-        """Take the next step that asked for this."""
+        """Take the next recorded step with this key, and its number."""
         queue = self._unrecalled.get(_queue(key))
         if not queue or self._live[queue[0]].key != key:
             return None
@@ -52,7 +52,7 @@ class Steps:
         return number, step
 
     def recall_outage(self) -> ProvidersUnavailable | None:
-        """Take a failure to get a reply, if the agent went on from it. A last one is worth another try."""
+        """Take a recorded provider outage, unless it was the last step, which is worth another try."""
         if not (recalled := self.recall(_OUTAGE)) or not (outcome := recalled[1].outcome):
             return None
         if not self.replaying_history:
@@ -67,7 +67,7 @@ class Steps:
         self.record(_OUTAGE, Packed(errors))
 
     def diverge(self) -> None:
-        """The agent is taking the history somewhere new, so the replies that it once got no longer fit."""
+        """Drop the recorded history steps, because the agent has done something that they do not fit."""
         for number in self._unrecalled.pop(HISTORY, ()):
             del self._live[number]
             self._recorder.drop("step", number)

@@ -1,4 +1,4 @@
-"""The owner of every run."""
+"""The public `Supervisor`, which owns every run and conversation."""
 
 import math
 import os
@@ -131,8 +131,8 @@ class Supervisor:
             raise ConfigError("message: say which run it is for")
         async with self._resuming:
             if run is None:
-                return [each.handle for each in await resume.resume_all(runtime, runtime.journal, named)]
-            return [(await resume.resume_one(runtime, runtime.journal, named, run, message)).handle]
+                return await resume.resume_all(runtime, runtime.journal, named)
+            return [await resume.resume_one(runtime, runtime.journal, named, run, message)]
 
     def get_run(self, run_id: str) -> Run:
         """Find a launched run, or one of the last 1,000 that ended. Raises `KeyError` otherwise."""

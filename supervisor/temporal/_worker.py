@@ -38,7 +38,8 @@ class _Hosting:
 
 class Activities:
     def __init__(self, supervisor: Supervisor, journal: Journal, agents: dict[str, Agent]) -> None:
-        self._supervisor, self._journal, self._agents = supervisor, journal, agents
+        self._runtime, self._commands = supervisor._runtime, supervisor._commands
+        self._journal, self._agents = journal, agents
         self._hostings: dict[str, _Hosting] = {}
 
     @activity.defn(name=ACTIVITY)
@@ -67,9 +68,8 @@ class Activities:
         return status
 
     async def _host(self, run: str, hosting: _Hosting, ticket: float, attempt: int) -> str:
-        while earlier := self._hostings.get(
-            run
-        ):  # Temporal took this worker for dead, and then chose it again.
+        # Temporal may have taken this worker for dead, and then chosen it again.
+        while earlier := self._hostings.get(run):
             earlier.leaving.set()
             await earlier.over.wait()
         self._hostings[run] = hosting
@@ -91,7 +91,7 @@ class Activities:
                     if attempt >= _ATTEMPTS_TO_START and await self._journal.call(fail):
                         return "failed"
                     raise
-                if await _wait_for_end(self._supervisor._runtime, runner, hosting) == "suspended":
+                if await _wait_for_end(self._runtime, runner, hosting) == "suspended":
                     return "suspended"
         finally:
             del self._hostings[run]
@@ -100,8 +100,8 @@ class Activities:
     async def _take_up(
         self, run: StoredRun, commands: list[bytes], hosting: _Hosting, ticket: float
     ) -> Runner:
-        self._supervisor._runtime.task_group()  # One that is closing answers no command.
-        take_up = partial(self._supervisor._commands.take_up, run.id, ticket=ticket)
+        self._runtime.task_group()  # One that is closing answers no command.
+        take_up = partial(self._commands.take_up, run.id, ticket=ticket)
         if agent := self._agents.get(run.head.agent):
             return await take_up(agent)
         if not any(decode(body, Order).action == "cancel" for body in commands):
@@ -122,7 +122,7 @@ async def _wait_for_end(runtime: Runtime, runner: Runner, hosting: _Hosting) -> 
         if hosting.cancelled:
             runner.handle.cancel()
         else:
-            await shutdown.suspend(runtime, runner.run)
+            await shutdown.shut_down(runtime, [runner.run])
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(leave)
