@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from supervisor._guard.review import FINAL_FINISHES
 from supervisor._turn import compaction
-from supervisor._turn.routing import Endpoint
+from supervisor._turn.routing import Endpoint, Router, WaitingRouter
 from supervisor._turn.session import Session
 from supervisor._wire.types import Done, Request
 from supervisor.messages import ToolSchema
@@ -51,6 +51,13 @@ class TranscriptRequests:
         self._before = before
         self.is_overdue = is_overdue
         self._overflows = 0
+
+    def router(self) -> Router:
+        """Return the router that goes with these requests, which waits out an outage."""
+        session, own_model = self._session, "model" in self._options
+        return WaitingRouter(
+            session.settings.chain, session.reporter, session.policy.outage_seconds, own_model
+        )
 
     async def prepare(self) -> None:
         if self._before:

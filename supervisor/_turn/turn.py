@@ -1,7 +1,6 @@
 """The supervised turn: history goes in, and one committed reply comes out."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from supervisor._turn import interventions, savings_estimate, spend_cap
 from supervisor._turn.attempt import Attempt, Cut, Failed, Finished
 from supervisor._turn.clock import loop_time
 from supervisor._turn.requests import RequestBuilder
-from supervisor._turn.routing import Endpoint, Router, WaitingRouter
+from supervisor._turn.routing import Endpoint, Router
 from supervisor._turn.session import Session
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed
@@ -287,13 +286,6 @@ class SupervisedTurn:
         if chars := retraction.chars + retraction.reasoning_chars:
             self._sink.release(retraction)
         return chars
-
-
-def waiting_router(session: Session, options: Mapping[str, Any]) -> Router:
-    """Return the router of a launched agent's turn, or of a turn of a caller's own loop."""
-    return WaitingRouter(
-        session.settings.chain, session.reporter, session.policy.outage_seconds, "model" in options
-    )
 
 
 def _without_calls(done: Done, ids: tuple[str, ...]) -> Done:
