@@ -1,11 +1,11 @@
 """Broadcast that never waits for a reader."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, Protocol, Self, TypeVar
 
-import anyio
 import anyio.lowlevel
 
 from supervisor.errors import ConfigError, UsageError
@@ -27,20 +27,26 @@ class Listener(Protocol[T_contra]):
 class Signal:
     """Wakes every task that is waiting now."""
 
-    __slots__ = ("_event",)
+    # Bare futures take a fraction of the memory and CPU of an `anyio.Event`.
+    __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._waiters: list[asyncio.Future[None]] = []
 
     def notify(self) -> None:
-        if self._event is not None:
-            self._event.set()
-            self._event = None
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiters.clear()
 
     async def wait(self) -> None:
-        if self._event is None:
-            self._event = anyio.Event()
-        await self._event.wait()
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        try:
+            await waiter
+        finally:
+            if waiter in self._waiters:
+                self._waiters.remove(waiter)
 
 
 class Buffer(Generic[T]):

@@ -6,6 +6,7 @@ from supervisor.messages import Item, Marker, Message, Reasoning, Text
 BACKLOG = 256
 BUFFER = 4096
 _MERGED_CHARS = 4096
+_PIECES = (Text, Reasoning)
 
 
 def item_feed() -> Feed[Item | Message]:
@@ -13,11 +14,8 @@ def item_feed() -> Feed[Item | Message]:
 
 
 def merge(first: Item | Message, second: Item | Message) -> Text | Reasoning | None:
-    if (
-        isinstance(first, Text | Reasoning)
-        and type(first) is type(second)
-        and len(first.text) < _MERGED_CHARS
-    ):
+    """Join two neighbouring pieces of text, or of reasoning."""
+    if type(first) is type(second) and isinstance(first, _PIECES) and len(first.text) < _MERGED_CHARS:
         return type(first)(first.text + second.text)
     return None
 

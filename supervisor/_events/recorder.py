@@ -1,9 +1,7 @@
 """One run's changes, on their way to the journal."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from supervisor._events.feed import Signal
 from supervisor._journal.journal import Journal
@@ -39,7 +37,7 @@ class Recorder:
         self._spend: list[tuple[str, int, float]] = []
         self._dirty = False
         self._holds = 0
-        self._submitted: deque[list[Event]] = deque()
+        self._submitted: list[list[Event]] = []
         self._written = 0
         self._changed = Signal()
 
@@ -49,29 +47,27 @@ class Recorder:
 
     def touch(self) -> None:
         """Have the run's state written soon."""
-        if self.journal and self.active and not self._dirty:
+        if not self._dirty and self.journal and not self.error:
             self._dirty = True
             self.journal.soon(self)
 
     def put(self, kind: Kind, key: int, value: object) -> None:
-        if self.journal and self.active:
-            self._changes.append(Put(kind, key, self.journal.encode(value, self.secrets)))
-            self.touch()
+        if self.journal:
+            self._change(Put(kind, key, self.journal.encode(value, self.secrets)))
 
     def link(self, key: str, value: object) -> None:
-        if self.journal and self.active:
-            self._changes.append(Link(key, self.journal.encode(value, self.secrets)))
-            self.touch()
+        if self.journal:
+            self._change(Link(key, self.journal.encode(value, self.secrets)))
 
     def answer(self, order: int, body: bytes) -> None:
         self._change(Answer(order, body))
 
     def drop(self, kind: Kind, key: int | None = None) -> None:
         """Delete one record, or all of a kind."""
-        self._change(Drop(kind) if key is None else Drop(kind, key, key + 1))
+        self._drop(Drop(kind) if key is None else Drop(kind, key, key + 1))
 
     def drop_from(self, kind: Kind, start: int) -> None:
-        self._change(Drop(kind, start))
+        self._drop(Drop(kind, start))
 
     def event(self, event: Event) -> None:
         if self.active:
@@ -116,7 +112,8 @@ class Recorder:
 
     async def commit(self) -> None:
         """Wait until all so far is durable, or raise `JournalError`."""
-        await self.released()
+        if self._holds:
+            await self.released()
         self.seal()
         wanted = self._written + len(self._submitted)
         while self._written < wanted and not self.error:
@@ -127,17 +124,17 @@ class Recorder:
     def seal(self) -> None:
         if self._holds or not (self._dirty and self.journal and self.active):
             return
-        encode, (head, state) = partial(self.journal.encode, secrets=self.secrets), self.snapshot()
-        events = [(event.seq, event.type, encode(event)) for event in self._events]
+        encode, secrets = self.journal.encode, self.secrets
+        head, state = self.snapshot()
         batch = Batch(
-            self._run,
-            self.version,
-            encode(head),
-            encode(state),
-            self._changes,
-            events,
-            self._spend,
-            self.parent.version if self.parent else 0,
+            run=self._run,
+            version=self.version,
+            head=encode(head, secrets),
+            state=encode(state, secrets),
+            changes=self._changes,
+            events=[(event.seq, event.type, encode(event, secrets)) for event in self._events],
+            spend=self._spend,
+            parent_version=self.parent.version if self.parent else 0,
         )
         self._submitted.append(self._events)
         self._changes, self._events, self._spend, self._dirty = [], [], [], False
@@ -148,7 +145,7 @@ class Recorder:
 
     def written(self) -> None:
         self._written += 1
-        for event in () if self.error else self._submitted.popleft():
+        for event in () if self.error else self._submitted.pop(0):
             self.publish(event)
         self._changed.notify()
 
@@ -160,6 +157,11 @@ class Recorder:
             self._changed.notify()
             if self.on_failure:
                 self.on_failure()
+
+    def _drop(self, drop: Drop) -> None:
+        """A record that is dropped before it was written, as a quick call's result is, is never written."""
+        self._changes = [change for change in self._changes if not drop.deletes(change)]
+        self._change(drop)
 
     def _change(self, change: Change) -> None:
         if self.active:

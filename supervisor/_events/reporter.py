@@ -56,10 +56,11 @@ def _bridge() -> Any:
 
 
 def event_feed(backlog: int) -> Feed[Event]:
-    def gap(count: int, last: Event) -> Event:
-        return EventsMissed(run=last.run, agent=last.agent, seq=last.seq, time=last.time, count=count)
+    return Feed(backlog, _gap)
 
-    return Feed(backlog, gap)
+
+def _gap(count: int, last: Event) -> Event:
+    return EventsMissed(run=last.run, agent=last.agent, seq=last.seq, time=last.time, count=count)
 
 
 def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: int) -> Subscription[Event]:

@@ -94,6 +94,10 @@ class Drop(Struct, frozen=True):
     start: int = 0
     stop: int = 2**62
 
+    def deletes(self, change: "Change") -> bool:
+        """Whether `change` puts one of those records."""
+        return type(change) is Put and change.kind == self.kind and self.start <= change.key < self.stop
+
 
 class Link(Struct, frozen=True):
     """A record that is found by its key alone, and goes when its run does."""

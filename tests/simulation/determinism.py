@@ -9,12 +9,14 @@ from unittest import mock
 
 from anyio._backends._asyncio import CancelScope
 
+from supervisor._journal.thread import StoreThread
+
 _SPINS = 100_000
 _STEPS = 500_000
 
 
 class Loop(asyncio.SelectorEventLoop):
-    """Its clock jumps to the next timer. An executor's jobs run in order, in this thread, after a delay."""
+    """Its clock jumps to the next timer. The journal's jobs run in order, in this thread, after a delay."""
 
     def __init__(self, latency, on_job):
         super().__init__(_Selector())
@@ -26,26 +28,24 @@ class Loop(asyncio.SelectorEventLoop):
     def time(self):
         return self._selector.now
 
-    def run_in_executor(self, executor, function, *args):
-        self._jobs.append((future := self.create_future(), lambda: function(*args)))
+    def submit(self, job, callback):
+        self._jobs.append((job, callback))
         if len(self._jobs) == 1:
             self.call_later(self._latency(), self._work)
-        return future
 
     def _work(self):
         """A job takes effect some time before its caller hears of that, so a crash can come between."""
-        future, job = self._jobs[0]
+        job, callback = self._jobs[0]
         try:
-            outcome = future.set_result, job()
+            outcome = job(), None
         except Exception as error:
-            outcome = future.set_exception, error
+            outcome = None, error
         self._on_job()
-        self.call_later(self._latency(), self._answer, future, *outcome)
+        self.call_later(self._latency(), self._answer, callback, *outcome)
 
-    def _answer(self, future, settle, value):
+    def _answer(self, callback, result, error):
         self._jobs.popleft()
-        if not future.done():
-            settle(value)
+        self.call_soon(callback, result, error)
         if self._jobs:
             self.call_later(self._latency(), self._work)
 
@@ -88,6 +88,8 @@ def seeded(seed):
         with (
             mock.patch("secrets.token_hex", lambda size: ids.randbytes(size).hex()),
             mock.patch.object(CancelScope, "__init__", build_in_order),
+            mock.patch.object(StoreThread, "submit", lambda thread, *entry: thread.loop.submit(*entry)),
+            mock.patch.object(StoreThread, "_serve", lambda thread: None),
         ):
             yield
     finally:
