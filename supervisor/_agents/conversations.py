@@ -4,8 +4,7 @@ from collections import OrderedDict
 
 from supervisor._agents.conversation import Conversation
 from supervisor._agents.runtime import Runtime
-from supervisor._journal.sql import storable
-from supervisor._journal.store import Store
+from supervisor._journal.store import Store, storable
 from supervisor._turn import snapshot
 from supervisor._turn.settings import Settings
 from supervisor.errors import ConfigError, UsageError

@@ -15,7 +15,7 @@ def item_feed() -> Feed[Item | Message]:
 
 def merge(first: Item | Message, second: Item | Message) -> Text | Reasoning | None:
     """Join two neighbouring pieces of text, or of reasoning."""
-    if type(first) is type(second) and isinstance(first, _PIECES) and len(first.text) < _MERGED_CHARS:
+    if isinstance(first, _PIECES) and type(first) is type(second) and len(first.text) < _MERGED_CHARS:
         return type(first)(first.text + second.text)
     return None
 

@@ -11,8 +11,7 @@ import msgspec
 from supervisor._journal import postgres_schema
 from supervisor._journal.location import shown
 from supervisor._journal.postgres_link import Connection, Link
-from supervisor._journal.sql import SqlStore, storable
-from supervisor._journal.store import Answer, Batch, Drop, Put
+from supervisor._journal.store import Answer, Batch, Drop, Put, Store, storable
 from supervisor.errors import JournalError
 
 T = TypeVar("T")
@@ -24,9 +23,7 @@ _HELD = """SELECT ((classid::bigint << 32) | objid::bigint)::text FROM pg_locks
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
-class PostgresStore(SqlStore):
-    """A `Store`."""
-
+class PostgresStore(Store):
     def __init__(self, url: str, *, read_only: bool = False) -> None:
         self._token = None if read_only else str(secrets.randbits(62))
         self._serial = 0
@@ -60,7 +57,7 @@ class PostgresStore(SqlStore):
 
     def ordered(self) -> list[str]:
         """It is asked again soon, so it waits for no outage; and its connecting renews our sign of life."""
-        return self._link.use(lambda _: SqlStore.ordered(self), patient=False)
+        return self._link.use(lambda _: Store.ordered(self), patient=False)
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         if not dry_run:

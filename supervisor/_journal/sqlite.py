@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from supervisor._journal import owners, sqlite_file
-from supervisor._journal.sql import SqlStore, storable
 from supervisor._journal.sqlite_file import faults, transaction
-from supervisor._journal.store import Answer, Batch, Link, Put
+from supervisor._journal.store import Answer, Batch, Link, Put, Store, storable
 
 T = TypeVar("T")
 
 
-class SqliteStore(SqlStore):
-    """A `Store`."""
-
+class SqliteStore(Store):
     def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False) -> None:
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self._owner: owners.Owner | None = None

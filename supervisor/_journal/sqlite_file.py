@@ -88,15 +88,10 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     return open_to_write(path)
 
 
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
+def transaction(db: sqlite3.Connection) -> sqlite3.Connection:
+    """Take the write lock. Use the result in a `with` block, which commits or rolls back as it ends."""
     db.execute("BEGIN IMMEDIATE")
-    try:
-        yield
-        db.execute("COMMIT")
-    finally:
-        if db.in_transaction:
-            db.execute("ROLLBACK")
+    return db
 
 
 @contextmanager

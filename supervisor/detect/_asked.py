@@ -1,7 +1,5 @@
 """How often a person has asked for a call to be made."""
 
-from functools import lru_cache
-
 from msgspec import Struct
 
 from supervisor.detect._stream._request import Request
@@ -36,11 +34,7 @@ NOT_ASKED = Asked()
 
 
 def read_asked(prompt: str) -> Asked:
-    return _read(clip(prompt, _PROMPT_CHARS))
-
-
-@lru_cache(maxsize=2)
-def _read(prompt: str) -> Asked:
+    prompt = clip(prompt, _PROMPT_CHARS)
     request = Request(prompt)
     mentioned = [number for number, sentence in request.mentioned_times if not _complains(sentence)]
     is_errand = len(prompt) <= _SHORT_PROMPT_CHARS and not _complains(prompt)

@@ -58,7 +58,8 @@ def compression_distance(a: str, b: str) -> float:
 
 def sequence_similarity(a: str, b: str, floor: float = 0.0) -> float:
     """difflib's ratio over words, which heeds their order. Anything below `floor` is returned as 0."""
-    matcher = SequenceMatcher(None, _ends(_tokens(a)), _ends(_tokens(b)), autojunk=False)
+    left, right = clip(_tokens(a), _SEQUENCE_WORDS), clip(_tokens(b), _SEQUENCE_WORDS)
+    matcher = SequenceMatcher(None, left, right, autojunk=False)
     if matcher.quick_ratio() < floor:
         return 0.0
     ratio = matcher.ratio()
@@ -92,8 +93,3 @@ def ngrams(tokens: Sequence[str], n: int) -> frozenset[tuple[str, ...]]:
 def _tokens(text: str) -> list[str]:
     sample = clip(text, _LINEAR_CHARS)
     return words(sample) or [char for char in sample if not char.isspace()]
-
-
-def _ends(tokens: list[str]) -> list[str]:
-    half = _SEQUENCE_WORDS // 2
-    return tokens if len(tokens) <= _SEQUENCE_WORDS else tokens[:half] + tokens[-half:]

@@ -1,6 +1,6 @@
 """All that the ledger remembers of a run. It is plain, bounded data, and nearly all of it is digests."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from itertools import repeat
 from operator import itemgetter
 from typing import TypeVar
@@ -166,11 +166,8 @@ class Memory(Struct):
             self.pairs[call.gist] = (step, 1)
         if call.figures and result.kind == "answer" and (result.is_content or result.is_listing):
             self.fetched.setdefault(call.template, (step, result.shape))
-        if (
-            self.previous.distance
-            and call.template == self.previous.template
-            and use.key != self.previous.key
-        ):
+        previous = self.previous
+        if previous.distance and call.template == previous.template and use.key != previous.key:
             self.shares_answers = call.template
         for target in call.targets:
             self.targets[target] = step
@@ -179,7 +176,7 @@ class Memory(Struct):
         self.previous = Previous(
             words=call.words,
             targets=call.targets,
-            swapped=call.words - self.previous.words,
+            swapped=call.words - previous.words,
             template=call.template,
             file_name=call.file_name,
             figures=call.figures,
@@ -192,10 +189,8 @@ class Memory(Struct):
 
     def forget(self) -> None:
         """Halve each table that has grown too large, and keep what was used last."""
-        if (
-            max(len(self.uses), len(self.pairs), len(self.results), len(self.targets), len(self.fetched))
-            > _REMEMBERED
-        ):
+        tables: tuple[Sized, ...] = (self.uses, self.pairs, self.results, self.targets, self.fetched)
+        if max(map(len, tables)) > _REMEMBERED:
             self.uses = _newest(self.uses, lambda use: use.step)
             self.pairs = _newest(self.pairs, itemgetter(0))
             self.results, self.targets = _newest(self.results, int), _newest(self.targets, int)

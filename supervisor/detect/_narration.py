@@ -12,6 +12,7 @@ from supervisor.policy import Policy
 
 _SAME_WORDS = 0.5
 _LOOPY = 0.75
+_EMPTY: frozenset[int] = frozenset()
 
 
 class Narration(Struct):
@@ -19,8 +20,8 @@ class Narration(Struct):
 
     said: frozenset[int] = frozenset()
     turns: int = 0
-    calls: set[int] = set()
-    results: set[int] = set()
+    calls: frozenset[int] = frozenset()
+    results: frozenset[int] = frozenset()
     only_failures: bool = True
 
     def commit(self, message: Message) -> None:
@@ -41,8 +42,8 @@ class Narration(Struct):
             if result.content not in self.results and self.turns:
                 self.clear()  # Another failure is news.
             if len(self.calls) < 2:
-                self.calls.add(call.key)
-            self.results.add(result.content)
+                self.calls |= {call.key}
+            self.results |= {result.content}
             self.only_failures = self.only_failures and result.kind == "failure"
         self.turns += bool(self.said)
 
@@ -60,7 +61,8 @@ class Narration(Struct):
         return Finding("repeated_narration", evidence, severity, "turn", ids)
 
     def clear(self) -> None:
-        self.turns, self.calls, self.results, self.only_failures = 0, set(), set(), True
+        self.turns, self.only_failures = 0, True
+        self.calls = self.results = _EMPTY
 
     def _continues(self, said: frozenset[int]) -> bool:
         return bool(said) and jaccard(said, self.said) >= _SAME_WORDS

@@ -26,7 +26,7 @@ class Seen(Struct):
 
     size: int
     young: set[int] = set()
-    old: set[int] = set()
+    old: frozenset[int] = frozenset()
 
     def unseen(self, units: Set[int]) -> Set[int]:
         new = units - self.young
@@ -38,7 +38,7 @@ class Seen(Struct):
 
     def add(self, units: Set[int]) -> None:
         if len(self.young) >= self.size:
-            self.young, self.old = set(), self.young
+            self.young, self.old = set(), frozenset(self.young)
         self.young |= units
 
 
@@ -66,7 +66,8 @@ def pair_units(sequence: Sequence[bytes]) -> frozenset[int]:
 def split_phrases(text: str) -> list[bytes]:
     """The lines, sentences, clauses and JSON members of a text, in order."""
     for end in _PHRASE_ENDS if text.isascii() else (*_PHRASE_ENDS, *_WIDE_PHRASE_ENDS):
-        text = text.replace(end, "\n")
+        if end.lstrip()[0] in text:  # A search for one character is many times faster.
+            text = text.replace(end, "\n")
     lines = encode(text).translate(_BRACKETS_TO_LINES, b'" \t').split(b"\n")
     return list(filter(None, lines))
 

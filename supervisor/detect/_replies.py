@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from supervisor.detect._calls import command, read_call
 from supervisor.detect._measures import jaccard, levenshtein
 from supervisor.detect._results import read_result
-from supervisor.detect._stream._request import Request
+from supervisor.detect._stream._request import QUESTION_MARKS, Request
 from supervisor.detect._text import clip, digest, terms, tokens, word_count
 from supervisor.detect._types import Looped, Observation, Prompt
 from supervisor.detect._words import ASSENT, NEGATION, plain
@@ -25,22 +25,22 @@ _PROMPTS = 64
 _SAME_SCENE = 0.5
 _SCENE_UNITS = 256
 _REQUEST_WORDS = 12
-_QUESTION_MARKS = "?？؟"
 
 
 class Question(Struct, frozen=True):
     """A person's message, without differences of case, spacing and punctuation."""
 
     key: bytes
-    tokens: tuple[str, ...]
-    """Only those of a short one."""
+    tokens: str
+    """Its tokens, separated by spaces. They are kept only if it is short."""
 
 
 class Reply(Struct, frozen=True):
     text: str
     """The first `KEPT_CHARS` characters, as they were written."""
     key: bytes
-    terms: frozenset[str]
+    terms: str
+    """Its distinct terms, separated by spaces: a set of them takes twenty times the memory."""
     question: Question | None = None
     """The person's message that this reply first answered."""
 
@@ -49,7 +49,7 @@ class State(Struct):
     kept: list[Reply] = []
     question: Question | None = None
     """A person's message that has no answer yet."""
-    asked_again: set[bytes] = set()
+    asked_again: tuple[bytes, ...] = ()
     """The replies that the person has asked for again."""
     prompts: list[int] = []
     changed: bool = False
@@ -60,7 +60,7 @@ class State(Struct):
     """It is a known one, and came after a pause."""
     moved: bool = False
     """It is the one before it with a small change, as when the state of a game moves."""
-    units: frozenset[int] = frozenset()
+    units: tuple[int, ...] = ()
     time: float = 0.0
     duplicates: int = 0
     """How many replies in a row have been unwanted duplicates."""
@@ -93,30 +93,29 @@ class Replies:
     def _prompted(self, prompt: Prompt, scheduled: bool) -> bool:
         state, read = self.state, read_result(prompt.text, False, _NO_CALL)
         heard = read.shape ^ int(sum(number * at for at, number in enumerate(read.numbers, 1)) % 2**31)
-        state.question, state.asked_again = None, set()
+        state.question, state.asked_again = None, ()
         state.changed, state.news = state.prompts[-1:] != [heard], heard not in state.prompts
         state.scheduled = scheduled and not state.news
-        state.moved = state.news and jaccard(read.units, state.units) >= _SAME_SCENE
-        state.units = read.units if len(read.units) <= _SCENE_UNITS else frozenset()
+        state.moved = state.news and jaccard(read.units, set(state.units)) >= _SAME_SCENE
+        state.units = tuple(read.units) if len(read.units) <= _SCENE_UNITS else ()
         state.prompts = [*state.prompts[1 - _PROMPTS :], heard]
         if not prompt.person:
             return False
         if len(prompt.text) <= _QUESTION_CHARS:
             key, sequence = _normalise(prompt.text)
-            asked = Question(key, sequence if len(sequence) <= _QUESTION_TOKENS else ())
+            asked = Question(key, " ".join(sequence) if len(sequence) <= _QUESTION_TOKENS else "")
         else:
-            asked = Question(digest(" ".join(prompt.text.casefold().split())), ())
+            asked = Question(digest(" ".join(prompt.text.casefold().split())), "")
         state.question = asked
         said = plain(clip(prompt.text, _QUESTION_CHARS))
-        length, asks = word_count(said), any(mark in prompt.text for mark in _QUESTION_MARKS)
+        length, asks = word_count(said), any(mark in prompt.text for mark in QUESTION_MARKS)
         bare = length <= 2 and not asks
         # "Continue" asks for what comes next, however often it is said.
         if not (bare and (ASSENT.find(said) or NEGATION.find(said))):
-            state.asked_again = {
-                r.key for r in state.kept if r.question and _same_question(r.question, asked)
-            }
+            answers = (old for old in state.kept if old.question and _same_question(old.question, asked))
+            state.asked_again = tuple(old.key for old in answers)
         if state.kept and length <= _REQUEST_WORDS and Request(prompt.text).asks_again:
-            state.asked_again.add(state.kept[-1].key)
+            state.asked_again += (state.kept[-1].key,)
         return bool(state.asked_again) and not bare
 
     def add(self, text: str) -> bool:
@@ -127,7 +126,7 @@ class Replies:
         # A copy does not become the answer to a second question, or asking that again would excuse a loop.
         question = earlier[0].question if earlier else state.question
         state.kept = [*state.kept, replace(reply, question=question)][-self._policy.window :]
-        state.question, state.asked_again = None, set()
+        state.question, state.asked_again = None, ()
         state.changed = state.news = state.scheduled = state.moved = False
         return not earlier
 
@@ -146,34 +145,33 @@ class Replies:
         """The kept replies that this one duplicates, unless there is a reason to give it again."""
         reply = self.parse(text)
         matches = self._matches(reply, len(text))
-        if (
-            not matches
-            or any(old.key in self.state.asked_again for old in matches)
-            or self.excused(reply.text)
-        ):
+        is_wanted = any(old.key in self.state.asked_again for old in matches)
+        if not matches or is_wanted or self.excused(reply.text):
             return []
         return [old for old in matches if not self._fills_in(old, reply)]
 
     def parse(self, text: str) -> Reply:
         key, sequence = _normalise(text)
         comparable = len(text) <= 2 * self._policy.short_chars
-        return Reply(text[:KEPT_CHARS], key, terms(sequence) if comparable else frozenset())
+        return Reply(text[:KEPT_CHARS], key, " ".join(sorted(terms(sequence))) if comparable else "")
 
     def _fills_in(self, old: Reply, new: Reply) -> bool:
         """Whether a reply is an earlier one, filled in with a new message's words or with new figures."""
-        state, added = self.state, new.terms - old.terms
+        state = self.state
         if not state.changed:
             return False
-        asked = terms(state.question.tokens) if state.question else frozenset()
-        before = terms(old.question.tokens) if old.question else frozenset()
+        added = set(new.terms.split()).difference(old.terms.split())
+        asked = terms(state.question.tokens.split()) if state.question else frozenset()
+        before = terms(old.question.tokens.split()) if old.question else frozenset()
         return bool(added & (asked - before)) or any(char.isdigit() for word in added for char in word)
 
     def _matches(self, reply: Reply, chars: int) -> list[Reply]:
-        short = chars <= self._policy.short_chars and bool(reply.terms)
+        own, least = set(reply.terms.split()), self._policy.similarity
+        short = chars <= self._policy.short_chars and bool(own)
         return [
             old
             for old in self.state.kept
-            if old.key == reply.key or (short and jaccard(old.terms, reply.terms) >= self._policy.similarity)
+            if old.key == reply.key or (short and jaccard(set(old.terms.split()), own) >= least)
         ]
 
 
@@ -193,18 +191,19 @@ def _same_question(a: Question, b: Question) -> bool:
     """Equal, but for a typo or a word or two such as "please". Another name or number is another question."""
     if a.key == b.key:
         return True
-    if jaccard(set(a.tokens), set(b.tokens)) < 0.5 or not a.tokens:
+    left, right = a.tokens.split(), b.tokens.split()
+    if jaccard(set(left), set(right)) < 0.5 or not left:
         return False
     extra = 0.0
-    for tag, i, j, k, m in SequenceMatcher(None, a.tokens, b.tokens, autojunk=False).get_opcodes():
-        old, new = "".join(a.tokens[i:j]), "".join(b.tokens[k:m])
+    for tag, i, j, k, m in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
+        old, new = "".join(left[i:j]), "".join(right[k:m])
         if tag == "equal":
             continue
         if not (old + new).isalpha() or (tag == "replace" and not _respelt(old, new)):
             return False
         if tag != "replace":
-            extra += word_count(" ".join(a.tokens[i:j] + b.tokens[k:m]))
-    return extra <= min(2, min(word_count(" ".join(each.tokens)) for each in (a, b)) / 2)
+            extra += word_count(" ".join(left[i:j] + right[k:m]))
+    return extra <= min(2, word_count(a.tokens) / 2, word_count(b.tokens) / 2)
 
 
 def _respelt(a: str, b: str) -> bool:

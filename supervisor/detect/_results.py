@@ -55,8 +55,6 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     """For the first and last few `numbers`: its place, and a digest of the text just before it."""
     content: int
     """Equal for results with the same `units`."""
-    bag: int
-    """Equal for results with the same `units` and `numbers` in any order, apart from scores from 0 to 1."""
     opening: int
     """A digest of the first line, if that is what says that the call was fruitless, and otherwise 0."""
     ending: int
@@ -68,11 +66,16 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     is_list: bool
     """It has several items in brackets."""
     is_board: bool
-    """It has rows of one width, so the same rows in another order are another state."""
+    """It answers a move with rows of one width, so the same rows in another order are another state."""
     echoes: bool
     pending: bool
     """It says that something is under way."""
     is_picture: bool = False
+
+    @property
+    def bag(self) -> int:
+        """Equal for results with the same `units` and `numbers` in any order, apart from scores of 0 to 1."""
+        return self.content + checksum(repr(sorted(n for n in self.numbers if not 0 < n < 1)))
 
     @property
     def is_figures(self) -> bool:
@@ -127,15 +130,14 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
 
     ends = list(range(len(numbers)))
     del ends[_EDGE_NUMBERS:-_EDGE_NUMBERS]
-    first_line, content = quiet.lstrip().partition("\n")[0], sum(units)
+    first_line = quiet.lstrip().partition("\n")[0]
     opens_badly = is_error or (kind in ("failure", "nothing") and is_negative(first_line))
     return Result(
         kind=kind,
         is_error=is_error,
         key=checksum(whole),
         shape=checksum(figures.shape + rest),
-        content=content,
-        bag=content + checksum(repr(sorted(n for n in numbers if not 0 < n < 1))),
+        content=sum(units),
         opening=checksum(first_line) if opens_badly else 0,
         ending=checksum(quiet[-_ENDING_CHARS:]),
         numbers=tuple(numbers),
@@ -146,13 +148,13 @@ def _read(text: str, is_error: bool, call: Call) -> Result:
         is_content=len(quiet) > BRIEF_CHARS or len(units) > _CONTENT_UNITS,
         is_listing=is_listing,
         is_list=quiet.partition("[")[2].partition("]")[0].count(",") >= _LISTING_LINES,
-        is_board="\n" in sample and _has_equal_rows(sample),
+        is_board=call.is_move and _has_equal_rows(sample),
         echoes=echoes or figures.echoes,
         pending=pending,
     )
 
 
-# Each of the three detectors asks in turn.
+# The progress and turn detectors each read every result.
 _read_cached = lru_cache(maxsize=16)(_read)
 
 

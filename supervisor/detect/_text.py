@@ -4,6 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from hashlib import blake2b
+from typing import TypeVar
+
+_Clippable = TypeVar("_Clippable", str, list[str])
 
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
@@ -14,7 +17,7 @@ TOKEN = re.compile(rf"{_WORD.pattern}|[+=<>^%×÷]|(?<!\*)[*/-](?= ?\d)")
 UNSPACED_CHAR = re.compile(f"[{UNSPACED}]")
 
 
-def clip(text: str, limit: int) -> str:
+def clip(text: _Clippable, limit: int) -> _Clippable:
     """The text, or its head and tail if it is longer than `limit`."""
     if len(text) <= limit:
         return text

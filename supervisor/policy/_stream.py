@@ -31,6 +31,6 @@ class StreamPolicy(Section, frozen=True, kw_only=True):
     sentence_matches: Count = 6
     """How many sentences, close together, must restate earlier ones to earn a hint."""
     structured_factor: _Factor = 1.5
-    """How far the bar rises for code. Tables, data and grids get powers of it."""
+    """How far the threshold rises for code. Tables, data and grids get powers of it."""
     requested_factor: _Factor = 3.0
-    """How far the bar rises when the prompt invites repetition without giving a count."""
+    """How far the threshold rises when the prompt invites repetition without giving a count."""

@@ -88,7 +88,7 @@ def test_loopy_value_out_of_range_is_refused():
         StreamDetector(loopy_value=2)
 
 
-def test_each_preset_sets_its_own_bars():
+def test_each_preset_sets_its_own_thresholds():
     def offsets(name):
         return [
             stop(LOOPS[name], policy=Policy(preset=p)).offset for p in ("chat", "agent", "reasoning", "code")

@@ -89,7 +89,7 @@ def seeded(seed):
             mock.patch("secrets.token_hex", lambda size: ids.randbytes(size).hex()),
             mock.patch.object(CancelScope, "__init__", build_in_order),
             mock.patch.object(StoreThread, "submit", lambda thread, *entry: thread.loop.submit(*entry)),
-            mock.patch.object(StoreThread, "_serve", lambda thread: None),
+            mock.patch.object(StoreThread, "_serve"),
         ):
             yield
     finally:

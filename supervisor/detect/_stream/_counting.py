@@ -19,12 +19,12 @@ _UNNUMBERED = (Shape.SERIES, Shape.RECORDS, Shape.GRID)
 
 
 class Counting:
-    """Lengths are of plain text, so escapes do not bring a bar nearer. `onset` is a raw offset."""
+    """Lengths are of plain text, so escapes do not bring a threshold nearer. `onset` is a raw offset."""
 
-    __slots__ = ("_bars", "_due", "copies", "length", "numbered", "onset", "template")
+    __slots__ = ("_due", "_thresholds", "copies", "length", "numbered", "onset", "template")
 
-    def __init__(self, bars: Thresholds, keep: int) -> None:
-        self._bars = bars
+    def __init__(self, thresholds: Thresholds, keep: int) -> None:
+        self._thresholds = thresholds
         self._due = self.length = self.onset = self.copies = 0
         self.template = Period(_LONGEST, keep)
         """Follows the masked text."""
@@ -51,30 +51,30 @@ class Counting:
             self.onset = max(0, offset - round(template.run * raw))
             self.length, self._due = round(template.run * plain), 0
 
-    def _bar(self, text: str, unit: int, fields: int, shape: Shape) -> float:
+    def _threshold(self, text: str, unit: int, fields: int, shape: Shape) -> float:
         """The length at which the run is a loop, if `text` ends in copies of `unit` characters."""
-        bars, length, copy = self._bars, self.length, text[-unit:]
+        thresholds, length, copy = self._thresholds, self.length, text[-unit:]
         unnumbered = shape in _UNNUMBERED
         if "\n" not in copy and shape is Shape.RECORDS and not WORD.search(copy):
             shape = Shape.CODE  # One row of numbers is an array, and no table.
-        if unnumbered and length < (lowest := bars.counter(copy, shape, "counter")):
+        if unnumbered and length < (lowest := thresholds.counter(copy, shape, "counter")):
             self.numbered = False
             return lowest
         varies = variation(text[-min(length + unit, max(SAMPLE, _SAMPLED_COPIES * unit)) :], fields)
         self.numbered = varies == "labels" and not unnumbered
         if self.numbered:
-            return bars.numbered(copy, shape)
-        bar = bars.counter(copy, shape, varies)
+            return thresholds.numbered(copy, shape)
+        threshold = thresholds.counter(copy, shape, varies)
         # The prompt is read only when nothing else can save the text.
-        return bar if length < bar else bars.requested_items(unit, shape)
+        return threshold if length < threshold else thresholds.requested_items(unit, shape)
 
     def wait(self, exact: Period, reshape: Callable[[], Shape]) -> float:
         """How many characters may pass before the next call. It is 0 if the run is a loop."""
-        template, bars, length = self.template, self._bars, self.length
+        template, thresholds, length = self.template, self._thresholds, self.length
         lag = template.lag
         if template.run < max(lag, _SHORTEST_RUN) or template.run <= exact.run + _INEXACT:
             return inf
-        if (left := max(self._due, bars.least(lag)) - length) > 0:
+        if (left := max(self._due, thresholds.least(lag)) - length) > 0:
             return left
         fields = template.text.count("0", -lag)
         if not fields:
@@ -82,9 +82,9 @@ class Counting:
         # Numbers make a copy longer than its template.
         unit = max(lag, ceil(lag * length / template.run))
         self.copies = length // unit + 1
-        bar = self._bar(exact.text, unit, fields, reshape())
-        if length >= bar:
+        threshold = self._threshold(exact.text, unit, fields, reshape())
+        if length >= threshold:
             return 0
-        left = ceil(min(bar - length, length // 4, _RECOUNT))
+        left = ceil(min(threshold - length, length // 4, _RECOUNT))
         self._due = length + left
         return left

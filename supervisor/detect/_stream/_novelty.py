@@ -33,17 +33,16 @@ class Novelty:
     The text itself decides where n-grams start, so a copy gives the same ones however it is aligned.
     """
 
-    __slots__ = ("_counts", "_cut", "_shares")
+    __slots__ = ("_counts", "_shares")
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
-        self._cut = _cutter()
         self._shares = NEW
 
     def add(self, text: str, size: int, often: int = 2) -> Shares:
         """Take the last `size` characters of `text`. Those written `often` times before are recycled."""
         text = text[-size - GRAM :]
-        grams = self._cut(text)
+        grams = _cutter()(text)
         if len(grams) < size // GRAM:
             # With no words to go by, n-grams start at the lowest characters.
             starts = sorted(range(1, len(text) - GRAM + 1), key=text.__getitem__)[: size // 4]

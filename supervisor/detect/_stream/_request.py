@@ -28,7 +28,7 @@ _NOUN = 4
 _PAIRED = 7
 _MOST_STARTS = 100
 _CLAUSE_BREAKS = ";:—；"
-_QUESTION_MARKS = "?？؟"
+QUESTION_MARKS = "?？؟"
 _QUOTATION_MARKS = '"“”„«»「」『』'
 _WHOLE_NUMBER = re.compile(r"\d(?<![\d.].)(?:(?<!0)\d{0,2}(?:[,. ]\d{3})+(?!\d)|\d*+(?!\.\d))")
 
@@ -123,13 +123,13 @@ class Request:
     @property
     def mentioned_times(self) -> list[tuple[int, str]]:
         """Each count outside a question, with its sentence. It may be an order in unknown words."""
-        statements = (s for s in self._counting if s[-1] not in _QUESTION_MARKS and not self._is_problem)
+        statements = (s for s in self._counting if s[-1] not in QUESTION_MARKS and not self._is_problem)
         return [(number, sentence) for sentence in statements for number, _, _ in _counts(sentence)]
 
     @property
     def _is_problem(self) -> bool:
         """Whether it has both statements and a question, as a word problem does."""
-        return len(self._sentences) > 1 and any(mark in self._text for mark in _QUESTION_MARKS)
+        return len(self._sentences) > 1 and any(mark in self._text for mark in QUESTION_MARKS)
 
     @cached_property
     def _counting(self) -> list[str]:

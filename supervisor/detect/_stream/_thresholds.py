@@ -8,9 +8,9 @@ from supervisor.detect._stream._tokens import TOKEN, density
 from supervisor.detect._stream._variation import Variation
 from supervisor.policy import Policy
 
-# What a preset multiplies the bars by: for repeats, then for counters and recycled text.
+# What a preset multiplies the thresholds by: for repeats, then for counters and recycled text.
 _PRESETS = {"chat": (0.95, 0.95), "agent": (1.0, 1.0), "reasoning": (1.0, 1.5), "code": (1.25, 1.5)}
-# The powers of `structured_factor` by which each shape raises a bar.
+# The powers of `structured_factor` by which each shape raises a threshold.
 _REPEAT_POWERS = {Shape.FENCED: 1, Shape.CODE: 1, Shape.RECORDS: 4, Shape.GRID: 8}
 _COUNTER_POWERS = {Shape.FENCED: 2, Shape.CODE: 2, Shape.RECORDS: 7, Shape.GRID: 7}
 # Shapes in which a counter's length is measured in tokens.
@@ -43,8 +43,6 @@ class Thresholds:
     __slots__ = ("_counter", "_policy", "_repeat", "_request", "recycled", "sentences", "windows")
 
     def __init__(self, policy: Policy, prompt: str, loopy_value: float) -> None:
-        if not 0 <= loopy_value <= 1:
-            raise ValueError(f"loopy_value must be from 0 to 1, not {loopy_value!r}")
         scale = min(1.0, 1 - (1 - _TIGHTEST) * (2 * loopy_value - 1))
         strict, loose = _PRESETS[policy.preset]
         self._policy = stream = policy.stream
@@ -52,11 +50,11 @@ class Thresholds:
         self._repeat = stream.repeat_chars * strict * scale
         self._counter = stream.counter_chars * loose * scale
         self.recycled = stream.recycled_chars * loose * scale
-        """The bar for the score of recycled text."""
+        """The threshold for the score of recycled text."""
         self.sentences = stream.sentence_matches
-        """The bar for restated sentences."""
+        """The threshold for restated sentences."""
         self.windows = stream.window_matches
-        """The bar for near-exact windows."""
+        """The threshold for near-exact windows."""
 
     @property
     def invited(self) -> bool:
@@ -65,7 +63,7 @@ class Thresholds:
 
     @property
     def leniency(self) -> float:
-        """How far the prompt raises the bars for text that is repeated inexactly."""
+        """How far the prompt raises the thresholds for text that is repeated inexactly."""
         return self._policy.requested_factor if self.invited else 1
 
     @property
@@ -88,7 +86,7 @@ class Thresholds:
         return len(unit) < _SHORT_UNIT and self._request.quotes(unit)
 
     def least(self, lag: int, stale: int = 0) -> float:
-        """A bound that no bar for a unit of `lag` characters is under. It is cheap, so it is tried first."""
+        """The lowest threshold for any unit of `lag` characters. It is cheap, so it is tried first."""
         credit = min(_CREDIT * stale, _MOST_CREDIT * self._repeat)
         # Long passages often open alike, so a longer unit must get further into its third copy.
         return max(self._repeat - credit, lag + _INTO_NEXT_COPY + max(0, lag - _LONG_UNIT) // 8)
@@ -105,16 +103,16 @@ class Thresholds:
             factor *= self._policy.requested_factor
         if factor > 1:
             # Structured and invited text must finish a third copy, where prose need only begin it.
-            bar = max(self._repeat * factor, _STRUCTURED_COPIES * lag)
+            threshold = max(self._repeat * factor, _STRUCTURED_COPIES * lag)
         elif shape is Shape.SERIES:
             # Numbers and symbols fall into a pattern more easily than words do.
-            bar = max(self.least(lag), min(_SERIES_COPIES * lag, self._repeat * structured**4))
+            threshold = max(self.least(lag), min(_SERIES_COPIES * lag, self._repeat * structured**4))
         elif shape is Shape.FORMULA and lag <= _SHORT_ROW and "\n" in unit:
             # Short lines of working have few forms, so several in a row may be alike.
-            bar = max(self.least(lag), self._repeat * structured)
+            threshold = max(self.least(lag), self._repeat * structured)
         else:
-            bar = self.least(lag, stale)
-        return max(bar, min(self._requested(unit, shape), _MOST_REQUESTED))
+            threshold = self.least(lag, stale)
+        return max(threshold, min(self._requested(unit, shape), _MOST_REQUESTED))
 
     def numbered(self, unit: str, shape: Shape) -> float:
         """Characters of copies of `unit` that differ in their numbering. Three alike may be meant."""
@@ -123,17 +121,17 @@ class Thresholds:
     def counter(self, unit: str, shape: Shape, varies: Variation) -> float:
         """Characters of copies of `unit` in which the numbers change."""
         lag = len(unit)
-        bar = self._counter * self._policy.structured_factor ** _COUNTER_POWERS.get(shape, 0)
+        threshold = self._counter * self._policy.structured_factor ** _COUNTER_POWERS.get(shape, 0)
         if varies == "search":
-            bar *= _SEARCH
+            threshold *= _SEARCH
         if shape in _BY_TOKENS and not (shape is Shape.SERIES and varies == "search"):
-            bar = min(bar, max(bar / density(unit), _DENSE_COPIES * lag))
+            threshold = min(threshold, max(threshold / density(unit), _DENSE_COPIES * lag))
         if varies == "data":
             # A line is a place to put figures. A whole paragraph, said again for each, is not.
             if shape is not Shape.PROSE or lag * density(unit) < _PARAGRAPH:
                 return inf
-            bar = max(bar, _PARAGRAPHS * lag)
-        return max(bar, _COUNTED_COPIES * lag)
+            threshold = max(threshold, _PARAGRAPHS * lag)
+        return max(threshold, _COUNTED_COPIES * lag)
 
     def requested_items(self, lag: int, shape: Shape) -> float:
         """Characters of a template of `lag` that the prompt accounts for."""

@@ -36,9 +36,6 @@ class Windows:
         self._window = _WINDOW
         self.matches = 0
 
-    def reset(self) -> None:
-        self._unchecked, self._window, self.matches = 0, _WINDOW, 0
-
     def add(self, text: str, size: int) -> None:
         """Take the last `size` characters of `text`. No character is counted in two matches."""
         self._unchecked += size
