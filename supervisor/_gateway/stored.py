@@ -1,15 +1,16 @@
-"""`previous_response_id` and `item_reference`. Each response is kept, since its upstream's may differ."""
+"""Resolves `previous_response_id` and `item_reference` from the responses that the gateway delivered."""
 
 from supervisor._events.recorder import Recorder
-from supervisor._gateway import nodes
 from supervisor._gateway.call import Call
 from supervisor._gateway.conversations import Taken
+from supervisor._guard.keys import digest
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import StoredResponse
 from supervisor._journal.store import Store
-from supervisor._wire.responses.incoming import input_items
-from supervisor._wire.served import BadRequest, Json
+from supervisor._wire.responses.api import input_items
+from supervisor._wire.served import Json
+from supervisor._wire.types import BadRequest
 
 
 async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
@@ -39,7 +40,7 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
 
 
 async def resolve_references(journal: Journal, identity: str, body: Json) -> Json:
-    """Put each item that the gateway gave in the place of a reference to it."""
+    """Replace each reference to an item that the gateway delivered with that item."""
     items = input_items(body)
     keys = {
         at: _item_key(identity, item["id"])
@@ -54,19 +55,19 @@ async def resolve_references(journal: Journal, identity: str, body: Json) -> Jso
 
 
 def is_wanted(call: Call) -> bool:
-    return call.api.name == "responses" and call.request.body.get("store") is not False
+    return call.api.stores_responses and call.request.body.get("store") is not False
 
 
 def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | None:
     """Store what this response adds to the last one that was stored, and return its id."""
     if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
         return None
-    request, thread = call.request, taken.thread
+    request, conversation = call.request, taken.conversation
     previous, known = request.previous, request.inherited
-    if previous is None and thread.stored_as and thread.head in taken.keys:
+    if previous is None and conversation.stored_as and conversation.head in taken.keys:
         # A client that sends its whole history each time would otherwise have it stored each time.
-        entries = request.entries[: taken.keys.index(thread.head) + 1]
-        previous, known = thread.stored_as, sum(len(entry.raw) for entry in entries)
+        entries = request.entries[: taken.keys.index(conversation.head) + 1]
+        previous, known = conversation.stored_as, sum(len(entry.raw) for entry in entries)
     if previous == response_id:
         previous, known = request.body.get("previous_response_id"), 0
     items = [*input_items(request.body)[known:], *(response.get("output") or ())]
@@ -78,8 +79,8 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
 
 
 def _item_key(identity: str, item: str) -> str:
-    return nodes.digest(identity, "item", item)
+    return digest(identity, "item", item)
 
 
 def _key(identity: str, response: str) -> str:
-    return nodes.digest(identity, "response", response)
+    return digest(identity, "response", response)

@@ -7,7 +7,7 @@ from contextlib import closing
 import anyio
 import pytest
 
-from supervisor import Agent, Policy
+from supervisor import Agent, Finding, Policy
 from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
 from tests import servers
@@ -121,8 +121,12 @@ async def test_repeated_words_are_shown_and_not_the_new_calls_beside_them(journa
 
 
 async def test_a_call_held_back_with_its_batch_has_no_made_up_result(journal):
-    batch = Reply("", [call("look", place=place) for place in (*["shed"] * 12, *PLACES[1:])])
-    async with server(journal, Scripted([batch, batch, ANSWER])) as served:
+    def keep_out_of_the_shed(draft):
+        ids = tuple(each.id for each in draft.message.tool_calls if "shed" in each.arguments)
+        return Finding("shed", "the shed is locked", call_ids=ids) if ids else None
+
+    batch = Reply("", [call("look", place=place) for place in ("shed", *PLACES[1:])])
+    async with server(journal, Scripted([batch, batch, ANSWER]), detectors=[keep_out_of_the_shed]) as served:
         await converse(served, "Find the dog", 1)
         found = (await interventions(served, "chat"))[0]
         await mark(served, "chat", 2, "right")

@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 from supervisor.detect._stream._judge import LARGE_BLOCK, Judge
+from supervisor.detect._stream._request import Request
 from supervisor.detect._types import Finding
 from supervisor.messages import Channel
 from supervisor.policy import Policy
@@ -30,7 +31,7 @@ class StreamDetector:
         self.novel = 0
         """Characters before this offset may be released. Those after it repeat the stream. It never falls."""
         # Most arguments and many replies end before the first block is full, and never need a judge.
-        self._build_judge = partial(Judge, policy or _default_policy(), prompt, channel, loopy_value)
+        self._build_judge = partial(Judge, policy or _default_policy(), Request(prompt), channel, loopy_value)
         self._judge: Judge | None = None
         self._pending = ""
         self._offset = 0

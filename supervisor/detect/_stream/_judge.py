@@ -8,6 +8,7 @@ from supervisor.detect._stream._novelty import GRAM
 from supervisor.detect._stream._period import Period
 from supervisor.detect._stream._reader import Reader
 from supervisor.detect._stream._recycling import Recycling
+from supervisor.detect._stream._request import Request
 from supervisor.detect._stream._screen import Screen
 from supervisor.detect._stream._sentences import Sentences
 from supervisor.detect._stream._shape import SAMPLE, WORDS, Layout, Shape, encoded, few_labels
@@ -45,14 +46,14 @@ _WORKING_FIGURES = 8
 class Judge:
     """Reads a stream block by block, and chooses the size of each block from what it has seen so far."""
 
-    def __init__(self, policy: Policy, prompt: str, channel: Channel, loopy_value: float) -> None:
+    def __init__(self, policy: Policy, request: Request, channel: Channel, loopy_value: float) -> None:
         self.offset = 0
         """How many characters have been read."""
         self.block = LARGE_BLOCK
         """The size that the next block must have."""
         self.holding = self.stopped = self._hinted = False
         self._channel, self._similarity = channel, policy.stream.similarity
-        self._thresholds = Thresholds(policy, prompt, loopy_value)
+        self._thresholds = Thresholds(policy, request, loopy_value)
         self._reader = Reader()
         self._screen = Screen()
         self._exact = Period(policy.stream.max_period)

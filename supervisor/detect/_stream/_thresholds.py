@@ -42,11 +42,11 @@ class Thresholds:
 
     __slots__ = ("_counter", "_policy", "_repeat", "_request", "recycled", "sentences", "windows")
 
-    def __init__(self, policy: Policy, prompt: str, loopy_value: float) -> None:
+    def __init__(self, policy: Policy, request: Request, loopy_value: float) -> None:
         scale = min(1.0, 1 - (1 - _TIGHTEST) * (2 * loopy_value - 1))
         strict, loose = _PRESETS[policy.preset]
         self._policy = stream = policy.stream
-        self._request = Request(prompt)
+        self._request = request
         self._repeat = stream.repeat_chars * strict * scale
         self._counter = stream.counter_chars * loose * scale
         self.recycled = stream.recycled_chars * loose * scale
