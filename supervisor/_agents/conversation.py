@@ -20,7 +20,7 @@ from supervisor._turn.interruption import is_interruption
 from supervisor._turn.requests import TranscriptRequests
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
-from supervisor._turn.turn import Sink, SupervisedTurn, waiting_router
+from supervisor._turn.turn import Sink, SupervisedTurn
 from supervisor._wire.dicts import dump_reply, load_messages, load_schemas
 from supervisor.errors import ConfigError, JournalError, ProvidersUnavailable, UsageError, describe
 from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
@@ -260,7 +260,7 @@ class Turn(Generic[M]):
                 with session.recorder.together():
                     interrupted = await conversation._history.follow(self._messages, self._background)
                 requests = TranscriptRequests(session, self._tools, self._options)
-                router = waiting_router(session, self._options)
+                router = requests.router()
                 sink = Sink(self._release, self._delivered)
                 reply = await SupervisedTurn(session, requests, router, sink, may_repeat=interrupted).run()
                 self._reply, self.finish = reply.done.message, reply.done.finish

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
-from supervisor._agents.agent import choose_policy
+from supervisor._agents.spec import choose_policy
 from supervisor._config.loading import load_policy
 from supervisor._config.tables import read_value
 from supervisor.policy import Policy, Preset
 
 
 def chosen_policy(config: str | None, preset: str | None) -> Policy:
-    """Raises `ConfigError`."""
+    """Return the policy that `--config` and `--preset` select, or raise `ConfigError`."""
     policy = Policy() if config is None else load_policy(config)
     return choose_policy(
         policy, None, cast(Preset, preset and read_value(preset, Preset, "--preset")) or None
