@@ -147,7 +147,7 @@ class Supervisor:
 
         A reader that falls more than `buffer` events behind loses the oldest, and gets `EventsMissed`.
         """
-        return reporter.subscribe(self._runtime.events, types, agent, buffer)
+        return Subscription(self._runtime.events, buffer, reporter.wanted(types, agent))
 
     def replay(self, run_id: str, types: EventTypes = None, *, after: int = 0) -> Subscription[Event]:
         """Any run's events from the journal, from the one after that `seq`; then live ones, if it is here."""

@@ -112,8 +112,7 @@ class Recorder:
 
     async def commit(self) -> None:
         """Wait until all so far is durable, or raise `JournalError`."""
-        if self._holds:
-            await self.released()
+        await self.released()
         self.seal()
         wanted = self._written + len(self._submitted)
         while self._written < wanted and not self.error:

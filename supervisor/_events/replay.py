@@ -72,9 +72,7 @@ class Replay(Subscription[Event]):
 
     async def _next_in_order(self, journal: Journal) -> Event:
         while not self._stored:
-            while (
-                self._ahead is None or self._ahead.seq <= self._last or isinstance(self._ahead, EventsMissed)
-            ):
+            while not self._ahead or self._ahead.seq <= self._last or isinstance(self._ahead, EventsMissed):
                 try:
                     self._ahead = await super().__anext__()
                 except StopAsyncIteration:

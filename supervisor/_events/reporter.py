@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from supervisor._events.feed import Feed, Subscription
+from supervisor._events.feed import Feed
 from supervisor._events.recorder import Recorder
 from supervisor._journal.journal import Journal
 from supervisor._wire.text import mend
@@ -61,10 +61,6 @@ def event_feed(backlog: int) -> Feed[Event]:
 
 def _gap(count: int, last: Event) -> Event:
     return EventsMissed(run=last.run, agent=last.agent, seq=last.seq, time=last.time, count=count)
-
-
-def subscribe(feed: Feed[Event], types: EventTypes, agent: str | None, buffer: int) -> Subscription[Event]:
-    return Subscription(feed, buffer, wanted(types, agent))
 
 
 def wanted(types: EventTypes, agent: str | None) -> Callable[[Event], bool]:

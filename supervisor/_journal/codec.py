@@ -1,7 +1,7 @@
 """Records as JSON."""
 
 import json
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import msgspec
 
@@ -35,5 +35,4 @@ def decode(body: bytes, kind: Any) -> Any:
 
 
 def decode_event(body: bytes) -> events.Event:
-    event: events.Event = decode(body, events._ANY)
-    return event
+    return cast(events.Event, decode(body, events._ANY))

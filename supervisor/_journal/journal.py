@@ -23,7 +23,6 @@ _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may be put off, so that it can share a commit."""
 _SHORTEST_SECRET = 12
 """A shorter password, such as "postgres", may be an ordinary word in a history."""
-_HIDDEN = b"[hidden]"
 _CLOSED = "the journal is closed, because its Supervisor has ended"
 _FENCED = "another process has taken this run over, or it was pruned"
 
@@ -59,7 +58,7 @@ class Journal:
         self._lazy: dict[Writer, None] = {}
         self._queue: list[tuple[Writer, Batch]] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._writing = self._browsed = False
+        self._writing = False
         self.hide(password for password in passwords(given) if len(password) >= _SHORTEST_SECRET)
 
     async def open(self) -> None:
@@ -110,7 +109,6 @@ class Journal:
             return use(self._reader)
 
         self._ensure_open()
-        self._browsed = True
         return await self._thread.loop.run_in_executor(self._browsing, work)
 
     def listen(self, notice: Callable[[str], None]) -> None:
@@ -124,10 +122,8 @@ class Journal:
     def encode(self, value: object, secrets: Sequence[str] = ()) -> bytes:
         """Return `value` as JSON, without the journal's secrets or the given ones."""
         body = encode(value)
-        for secret in self._secrets:
-            body = body.replace(secret, _HIDDEN)
-        for text in secrets:
-            body = body.replace(_escaped(text), _HIDDEN)
+        for secret in (*self._secrets, *map(_escaped, secrets)):
+            body = body.replace(secret, b"[hidden]")
         return body
 
     def soon(self, writer: Writer) -> None:
@@ -160,16 +156,12 @@ class Journal:
     def _close(self) -> asyncio.Future[None]:
         self.closed = True
         # The last to close folds the log into the file, and only the writer can.
-        if self._browsed:
-            self._thread.run(self._browsing.submit(self._close_reader).result)
+        reader_closed = self._browsing.submit(lambda: self._reader.close() if self._reader else None)
+        self._thread.run(reader_closed.result)
         closed = self._thread.run(lambda: self._store.close() if hasattr(self, "_store") else None)
         self._browsing.shutdown(wait=False)
         self._thread.stop()
         return closed
-
-    def _close_reader(self) -> None:
-        if self._reader:
-            self._reader.close()
 
     def _cancel_timer(self) -> None:
         if self._timer:

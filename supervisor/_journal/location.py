@@ -28,22 +28,22 @@ def check_location(location: object) -> str:
 
 
 def passwords(location: Location) -> list[str]:
-    """As written, and as meant."""
+    """Return a URL's passwords, both as they are written and percent-decoded."""
     found = _PASSWORDS.findall(str(location)) if is_url(location) else []
     return [form for pair in found for each in pair if each for form in {each, unquote(each)}]
 
 
 def shown(location: Location) -> str:
-    """Without a URL's credentials or options."""
+    """Return the location for display, without a URL's credentials or options."""
     return re.sub("//.*@", "//", str(location)).partition("?")[0] if is_url(location) else str(location)
 
 
 def open_store(location: Location, *, read_only: bool = False) -> Store:
-    """One that is opened only to read creates nothing and owns no run. Raises `JournalError`."""
+    """A store that is opened only to read creates nothing and owns no run. Raises `JournalError`."""
     if not is_url(location):
         return SqliteStore(location, read_only=read_only)
     try:
         from supervisor._journal.postgres import PostgresStore
     except ImportError:
         raise ConfigError("journal: PostgreSQL needs an extra; install loop-supervisor[postgres]") from None
-    return PostgresStore(str(location), read_only=read_only)
+    return PostgresStore(str(location), shown(location), passwords(location), read_only=read_only)

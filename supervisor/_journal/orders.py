@@ -32,9 +32,8 @@ class OrderTable(ABC):
 
     def ordered(self) -> list[str]:
         """Return the runs that this store owns, and that have unanswered orders."""
-        found = self._query(
-            f"SELECT run, max(expires) FROM orders WHERE {_OUR_ORDERS} GROUP BY run", self._token
-        )
+        query = f"SELECT run, max(expires) FROM orders WHERE {_OUR_ORDERS} GROUP BY run"
+        found = self._query(query, self._token)
         now = self._now() if found else 0.0
         return [run for run, expires in found if expires > now]
 
@@ -47,9 +46,8 @@ class OrderTable(ABC):
         """Return a run's unanswered orders, oldest first, if this store owns it."""
         query = f"""UPDATE orders SET taken = 1 WHERE run = ? AND expires > ? AND {_OUR_ORDERS}
             RETURNING given, id, body"""
-        return [
-            (number, body) for _, number, body in sorted(self._query(query, run, self._now(), self._token))
-        ]
+        rows = self._query(query, run, self._now(), self._token)
+        return [(number, body) for _, number, body in sorted(rows)]
 
     def answer(self, order: int, body: bytes) -> None:
         self._query("UPDATE orders SET answer = ? WHERE id = ?", body, order)

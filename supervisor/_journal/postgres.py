@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from supervisor._journal import postgres_schema
-from supervisor._journal.location import shown
 from supervisor._journal.postgres_link import Connection, Link
 from supervisor._journal.store import Answer, Batch, Drop, Put, Store, storable
 from supervisor.errors import JournalError
@@ -24,21 +23,21 @@ _HELD = """SELECT ((classid::bigint << 32) | objid::bigint)::text FROM pg_locks
 
 
 class PostgresStore(Store):
-    def __init__(self, url: str, *, read_only: bool = False) -> None:
+    def __init__(self, url: str, name: str, passwords: list[str], *, read_only: bool) -> None:
         self._token = None if read_only else str(secrets.randbits(62))
         self._serial = 0
         self._settled = 0, 0.0
-        self._url_name = shown(url)
-        self._link = Link(url, self._prepare, _READER_OUTAGE_SECONDS if read_only else OUTAGE_SECONDS)
+        self._name = name
+        patience = _READER_OUTAGE_SECONDS if read_only else OUTAGE_SECONDS
+        self._link = Link(url, name, passwords, self._prepare, patience)
 
     def write(self, batches: Sequence[Batch]) -> set[str]:
         bodies: list[bytes] = []
-        steps = msgspec.json.encode(
-            [step for batch in batches for step in self._steps(batch, bodies)]
-        ).decode()
+        steps = [step for batch in batches for step in self._steps(batch, bodies)]
         self._serial += 1
         query = "SELECT pg_temp.write(?, ?, ?::jsonb, %b::bytea[])"
-        return set(self._query(query, self._token, self._serial, steps, bodies)[0][0])
+        payload = msgspec.json.encode(steps).decode()
+        return set(self._query(query, self._token, self._serial, payload, bodies)[0][0])
 
     def links(self, keys: Sequence[str]) -> dict[str, bytes]:
         return dict(self._query("SELECT key, body FROM links WHERE key = ANY (?)", list(map(storable, keys))))
@@ -47,9 +46,8 @@ class PostgresStore(Store):
         """Writers commit out of order. They share a lock, so whoever gets it alone has outwaited them."""
         settled, when = self._settled
         if time.monotonic() - when >= seconds:
-            [(drawn,)] = self._query(
-                "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM events_position_seq"
-            )
+            query = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM events_position_seq"
+            [(drawn,)] = self._query(query)
             if drawn != settled:
                 self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.EVENTS_LOCK})")
             self._settled = drawn, time.monotonic()
@@ -72,7 +70,7 @@ class PostgresStore(Store):
         self._link.close()
 
     def _prepare(self, db: Connection) -> None:
-        postgres_schema.bring_up_to_date(db, self._url_name, create=self._token is not None)
+        postgres_schema.bring_up_to_date(db, self._name, create=self._token is not None)
         if self._token:
             db.execute(postgres_schema.WRITE)
             # Shared, because the server may not yet have noticed that our last connection is gone.

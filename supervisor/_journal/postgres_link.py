@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from supervisor._journal.location import passwords, shown
 from supervisor._journal.store import Unreachable
 from supervisor.errors import JournalError
 
 T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
+_Prepare = Callable[[Connection], None]
 
 _RETRY_SECONDS = 0.2
 _NOTICE_SILENCE = {
@@ -34,10 +34,10 @@ _SESSION = """SET search_path = loop_supervisor; SET default_transaction_isolati
 
 
 class Link:
-    """`prepare` is given each new connection. An outage is waited out for `patience` seconds."""
+    """`prepare` gets each new connection. An outage may last `patience` seconds. Errors hide `secrets`."""
 
-    def __init__(self, url: str, prepare: Callable[[Connection], None], patience: float) -> None:
-        self.name = shown(url)
+    def __init__(self, url: str, name: str, secrets: list[str], prepare: _Prepare, patience: float) -> None:
+        self.name, self._secrets = name, secrets
         self._url, self._prepare, self._patience = url, prepare, patience
         self._db: Connection | None = None
         self._down_since: float | None = None
@@ -63,9 +63,8 @@ class Link:
                 if passing:
                     self._down_since = self._down_since or time.monotonic()
                 if not (passing and patient and time.monotonic() - (self._down_since or 0) < self._patience):
-                    raise (Unreachable if passing else JournalError)(
-                        f"{self.name}: {self._cause(error)}"
-                    ) from None
+                    kind = Unreachable if passing else JournalError
+                    raise kind(f"{self.name}: {self._cause(error)}") from None
                 time.sleep(_RETRY_SECONDS)
             finally:
                 self._inside = False
@@ -95,12 +94,11 @@ class Link:
 
     def _cause(self, error: psycopg.Error) -> str:
         said = " ".join((error.diag.message_primary or str(error)).split())
-        for password in passwords(self._url):
+        for password in self._secrets:
             said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[hidden]", said)
         if isinstance(error, psycopg.errors.DiskFull):
             return "the database's disk is full; free some space, and resume"
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
             return f"{said}; {_NEEDS}"
-        return (
-            f"{'PostgreSQL cannot be reached' if self._db is None else 'the journal cannot be used'}: {said}"
-        )
+        trouble = "PostgreSQL cannot be reached" if self._db is None else "the journal cannot be used"
+        return f"{trouble}: {said}"

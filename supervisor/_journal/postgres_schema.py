@@ -1,7 +1,7 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
 from supervisor._journal.postgres_link import Connection
-from supervisor._journal.sqlite_file import APPLICATION_ID
+from supervisor._journal.sqlite_file import APPLICATION_ID, check_format
 from supervisor.errors import JournalError
 
 MIGRATION_LOCK = f"{APPLICATION_ID}, 1"
@@ -126,18 +126,11 @@ def bring_up_to_date(db: Connection, name: str, *, create: bool) -> None:
 
 def _format(db: Connection, name: str) -> int:
     """The journal's format version, which is 0 if there is none yet."""
-    tables = {
-        table
-        for (table,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'loop_supervisor'")
-    }
+    rows = db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'loop_supervisor'")
+    tables = {table for (table,) in rows}
     if not tables:
         return 0
     found = db.execute("SELECT version FROM loop_supervisor.format").fetchall() if "format" in tables else []
     if len(found) != 1:
         raise JournalError(f"{name}: its schema loop_supervisor is damaged, or another program's; restore it")
-    if (version := int(found[0][0])) > len(MIGRATIONS):
-        raise JournalError(
-            f"{name}: this journal has format {version}, and this release reads up to {len(MIGRATIONS)}; "
-            "upgrade loop-supervisor"
-        )
-    return version
+    return check_format(name, int(found[0][0]), len(MIGRATIONS))

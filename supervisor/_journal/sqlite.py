@@ -45,9 +45,8 @@ class SqliteStore(Store):
         return dict(self._query(query, json.dumps(list(keys))))
 
     def position(self, *, seconds: float = 0.0) -> int:
-        return int(
-            self._query("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'")[0][0]
-        )
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+        return int(self._query(query)[0][0])
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         pruned = super().prune(before, dry_run=dry_run)
@@ -76,12 +75,7 @@ class SqliteStore(Store):
         return time.time()
 
     def _write_head(self, batch: Batch) -> bool:
-        values = self._columns(batch) | {
-            "id": batch.run,
-            "now": time.time(),
-            "head": batch.head,
-            "state": batch.state,
-        }
+        values = dict(self._columns(batch), id=batch.run, now=time.time(), head=batch.head, state=batch.state)
         if batch.version:
             query = """UPDATE runs SET status = :status, updated = :now, version = version + 1,
                 owner = :owner, head = :head, state = :state WHERE id = :id AND version = :version"""

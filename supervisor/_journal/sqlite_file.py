@@ -74,15 +74,10 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     with faults(path):
         if not path.exists():
             raise JournalError(f"{path}: there is no journal here")
-        db = _connect_gently(path)
-        try:
+        with closing(_connect_gently(path)) as db:
             version = _format(db, path)
-        except BaseException:
-            db.close()
-            raise
-    if version == len(MIGRATIONS):
-        return db
-    db.close()
+        if version == len(MIGRATIONS):
+            return _connect_gently(path)
     if not version:
         raise JournalError(f"{path}: this file is empty, so it holds no runs")
     return open_to_write(path)
@@ -143,12 +138,15 @@ def _format(db: sqlite3.Connection, path: Path) -> int:
     ).fetchone()
     if application != APPLICATION_ID and (application or version or tables):
         raise JournalError(f"{path}: this is another program's database; name another file")
-    if version > len(MIGRATIONS):
-        raise JournalError(
-            f"{path}: this journal has format {version}, and this release reads up to {len(MIGRATIONS)}; "
-            "upgrade loop-supervisor"
-        )
-    return int(version)
+    return check_format(str(path), version, len(MIGRATIONS))
+
+
+def check_format(name: str, version: int, newest: int) -> int:
+    """Return a journal's format version, or raise `JournalError` if a later release wrote it."""
+    if version > newest:
+        found = f"this journal has format {version}, and this release reads up to {newest}"
+        raise JournalError(f"{name}: {found}; upgrade loop-supervisor")
+    return version
 
 
 def _migrate(db: sqlite3.Connection, path: Path) -> None:

@@ -46,7 +46,7 @@ class Unreachable(JournalError):
 
 
 class Head(Struct, frozen=True):
-    """A run at a glance. Each write replaces it. `trend` is the `loopy_value` of its latest turns."""
+    """A summary of a run. Each write replaces it. `trend` is the `loopy_value` of its latest turns."""
 
     agent: str
     status: StoredStatus
@@ -256,10 +256,8 @@ class Store(OrderTable):
 
         def prune_family(root: str) -> list[str]:
             self._query(_LOCK, root)
-            if (
-                not self._query(f"{old} AND id = ?", before, root)
-                or self._runs("WHERE id = ?", root)[0].owned
-            ):
+            is_still_old = self._query(f"{old} AND id = ?", before, root)
+            if not is_still_old or self._runs("WHERE id = ?", root)[0].owned:
                 return []
             family = [run for (run,) in self._query(_FAMILY, root)]
             for run in () if dry_run else family:
@@ -301,9 +299,8 @@ class Store(OrderTable):
         return self._query(query, after, through, *types, *([] if run is None else [run]), limit)
 
     def spend(self, since_hour: int) -> list[tuple[str, int, float]]:
-        return self._query(
-            "SELECT provider, hour, sum(cost) FROM spend WHERE hour >= ? GROUP BY 1, 2", since_hour
-        )
+        query = "SELECT provider, hour, sum(cost) FROM spend WHERE hour >= ? GROUP BY 1, 2"
+        return self._query(query, since_hour)
 
     def mark(self, run: str, intervention: int, verdict: Verdict | None) -> None:
         if verdict is None:
@@ -343,17 +340,15 @@ class Store(OrderTable):
 
     def _status(self) -> tuple[str, ...]:
         """An expression for `StoredRun.status`, and its values."""
-        owners = [
-            owner for (owner,) in self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
-        ]
-        alive = ["-", *self._alive(owners)]
+        rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        alive = ["-", *self._alive([owner for (owner,) in rows])]
         active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
         lost = f"coalesce(owner, '') NOT IN {places(alive)}"
         return f"CASE WHEN {active} AND {lost} THEN 'interrupted' ELSE status END", *alive
 
 
 def storable(name: str) -> str:
-    """Without what a database's text cannot hold."""
+    """Replace the characters that a database's text cannot hold."""
     return re.sub("[\0\ud800-\udfff]", "\ufffd", name)
 
 

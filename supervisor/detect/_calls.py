@@ -165,15 +165,14 @@ def _read(name: str, arguments: str) -> Call:
     said = labels if described else values
     # A plan or a letter has several lines too, but it is no edit.
     is_letter = bool(bodies) and not files and _CODE_MARKS.isdisjoint(bodies[0][:_WORD_CHARS])
+    quotable = (name, *labels, *prose)
     return Call(
         name=name[:_NAME_CHARS],
         tool=tool,
         key=key,
         gist=checksum("\0".join((name, *sorted(labels + bodies)))) if prose and described else key,
         template=crc32(encode(canonical).translate(None, _DIGITS), tool),
-        echoes=[
-            value for value in (name, *labels, *prose) if len(value) >= _ECHO_CHARS and not value.isdigit()
-        ],
+        echoes=[value for value in quotable if len(value) >= _ECHO_CHARS and not value.isdigit()],
         sequence=sequence,
         words=frozenset((tool, *map(crc32, sequence))),
         numbers=word_units(with_digits),
@@ -194,7 +193,7 @@ def _read(name: str, arguments: str) -> Call:
     )
 
 
-# Three detectors look at each call, before and after it runs.
+# The detectors each read every call, before and after it runs.
 _read_cached = lru_cache(maxsize=32)(_read)
 
 
@@ -244,11 +243,9 @@ def _seconds(name: str, canonical: str) -> float | None:
         following = said.partition(needle.rstrip())[2].partition(" ")[2].split()[:_DURATION_WORDS]
         for before, word in pairwise(["", *following]):
             suffix = word.lstrip(string.digits)
-            if (
-                0 < len(amount := word.removesuffix(suffix)) < 10
-                and (unit := suffix or before)[:3] in _UNIT_SECONDS
-            ):
-                return int(amount) * _UNIT_SECONDS[unit[:3]]
+            amount, unit = word.removesuffix(suffix), (suffix or before)[:3]
+            if 0 < len(amount) < 10 and unit in _UNIT_SECONDS:
+                return int(amount) * _UNIT_SECONDS[unit]
         if needle in plain(name):
             return 0.0
     return None

@@ -31,12 +31,12 @@ class Clock(Struct):
 
     def finish_step(self, time: float, declared: float) -> tuple[float, float]:
         """Return how long the model took over a step, and how long its calls ran."""
-        now = time + self.unclocked
+        now = self.now(time)
         started = now if self.started is None else self.started
         thinking, running = started - self.last_result, now - started
         if declared:
             self.unclocked += max(0.0, declared - max(0.0, thinking + running))
-        self.started, self.last_result = None, time + self.unclocked
+        self.started, self.last_result = None, self.now(time)
         return thinking, running
 
     def learn_pace(self, seconds: float) -> None:

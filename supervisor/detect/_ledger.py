@@ -118,11 +118,8 @@ class Ledger:
         """How many of the last steps made just these calls, with equal results."""
         steps, count = self.memory.steps, 0
         for step in reversed(steps):
-            if (
-                step.calls != key
-                or step.results != steps[-1].results
-                or step.number < self.memory.last_progress
-            ):
+            is_same = step.calls == key and step.results == steps[-1].results
+            if not is_same or step.number < self.memory.last_progress:
                 break
             count += 1
         return count
@@ -199,18 +196,15 @@ class Ledger:
         memory.count += 1
         calls = [read_call(given.call) for given in ran]
         thinking, running = clock.finish_step(time, max([call.seconds for call in calls]))
+        after_poll = clock.last_poll == memory.count - 1
         if self.policy.poll_tools and any(call.name in self.policy.poll_tools for call in calls):
-            after_poll, clock.last_poll = clock.last_poll == memory.count - 1, memory.count
-        else:
-            after_poll = False
-        entries = [
-            self._enter(call, given, running, after_poll) for call, given in zip(calls, ran, strict=True)
-        ]
+            clock.last_poll = memory.count
+        pairs = zip(calls, ran, strict=True)
+        entries = [self._enter(call, given, running, after_poll) for call, given in pairs]
         call, result, seen, pair, waited, asked = entries[0]
         if len(entries) > 1:
-            call, result, seen, *_ = min(
-                entries, key=lambda entry: (entry.seen.staleness, entry.seen.known_call)
-            )
+            best = min(entries, key=lambda entry: (entry.seen.staleness, entry.seen.known_call))
+            call, result, seen = best.call, best.result, best.seen
             pair = sum({entry.pair for entry in entries}) % 2**63
             waited, asked = any(entry.waited for entry in entries), all(entry.asked for entry in entries)
 
@@ -286,6 +280,7 @@ class Ledger:
         # A short answer that is slow to come is no wait, unless it says nothing or the call is made to wait.
         is_silent = quiet and (result.pending or call.waits or call.seconds > 0 or result.kind != "answer")
         is_action = bool(call.name) and result.size <= _RECEIPT_CHARS and not result.is_fruitless
+        is_faint_move = call.is_move and seen.is_faint
         now = Use(
             step=memory.count,
             time=clock.last_result,
@@ -298,9 +293,7 @@ class Ledger:
             pending=result.pending or (call.waits and quiet),
             lingered=is_silent and max(running, call.seconds) >= _LINGER_SECONDS,
             runs=use.runs + 1 if use and use.step >= memory.asked_at else 1,
-            allowed=memory.asked.allows(
-                failed=failed, is_action=is_action, is_faint_move=call.is_move and seen.is_faint
-            ),
+            allowed=memory.asked.allows(failed=failed, is_action=is_action, is_faint_move=is_faint_move),
             copies=copies,
         )
         memory.record(call, result, now)

@@ -12,7 +12,7 @@ from supervisor.policy import Policy
 
 _SAME_WORDS = 0.5
 _LOOPY = 0.75
-_EMPTY: frozenset[int] = frozenset()
+_NONE: frozenset[int] = frozenset()
 
 
 class Narration(Struct):
@@ -61,8 +61,7 @@ class Narration(Struct):
         return Finding("repeated_narration", evidence, severity, "turn", ids)
 
     def clear(self) -> None:
-        self.turns, self.only_failures = 0, True
-        self.calls = self.results = _EMPTY
+        self.turns, self.calls, self.results, self.only_failures = 0, _NONE, _NONE, True
 
     def _continues(self, said: frozenset[int]) -> bool:
         return bool(said) and jaccard(said, self.said) >= _SAME_WORDS

@@ -126,9 +126,8 @@ def _only_noise(call: Call, result: Result, series: list[_Sighting]) -> bool:
     if fills_file and not again and result.kind == "answer" and result.units and not result.is_content:
         return True  # However many bytes it had, the file was only written.
     is_passage = call.has_prose and result.is_content and result.size >= _PASSAGE_CHARS * len(now.numbers)
-    strides = [
-        b - a for a, b in zip(before.figures, now.figures, strict=False) if abs(b - a) >= _LEAST_STRIDE
-    ]
+    moves = (b - a for a, b in zip(before.figures, now.figures, strict=False))
+    strides = [move for move in moves if abs(move) >= _LEAST_STRIDE]
     comparable = (each.numbers for each in series if len(each.numbers) == len(now.numbers))
     for values in zip(*comparable, strict=True):
         old, new = values[-2:]

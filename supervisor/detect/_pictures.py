@@ -1,7 +1,6 @@
 """Tells screenshots that differ by a pixel from those in which something happened."""
 
 import base64
-import binascii
 import zlib
 from functools import lru_cache
 
@@ -23,7 +22,7 @@ def sketch(url: str) -> Sketch:
     """Only a PNG is looked into. Any other picture is one band, and so equals only an exact copy."""
     try:
         rows = _png_rows(url)
-    except (binascii.Error, ValueError, zlib.error):
+    except (ValueError, zlib.error):
         rows = b""
     size = max(_LEAST_BAND_BYTES, -(-len(rows) // _BANDS))
     view = memoryview(rows)

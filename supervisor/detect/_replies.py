@@ -78,8 +78,6 @@ class Replies:
     @property
     def forbidden(self) -> tuple[str, ...]:
         state = self.state
-        if not state.kept:
-            return ()
         texts = dict.fromkeys(reply.text for reply in state.kept if reply.key not in state.asked_again)
         return tuple(text for text in texts if not self.excused(text))
 

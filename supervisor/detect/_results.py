@@ -161,9 +161,8 @@ _read_cached = lru_cache(maxsize=16)(_read)
 def _unlabelled(listing: str) -> str:
     """A listing without the numbers of its lines. In a log of equal lines those are the news, and stay."""
     bare = _LABEL.sub("\n", "\n" + listing)
-    return (
-        bare if len(bare) > len(listing) or 2 * len(set(bare.split("\n"))) > listing.count("\n") else listing
-    )
+    keeps_enough = len(bare) > len(listing) or 2 * len(set(bare.split("\n"))) > listing.count("\n")
+    return bare if keeps_enough else listing
 
 
 def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:

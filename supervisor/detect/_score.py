@@ -19,9 +19,8 @@ _KEPT_AFTER_NEWS = (0.3, 0.75)
 _KEPT_AFTER_BLOCK = 0.8
 _FORGOTTEN = 0.1
 
-WEIGHTS = msgspec.json.decode(
-    files("supervisor.detect").joinpath("weights.json").read_bytes(), type=dict[str, tuple[float, float]]
-)
+_WEIGHTS_FILE = files("supervisor.detect").joinpath("weights.json")
+WEIGHTS = msgspec.json.decode(_WEIGHTS_FILE.read_bytes(), type=dict[str, tuple[float, float]])
 """The weights of each sign's short and long sum."""
 
 

@@ -68,10 +68,8 @@ class SignatureDetector:
         series = ledger.series(key)
         if series and series + 1 >= self._allowed_in_a_row(calls, series):
             times = f"{series + 1} or more" if series == ledger.window else series + 1
-            return (
-                "repeated_call",
-                f"the same call was made {times} times in a row with no change in its result",
-            )
+            evidence = f"the same call was made {times} times in a row with no change in its result"
+            return "repeated_call", evidence
         period, repeated = ledger.cycle()
         if period < 2 or memory.steps[-period].calls != key:
             return None
@@ -83,10 +81,8 @@ class SignatureDetector:
             return None
         if any(ledger.rereads(call, draft.history) for call in calls):
             return None
-        return (
-            "cycle",
-            f"the same {period} calls came round {1 + repeated // period} times with the same results",
-        )
+        laps = 1 + repeated // period
+        return "cycle", f"the same {period} calls came round {laps} times with the same results"
 
     def _allowed_in_a_row(self, calls: Sequence[Call], series: int) -> float:
         """Which identical call in a row is the first to be blocked."""

@@ -168,8 +168,7 @@ def _of_new_call(call: Call, result: Result, seen: Comparison) -> Signs:
         found["rewording"] = stale * (1 - seen.call_novelty) ** 2 * (not seen.advanced_since)
     elif seen.same_as_last and seen.same_files and not call.is_edit and result.kind != "nothing":
         # A command that prints its input back, as a formatter does, has answered each input anew.
-        prints_back = (
-            result.kind == "receipt" and result.echoes and not (seen.identical_to_last or call.is_move)
-        )
+        is_echo = result.kind == "receipt" and result.echoes
+        prints_back = is_echo and not (seen.identical_to_last or call.is_move)
         found["variant"] = 0.0 if prints_back else stale * seen.like_last
     return found

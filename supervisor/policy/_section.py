@@ -29,7 +29,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`over` laid on `base`. dict[str, Any]s merge at every depth; any other value replaces."""
+    """Return `base` updated from `over`. Dicts merge at every depth, and any other value is replaced."""
     both = base | over
     for name in base.keys() & over.keys():
         if isinstance(base[name], dict) and isinstance(over[name], dict):

@@ -63,8 +63,7 @@ class StreamDetector:
             self._pending = pending = pending[start:]
             self._offset = judge.offset
             self._quiet = 0 if judge.holding else judge.block
-            if judge.holding:
-                judge.predict()
+            judge.predict()
         if not (judge.holding and judge.continues(pending)):
             self.novel = self._offset + len(pending)
         return found

@@ -71,7 +71,7 @@ class Judge:
 
     def predict(self) -> None:
         """Work out the text that would carry on the repeat that is being held, for `continues`."""
-        if self._exact.run:
+        if self.holding and self._exact.run:
             self._expected = self._exact.following(self._reader.kept + self.block)
             self._expected_raw = self._expected[self._reader.kept :]
 
@@ -252,9 +252,8 @@ class Judge:
         if max(share, matched) >= leniency or not self._hinted:
             leniency = self._leniency()
         if max(share, matched) >= leniency:
-            evidence = (
-                f"the last {self.offset - recycling.onset} characters almost wholly repeated earlier output"
-            )
+            length = self.offset - recycling.onset
+            evidence = f"the last {length} characters almost wholly repeated earlier output"
             return self._find("near", evidence, recycling.onset)
         if share >= _WARNING * leniency and not self._hinted:
             return self._find("low_novelty", "the output was adding little new", recycling.onset, "hint")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from itertools import islice
 
-from supervisor.detect._stream._tokens import UNSPACED
-
+# The code points of Thai and Lao, Burmese, Khmer, kana and Han, which are written without spaces.
+UNSPACED = ((0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF))
 GRAM = 24
 # About as many tokens as `GRAM` characters of a script with spaces.
 UNSPACED_GRAM = 12

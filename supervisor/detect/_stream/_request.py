@@ -189,9 +189,8 @@ class Request:
     @cached_property
     def lines(self) -> int:
         """How many lines are wanted, or 0."""
-        return max(
-            (number for number, at in _numbers(self._text) if LINES.match(self._text, at.end())), default=0
-        )
+        counts = (number for number, at in _numbers(self._text) if LINES.match(self._text, at.end()))
+        return max(counts, default=0)
 
     @cached_property
     def invites(self) -> bool:

@@ -14,9 +14,8 @@ _MOST_NEW = 0.15
 
 def _stems(sentence: str) -> frozenset[str]:
     """The starts of a sentence's terms. In English, the shortest words say little and are left out."""
-    return frozenset(
-        [term[:_STEM] for term in terms(sentence.lower()) if len(term) > 3 or not term.isascii()]
-    )
+    telling = [term for term in terms(sentence.lower()) if len(term) > 3 or not term.isascii()]
+    return frozenset([term[:_STEM] for term in telling])
 
 
 class Sentences:

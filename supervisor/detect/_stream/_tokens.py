@@ -6,8 +6,6 @@ from operator import add
 
 from supervisor.detect._text import encode
 
-UNSPACED = ((0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF))
-"""The code points of Thai and Lao, Burmese, Khmer, kana and Han, which are written without spaces."""
 NUMBER = re.compile(r"\d\d*")  # Scans faster than \d+ does.
 WORD = re.compile(r"[^\W\d_]{2,}")
 TOKEN = re.compile(r"""[^\s.,;:!?"'()*“”«»「」（），。、；：！？…،؟۔।]+""")
