@@ -8,16 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from supervisor._journal import owners, sqlite_file
-from supervisor._journal.sql import SqlStore, storable
 from supervisor._journal.sqlite_file import faults, transaction
-from supervisor._journal.store import Answer, Batch, Link, Put
+from supervisor._journal.store import Answer, Batch, Link, Put, Store, storable
 
 T = TypeVar("T")
 
 
-class SqliteStore(SqlStore):
-    """A `Store`."""
-
+class SqliteStore(Store):
     def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False) -> None:
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self._owner: owners.Owner | None = None
@@ -48,9 +45,8 @@ class SqliteStore(SqlStore):
         return dict(self._query(query, json.dumps(list(keys))))
 
     def position(self, *, seconds: float = 0.0) -> int:
-        return int(
-            self._query("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'")[0][0]
-        )
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+        return int(self._query(query)[0][0])
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         pruned = super().prune(before, dry_run=dry_run)
@@ -79,12 +75,7 @@ class SqliteStore(SqlStore):
         return time.time()
 
     def _write_head(self, batch: Batch) -> bool:
-        values = self._columns(batch) | {
-            "id": batch.run,
-            "now": time.time(),
-            "head": batch.head,
-            "state": batch.state,
-        }
+        values = dict(self._columns(batch), id=batch.run, now=time.time(), head=batch.head, state=batch.state)
         if batch.version:
             query = """UPDATE runs SET status = :status, updated = :now, version = version + 1,
                 owner = :owner, head = :head, state = :state WHERE id = :id AND version = :version"""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from itertools import islice
 
-from supervisor.detect._stream._tokens import UNSPACED
-
+# The code points of Thai and Lao, Burmese, Khmer, kana and Han, which are written without spaces.
+UNSPACED = ((0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF))
 GRAM = 24
 # About as many tokens as `GRAM` characters of a script with spaces.
 UNSPACED_GRAM = 12
@@ -33,17 +33,16 @@ class Novelty:
     The text itself decides where n-grams start, so a copy gives the same ones however it is aligned.
     """
 
-    __slots__ = ("_counts", "_cut", "_shares")
+    __slots__ = ("_counts", "_shares")
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
-        self._cut = _cutter()
         self._shares = NEW
 
     def add(self, text: str, size: int, often: int = 2) -> Shares:
         """Take the last `size` characters of `text`. Those written `often` times before are recycled."""
         text = text[-size - GRAM :]
-        grams = self._cut(text)
+        grams = _cutter()(text)
         if len(grams) < size // GRAM:
             # With no words to go by, n-grams start at the lowest characters.
             starts = sorted(range(1, len(text) - GRAM + 1), key=text.__getitem__)[: size // 4]
