@@ -18,6 +18,9 @@ class Holdback:
 
     def push(self, text: str, novel: int, now: float) -> str:
         """Take more text, of which all before offset `novel` is safe. Return what to release."""
+        if not self._held and novel >= (end := self.released + len(text)):
+            self.released = end  # Nearly every chunk.
+            return text
         held = self._held + text
         cut = max(novel - self.released, len(held) - self._max_chars, 0)
         if cut >= len(held) or now >= self.deadline or not self._max_seconds:

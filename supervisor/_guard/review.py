@@ -72,14 +72,13 @@ class Review:
     def feed(self, delta: Delta, now: float) -> Intervention | None:
         """Judge a chunk, and return the intervention that it brings, if it does."""
         monitor, stop = self.monitor, None
-        finding = monitor.feed(delta, now)
-        if finding and finding.severity == "hint":
-            self._hint = finding
-        elif finding and self._is_same_structure(finding):
-            self._put_off, self._run_on_until = finding, monitor.chars + self._guard.policy.run_on_chars
-        elif finding:
-            stop = self._decide(finding)
-            self.cut = stop is not None and stop.action is not None
+        if finding := monitor.feed(delta, now):
+            if finding.severity == "hint":
+                self._hint = finding
+            elif self._is_same_structure(finding):
+                self._put_off, self._run_on_until = finding, monitor.chars + self._guard.policy.run_on_chars
+            elif stop := self._decide(finding):
+                self.cut = stop.action is not None
         if self._guard.health.fatal or (self._put_off and monitor.chars > self._run_on_until):
             self.cut = True
             monitor.stop()

@@ -19,10 +19,11 @@ MAX_CALLS = 512
 class _Lane:
     """One channel of an attempt."""
 
-    __slots__ = ("channel", "chars", "detector", "holdback", "pieces", "tracker")
+    __slots__ = ("channel", "chars", "detector", "holdback", "index", "pieces", "tracker")
 
-    def __init__(self, channel: Channel, policy: Policy) -> None:
+    def __init__(self, channel: Channel, index: int, policy: Policy) -> None:
         self.channel = channel
+        self.index = index
         self.pieces: list[str] = []
         self.chars = 0
         self.detector: StreamDetector | None = None
@@ -57,24 +58,21 @@ class StreamMonitor:
 
     def feed(self, delta: Delta, now: float) -> Finding | None:
         """Take a chunk. The chunk that brings a stop is never released, unless only observing."""
-        lane = self._lanes.get((delta.channel, delta.index))
-        if lane is None:
-            lane = self._lanes[delta.channel, delta.index] = _Lane(delta.channel, self._policy)
-        if lane is not self._current:
-            self.flush()  # the model moved on by itself, and text must keep its order
-            self._current = lane
-        lane.pieces.append(delta.text)
-        lane.chars += len(delta.text)
-        self.chars += len(delta.text)
+        lane, text, policy = self._current, delta.text, self._policy
+        if lane is None or lane.channel != delta.channel or lane.index != delta.index:
+            lane = self._move_to(delta.channel, delta.index)
+        lane.pieces.append(text)
+        lane.chars += (size := len(text))
+        self.chars += size
 
-        finding, novel = self._judge(lane, delta.text) if self._judging else (None, lane.chars)
+        finding, novel = self._judge(lane, text) if self._judging else (None, lane.chars)
+        if policy.observe_only:
+            novel = lane.chars
         if finding and finding.severity != "hint":
             self._judging = False
-            self._releasing = self._releasing and self._policy.observe_only
-        if self._policy.observe_only:
-            novel = lane.chars
+            self._releasing = self._releasing and policy.observe_only
         if self._releasing and lane.channel != "arguments":
-            self._send(lane.channel, lane.holdback.push(delta.text, novel, now))
+            self._send(lane.channel, lane.holdback.push(text, novel, now))
         return finding
 
     def stop(self) -> None:
@@ -121,6 +119,12 @@ class StreamMonitor:
     def tail(self, chars: int) -> str:
         """The end of the channel that was written last."""
         return "".join(self._current.pieces[-chars:])[-chars:] if self._current else ""
+
+    def _move_to(self, channel: Channel, index: int) -> _Lane:
+        self.flush()  # The model moved on by itself, and text must keep its order.
+        lane = self._lanes.get((channel, index)) or _Lane(channel, index, self._policy)
+        self._current = self._lanes[channel, index] = lane
+        return lane
 
     def _judge(self, lane: _Lane, text: str) -> tuple[Finding | None, int]:
         if self.chars > self._policy.max_reply_chars or len(self._lanes) > MAX_CALLS:

@@ -6,7 +6,6 @@ This shell carries queries and answers. What they mean is for the `GuardCore` to
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,13 +15,10 @@ from msgspec.structs import replace
 from supervisor._guard.core import Answers
 from supervisor._guard.health import Health
 from supervisor._guard.monitors import Monitors, Query
-from supervisor._turn.channel import Channel
 from supervisor.detect._types import Draft, Finding, Reading
 from supervisor.tools._running import run_within
 
 Detector = Callable[[Draft], Finding | Awaitable[Finding | None] | None]
-
-_INBOX = 8
 
 
 class _Envelope(Struct):
@@ -34,57 +30,57 @@ class _Envelope(Struct):
     waiting_for: int
     answered: asyncio.Future[None]
 
-    def put(self, index: int, answer: Sequence[Reading]) -> None:
-        self.answers[index] = answer
+    def answer(self, index: int) -> None:
+        self.answers[index] = self.monitors.each[index].answer(self.query)
         self.waiting_for -= 1
         if not self.waiting_for and not self.answered.done():
             self.answered.set_result(None)
 
 
+Inbox = asyncio.Queue[_Envelope | None]
+"""None closes it. Each sender waits for its answers, so it holds at most one query for each task."""
+
+
 class Actors:
-    """Each monitor has a task and a bounded inbox. They start with the first query after a `stop`."""
+    """Each monitor has a task and an inbox. They start with the first query after a `stop`."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
-        self._inboxes: tuple[Channel[_Envelope], ...] = ()
-        self._asking = 0
+        self._inboxes: tuple[Inbox, ...] = ()
 
     async def ask(self, monitors: Monitors, query: Query) -> Answers:
         """This cannot be cancelled, so that a commit is never half observed."""
         count = len(monitors.each)
         if not self._inboxes:
-            self._inboxes = tuple(Channel(_INBOX) for _ in range(count))
-            for index, inbox in enumerate(self._inboxes):
-                self._tasks.start_soon(_serve, index, inbox, name=f"{monitors.each[index].name} monitor")
+            self._inboxes = tuple(Inbox() for _ in range(count))
+            for index, monitor in enumerate(monitors.each):
+                self._tasks.start_soon(
+                    self._serve, index, self._inboxes[index], name=f"{monitor.name} monitor"
+                )
         envelope = _Envelope(monitors, query, [()] * count, count, self._loop.create_future())
-        self._asking += 1
-        try:
-            with anyio.CancelScope(shield=True):
-                for index, inbox in enumerate(self._inboxes):
-                    if not await inbox.send(envelope):
-                        envelope.put(index, ())
-                await envelope.answered
-        finally:
-            self._asking -= 1
+        for inbox in self._inboxes:
+            inbox.put_nowait(envelope)
+        with anyio.CancelScope(shield=True):
+            await envelope.answered
         return envelope.answers
 
-    def rest(self) -> None:
-        """Stop them unless they are at work, so that a waiting agent holds no tasks for them."""
-        if not self._asking:
-            self.stop()
-
     def stop(self) -> None:
+        """Let the actors end once they have answered what they were sent."""
         for inbox in self._inboxes:
-            inbox.close()
+            inbox.put_nowait(None)
         self._inboxes = ()
 
-
-async def _serve(index: int, inbox: Channel[_Envelope]) -> None:
-    """It is shielded, and ends when its inbox is closed."""
-    with anyio.CancelScope(shield=True), closing(inbox):
-        async for envelope in inbox:
-            envelope.put(index, envelope.monitors.each[index].answer(envelope.query))
+    async def _serve(self, index: int, inbox: Inbox) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                while envelope := await inbox.get():
+                    envelope.answer(index)
+        finally:  # asyncio's own cancellation passes through a shield, and no sender may be left waiting.
+            if inbox in self._inboxes:
+                self.stop()
+            while not inbox.empty() and (envelope := inbox.get_nowait()):
+                envelope.answer(index)
 
 
 async def consult(

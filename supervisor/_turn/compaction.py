@@ -33,7 +33,7 @@ def tokens(messages: Iterable[Message]) -> int:
         if isinstance(message.content, str):
             total += estimate(message.content)
             continue
-        for part in message.parts:
+        for part in message.content:
             if isinstance(part, Image):
                 total += _IMAGE_TOKENS
             else:
@@ -54,19 +54,21 @@ def compact(messages: Sequence[Message], target: int, limit: int, room: int = 0)
     """
     units = _units(messages)
     fixed = _fixed(units)
-    size = tokens(messages)
-    excess = size + tokens([] if GAP in messages else [GAP]) - target
-    old = [at for at in range(len(units) - _recent(units, target // 2)) if at not in fixed]
+    sizes = [tokens(unit) for unit in units]
+    dropped, gap = GAP in messages, tokens([GAP])
+    size = sum(sizes) + gap * dropped
+    excess = sum(sizes) + gap - target
+    old = [at for at in range(len(units) - _recent(sizes, target // 2)) if at not in fixed]
     for at in old:
-        if excess > 0:
-            before, units[at] = tokens(units[at]), [_without_bulk(message) for message in units[at]]
-            excess -= before - tokens(units[at])
+        if excess > 0 and (lighter := [_without_bulk(message) for message in units[at]]) != units[at]:
+            excess -= sizes[at]
+            units[at], sizes[at] = lighter, tokens(lighter)
+            excess += sizes[at]
 
-    dropped = GAP in messages
     steps = (at for at in old if units[at][0].tool_calls)
     for at in (*steps, *(at for at in range(len(units)) if at not in fixed)):
         if excess > 0 and units[at]:
-            excess, units[at], dropped = excess - tokens(units[at]), [], True
+            excess, units[at], dropped = excess - sizes[at], [], True
     if (excess := excess - max(room - target, 0)) > 0:
         _clip_results(units, excess)
 
@@ -102,17 +104,18 @@ def _fixed(units: list[Unit]) -> set[int]:
     return {*(at for at, role in enumerate(roles) if role == "system"), _task(units), *requests[-1:], *unseen}
 
 
-def _recent(units: list[Unit], room: int) -> int:
+def _recent(sizes: list[int], room: int) -> int:
     """How many of the newest units fit in `room`."""
-    for count, unit in enumerate(reversed(units)):
-        if (room := room - tokens(unit)) < 0:
+    for count, size in enumerate(reversed(sizes)):
+        if (room := room - size) < 0:
             return count
-    return len(units)
+    return len(sizes)
 
 
 def _without_bulk(message: Message) -> Message:
-    if message.role == "tool" and tokens([message]) > _SHORT_RESULT_TOKENS:
-        return replace(message, content=_REMOVED)
+    if message.role == "tool":
+        is_bulky = message.content != _REMOVED and tokens([message]) > _SHORT_RESULT_TOKENS
+        return replace(message, content=_REMOVED) if is_bulky else message
     if message.reasoning and (message.text or message.tool_calls):
         return replace(message, content=tuple(p for p in message.parts if not isinstance(p, Reasoning)))
     return message

@@ -76,13 +76,12 @@ class Session:
         self._actors = Actors(tasks)
 
     def rest(self) -> None:
-        """Free what an idle run does not need."""
-        if self._actors:
-            self._actors.rest()
-
-    def close(self) -> None:
+        """End the actors' tasks, which an idle run does not need."""
         if self._actors:
             self._actors.stop()
+
+    def close(self) -> None:
+        self.rest()
         self._actors = None
 
     # Budgets
