@@ -21,7 +21,7 @@ class Control:
     def __init__(self, session: Session, restarts: Restarts, parent: "Control | None") -> None:
         self.life = Life()
         self.changed = Signal()
-        """Is notified when the phase changes, or a pause ends."""
+        """Is notified when the run has stopped, and again when it has a result."""
         self._session = session
         self._restarts = restarts
         self._parent = parent
@@ -30,7 +30,8 @@ class Control:
         """How many of its children, and of the calls to its context, are at work."""
         self._ticking = False
         self._calls_in_flight = 0
-        self._call_ended = Signal()
+        self._gate_changed = Signal()
+        """Is notified when a pause or a tool call ends."""
         self._scope: anyio.CancelScope | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -45,7 +46,8 @@ class Control:
             self._scope.cancel()
         if self.life.phase is not before.phase:
             self._keep_time()
-            self.changed.notify()
+            if self.life.stopped:
+                self.changed.notify()
             if self._parent and self.life.result:
                 del self._parent._children[self]
             elif self._parent:
@@ -73,7 +75,7 @@ class Control:
         """Wait until the run may act. If it is `drawing` on the budget, check its ancestors' budgets too."""
         while True:
             while holder := self.held_by:
-                await holder.changed.wait()
+                await holder._gate_changed.wait()
             with self.halting():
                 if drawing:
                     self._draw_on_ancestors()
@@ -105,7 +107,7 @@ class Control:
         if self.apply(Trigger.UNPAUSE):
             if self._session.halt_error:
                 self._session.reopen()
-            self.changed.notify()
+            self._gate_changed.notify()
             self._session.reporter.emit(RunContinued)
             self._keep_time(family=True)
 
@@ -122,12 +124,12 @@ class Control:
             yield
         finally:
             self._calls_in_flight -= 1
-            self._call_ended.notify()
+            self._gate_changed.notify()
 
     async def drained(self) -> None:
         """Wait until no tool call is in flight."""
         while self._calls_in_flight:
-            await self._call_ended.wait()
+            await self._gate_changed.wait()
 
     def count_work(self, change: int) -> None:
         """Count work that keeps the clock running even while the agent waits for a message."""

@@ -236,8 +236,8 @@ class Runner:
             failure = RunResult("failed", None, reason="journal_failed", detail=str(error), error=error)
             result = replace(failure, usage=session.usage, cost=session.cost)
             self._report(RunResult("suspended", None) if run.scheduled else result)
-        run.control.apply(Committed(result))
         session.close()
+        run.control.apply(Committed(result))
         self._runtime.retire(run)
         if run.parent:
             run.parent.child_ended(run, result)
