@@ -1,11 +1,30 @@
 """Commands and their options. Each command imports its own code, so that the others start quickly."""
 
+from contextlib import suppress
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+from supervisor._cli.text import complain
+from supervisor._wire.registry import APIS
+from supervisor.errors import SupervisorError
+
+
+class _Commands(TyperGroup):
+    """A command returns its exit code. A `SupervisorError` is printed as one line, and gives the code 2."""
+
+    def invoke(self, ctx: Any) -> None:
+        try:
+            code = super().invoke(ctx)
+        except SupervisorError as error:
+            complain("error", str(error))
+            code = 2
+        raise typer.Exit(code)
+
+
+app = typer.Typer(cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 ConfigOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="A TOML file whose policy table to use.")
@@ -36,15 +55,13 @@ def supervisor(
 
 
 @app.command()
-def run(config: ConfigArgument, json: EventsOption = False) -> None:
+def run(config: ConfigArgument, json: EventsOption = False) -> int:
     """Run a config's agents. Exits 0 if all completed, 1 if some did not, and 2 on bad input."""
-    try:
+    with suppress(KeyboardInterrupt):
         from supervisor._cli.run import run_config
 
-        code = run_config(config, json)
-    except KeyboardInterrupt:
-        code = 1
-    raise typer.Exit(code)
+        return run_config(config, json)
+    return 1
 
 
 @app.command()
@@ -58,15 +75,13 @@ def resume(
     message: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Your message to that run. A halted one needs it.")
     ] = None,
-) -> None:
+) -> int:
     """Continue the journal's unfinished runs. Exits as run does, and 0 if there are none."""
-    try:
+    with suppress(KeyboardInterrupt):
         from supervisor._cli.run import resume_config
 
-        code = resume_config(config, json, run, message)
-    except KeyboardInterrupt:
-        code = 1
-    raise typer.Exit(code)
+        return resume_config(config, json, run, message)
+    return 1
 
 
 @app.command()
@@ -78,7 +93,7 @@ def serve(
         str | None, typer.Option(metavar="URL", help="The base URL that your agent uses now.")
     ] = None,
     upstream_kind: Annotated[
-        str | None, typer.Option(metavar="KIND", help="Translate every request to this API, such as openai.")
+        str | None, typer.Option(metavar="KIND", help=f"Translate every request to: {', '.join(APIS)}.")
     ] = None,
     host: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs SUPERVISOR_TOKEN.")
@@ -88,13 +103,13 @@ def serve(
     ] = None,
     journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
     json: EveryEventOption = False,
-) -> None:
+) -> int:
     """Serve the gateway, the API and the dashboard, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import serve_config
 
     flags = {"upstream": upstream, "upstream_kind": upstream_kind, "host": host, "port": port}
     given = {name: value for name, value in flags.items() if value is not None}
-    raise typer.Exit(serve_config(config, given, journal, json))
+    return serve_config(config, given, journal, json)
 
 
 @app.command()
@@ -104,11 +119,11 @@ def worker(
     port: Annotated[
         int | None, typer.Option(metavar="N", help="Also do what serve does, as for /metrics.")
     ] = None,
-) -> None:
+) -> int:
     """Run the config's agents for a fleet, as Temporal hands them out, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import work_config
 
-    raise typer.Exit(work_config(config, port, json))
+    return work_config(config, port, json)
 
 
 @app.command()
@@ -116,11 +131,11 @@ def submit(
     config: ConfigArgument,
     json: EventsOption = False,
     wait: Annotated[bool, typer.Option(help="Follow the runs to their end, or print their ids.")] = True,
-) -> None:
+) -> int:
     """Run a config's agents on a fleet's workers. Prints and exits as run does."""
     from supervisor._cli.submit import submit_config
 
-    raise typer.Exit(submit_config(config, json, wait))
+    return submit_config(config, json, wait)
 
 
 @app.command()
@@ -134,11 +149,11 @@ def runs(
     status: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only runs with this status; may be repeated.")
     ] = None,
-) -> None:
+) -> int:
     """List a journal's runs, newest first."""
     from supervisor._cli.journal import list_runs
 
-    raise typer.Exit(list_runs(source, journal, json, limit, status or ()))
+    return list_runs(source, journal, json, limit, status or ())
 
 
 @app.command()
@@ -147,11 +162,11 @@ def show(
     source: SourceArgument = None,
     journal: JournalOption = None,
     json: Annotated[bool, typer.Option("--json", help="Print the run and all its events as JSON.")] = False,
-) -> None:
+) -> int:
     """Explain one run: how it ended, what the supervisor did, and how to continue it."""
     from supervisor._cli.journal import show_run
 
-    raise typer.Exit(show_run(run, source, journal, json))
+    return show_run(run, source, journal, json)
 
 
 @app.command()
@@ -169,11 +184,11 @@ def events(
         int | None,
         typer.Option(metavar="ID", min=0, max=2**62, help="Start after the event with this id; 0 is all."),
     ] = None,
-) -> None:
+) -> int:
     """Print the events of every process that writes to a journal."""
-    from supervisor._cli.events import print_events
+    from supervisor._cli.journal import print_events
 
-    raise typer.Exit(print_events(source, journal, json, follow, run, agent, types or (), after))
+    return print_events(source, journal, json, follow, run, agent, types or (), after)
 
 
 @app.command()
@@ -185,11 +200,11 @@ def prune(
     journal: JournalOption = None,
     json: Annotated[bool, typer.Option("--json", help="Print the runs' ids as JSON.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")] = False,
-) -> None:
+) -> int:
     """Delete runs that ended long ago, with their children. Unfinished runs are kept."""
     from supervisor._cli.journal import prune_runs
 
-    raise typer.Exit(prune_runs(source, journal, json, older_than, dry_run))
+    return prune_runs(source, journal, json, older_than, dry_run)
 
 
 @app.command()
@@ -203,11 +218,11 @@ def scan(
     ] = None,
     config: ConfigOption = None,
     preset: PresetOption = None,
-) -> None:
+) -> int:
     """Audit recorded conversations. Exits 0 if none would be stopped, 1 if some would, and 2 on bad input."""
     from supervisor._cli.scan import scan_files
 
-    raise typer.Exit(scan_files(files, json, config, preset, html))
+    return scan_files(files, json, config, preset, html)
 
 
 @app.command()
@@ -221,8 +236,8 @@ def calibrate(
     json: Annotated[bool, typer.Option("--json", help="Print the figures and the policy as JSON.")] = False,
     config: ConfigOption = None,
     preset: PresetOption = None,
-) -> None:
+) -> int:
     """Tune a policy on labelled recordings. Exits 0 if it reaches the rate, 1 if not, and 2 on bad input."""
     from supervisor._cli.calibrate import calibrate_files
 
-    raise typer.Exit(calibrate_files(files, false_stop_rate, json, config, preset))
+    return calibrate_files(files, false_stop_rate, json, config, preset)

@@ -4,24 +4,26 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from supervisor._cli.printing import print_result, reports_errors
+import msgspec
+import tomli_w
+
+from supervisor._cli.printing import print_result
 from supervisor._cli.recordings import chosen_policy, progress_bar
 from supervisor._cli.text import complain, json_line, one_line, safe_json
 from supervisor._scan import sources
 from supervisor._scan.calibration import Labelled, calibrate
 from supervisor._scan.calibration_space import changes
-from supervisor._scan.calibration_toml import policy_table, policy_toml
 from supervisor._scan.reader import read
 from supervisor._scan.recording import BadRecord, Problem
 from supervisor._scan.scoring import CONFIDENCE, Figures, tally, trials_needed, truth_of
 from supervisor.errors import ConfigError
+from supervisor.policy import Policy
 
 _FEW_LOOPS = 20
 _PLACES_SHOWN = 5
 _LEAST_PROVABLE = 1e-9
 
 
-@reports_errors
 def calibrate_files(
     paths: list[str], rate_text: str, json: bool, config: str | None, preset: str | None
 ) -> int:
@@ -50,7 +52,7 @@ def calibrate_files(
         "missed": [{"id": rec.id, "place": rec.place} for rec, o in wrong if not o.stopped],
         "falsely_stopped": [{"id": rec.id, "place": rec.place} for rec, o in wrong if o.stopped],
         "warnings": warnings,
-        "policy": policy_table(result.policy),
+        "policy": _policy_table(result.policy),
         "toml": policy_toml(result.policy),
     }
     # TOML's strings take the same escapes as JSON's.
@@ -152,3 +154,21 @@ def _commented(report: dict[str, Any]) -> str:
             more = f", and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
             lines.append(f"{title}: {', '.join(places[:_PLACES_SHOWN])}{more}")
     return "".join(f"# {one_line(line)}".rstrip() + "\n" for line in lines) + f"\n{report['toml']}"
+
+
+def _policy_table(policy: Policy) -> dict[str, Any]:
+    """Return the preset, and every setting that is not the default."""
+    changed = _without_defaults(msgspec.to_builtins(policy), msgspec.to_builtins(Policy()))
+    return {"preset": policy.preset} | changed
+
+
+def _without_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _without_defaults(value, defaults.get(name, {})) if isinstance(value, dict) else value
+        for name, value in table.items()
+        if value != defaults.get(name)
+    }
+
+
+def policy_toml(policy: Policy) -> str:
+    return tomli_w.dumps({"policy": _policy_table(policy)})

@@ -14,6 +14,7 @@ from supervisor._telemetry.delivery import Receiver
 from supervisor._telemetry.notifier import notify
 
 _FLUSH_SECONDS = 5.0
+_warn = partial(complain, "warning")
 
 
 class Hosted(NamedTuple):
@@ -33,12 +34,11 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     for name, source in config.providers.items():
         supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
 
-    warn = partial(complain, "warning")
     _warn_of_unknown_agents(config)
     secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
     if journal := supervisor._runtime.journal:
         journal.hide(secrets)
-    receivers = tuple(Receiver(webhook, warn) for webhook in config.webhooks)
+    receivers = tuple(Receiver(webhook, _warn) for webhook in config.webhooks)
     flushes = [receiver.flush for receiver in receivers]
     if receivers:
         notify(supervisor, receivers, secrets)
@@ -46,7 +46,7 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
         from supervisor._telemetry.export import Export  # These need the extra.
         from supervisor._telemetry.spans import Spans
 
-        export = Export(otel.endpoint, otel.service_name, warn)
+        export = Export(otel.endpoint, otel.service_name, _warn)
         Spans(supervisor, export.provider, otel.content, secrets)
         flushes.append(export.flush)
     try:
@@ -63,6 +63,4 @@ def _warn_of_unknown_agents(config: Config) -> None:
     known = {"gateway", *(entry.agent.name for entry in config.agents)}
     for webhook in config.webhooks:
         for name in sorted((webhook.agents or set()) - known):
-            complain(
-                "warning", f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match"
-            )
+            _warn(f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match")

@@ -1,12 +1,11 @@
 """The view for a terminal. Interventions and answers scroll by and stay; the panes below are redrawn."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import IO, cast
 
 import anyio
-from anyio.abc import TaskGroup
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
@@ -34,10 +33,9 @@ _CALM = (
 
 
 class LiveView:
-    def __init__(self, output: Output, supervisor: Supervisor, tasks: TaskGroup) -> None:
+    def __init__(self, output: Output, supervisor: Supervisor) -> None:
         self._output = output
         self._supervisor = supervisor
-        self._tasks = tasks
         self._console = Console(file=cast(IO[str], output), force_terminal=True, markup=False, emoji=False)
         self._labels = Labels()
         self._panes: dict[str, Pane] = {}
@@ -45,27 +43,26 @@ class LiveView:
         self._log: list[RenderableType] = []
         self._stray = StrayOutput()
 
-    @classmethod
     @asynccontextmanager
-    async def open(cls, output: Output, supervisor: Supervisor) -> AsyncIterator["LiveView"]:
-        async with anyio.create_task_group() as tasks:
-            view = cls(output, supervisor, tasks)
-            live = Live(
-                console=view._console,
-                auto_refresh=False,
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
+    async def open(self) -> AsyncIterator[Callable[[Event], None]]:
+        """Take over the terminal, and give the function that shows an event on it."""
+        live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        async with anyio.create_task_group() as self._tasks:
             try:
-                with live, view._stray.captured():
-                    tasks.start_soon(view._animate, live)
-                    yield view
+                with live, self._stray.captured():
+                    self._tasks.start_soon(self._animate, live)
+                    yield self._show
             finally:
-                tasks.cancel_scope.cancel()
-                view._print_last()
+                self._tasks.cancel_scope.cancel()
+                self._print_last()
 
-    def show(self, event: Event) -> None:
+    def _show(self, event: Event) -> None:
         label = self._labels.of(event)
         if (pane := self._panes.get(event.run)) is None:
             pane = self._panes[event.run] = Pane(label)

@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+import textwrap
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,7 +12,12 @@ from queue import SimpleQueue
 
 import anyio
 
+from supervisor._cli.text import json_line, one_line, safe
+from supervisor._views.wording import Labels, describe
+from supervisor.events import Event, RunFinished
+
 _POLL_SECONDS = 0.01
+_UNWRITTEN_BYTES = 2**20
 _STRAY_LINES = 2000
 _STRAY_LINE_BYTES = 8192
 
@@ -23,18 +29,29 @@ class Output:
     reader that stalls holds up only the thread. After a write has failed, the rest is dropped.
     """
 
-    def __init__(self, encoding: str | None = None) -> None:
+    def __init__(self, json: bool) -> None:
         while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Fills any standard stream that is closed.
             os.set_inheritable(spare, True)
         os.close(spare)
-        self.encoding = encoding or getattr(sys.stdout, "encoding", None) or "utf-8"
+        self.json = json
+        self.encoding = "utf-8" if json else getattr(sys.stdout, "encoding", None) or "utf-8"
         self.descriptor = os.dup(1)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         self.error: OSError | None = None
+        self._labels = Labels()
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._queued = self._written = 0  # Each has one writer, so neither needs a lock.
         threading.Thread(target=self._pump, name="stdout", daemon=True).start()
+
+    def show(self, event: Event) -> None:
+        """Write an event as one line. An answer is indented under it, so that it cannot pass for an event."""
+        if self.json:
+            self.write(json_line(event))
+            return
+        self.write(one_line(f"[{self._labels.of(event)}] {': '.join(describe(event))}") + "\n")
+        if isinstance(event, RunFinished) and event.output:
+            self.write(textwrap.indent(safe(event.output).rstrip("\n"), "    ") + "\n")
 
     def isatty(self) -> bool:
         return os.isatty(self.descriptor)
@@ -52,6 +69,10 @@ class Output:
         """Wait until at most `leaving` bytes are unwritten, or `until` holds."""
         while self._queued - self._written > leaving and not until():
             await anyio.sleep(_POLL_SECONDS)
+
+    async def keep_up(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Wait while the reader is far behind, so that what is unwritten stays bounded."""
+        await self.drain(leaving=_UNWRITTEN_BYTES, until=until)
 
     def _pump(self) -> None:
         while True:

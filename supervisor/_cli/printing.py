@@ -1,31 +1,12 @@
-"""Results on standard output, and errors on standard error, for the commands that print and end."""
+"""Results on standard output, for the commands that print and end."""
 
-import functools
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ParamSpec
 
-from supervisor._cli.text import complain
 from supervisor.errors import SupervisorError
-
-P = ParamSpec("P")
-
-
-def reports_errors(command: Callable[P, int]) -> Callable[P, int]:
-    """Make a command that returns an exit code print any `SupervisorError` as one line, and return 2."""
-
-    @functools.wraps(command)
-    def reporting(*args: P.args, **kwargs: P.kwargs) -> int:
-        try:
-            return command(*args, **kwargs)
-        except SupervisorError as error:
-            complain("error", str(error))
-            return 2
-
-    return reporting
 
 
 @contextmanager

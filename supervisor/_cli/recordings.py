@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import cast
 
-from supervisor._agents.spec import choose_policy
+from msgspec.structs import replace
+
 from supervisor._config.loading import load_policy
 from supervisor._config.tables import read_value
 from supervisor.policy import Policy, Preset
@@ -14,9 +14,7 @@ from supervisor.policy import Policy, Preset
 def chosen_policy(config: str | None, preset: str | None) -> Policy:
     """Return the policy that `--config` and `--preset` select, or raise `ConfigError`."""
     policy = Policy() if config is None else load_policy(config)
-    return choose_policy(
-        policy, None, cast(Preset, preset and read_value(preset, Preset, "--preset")) or None
-    )
+    return replace(policy, preset=read_value(preset, Preset, "--preset")) if preset else policy
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`supervisor run` and `supervisor resume`."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
@@ -13,10 +13,9 @@ from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
-from supervisor._cli.printing import reports_errors
-from supervisor._cli.stored import find_run, is_resumable, resume_command
+from supervisor._cli.stored import find_run, resume_command
 from supervisor._cli.text import complain
-from supervisor._cli.watch import Watch
+from supervisor._cli.watch import Begin, Watch
 from supervisor._config import Config, load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
 from supervisor._config.loading import naming
@@ -28,14 +27,12 @@ from supervisor.errors import ConfigError, JournalError
 T = TypeVar("T")
 
 
-@reports_errors
 def run_config(path: str, json: bool) -> int:
     """Run the agents, and return the exit code."""
     command = _Command(path, json)
     return command.execute(command.launch)
 
 
-@reports_errors
 def resume_config(path: str, json: bool, run: str | None, message: str | None) -> int:
     """Continue the journal's runs, and return the exit code."""
     if message is not None and run is None:
@@ -55,13 +52,13 @@ def resume_config(path: str, json: bool, run: str | None, message: str | None) -
 
 class _Command:
     def __init__(self, path: str, json: bool) -> None:
-        self._path, self._json = path, json
+        self._path = path
         # Standard output is taken first, since the user's modules may print as they are imported.
-        self._output = Output("utf-8" if json else None)
+        self._output = Output(json)
         self.config: Config = load_config(path)
         self._agents = {entry.agent.name: entry.agent for entry in self.config.agents}
 
-    def execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
+    def execute(self, begin: Begin) -> int:
         if self.config.journal:
             with naming(self._path):
                 check_writable(self.config.journal)
@@ -98,18 +95,19 @@ class _Command:
 
     async def resume_one(self, prefix: str, message: str | None, supervisor: Supervisor) -> list[Run]:
         run = await self._read(lambda store: find_run(store, prefix))
-        if run.head.agent not in self._agents and not (run.head.parent or run.head.conversation):
+        independent = not (run.head.parent or run.head.conversation)
+        if independent and run.head.agent not in self._agents:
             raise ConfigError(f"run {run.id} belongs to agent {run.head.agent!r}, which {self._path} lacks")
-        if run.head.status == "halted" and message is None and not (run.head.parent or run.head.conversation):
+        if independent and run.head.status == "halted" and message is None:
             command = resume_command(self._path, run.id, "halted")
             raise ConfigError(
                 f"run {run.id} was halted ({run.head.reason}), so it needs a message: {command}"
             )
         return await supervisor.resume(list(self._agents.values()), run=run.id, message=message)
 
-    async def _execute(self, begin: Callable[[Supervisor], Awaitable[list[Run]]]) -> int:
+    async def _execute(self, begin: Begin) -> int:
         async with hosting(self.config) as hosted:
-            watch = Watch(hosted.supervisor, self._output, self._json)
+            watch = Watch(hosted.supervisor, self._output)
             await watch.run(begin)
         if watch.error:
             where = f"{self._path}: journal: " if isinstance(watch.error, JournalError) else ""
@@ -143,9 +141,11 @@ class _Command:
         complain("note", f"{agent} {status}; to {verb} it: {resume_command(self._path, run, status)}")
 
     async def _unfinished(self) -> list[StoredRun]:
+        """List the unfinished runs, other than children, conversations and a fleet's."""
         if self.config.journal is None:
             return []
-        return list(filter(is_resumable, await self._read(lambda store: store.runs(unfinished=True))))
+        runs = await self._read(lambda store: store.runs(unfinished=True))
+        return [run for run in runs if not (run.head.parent or run.head.conversation or run.queue)]
 
     async def _read(self, use: Callable[[Store], T]) -> T:
         def work() -> T:

@@ -1,12 +1,10 @@
 """A scan's findings in plain words."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from supervisor._cli.text import excerpt, one_line
 from supervisor._scan.recording import Recording
-from supervisor._scan.replay import Found
-from supervisor._scan.waste import CHARS_PER_TOKEN, waste_after
+from supervisor._scan.replay import CHARS_PER_TOKEN, Found, Replayed, waste_after
 from supervisor._views.transcript import channel_text
 from supervisor._views.wording import count
 from supervisor.messages import Message
@@ -18,44 +16,38 @@ class Report:
     """Describes each recording that has findings, and keeps the totals."""
 
     def __init__(self) -> None:
-        self.problems = self.stopped = 0
-        self._scanned = self._steered = self._saved_turns = self._saved_chars = 0
+        self.statuses = Counter[str]()
+        self.problems = self._saved_turns = self._saved_chars = 0
 
-    def add(self, recording: Recording, findings: Sequence[Found]) -> str:
+    def add(self, recording: Recording, replayed: Replayed) -> str:
         """Return safe text for a terminal, or nothing if the recording is clean."""
-        self._scanned += 1
-        if not findings:
+        self.statuses[replayed.status] += 1
+        if not (findings := replayed.findings):
             return ""
-        replies = [message for message in recording.messages if message.role == "assistant"]
-        stops = [found for found in findings if found.action != "steer"]
-        first = stops[0] if stops else findings[0]
+        first = replayed.first_stop or findings[0]
         name = str(recording.id)
         lines = [name if recording.place.startswith(name) else f"{name} ({recording.place})"]
         lines.append(
             f"  turn {first.turn}: {first.action}, because {first.evidence} [{first.monitor}/{first.kind}]"
         )
-        lines.append(f"  began {_beginning(first, replies[first.turn])}")
-        if stops:
-            turns, chars = waste_after(first, replies)
-            self.stopped += 1
+        lines.append(f"  began {_beginning(first, recording.replies[first.turn])}")
+        if replayed.first_stop:
+            turns, chars = waste_after(first, recording.replies)
             self._saved_turns += turns
             self._saved_chars += chars
             lines.append(f"  a stop here would have saved {_amount(turns, chars)}")
-        else:
-            self._steered += 1
         if others := Counter(found.action for found in findings if found is not first):
-            halt = next((f", first at turn {found.turn}" for found in stops if found.action == "halt"), "")
+            halt = next((f", first at turn {found.turn}" for found in findings if found.action == "halt"), "")
             counts = (f"{n} {action}{halt * (action == 'halt')}" for action, n in others.items())
             lines.append(f"  also: {'; '.join(counts)}")
         return "\n".join(map(one_line, lines)) + "\n"
 
     def summary(self) -> str:
-        clean = self._scanned - self.stopped - self._steered
-        text = f"{count(self._scanned, 'conversation')}: {self.stopped:,} with a stop, "
-        text += f"{self._steered:,} only steered, {clean:,} clean."
+        text = f"{count(self.statuses.total(), 'conversation')}: {self.statuses['stopped']:,} with a stop, "
+        text += f"{self.statuses['steered']:,} only steered, {self.statuses['clean']:,} clean."
         if self.problems:
             text += f" {count(self.problems, 'input')} could not be read."
-        if self.stopped:
+        if self.statuses["stopped"]:
             text += f"\nStops would have saved {_amount(self._saved_turns, self._saved_chars)}."
             text += f"\nSavings count output only, at {CHARS_PER_TOKEN} characters a token, and no retries."
         return text

@@ -15,11 +15,11 @@ from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.text import complain, one_line
-from supervisor._cli.views import JsonView
 from supervisor._config.gateway import GatewayConfig
 from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, fleet_of, load_config, load_gateway
 from supervisor._config.tables import Table
+from supervisor._config.temporal import TemporalConfig
 from supervisor._journal.location import shown
 from supervisor._server.gateway import serving
 from supervisor._telemetry.metrics import Metrics
@@ -27,47 +27,32 @@ from supervisor._views.wording import describe
 from supervisor.errors import ConfigError, SupervisorError
 from supervisor.events import Event, RunStarted, ToolFinished, TurnCommitted
 
-_UNWRITTEN_BYTES = 2**20
 _FLUSH_SECONDS = 2.0
 
 
 def serve_config(path: str | None, flags: Table, journal: str | None, json: bool) -> int:
     """Serve until a signal comes, and return the exit code. `flags` override the `[gateway]` table."""
-    output = Output("utf-8" if json else None)
-    try:
-        if path is None and "upstream" not in flags:
-            raise ConfigError("give a CONFIG, or --upstream URL")
-        config, gateway = load_gateway(path, flags, journal)
-        if config.temporal:
-            fleet_of(config.journal, config.temporal)
-        with ExitStack() as stack:
-            # What a conversation needs of its past can be too much for memory.
-            file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
-            check_writable(file)
-            _allow_open_files(2 * gateway.max_connections + 256)
-            _collect_less()
-            anyio.run(_serve, replace(config, journal=file), gateway, False, output, json)
-    except SupervisorError as error:
-        complain("error", str(error))
-        return 2
+    output = Output(json)
+    if path is None and "upstream" not in flags:
+        raise ConfigError("give a CONFIG, or --upstream URL")
+    config, gateway = load_gateway(path, flags, journal)
+    if config.temporal:
+        fleet_of(config.journal, config.temporal)
+    with ExitStack() as stack:
+        # What a conversation needs of its past can be too much for memory.
+        file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
+        check_writable(file)
+        anyio.run(_serve, replace(config, journal=file), gateway, None, output)
     return 0
 
 
 def work_config(path: str, port: int | None, json: bool) -> int:
-    output = Output("utf-8" if json else None)
-    try:
-        config, gateway = (
-            (load_config(path), None) if port is None else load_gateway(path, {"port": port}, None)
-        )
-        _, temporal = fleet_of(config.journal, config.temporal)
-        _allow_open_files(4 * temporal.max_runs + (2 * gateway.max_connections if gateway else 0) + 256)
-        _collect_less()
-        logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.
-        logging.getLogger("supervisor.worker").addHandler(_Complaints())
-        anyio.run(_serve, config, gateway, True, output, json)
-    except SupervisorError as error:
-        complain("error", str(error))
-        return 2
+    output = Output(json)
+    config, gateway = (load_config(path), None) if port is None else load_gateway(path, {"port": port}, None)
+    _, temporal = fleet_of(config.journal, config.temporal)
+    logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.
+    logging.getLogger("supervisor.worker").addHandler(_Complaints())
+    anyio.run(_serve, config, gateway, temporal, output)
     return 0
 
 
@@ -77,8 +62,13 @@ class _Complaints(logging.Handler):
 
 
 async def _serve(
-    config: Config, gateway: GatewayConfig | None, working: bool, output: Output, json: bool
+    config: Config, gateway: GatewayConfig | None, worker: TemporalConfig | None, output: Output
 ) -> None:
+    """Serve the `gateway` and work as a `worker`, whichever are given, until a signal comes."""
+    connections = gateway.max_connections if gateway else 0
+    _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
+    _collect_less()
+    agents = [entry.agent for entry in config.agents]
     until_stopped = anyio.CancelScope()
     stop_on_signals(lambda _: until_stopped.cancel(), None)
     fault = None
@@ -87,25 +77,22 @@ async def _serve(
         supervisor.subscribe() as events,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(_show, events, output, json, until_stopped)
+        tasks.start_soon(_show, events, output, until_stopped)
         try:
             async with supervisor, AsyncExitStack() as stack:
                 temporal = config.temporal
-                joined = await fleet.join(supervisor, temporal, lazy=not working) if temporal else None
+                joined = await fleet.join(supervisor, temporal, lazy=not worker) if temporal else None
                 if gateway:
-                    metrics = Metrics(supervisor, [entry.agent.name for entry in config.agents], receivers)
+                    metrics = Metrics(supervisor, [agent.name for agent in agents], receivers)
                     served = serving(supervisor, gateway, config.agents, metrics.scrape, joined)
                     address = await stack.enter_async_context(served)
                     uses = f"the dashboard; OpenAI base URL {address}/v1"
-                    complain(
-                        "note", f"listening on {address} ({uses}); journal {shown(config.journal or '')}"
-                    )
+                    journal = shown(config.journal or "")
+                    complain("note", f"listening on {address} ({uses}); journal {journal}")
                 with until_stopped:
-                    if working and joined and temporal:
-                        complain("note", f"working on task queue {temporal.task_queue} at {temporal.address}")
-                        await joined.work(
-                            [entry.agent for entry in config.agents], max_runs=temporal.max_runs
-                        )
+                    if worker and joined:
+                        complain("note", f"working on task queue {worker.task_queue} at {worker.address}")
+                        await joined.work(agents, max_runs=worker.max_runs)
                     await anyio.sleep_forever()
         except SupervisorError as error:
             fault = error
@@ -116,15 +103,14 @@ async def _serve(
         raise fault
 
 
-async def _show(events: AsyncIterable[Event], output: Output, json: bool, stop: anyio.CancelScope) -> None:
-    """Print events. Without `json`, routine ones are left out, since they are most of the traffic."""
-    view = JsonView(output)
+async def _show(events: AsyncIterable[Event], output: Output, stop: anyio.CancelScope) -> None:
+    """Print events. Unless they are JSON, routine ones are left out, since they are most of the traffic."""
     async for event in events:
-        if json:
-            view.show(event)
+        if output.json:
+            output.show(event)
         elif not isinstance(event, RunStarted | TurnCommitted | ToolFinished):
             output.write(one_line(f"[{event.run}] {': '.join(describe(event))}") + "\n")
-        await output.drain(leaving=_UNWRITTEN_BYTES, until=lambda: stop.cancel_called)
+        await output.keep_up(until=lambda: stop.cancel_called)
 
 
 def _collect_less() -> None:

@@ -29,12 +29,13 @@ _STATES = {
 
 def explain(story: Story, now: float) -> str:
     """Safe for a terminal. All that a model, a tool or a user wrote is indented under a heading."""
-    finished = _of(story, events.RunFinished)
+    finished = story.events_of(events.RunFinished)
     answer = finished[-1].output if finished and story.run.head.status == "completed" else None
-    rejections = _of(story, events.CompletionRejected)
+    rejections = story.events_of(events.CompletionRejected)
     changes = (events.RunRestarted, events.RunPaused, events.RunContinued, events.RunSuspended)
-    life = [e for e in story.events[:-1] if isinstance(e, events.RunFinished)] + _of(story, *changes)
+    life = [e for e in story.events[:-1] if isinstance(e, events.RunFinished)] + story.events_of(*changes)
     held = [entry for entry in story.quarantine if entry.text.strip()]
+    in_flight, abandoned = (story.open_calls, []) if story.run.owned else ([], story.open_calls)
     sections = {
         "Task": _quote(story.task),
         "Answer": _quote(answer),
@@ -43,12 +44,10 @@ def explain(story: Story, now: float) -> str:
         "Rejected claims to be done": _last(rejections, _timed)
         + _quote(rejections[-1].detail if rejections else ""),
         "Restarts and pauses": _last(sorted(life, key=lambda event: event.seq), _timed),
-        "Compactions": _last(_of(story, events.HistoryCompacted), _timed),
+        "Compactions": _last(story.events_of(events.HistoryCompacted), _timed),
         "Children": _children(story.children),
-        "Calls in flight": _last(story.open_calls if story.run.owned else [], lambda call: [_call(call)]),
-        "Calls whose outcome is unknown": _last(
-            story.unknown_calls + ([] if story.run.owned else story.open_calls), lambda call: [_call(call)]
-        ),
+        "Calls in flight": _last(in_flight, lambda call: [_call(call)]),
+        "Calls whose outcome is unknown": _last(story.unknown_calls + abandoned, lambda call: [_call(call)]),
         "Last turns": _turns(story),
         "Last quarantined text": _quote(held[-1].text if held else None),
         "To continue it": [story.command] if story.command else [],
@@ -63,7 +62,7 @@ def explain(story: Story, now: float) -> str:
 def _summary(story: Story, now: float) -> Iterator[str]:
     run, head, status = story.run, story.run.head, story.run.status
     reason, detail = head.reason, head.detail
-    if status == "paused" and (pauses := _of(story, events.RunPaused)):
+    if status == "paused" and (pauses := story.events_of(events.RunPaused)):
         reason, detail = pauses[-1].reason, pauses[-1].detail
     elif status in _STATES:
         reason = detail = None
@@ -101,7 +100,7 @@ def _interventions(story: Story) -> list[str]:
             *(f"  {_line(': '.join(describe(event)))}" for event in group[1:_ENTRIES]),
         ]
 
-    found = _of(story, events.LoopDetected)
+    found = story.events_of(events.LoopDetected)
     return _tally(Counter(each.action for each in found)) + _last(found, told)
 
 
@@ -141,7 +140,7 @@ def _turns(story: Story) -> list[str]:
         if calls[3:]:
             yield f"  and {count(len(calls) - 3, 'more call')}"
 
-    return [line for turn in _of(story, events.TurnCommitted)[-3:] for line in told(turn)]
+    return [line for turn in story.events_of(events.TurnCommitted)[-3:] for line in told(turn)]
 
 
 def _replies(story: Story) -> dict[int, Message]:
@@ -149,10 +148,6 @@ def _replies(story: Story) -> dict[int, Message]:
     replies = [message for message in story.history if message.role == "assistant"]
     paired = not story.run.head.conversation or len(replies) == story.run.head.turns
     return dict(enumerate(replies)) if paired else {}
-
-
-def _of(story: Story, *kinds: type[T]) -> list[T]:
-    return [event for event in story.events if isinstance(event, kinds)]
 
 
 def _last(entries: Sequence[T], told: Callable[[T], list[str]]) -> list[str]:

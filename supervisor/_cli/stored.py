@@ -1,8 +1,8 @@
-"""Runs in a journal: finding one, naming its state, and the command that continues it."""
+"""Runs in a journal: finding one, and the command that continues it."""
 
 import shlex
 
-from supervisor._journal.store import UNFINISHED, Store, StoredRun
+from supervisor._journal.store import Store, StoredRun
 from supervisor.errors import UsageError
 
 _MATCHES_SHOWN = 5
@@ -19,11 +19,6 @@ def find_run(store: Store, prefix: str) -> StoredRun:
         ids = ", ".join(run.id for run in found[:_MATCHES_SHOWN]) + ", ..." * (len(found) > _MATCHES_SHOWN)
         raise UsageError(f"{len(found)} runs begin with {prefix!r} ({ids}); give more of the id")
     return found[0]
-
-
-def is_resumable(run: StoredRun) -> bool:
-    """Whether it is unfinished, and neither a child, a conversation nor a fleet's."""
-    return run.head.status in UNFINISHED and not (run.head.parent or run.head.conversation or run.queue)
 
 
 def command_line(name: str, config: str, *options: str) -> str:

@@ -1,8 +1,6 @@
 """All that a journal knows of one run."""
 
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, TypeVar
 
 from supervisor._cli.stored import resume_command
 from supervisor._guard.notes import without_notes
@@ -11,59 +9,45 @@ from supervisor._journal.records import Intent, Quarantined, Step, stored_events
 from supervisor._journal.store import Store, StoredRun
 from supervisor._views.runs import run_fields, task_of
 from supervisor.events import Event, ToolFinished
-from supervisor.messages import Message, ToolCall
+from supervisor.messages import ToolCall
+
+E = TypeVar("E", bound=Event)
 
 
-class Story(Struct, frozen=True):
+class Story:
     """`open_calls` have begun and have no result yet. `unknown_calls` will never have one."""
 
-    run: StoredRun
-    task: str | None
-    history: list[Message]
-    events: list[Event]
-    children: list[StoredRun]
-    quarantine: list[Quarantined]
-    calls: dict[str, ToolCall]
-    open_calls: list[ToolCall]
-    unknown_calls: list[ToolCall]
-    command: str | None
-    """The shell command that continues the run, if it can be continued."""
+    def __init__(self, store: Store, run: StoredRun, config: str) -> None:
+        self.run = run
+        self.task = task_of(store, run.id)
+        self.history = [without_notes(message) for message in whole_history(store, run.id)]
+        self.events = list(stored_events(store, run.id))
+        self.children = store.runs(parent=run.id)[::-1]
+        self.quarantine = [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")]
+        self.calls = {call.id: call for message in self.history for call in message.tool_calls}
+        self.open_calls = _open_calls(store, run.id)
+        # A call that a custom agent's code made is not in the history.
+        self.unknown_calls = [
+            self.calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
+            for event in self.events_of(ToolFinished)
+            if event.outcome_unknown
+        ]
+        self.command = _command(store, run, config)
+        """The shell command that continues the run, if it can be continued."""
 
+    def events_of(self, *kinds: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kinds)]
 
-def read_story(store: Store, run: StoredRun, config: str) -> Story:
-    history = [without_notes(message) for message in whole_history(store, run.id)]
-    events = list(stored_events(store, run.id))
-    calls = {call.id: call for message in history for call in message.tool_calls}
-    # A call that a custom agent's code made is not in the history.
-    unknown = [
-        calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
-        for event in events
-        if isinstance(event, ToolFinished) and event.outcome_unknown
-    ]
-    return Story(
-        run,
-        task_of(store, run.id),
-        history,
-        events,
-        store.runs(parent=run.id)[::-1],
-        [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")],
-        calls,
-        _open_calls(store, run.id),
-        unknown,
-        _command(store, run, config),
-    )
-
-
-def story_fields(story: Story) -> dict[str, Any]:
-    return run_fields(story.run) | {
-        "task": story.task,
-        "children": [run_fields(child) for child in story.children],
-        "open_calls": [_call_fields(call) for call in story.open_calls],
-        "unknown_calls": [_call_fields(call) for call in story.unknown_calls],
-        "quarantine": story.quarantine,
-        "command": story.command,
-        "events": story.events,
-    }
+    def fields(self) -> dict[str, Any]:
+        return run_fields(self.run) | {
+            "task": self.task,
+            "children": [run_fields(child) for child in self.children],
+            "open_calls": [_call_fields(call) for call in self.open_calls],
+            "unknown_calls": [_call_fields(call) for call in self.unknown_calls],
+            "quarantine": self.quarantine,
+            "command": self.command,
+            "events": self.events,
+        }
 
 
 def _call_fields(call: ToolCall) -> dict[str, str]:

@@ -11,27 +11,25 @@ from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
-from supervisor._cli.views import JsonView, PlainView, View
 from supervisor._events.feed import Signal
 from supervisor.errors import SupervisorError
 from supervisor.events import Event, RunFinished, RunPaused, RunSuspended
 
 _BUFFERED_EVENTS = 100_000
-_UNWRITTEN_BYTES = 2**20
 _FLUSH_SECONDS = 5.0
 _ENDS = (RunFinished, RunSuspended)
 
 Begin = Callable[[Supervisor], Awaitable[list[Run]]]
+Show = Callable[[Event], None]
 
 
 class Watch:
     """After `run`, `error` is what kept the runs from starting, and `paused` has those that were left so."""
 
-    def __init__(self, supervisor: Supervisor, output: Output, json: bool) -> None:
+    def __init__(self, supervisor: Supervisor, output: Output) -> None:
         self._supervisor = supervisor
         self._output = output
-        self._json = json
-        self._live = not json and output.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+        self._live = not output.json and output.isatty() and os.getenv("TERM") not in ("dumb", "unknown")
         self._reported: set[str] = set()
         self._found_paused: set[str] = set()
         self._signal: int | None = None
@@ -42,16 +40,16 @@ class Watch:
 
     async def run(self, begin: Begin) -> None:
         stop_on_signals(self._stop, self._output if self._live else None)
-        async with self._view() as view, self._supervisor.subscribe(buffer=_BUFFERED_EVENTS) as events:
+        async with self._view() as show, self._supervisor.subscribe(buffer=_BUFFERED_EVENTS) as events:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._relay, events, view)
+                tasks.start_soon(self._relay, events, show)
                 try:
                     async with self._supervisor:
                         await self._supervise(begin)
                 except SupervisorError as error:
                     self.error = error
                     tasks.cancel_scope.cancel()  # One that could not be entered never ends its events.
-            await self._relay_missed_ends(view)
+            await self._relay_missed_ends(show)
         await self._output.drain(until=self._stopping)
         with anyio.move_on_after(_FLUSH_SECONDS):
             await self._output.drain()
@@ -92,24 +90,24 @@ class Watch:
     def _stopping(self) -> bool:
         return self._signal is not None
 
-    def _view(self) -> AbstractAsyncContextManager[View]:
+    def _view(self) -> AbstractAsyncContextManager[Show]:
         if self._live:
             from supervisor._cli.live import LiveView  # Only a terminal pays for importing Rich.
 
-            return LiveView.open(self._output, self._supervisor)
-        return nullcontext(JsonView(self._output) if self._json else PlainView(self._output))
+            return LiveView(self._output, self._supervisor).open()
+        return nullcontext(self._output.show)
 
-    async def _relay(self, events: AsyncIterable[Event], view: View) -> None:
+    async def _relay(self, events: AsyncIterable[Event], show: Show) -> None:
         async for event in events:
-            view.show(event)
+            show(event)
             if isinstance(event, _ENDS):
                 self._reported.add(event.run)
-            await self._output.drain(leaving=_UNWRITTEN_BYTES, until=self._stopping)
+            await self._output.keep_up(until=self._stopping)
 
-    async def _relay_missed_ends(self, view: View) -> None:
+    async def _relay_missed_ends(self, show: Show) -> None:
         """A reader that fell far behind loses events, but never an agent's answer."""
         for run in self.runs:
             if run.id not in self._reported:
                 async with run.subscribe(_ENDS) as events:
                     for last in [event async for event in events][-1:]:
-                        view.show(last)
+                        show(last)

@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -42,6 +42,12 @@ def check_keys(table: Table, known: Collection[str], where: str) -> None:
             raise ConfigError(f"{key(where, name)}: unknown key; {suggest(name, known)}")
 
 
+def check_choices(names: Iterable[str], choices: Collection[str], where: str) -> None:
+    for name in names:
+        if name not in choices:
+            raise ConfigError(f"{where}: {name!r:.80} is unknown; {suggest(name, choices)}")
+
+
 def read_struct(table: object, struct: type[S], where: str) -> S:
     """Convert field by field, so that an error names the key and all that it accepts."""
     given = read_value(table, Table, where)
@@ -69,7 +75,7 @@ def read_value(value: object, kind: Any, where: str) -> Any:
     if isinstance(info, types.UnionType) and len(real := _without_none(info)) == 1:
         info = real[0]
     if isinstance(value, str) and isinstance(info, types.LiteralType):
-        raise ConfigError(f"{where}: {value!r} is unknown; {suggest(value, list(map(str, info.values)))}")
+        check_choices([value], list(map(str, info.values)), where)
     if isinstance(value, dict) and isinstance(info, types.DictType):
         if isinstance(info.key_type, types.LiteralType):
             check_keys(value, list(map(str, info.key_type.values)), where)

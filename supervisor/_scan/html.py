@@ -4,15 +4,14 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from msgspec.structs import asdict
 
-from supervisor._scan.recording import Problem, Recording
-from supervisor._scan.replay import Replayed
-from supervisor._scan.waste import CHARS_PER_TOKEN, waste_after
+from supervisor._scan.recording import Recording
+from supervisor._scan.replay import CHARS_PER_TOKEN, Replayed, waste_after
 from supervisor._views import page, timeline, transcript
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError
@@ -29,20 +28,19 @@ class HtmlReport:
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file, self._name = file, name
         self._rows: list[dict[str, Any]] = []
-        self._problems: list[str] = []
+        self.problems: list[str] = []
         self._write(page.report()[0].encode())
 
     def add(self, recording: Recording, replayed: Replayed) -> None:
         positions = [at for at, message in enumerate(recording.messages) if message.role == "assistant"]
         found = _interventions(recording, replayed, positions)
         stop = next((each for each in found if each.action != "steer"), None)
-        status = "stopped" if stop else "steered" if found else "clean"
         main = stop or next(iter(found), None)
         row = {
             "id": str(len(self._rows) + 1),
             "agent": str(recording.id),
             "place": recording.place,
-            "status": status,
+            "status": replayed.status,
             "detail": main and main.evidence,
             "provider": recording.model,
             "turns": len(positions),
@@ -52,15 +50,12 @@ class HtmlReport:
             "saved_tokens": stop.saved.tokens if stop and stop.saved else 0,
         }
         self._rows.append(row)
-        if self._file.tell() < _ROOM[status]:
+        if self._file.tell() < _ROOM[replayed.status]:
             shown = [each for at, each in enumerate(found) if at < _INTERVENTIONS or each is stop]
             self._write(page.data(f"run-{row['id']}", _views(recording, replayed, positions, shown)))
 
-    def add_problem(self, problem: Problem) -> None:
-        self._problems.append(str(problem))
-
     def finish(self) -> None:
-        unread = {"problems": self._problems[:_PROBLEMS], "unread": len(self._problems)}
+        unread = {"problems": self.problems[:_PROBLEMS], "unread": len(self.problems)}
         self._write(page.data("report", {"time": time.time(), "runs": self._rows, **unread}))
         self._write(page.report()[1].encode())
 
@@ -79,16 +74,11 @@ def writing_report(name: str, inputs: Sequence[str]) -> Iterator[HtmlReport]:
             raise ConfigError(
                 f"--html: {name} exists and is not a web page; name the report, as in report.html"
             )
-        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with _faults(name):
-            with open(handle, "wb") as file:
-                yield (report := HtmlReport(file, name))
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                yield (report := HtmlReport(draft, name))
                 report.finish()
-            os.replace(draft, target)
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
+            os.replace(draft.name, target)
 
 
 def _may_replace(target: Path, inputs: Sequence[str]) -> bool:
@@ -109,10 +99,9 @@ def _faults(name: str) -> Iterator[None]:
 
 def _interventions(recording: Recording, replayed: Replayed, positions: Sequence[int]) -> list[LoopDetected]:
     """Only the first stop saves anything, since what follows it is hypothetical."""
-    first_stop = next((found for found in replayed.findings if found.action != "steer"), None)
-    saved = None
+    first_stop, saved = replayed.first_stop, None
     if first_stop:
-        turns, chars = waste_after(first_stop, [recording.messages[at] for at in positions])
+        turns, chars = waste_after(first_stop, recording.replies)
         what = count(chars, "character") + (f" in {count(turns, 'turn')}" if turns else "")
         method = f"the recording went on to write {what}, at {CHARS_PER_TOKEN} characters a token"
         saved = Saving(chars // CHARS_PER_TOKEN, 0.0, method)

@@ -25,6 +25,10 @@ class Recording(Struct, frozen=True):
     supervised: frozenset[int] = frozenset()
     """The places of messages that a supervisor wrote: results of blocked calls, and rejections."""
 
+    @property
+    def replies(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "assistant"]
+
 
 class Problem(Struct, frozen=True):
     """Input that could not be read. `place` is a file, with the line where there is one."""

@@ -1,5 +1,6 @@
 """A recording, played through the Guard in observe-only mode."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -11,11 +12,14 @@ from supervisor._guard.history import News
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.ladder import Source
 from supervisor._scan.recording import Recording
+from supervisor._views.transcript import channel_text
 from supervisor._wire.types import Done
 from supervisor.events import Action, Event, Loopy
 from supervisor.messages import Channel, Message
 from supervisor.policy import Policy
 from supervisor.policy._policy import for_model
+
+CHARS_PER_TOKEN = 4
 
 
 class Found(Struct, frozen=True):
@@ -38,6 +42,14 @@ class Replayed(Struct, frozen=True):
     """Monitors that failed on this recording, so that its findings may be incomplete."""
     loopy: list[Loopy]
     """For each turn."""
+
+    @property
+    def first_stop(self) -> Found | None:
+        return next((found for found in self.findings if found.action != "steer"), None)
+
+    @property
+    def status(self) -> str:
+        return "stopped" if self.first_stop else "steered" if self.findings else "clean"
 
 
 def replay(recording: Recording, policy: Policy) -> Replayed:
@@ -86,3 +98,12 @@ def _found(intervention: Intervention) -> Found:
         since=intervention.since,
         evidence=finding.evidence,
     )
+
+
+def waste_after(found: Found, replies: Sequence[Message]) -> tuple[int, int]:
+    """Count the wasted turns and characters: the rest of a looping stream, or else all later turns."""
+    if found.offset is not None:
+        return 0, max(0, len(channel_text(replies[found.turn], found.channel, found.offset)) - found.offset)
+    later = replies[found.turn + 1 :]
+    arguments = sum(len(call.arguments) for reply in later for call in reply.tool_calls)
+    return len(later), arguments + sum(len(reply.text + reply.reasoning) for reply in later)

@@ -73,8 +73,7 @@ def truth_of(recording: Recording) -> Truth | None:
         return None
     if name is None or name not in _LOOPED:
         raise BadRecord(f"the label {label!r:.40} is not loop, stuck, clean or productive")
-    replies = [message for message in recording.messages if message.role == "assistant"]
-    if not replies:
+    if not (replies := recording.replies):
         raise BadRecord("is labelled, but has no assistant message")
     length, unit = len(replies), "a turn, counted from 0"
     if one_reply := length == 1:

@@ -8,9 +8,9 @@ import pytest
 
 from benchmarks.loopset.score import Finding
 from supervisor import Policy
+from supervisor._cli.calibrate import policy_toml
 from supervisor._scan import calibration
 from supervisor._scan import calibration_space as space
-from supervisor._scan.calibration_toml import policy_toml
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Replayed
 from supervisor._scan.scoring import Truth, tally

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
+from supervisor._cli.app import app
 from supervisor._cli.scan import scan_files
 from supervisor._scan import html
 from tests.operations.kit import ANSWER, LOOP
@@ -38,10 +40,10 @@ def test_the_report_is_private_replaces_an_older_one_and_changes_no_output(folde
 @pytest.mark.parametrize(
     ("target", "cause"), [("b.jsonl", "not a web page"), (".", "not a web page"), ("no/r.html", "No such")]
 )
-def test_a_bad_target_is_refused_before_the_scan_and_destroys_nothing(folder, capsys, target, cause):
-    assert scan_files(["a.jsonl"], False, None, None, target) == 2
-    out, err = capsys.readouterr()
-    assert (out, cause in err, (folder / "b.jsonl").read_text()) == ("", True, RECORDS)
+def test_a_bad_target_is_refused_before_the_scan_and_destroys_nothing(folder, target, cause):
+    done = CliRunner().invoke(app, ["scan", "a.jsonl", "--html", target])
+    assert done.exit_code == 2
+    assert (done.stdout, cause in done.stderr, (folder / "b.jsonl").read_text()) == ("", True, RECORDS)
 
 
 def test_a_large_report_leaves_out_clean_transcripts_first(folder, monkeypatch):
