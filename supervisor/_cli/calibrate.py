@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from supervisor._cli.printing import print_result
 from supervisor._cli.recordings import chosen_policy, progress_bar
-from supervisor._cli.text import complain, json_line, one_line, safe_json
+from supervisor._cli.text import complain, json_line, one_line, print_result, safe_json
 from supervisor._scan import sources
 from supervisor._scan.calibration import Labelled, calibrate
 from supervisor._scan.calibration_space import changes

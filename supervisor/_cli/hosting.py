@@ -3,15 +3,16 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.loading import Config
-from supervisor._telemetry.delivery import Receiver
-from supervisor._telemetry.notifier import notify
+
+if TYPE_CHECKING:
+    from supervisor._telemetry.delivery import Receiver
 
 _FLUSH_SECONDS = 5.0
 _warn = partial(complain, "warning")
@@ -19,7 +20,7 @@ _warn = partial(complain, "warning")
 
 class Hosted(NamedTuple):
     supervisor: Supervisor
-    receivers: tuple[Receiver, ...]
+    receivers: "list[Receiver]"
 
 
 @asynccontextmanager
@@ -38,10 +39,13 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
     if journal := supervisor._runtime.journal:
         journal.hide(secrets)
-    receivers = tuple(Receiver(webhook, _warn) for webhook in config.webhooks)
+    receivers = []
+    if config.webhooks:
+        from supervisor._telemetry import delivery  # Only a config with webhooks pays for importing aiohttp.
+
+        receivers = [delivery.Receiver(webhook, _warn) for webhook in config.webhooks]
+        delivery.notify(supervisor, receivers, secrets)
     flushes = [receiver.flush for receiver in receivers]
-    if receivers:
-        notify(supervisor, receivers, secrets)
     if otel := config.otel:
         from supervisor._telemetry.export import Export  # These need the extra.
         from supervisor._telemetry.spans import Spans

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from supervisor._cli.printing import print_result, printing
 from supervisor._cli.show import explain
 from supervisor._cli.stored import find_run
 from supervisor._cli.story import Story
-from supervisor._cli.text import complain, excerpt, json_line, one_line
+from supervisor._cli.text import complain, excerpt, json_line, one_line, print_result, printing
 from supervisor._config.journal import DEFAULT_JOURNAL
 from supervisor._config.loading import load_journal
 from supervisor._config.reading import read_tables

@@ -16,7 +16,7 @@ from supervisor._cli.output import Output
 from supervisor._cli.stored import find_run, resume_command
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Begin, Watch
-from supervisor._config import Config, load_config
+from supervisor._config import load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
 from supervisor._config.loading import naming
 from supervisor._journal.location import is_url, open_store
@@ -55,7 +55,7 @@ class _Command:
         self._path = path
         # Standard output is taken first, since the user's modules may print as they are imported.
         self._output = Output(json)
-        self.config: Config = load_config(path)
+        self.config = load_config(path)
         self._agents = {entry.agent.name: entry.agent for entry in self.config.agents}
 
     def execute(self, begin: Begin) -> int:

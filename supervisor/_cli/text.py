@@ -1,12 +1,16 @@
-"""Text from models, tools and files, made harmless for a terminal."""
+"""Text from models, tools and files, made harmless for a terminal, and printed."""
 
+import io
+import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from supervisor._wire.text import dumps, mend
+from supervisor.errors import SupervisorError
 
 # Controls other than tab and newline, line separators, and the marks that reorder what follows them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -39,3 +43,21 @@ def json_line(value: object) -> str:
 def complain(level: str, message: str) -> None:
     with suppress(OSError):
         print(f"{level}: {one_line(message)}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def printing(*, utf8: bool) -> Iterator[None]:
+    """End the block quietly if the reader has left. Any other failure to print raises `SupervisorError`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8" if utf8 else None, errors="backslashreplace")
+    try:
+        yield
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        if not isinstance(error, BrokenPipeError):
+            raise SupervisorError(f"the output could not be written: {error.strerror}") from None
+
+
+def print_result(text: str, *, utf8: bool) -> None:
+    with printing(utf8=utf8):
+        print(text, end="", flush=True)

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from supervisor._config.providers import ProviderEntry
-from supervisor._config.tables import Table, read_struct, suggest
+from supervisor._config.tables import Table, check_defined, read_struct
 from supervisor._wire.registry import APIS, DEFAULT_API
 from supervisor.errors import ConfigError
 from supervisor.providers._endpoint import NO_KEY
@@ -17,7 +17,7 @@ _TOKEN_ENV = "SUPERVISOR_TOKEN"
 _SHORTEST_TOKEN = 16
 
 
-class _Shared(Struct, frozen=True, kw_only=True):
+class GatewayTable(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     aliases: dict[str, str] = {}
@@ -35,9 +35,6 @@ class _Shared(Struct, frozen=True, kw_only=True):
     agent_headers: tuple[str, ...] = ("X-Supervisor-Agent", "X-Claude-Code-Agent-Id", "x-openai-subagent")
     max_connections: Annotated[int, Meta(ge=1)] = 4096
     keep_alive_seconds: Annotated[float, Meta(gt=0, le=3600)] = 5.0
-
-
-class _Table(_Shared, frozen=True, kw_only=True):
     default: str | None = None
     upstream: str | None = None
     upstream_kind: Literal[*APIS] | None = None  # type: ignore[valid-type]
@@ -45,7 +42,7 @@ class _Table(_Shared, frozen=True, kw_only=True):
     token_env: str | None = None
 
 
-class GatewayConfig(_Shared, frozen=True, kw_only=True):
+class GatewayConfig(GatewayTable, frozen=True, kw_only=True):
     """`defaults` has the default provider for each API, and `named` those that a `model` can pick."""
 
     defaults: dict[str, str]
@@ -56,16 +53,11 @@ class GatewayConfig(_Shared, frozen=True, kw_only=True):
         return f"GatewayConfig(host={self.host!r}, port={self.port})"
 
 
-def check_gateway(table: Table) -> None:
-    read_struct(table, _Table, "gateway")
-
-
 def read_gateway(table: Table, providers: dict[str, ProviderEntry]) -> GatewayConfig:
     """Adds the providers for an `upstream` to `providers`."""
-    given, named = read_struct(table, _Table, "gateway"), tuple(providers)
-    for where, name in (("default", given.default), *(("fallbacks", name) for name in given.fallbacks)):
-        if name is not None and name not in providers:
-            raise ConfigError(f"gateway.{where}: {name!r} is not a provider; {suggest(name, providers)}")
+    given, named = read_struct(table, GatewayTable, "gateway"), tuple(providers)
+    check_defined([] if given.default is None else [given.default], named, "providers", "gateway.default")
+    check_defined(given.fallbacks, named, "providers", "gateway.fallbacks")
     if given.upstream is not None:
         if given.default is not None:
             raise ConfigError("gateway.default: the upstream is the default; remove one of the two")
@@ -77,12 +69,11 @@ def read_gateway(table: Table, providers: dict[str, ProviderEntry]) -> GatewayCo
     else:
         fallbacks = {name for entry in providers.values() for name in entry.fallbacks}
         defaults = dict.fromkeys(APIS, given.default or next(n for n in providers if n not in fallbacks))
-    shared = {name: value for name, value in asdict(given).items() if name in _Shared.__struct_fields__}
-    shared["allowed_hosts"] = tuple(host.lower() for host in given.allowed_hosts)
-    return GatewayConfig(**shared, defaults=defaults, named=named, token=_token(given.token_env))
+    settings: Table = asdict(given) | {"allowed_hosts": tuple(host.lower() for host in given.allowed_hosts)}
+    return GatewayConfig(**settings, defaults=defaults, named=named, token=_token(given.token_env))
 
 
-def _add_upstream(given: _Table, providers: dict[str, ProviderEntry]) -> dict[str, str]:
+def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> dict[str, str]:
     """Add a provider for each API, so that no request is translated. Return their names, by API."""
     names = {kind: "upstream" if kind == DEFAULT_API.name else f"upstream-{kind}" for kind in APIS}
     if given.upstream_kind:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from supervisor._config.agents import AgentEntry, read_agents, read_tasks
-from supervisor._config.gateway import GatewayConfig, check_gateway, read_gateway
+from supervisor._config.agents import AgentEntry, read_agent_tables, read_agents
+from supervisor._config.gateway import GatewayConfig, GatewayTable, read_gateway
 from supervisor._config.journal import NO_JOURNAL, read_journal
 from supervisor._config.otel import OtelConfig, read_otel
 from supervisor._config.providers import ProviderEntry, read_providers
@@ -67,7 +67,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
     with naming(path):
         file, folder = _read_file(path)
-        check_gateway(file.gateway)
+        read_struct(file.gateway, GatewayTable, "gateway")
         policy = read_struct(file.policy, Policy, "policy")
         return _config(file, folder, read_providers(file.providers, folder), policy, agents=True)
 
@@ -91,7 +91,8 @@ def load_submission(path: str) -> Submission:
     with naming(path):
         file, folder = _read_file(path)
         journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal))
-        return Submission(journal, temporal, read_tasks(file.agents, file.providers, file.mcp))
+        agents = read_agent_tables(file.agents, file.providers, file.mcp)
+        return Submission(journal, temporal, {name: agent.task for name, agent in agents.items()})
 
 
 def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple[Location, TemporalConfig]:
@@ -131,7 +132,12 @@ def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
 def _read_file(path: str | os.PathLike[str] | None) -> tuple[_File, Path]:
     file = read_struct({} if path is None else read_tables(Path(path)), _File, "")
     for section in ("providers", "agents", "tools", "mcp"):
-        _check_named_tables(getattr(file, section), section)
+        for name, table in getattr(file, section).items():
+            where = key(section, name)
+            if not isinstance(table, dict):
+                raise ConfigError(f"{where}: not a table; put it under a [{section}.NAME] heading")
+            if not name.strip():
+                raise ConfigError(f"{where}: the name is empty; write [{section}.NAME]")
     return file, Path(path).absolute().parent if path else Path.cwd()
 
 
@@ -143,19 +149,17 @@ def _policy_with_polls(file: _File) -> Policy:
 def _config(
     file: _File, folder: Path, providers: dict[str, ProviderEntry], policy: Policy, *, agents: bool
 ) -> Config:
-    journal, temporal = read_journal(file.journal, folder), read_temporal(file.temporal)
     stop = read_stop(file.stop, folder, "stop")
-    entries = _read_agents(file, providers, stop, folder) if agents else ()
     return Config(
         providers=providers,
-        agents=entries,
         policy=policy,
         stop=stop,
-        journal=journal,
+        journal=read_journal(file.journal, folder),
+        temporal=read_temporal(file.temporal),
+        agents=_read_agents(file, providers, stop, folder) if agents else (),
         shutdown_seconds=file.shutdown_seconds,
         webhooks=read_webhooks(file.webhooks),
         otel=read_otel(file.otel),
-        temporal=temporal,
     )
 
 
@@ -169,11 +173,3 @@ def _read_agents(
             check_prices(stop, agent.provider, providers, "stop")
         check_prices(agent.stop, agent.provider, providers, f"{key('agents', agent.name)}.stop")
     return agents
-
-
-def _check_named_tables(tables: Table, section: str) -> None:
-    for name, table in tables.items():
-        if not isinstance(table, dict):
-            raise ConfigError(f"{key(section, name)}: not a table; put it under a [{section}.NAME] heading")
-        if not name.strip():
-            raise ConfigError(f"{key(section, name)}: the name is empty; write [{section}.NAME]")

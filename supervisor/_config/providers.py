@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from supervisor._config.tables import Table, check_keys, key, read_value, suggest, under
+from supervisor._config.tables import Table, check_defined, check_keys, key, read_value, under
 from supervisor.errors import ConfigError
 from supervisor.providers import Provider
 from supervisor.providers._kinds import KINDS
@@ -27,19 +27,12 @@ def read_providers(tables: dict[str, Table], folder: Path) -> dict[str, Provider
     }
 
 
-def check_provider(name: str, tables: dict[str, Table], where: str) -> None:
-    if name not in tables:
-        fix = suggest(name, tables) if tables else f"add a [{key('providers', name)}] table"
-        raise ConfigError(f"{where}: {name!r} is not a provider; {fix}")
-
-
 def _read_fallbacks(tables: dict[str, Table]) -> dict[str, tuple[str, ...]]:
     fallbacks = {}
     for name, table in tables.items():
         where = f"{key('providers', name)}.fallbacks"
         fallbacks[name] = read_value(table.get("fallbacks", ()), tuple[str, ...], where)
-        for fallback in fallbacks[name]:
-            check_provider(fallback, tables, where)
+        check_defined(fallbacks[name], tables, "providers", where)
     try:
         graphlib.TopologicalSorter(fallbacks).prepare()
     except graphlib.CycleError as error:

@@ -20,6 +20,7 @@ Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
 _FOUND: dict[type, str] = {str: "a string", list: "an array", dict: "a table"}
+_DEFINED_IN = {"providers": "a provider", "mcp": "an MCP server"}
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _fields = cache(msgspec.structs.fields)
 
@@ -46,6 +47,14 @@ def check_choices(names: Iterable[str], choices: Collection[str], where: str) ->
     for name in names:
         if name not in choices:
             raise ConfigError(f"{where}: {name!r:.80} is unknown; {suggest(name, choices)}")
+
+
+def check_defined(names: Iterable[str], tables: Collection[str], section: str, where: str) -> None:
+    """Check that each name has a table in the file's `section`."""
+    for name in names:
+        if name not in tables:
+            fix = suggest(name, tables) if tables else f"add a [{key(section, name)}] table"
+            raise ConfigError(f"{where}: {name!r} is not {_DEFINED_IN[section]}; {fix}")
 
 
 def read_struct(table: object, struct: type[S], where: str) -> S:

@@ -1,7 +1,7 @@
 """Where an agent's tools come from: `tools`, `workspace`, `[mcp.NAME]`, and `[tools.NAME]` to adjust them."""
 
 import inspect
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +27,18 @@ def adjusted(tool: Tool[..., Any], settings: dict[str, Table]) -> Tool[..., Any]
         return with_settings(tool, settings.get(tool.name, {}))
 
 
-def read_workspace(given: str | Table, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:
-    """Read an agent's `workspace`, and return its folder and its tools."""
+def read_workspace(given: str | Table | None, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:
+    """Return an agent's folder and the tools that work in it. Without a `workspace`, that is the config's."""
+    if given is None:
+        return folder, []
     table = {"folder": given} if isinstance(given, str) else given
     check_keys(table, inspect.signature(workspace).parameters, where)
     place = where if isinstance(given, str) else key(where, "folder")
     if "folder" not in table:
         raise ConfigError(f'{place}: missing; add it, as in folder = "."')
     root = beside(folder, table["folder"], place, existing=True)
-    arguments: Table = {**table, "folder": root}
     with under(where):
-        return root, workspace(**arguments)
+        return root, workspace(**table | {"folder": root})
 
 
 def read_servers(tables: dict[str, Table], folder: Path) -> dict[str, MCP]:
@@ -51,15 +52,6 @@ def read_servers(tables: dict[str, Table], folder: Path) -> dict[str, MCP]:
         with under(where):
             servers[name] = MCP(**arguments)
     return servers
-
-
-def check_servers(names: Sequence[str], servers: Collection[str], where: str) -> None:
-    for name in names:
-        if name not in servers:
-            fix = suggest(name, servers) if servers else f"add a [{key('mcp', name)}] table"
-            raise ConfigError(f"{where}: {name!r} is not an MCP server; {fix}")
-        if names.count(name) > 1:
-            raise ConfigError(f"{where}: {name!r} is listed twice; remove one")
 
 
 def check_tools(names: Iterable[str], known: Collection[str], where: str, otherwise: str = "") -> None:

@@ -3,35 +3,28 @@
 import base64
 import os
 import re
-from collections.abc import Collection
-from typing import Annotated, Literal, get_args
+from typing import get_args
 from urllib.parse import urlsplit
 
-from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from supervisor._config.addresses import read_address, read_base
-from supervisor._config.tables import read_struct, suggest
+from supervisor._config.tables import Table, check_choices, read_struct
 from supervisor._telemetry.interventions import PART_TYPES
-from supervisor._telemetry.webhook import Webhook
+from supervisor._telemetry.webhook import Webhook, WebhookTable
 from supervisor.errors import ConfigError
 from supervisor.events import _TYPES, Action, Status
 from supervisor.providers._endpoint import looks_like_a_key
 
 _EXAMPLE = "https://example.com/hook"
+_DASHBOARD = "http://127.0.0.1:8787"
 _PREFIX = "whsec_"
-
-
-class _Table(Struct, frozen=True):
-    url: str | None = None
-    url_env: str | None = None
-    secret_env: str | None = None
-    format: Literal["json", "slack"] = "json"
-    events: tuple[str, ...] | None = None
-    actions: tuple[str, ...] | None = None
-    statuses: tuple[str, ...] | None = None
-    agents: tuple[str, ...] | None = None
-    dashboard_url: str | None = None
-    timeout_seconds: Annotated[float, Meta(gt=0, le=300)] = 10.0
+_BAD_ENDS = frozenset({"halted", "failed"})
+_CHOICES = {
+    "events": [name for name in _TYPES if name != "events_missed"],
+    "actions": get_args(Action),
+    "statuses": get_args(Status),
+}
 
 
 def read_webhooks(tables: object) -> tuple[Webhook, ...]:
@@ -46,31 +39,19 @@ def _read(table: object, where: str) -> Webhook:
             f"{where}.secret: secrets do not belong in this file; "
             "put it in an environment variable, and name that in secret_env"
         )
-    given = read_struct(table, _Table, where)
-    url = _url(given, where)
-    secret = (
-        None if given.secret_env is None else _variable(given.secret_env, f"{where}.secret_env", "secret")
-    )
-    dashboard = given.dashboard_url
-    if dashboard is not None:
-        dashboard = read_base(dashboard, f"{where}.dashboard_url", "http://127.0.0.1:8787")
-    events, actions, statuses = _filters(given, where)
-    return Webhook(
-        name=where,
-        url=url,
-        key=None if secret is None else _key(secret, f"{where}.secret_env"),
-        secrets=_secrets(given, url, secret),
-        format=given.format,
-        events=events,
-        actions=actions,
-        statuses=statuses,
-        agents=_names(given.agents, None, f"{where}.agents"),
-        dashboard_url=dashboard,
-        timeout_seconds=given.timeout_seconds,
-    )
+    given = read_struct(table, WebhookTable, where)
+    settings = asdict(given) | _filters(given, where)
+    settings["url"] = url = _url(given, where)
+    secret = key = None
+    if given.secret_env is not None:
+        secret = _variable(given.secret_env, f"{where}.secret_env", "secret")
+        key = _key(secret, f"{where}.secret_env")
+    if given.dashboard_url is not None:
+        settings["dashboard_url"] = read_base(given.dashboard_url, f"{where}.dashboard_url", _DASHBOARD)
+    return Webhook(**settings, name=where, key=key, secrets=_secrets(given, url, secret))
 
 
-def _url(given: _Table, where: str) -> str:
+def _url(given: WebhookTable, where: str) -> str:
     if given.url is not None and given.url_env is not None:
         raise ConfigError(f"{where}.url_env: url is given too; keep one of them")
     if given.url is not None:
@@ -104,7 +85,7 @@ def _key(secret: str, where: str) -> bytes:
     return key
 
 
-def _secrets(given: _Table, url: str, secret: str | None) -> tuple[str, ...]:
+def _secrets(given: WebhookTable, url: str, secret: str | None) -> tuple[str, ...]:
     """Return the values to redact. Those that do not look like keys may occur in ordinary text."""
     parts = urlsplit(url)
     private = given.url_env is not None or given.format == "slack"
@@ -112,29 +93,21 @@ def _secrets(given: _Table, url: str, secret: str | None) -> tuple[str, ...]:
     return (*([url] if private and keyed else ()), *([secret] if secret and looks_like_a_key(secret) else ()))
 
 
-def _filters(
-    given: _Table, where: str
-) -> tuple[frozenset[str], frozenset[str] | None, frozenset[str] | None]:
-    events = _names(given.events, [name for name in _TYPES if name != "events_missed"], f"{where}.events")
-    actions = _names(given.actions, get_args(Action), f"{where}.actions")
-    statuses = _names(given.statuses, get_args(Status), f"{where}.statuses")
+def _filters(given: WebhookTable, where: str) -> Table:
+    """Check the filters, and return the values that those which are absent stand for."""
+    for setting in (*_CHOICES, "agents"):
+        names, place = getattr(given, setting), f"{where}.{setting}"
+        if names is not None and not names:
+            raise ConfigError(f"{place}: it is empty, so nothing would be sent; list some, or remove it")
+        if names and setting in _CHOICES:
+            check_choices(sorted(names), _CHOICES[setting], place)
+    events, actions, statuses = given.events, given.actions, given.statuses
     if not (events or actions or statuses):
-        return PART_TYPES | {"run_finished", "run_paused"}, None, frozenset({"halted", "failed"})
+        return {"events": PART_TYPES | {"run_finished", "run_paused"}, "statuses": _BAD_ENDS}
     if events is None:
         events = frozenset([*(PART_TYPES if actions else ()), *(["run_finished"] if statuses else ())])
     if actions and not events & PART_TYPES:
         raise ConfigError(f'{where}.actions: events lists no intervention; add "loop_detected" to it')
     if statuses and "run_finished" not in events:
         raise ConfigError(f'{where}.statuses: events lists no end of a run; add "run_finished" to it')
-    return events, actions, statuses
-
-
-def _names(given: tuple[str, ...] | None, known: Collection[str] | None, where: str) -> frozenset[str] | None:
-    if given is None:
-        return None
-    if not given:
-        raise ConfigError(f"{where}: it is empty, so nothing would be sent; list some, or remove it")
-    for name in given:
-        if known is not None and name not in known:
-            raise ConfigError(f"{where}: {name!r} is unknown; {suggest(name, known)}")
-    return frozenset(given)
+    return {"events": events}

@@ -92,9 +92,8 @@ class _Search:
         wrong = [self._infer(at, point) for at in range(len(self._sample))]
         misses, false_stops = self.errors(wrong)
         # The present errors go first: a point that mends none of them is seldom worth more replays.
-        for at in sorted(
-            (at for at, bad in enumerate(wrong) if bad is None), key=lambda at: -self._wrong[at]
-        ):
+        unknown = (at for at, bad in enumerate(wrong) if bad is None)
+        for at in sorted(unknown, key=lambda at: -self._wrong[at]):
             if self.cost(misses, false_stops, point) >= to_beat:
                 return
             wrong[at] = self._settle(at, point)

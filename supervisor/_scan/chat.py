@@ -2,7 +2,10 @@
 
 import json
 import math
+import re
 from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,7 +13,6 @@ import msgspec
 from msgspec import Struct
 
 from supervisor._scan.recording import BadRecord, Recording
-from supervisor._scan.ticks import tick_times
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
 _ROLES: dict[str, Role] = {
@@ -25,22 +27,20 @@ _ROLES: dict[str, Role] = {
 }
 _FINISHES = {"max_tokens": "length", "content_filter": "refusal"}
 _MILLISECONDS_FROM = 1e11
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:\.\d+)?")
 
 
 class _Function(Struct):
     name: str
     arguments: Any = None
-
-
-class _Custom(Struct):
-    name: str
     input: Any = None
+    """A custom tool has this in place of `arguments`."""
 
 
 class _Call(Struct):
     function: _Function | None = None
     id: str | int | None = None
-    custom: _Custom | None = None
+    custom: _Function | None = None
 
 
 class _Message(Struct):
@@ -90,7 +90,7 @@ class Chat:
                 self._append(Message(role, parts), time)
 
     def recording(self, name: str | int, place: str, **fields: Any) -> Recording:
-        times = tuple(self.times if any(self.times) else tick_times(self.messages))
+        times = tuple(self.times if any(self.times) else _tick_times(self.messages))
         return Recording(name, place, tuple(self.messages), times, finishes=self.finishes, **fields)
 
     def _add_reply(self, raw: _Message, blocks: list[dict[str, Any]], time: float | None) -> None:
@@ -174,12 +174,34 @@ def _json(value: object) -> str:
 
 def _seconds(stamp: object) -> float | None:
     """Read ISO 8601, or Unix seconds or milliseconds. Anything else counts as no timestamp."""
-    try:
+    with suppress(ValueError, OverflowError):
         if isinstance(stamp, str):
             moment = datetime.fromisoformat(stamp)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         if isinstance(stamp, int | float) and math.isfinite(stamp):
             return stamp / 1000 if stamp > _MILLISECONDS_FROM else float(stamp)
-    except (ValueError, OverflowError):
-        pass
+    return None
+
+
+def _tick_times(messages: Sequence[Message]) -> Iterator[float]:
+    """Give the seconds since the start at each message of a recording that has no timestamps.
+
+    A tick is a user message that equals the one before it but for a later date and time. A time in any
+    other message may be that of anything, so it moves no clock.
+    """
+    elapsed, last = 0.0, None
+    for message in messages:
+        if message.role == "user":
+            this = _split_moment(message.text)
+            if this and last and this[0] == last[0]:
+                elapsed += max(0.0, (this[1] - last[1]).total_seconds())
+            last = this
+        yield elapsed
+
+
+def _split_moment(text: str) -> tuple[str, datetime] | None:
+    """The text without its dates and times, and the first of those."""
+    if found := _MOMENT.search(text):
+        with suppress(ValueError):
+            return _MOMENT.sub("", text), datetime.fromisoformat(found[0])
     return None

@@ -57,13 +57,12 @@ def _read_sources(
         try:
             if is_url(source):
                 yield from read_journal(source, name)
-                continue
-            if source != STDIN and is_database(source):
+            elif source != STDIN and is_database(source):
                 yield from read_journal(source, name)
                 on_read(os.path.getsize(source))
-                continue
-            with open_text(source, on_read) as text:
-                yield from _read_file(text, name, items)
+            else:
+                with open_text(source, on_read) as text:
+                    yield from _read_file(text, name, items)
         except Exception as error:  # Each decompressor has error types of its own.
             yield Problem(name, f"cannot be read: {getattr(error, 'strerror', None) or error}")
     yield from items.flush()

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO, cast
@@ -16,8 +16,7 @@ from supervisor.tools._workspace_journals import is_companion, is_journal_file
 
 STDIN = "-"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
-TEXT_SUFFIXES = (".txt",)
-
+_SUFFIXES = (*JSON_SUFFIXES, ".txt")
 _COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 
 
@@ -27,14 +26,13 @@ def suffix(path: str) -> str:
     return name.with_suffix("").suffix if name.suffix in _COMPRESSED_SUFFIXES else name.suffix
 
 
-def expand(paths: Iterable[str]) -> list[str | Problem]:
+def expand(paths: Sequence[str]) -> list[str | Problem]:
     """Replace each folder by the recordings under it, in order of name. Hidden entries are left out."""
     found: list[str | Problem] = []
 
     def unlisted(error: OSError) -> None:
         found.append(Problem(error.filename, f"cannot be listed: {error.strerror}"))
 
-    paths = list(paths)
     for path in paths:
         if is_companion(path) and any(path.startswith(f"{other}-") for other in paths):  # as from `runs.db*`
             continue
@@ -47,24 +45,19 @@ def expand(paths: Iterable[str]) -> list[str | Problem]:
             files = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
             found += (file for file in files if _is_recording(file))
         if len(found) == before:
-            found.append(
-                Problem(
-                    path, f"no {', '.join(JSON_SUFFIXES + TEXT_SUFFIXES)} file or journal is in this folder"
-                )
-            )
+            found.append(Problem(path, f"no {', '.join(_SUFFIXES)} file or journal is in this folder"))
     return found
 
 
 def _is_recording(path: str) -> bool:
-    return not is_companion(path) and (suffix(path) in JSON_SUFFIXES + TEXT_SUFFIXES or is_journal_file(path))
+    return not is_companion(path) and (suffix(path) in _SUFFIXES or is_journal_file(path))
 
 
 def total_bytes(paths: Iterable[str | Problem]) -> int | None:
     """Return the total size of the files, or None if any is a pipe."""
     names = [path for path in paths if isinstance(path, str) and (path == STDIN or os.path.exists(path))]
-    return (
-        sum(map(os.path.getsize, names)) if STDIN not in names and all(map(os.path.isfile, names)) else None
-    )
+    piped = STDIN in names or not all(map(os.path.isfile, names))
+    return None if piped else sum(map(os.path.getsize, names))
 
 
 @contextmanager

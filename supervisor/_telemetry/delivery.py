@@ -1,18 +1,23 @@
-"""One webhook's queue: in order, bounded, and with retries."""
+"""From a supervisor's events to each webhook's queue, which is bounded, keeps order and retries."""
 
 import asyncio
 import math
 import random
-import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from secrets import token_hex
 
 import anyio
 
+from supervisor._agents.supervisor import Supervisor
 from supervisor._events.feed import Signal
+from supervisor._telemetry.hiding import without_secrets
+from supervisor._telemetry.interventions import Gatherer
+from supervisor._telemetry.payloads import render
 from supervisor._telemetry.posting import Poster
 from supervisor._telemetry.webhook import Webhook
 from supervisor._views.wording import count
+from supervisor.events import Event
 
 QUEUE_MESSAGES = 1000
 QUEUE_BYTES = 16 * 2**20
@@ -77,7 +82,7 @@ class Receiver:
         self._task = None
 
     async def _deliver(self, body: bytes) -> None:
-        message_id, waits = f"msg_{secrets.token_hex(16)}", iter(BACKOFF)
+        message_id, waits = f"msg_{token_hex(16)}", iter(BACKOFF)
         while fault := await self._poster.post(message_id, body):
             self._fault = fault.cause
             wait = next(waits, None) if fault.retryable else None
@@ -108,3 +113,16 @@ class Receiver:
             self._warn(
                 f"{self.webhook.name}: a message was not delivered: {cause}; the total is given at exit"
             )
+
+
+def notify(supervisor: Supervisor, receivers: Sequence[Receiver], secrets: Sequence[str]) -> None:
+    """Queue messages until the supervisor closes."""
+    runtime = supervisor._runtime
+
+    def send(events: Sequence[Event]) -> None:
+        if wanting := [receiver for receiver in receivers if receiver.webhook.wants(events)]:
+            events = [without_secrets(event, runtime, secrets) for event in events]
+            for receiver in wanting:
+                receiver.put(render(receiver.webhook, events))
+
+    runtime.events.listeners += (Gatherer(send),)

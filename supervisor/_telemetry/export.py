@@ -8,7 +8,7 @@ import anyio
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError
@@ -26,7 +26,7 @@ class Export:
             name = service_name or OTELResourceDetector().detect().attributes.get("service.name")
             resource = Resource.create({"service.name": name or "loop-supervisor"})
             self.provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-            self._exporter = _Exporter(OTLPSpanExporter(endpoint), warn)
+            self._exporter = _Exporter(endpoint, warn)
             self.provider.add_span_processor(BatchSpanProcessor(self._exporter))
         except Exception as error:
             raise ConfigError(f"otel: {error}; check the OTEL_* variables") from None
@@ -64,21 +64,19 @@ class _Ended(SpanProcessor):
         self.count += 1
 
 
-class _Exporter(SpanExporter):
-    def __init__(self, inner: SpanExporter, warn: Callable[[str], None]) -> None:
-        self._inner, self._warn = inner, warn
+class _Exporter(OTLPSpanExporter):
+    def __init__(self, endpoint: str | None, warn: Callable[[str], None]) -> None:
+        super().__init__(endpoint)
+        self._warn = warn
         self.log = _Log(logging.WARNING)
         self.sent = 0
         self.warned = False
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        result = self._inner.export(spans)
+        result = super().export(spans)
         if result is SpanExportResult.SUCCESS:
             self.sent += len(spans)
         elif not self.warned:
             self.warned = True
             self._warn(f"otel: spans were not exported, and the total is given at exit: {self.log.cause}")
         return result
-
-    def shutdown(self) -> None:
-        self._inner.shutdown()

@@ -1,7 +1,7 @@
 """Keeps the number of series bounded, whatever names arrive."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from prometheus_client import Counter, Histogram
 
@@ -21,27 +21,24 @@ class Labels:
         self._seen = {name: set(known.get(name, ())) for name in _CAPS}
         self._caps = {name: cap + len(self._seen[name]) for name, cap in _CAPS.items()}
 
-    def fold(self, name: str, value: str) -> str:
+    def bound(self, metric: M, names: Sequence[str]) -> Callable[..., M]:
+        """Return a function from label values to a series. Series are capped too, since caps multiply."""
+        series: dict[tuple[str, ...], M] = {}
+
+        def find(*values: object) -> M:
+            key = tuple(self._fold(name, str(value)) for name, value in zip(names, values, strict=True))
+            if key not in series and len(series) >= MAX_SERIES:
+                key = tuple(OTHER if name in _CAPS else value for name, value in zip(names, key, strict=True))
+            if key not in series:
+                series[key] = metric.labels(*key)
+            return series[key]
+
+        return find
+
+    def _fold(self, name: str, value: str) -> str:
         if (seen := self._seen.get(name)) is None or value in seen:
             return value
         if len(seen) >= self._caps[name] or len(value) > _LONGEST or not value.isprintable():
             return OTHER
         seen.add(value)
         return value
-
-
-class Bounded(Generic[M]):
-    """A metric with a cap on its series too, since the labels' caps multiply."""
-
-    def __init__(self, metric: M, names: Sequence[str], labels: Labels) -> None:
-        self._metric: M = metric
-        self._names, self._labels = names, labels
-        self._series: dict[tuple[str, ...], M] = {}
-
-    def __call__(self, *values: object) -> M:
-        key = tuple(self._labels.fold(n, str(v)) for n, v in zip(self._names, values, strict=True))
-        if key not in self._series and len(self._series) >= MAX_SERIES:
-            key = tuple(OTHER if n in _CAPS else v for n, v in zip(self._names, key, strict=True))
-        if key not in self._series:
-            self._series[key] = self._metric.labels(*key)
-        return self._series[key]

@@ -1,18 +1,29 @@
 """Prometheus metrics, counted as each event is published."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from msgspec import Struct
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
 
 from supervisor import events
+from supervisor._agents.runtime import Runtime
 from supervisor._agents.supervisor import Supervisor
 from supervisor._telemetry.delivery import Receiver
-from supervisor._telemetry.gauges import Gauges
 from supervisor._telemetry.interventions import Openings, Part, action_of
-from supervisor._telemetry.labels import Bounded, Labels
-from supervisor._telemetry.unreported import Unreported
+from supervisor._telemetry.labels import Labels
+from supervisor._turn.clock import loop_time
 from supervisor.errors import FaultKind
 from supervisor.events import Event
 from supervisor.messages import Usage
@@ -24,14 +35,7 @@ _METHOD = (
     "An upper bound, estimated as if a cut reply had run on to its token limit (4,096 if it has none) at 4 "
     "characters a token, and a halted run had stayed stuck, at its last request's size, to its budget's end."
 )
-
-
-class _Registry(CollectorRegistry):
-    def collect(self) -> Iterator[Metric]:
-        """Leaves out the `_created` samples, each of which Prometheus would store as one more series."""
-        for metric in super().collect():
-            metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
-            yield metric
+_RUNS = 10_000
 
 
 class Metrics:
@@ -40,11 +44,13 @@ class Metrics:
     def __init__(
         self, supervisor: Supervisor, agents: Iterable[str] = (), receivers: Sequence[Receiver] = ()
     ) -> None:
-        self._registry = _Registry()
+        # Prometheus would store each `_created` sample as one more series.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
         self._labels = Labels(
             {"agent": ("gateway", *agents), "monitor": _MONITORS, "kind": get_args(FaultKind)}
         )
-        self._openings, self._unreported = Openings(), Unreported()
+        self._openings, self._unreported = Openings(), _Unreported()
         counter, histogram = self._counter, self._histogram
 
         self._started = counter("runs_started", "Runs and conversations that started.", "agent")
@@ -63,12 +69,10 @@ class Metrics:
         self._faults = counter("provider_failures", "Requests that a provider failed.", "provider kind")
         self._crashes = counter("monitor_failures", "Crashes of monitors.", "monitor outcome")
         self._calls = counter("tool_calls", "Tool calls that were run or blocked.", "agent tool outcome")
-        self._turn_seconds = histogram(
-            "turn_seconds", "Turns' durations, with retries.", "provider", _SECONDS
-        )
-        self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool", _SECONDS)
+        self._turn_seconds = histogram("turn_seconds", "Turns' durations, with retries.", "provider")
+        self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool")
         self._loopy = histogram("loopy_value", "loopy_value after each turn.", "agent", _TENTHS)
-        self._registry.register(Gauges(supervisor._runtime, receivers))
+        self._registry.register(_Gauges(supervisor._runtime, receivers))
         ProcessCollector(registry=self._registry)
         supervisor._runtime.events.listeners += (self,)
 
@@ -117,12 +121,86 @@ class Metrics:
         self._cached(agent, provider).inc(usage.cached_tokens)
         self._cost(agent, provider).inc(cost)
 
-    def _counter(self, name: str, meaning: str, labels: str) -> Bounded[Counter]:
-        names = labels.split()
-        return Bounded(
-            Counter(name, meaning, names, "supervisor", registry=self._registry), names, self._labels
-        )
+    def _counter(self, name: str, meaning: str, labels: str) -> Callable[..., Counter]:
+        metric = Counter(name, meaning, labels.split(), "supervisor", registry=self._registry)
+        return self._labels.bound(metric, labels.split())
 
-    def _histogram(self, name: str, meaning: str, label: str, buckets: Sequence[float]) -> Bounded[Histogram]:
+    def _histogram(
+        self, name: str, meaning: str, label: str, buckets: Sequence[float] = _SECONDS
+    ) -> Callable[..., Histogram]:
         metric = Histogram(name, meaning, [label], "supervisor", registry=self._registry, buckets=buckets)
-        return Bounded(metric, [label], self._labels)
+        return self._labels.bound(metric, [label])
+
+
+class _Gauges(Collector):
+    """The metrics that are read as they stand, at each scrape."""
+
+    def __init__(self, runtime: Runtime, receivers: Sequence[Receiver]) -> None:
+        self._runtime, self._receivers = runtime, receivers
+
+    def collect(self) -> Iterator[Metric]:
+        runs = GaugeMetricFamily("supervisor_runs", "Launched runs that have not ended.", labels=["status"])
+        statuses = [run.status for run in self._runtime.active.values()]
+        for status in ("running", "waiting", "paused"):
+            runs.add_metric([status], statuses.count(status))
+        yield runs
+
+        breakers = GaugeMetricFamily(
+            "supervisor_provider_breaker", "1 for a circuit breaker's state.", labels=["provider", "state"]
+        )
+        for name, endpoint in self._runtime.registry.endpoints.items():
+            for state in ("closed", "open", "half_open"):
+                breakers.add_metric([name, state], endpoint.breaker.state(loop_time()) == state)
+        yield breakers
+
+        messages = CounterMetricFamily(
+            "supervisor_webhook_messages",
+            "Messages that were delivered, that failed all their tries, or that were dropped unsent.",
+            labels=["webhook", "outcome"],
+        )
+        queued = GaugeMetricFamily("supervisor_webhook_queued", "Messages not yet tried.", labels=["webhook"])
+        for at, receiver in enumerate(self._receivers):
+            queued.add_metric([str(at)], receiver.waiting)
+            for outcome, number in receiver.outcomes.items():
+                messages.add_metric([str(at), outcome], number)
+        yield from (messages, queued)
+
+
+class _Spent(Struct):
+    provider: str
+    usage: Usage = Usage()
+    cost: float = 0.0
+
+
+class _Unreported:
+    """Finds what runs spent on turns that never committed, which only their ends report.
+
+    It follows the latest runs that started in this process. Any other's totals hold an unknown past.
+    """
+
+    def __init__(self) -> None:
+        self._runs: OrderedDict[str, _Spent] = OrderedDict()
+
+    def take(self, event: Event) -> _Spent | None:
+        """At a run's end, return what its commits have not accounted for."""
+        if isinstance(event, events.RunStarted) and event.provider:
+            self._runs[event.run] = _Spent(event.provider)
+            if len(self._runs) > _RUNS:
+                self._runs.popitem(last=False)
+        if (seen := self._runs.get(event.run)) is None:
+            return None
+        self._runs.move_to_end(event.run)
+        if isinstance(event, events.TurnCommitted | events.TurnAborted):
+            seen.provider = event.provider
+        if isinstance(event, events.TurnCommitted):
+            seen.usage += event.usage
+            seen.cost += event.cost
+        if not isinstance(event, events.RunFinished):
+            return None
+        self._runs[event.run] = _Spent(seen.provider, event.usage, event.cost)
+        rest = Usage(
+            max(event.usage.input_tokens - seen.usage.input_tokens, 0),
+            max(event.usage.output_tokens - seen.usage.output_tokens, 0),
+            max(event.usage.cached_tokens - seen.usage.cached_tokens, 0),
+        )
+        return _Spent(seen.provider, rest, max(event.cost - seen.cost, 0.0))

@@ -4,20 +4,16 @@ import base64
 import hmac
 import os
 import time
-from importlib import import_module
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+import aiohttp
 import anyio
-import anyio.to_thread
 from msgspec import Struct
+from yarl import URL
 
 from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ProviderError
 from supervisor.providers._endpoint import proxy_for
-
-if TYPE_CHECKING:
-    import aiohttp
 
 
 class Fault(Struct, frozen=True):
@@ -36,8 +32,6 @@ class Poster:
         self._session: aiohttp.ClientSession | None = None
 
     async def post(self, message_id: str, body: bytes) -> Fault | None:
-        if self._session is None:
-            await anyio.to_thread.run_sync(import_module, "aiohttp")
         try:
             with anyio.fail_after(self._webhook.timeout_seconds):
                 return await self._post(message_id, body)
@@ -54,9 +48,6 @@ class Poster:
                 await self._session.close()
 
     async def _post(self, message_id: str, body: bytes) -> Fault | None:
-        import aiohttp
-        from yarl import URL
-
         url = self._webhook.url
         if self._session is None:
             self._session = aiohttp.ClientSession(
@@ -74,9 +65,8 @@ class Poster:
         if 200 <= status < 300:
             return None
         cause = f"HTTP {status}{', and redirects are not followed' if 300 <= status < 400 else ''}"
-        return Fault(
-            cause, status in (408, 425, 429) or status >= 500, float(wait) if wait.isdecimal() else 0
-        )
+        retryable = status in (408, 425, 429) or status >= 500
+        return Fault(cause, retryable=retryable, retry_after=float(wait) if wait.isdecimal() else 0)
 
     def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
         now = str(int(time.time()))
@@ -94,8 +84,6 @@ class Poster:
 
 def _cause(error: Exception) -> str:
     """Describe an error without its own text, which may hold the URL."""
-    import aiohttp
-
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "its certificate is not trusted"
     if isinstance(error, aiohttp.ClientSSLError):

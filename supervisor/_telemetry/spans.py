@@ -162,7 +162,7 @@ class Spans:
             last = dropped[-1]
             found = attributes.of_operation("chat", stretch.run, stretch.agent)
             found |= attributes.of_provider(self._runtime, last.provider)
-            span = self._child(stretch, "chat", found, stretch.turn_began or held[0].time, SpanKind.CLIENT)
+            span = self._child(stretch, "chat", found, stretch.turn_began or held[0].time)
             _fail(span, "loop" if isinstance(last, events.TurnAborted) else last.kind)
             stretch.turn_began = held[-1].time if stretch.launched else None
         else:
@@ -175,11 +175,10 @@ class Spans:
     def _chat(self, stretch: _Stretch, event: events.TurnCommitted) -> None:
         held, stretch.held = stretch.held, []
         found = attributes.of_operation("chat", event.run, event.agent)
-        found |= attributes.of_provider(self._runtime, event.provider) | attributes.of_turn(
-            event, self._content
-        )
+        found |= attributes.of_provider(self._runtime, event.provider)
+        found |= attributes.of_turn(event, self._content)
         began = min([event.time - event.seconds, *(each.time for each in held[:1])])
-        span = self._child(stretch, f"chat {event.model or ''}".strip(), found, began, SpanKind.CLIENT)
+        span = self._child(stretch, f"chat {event.model or ''}".strip(), found, began)
         self._add_events(span, held)
         span.end(_nanoseconds(event.time))
         stretch.turn_began = event.time if stretch.launched else None
@@ -192,19 +191,12 @@ class Spans:
         span.end(_nanoseconds(event.time))
         stretch.turn_began = event.time
 
-    def _child(
-        self,
-        stretch: _Stretch,
-        name: str,
-        found: Attributes,
-        began: float,
-        kind: SpanKind = SpanKind.INTERNAL,
-    ) -> Span:
+    def _child(self, stretch: _Stretch, name: str, found: Attributes, began: float) -> Span:
         stretch.children += 1
         context = trace.set_span_in_context(stretch.span, Context())
-        return self._tracer.start_span(
-            name, context, kind, found, start_time=_nanoseconds(max(began, stretch.began))
-        )
+        kind = SpanKind.CLIENT if found.get("gen_ai.operation.name") == "chat" else SpanKind.INTERNAL
+        start = _nanoseconds(max(began, stretch.began))
+        return self._tracer.start_span(name, context, kind, found, start_time=start)
 
     def _add_events(self, span: Span, happened: Sequence[Event]) -> None:
         for event in happened:

@@ -1,28 +1,37 @@
 """One webhook's settings, and what it wants to be told."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from supervisor._telemetry.interventions import Part, action_of
 from supervisor.events import Event, RunFinished
 
 
-class Webhook(Struct, frozen=True, kw_only=True):
-    """`name` stands for it wherever it is reported, since `url` may be a secret. None filters nothing."""
+class WebhookTable(Struct, frozen=True, kw_only=True):
+    """The keys of a `[[webhooks]]` table. A filter that is None lets everything through."""
+
+    url: str | None = None
+    url_env: str | None = None
+    secret_env: str | None = None
+    format: Literal["json", "slack"] = "json"
+    events: frozenset[str] | None = None
+    actions: frozenset[str] | None = None
+    statuses: frozenset[str] | None = None
+    agents: frozenset[str] | None = None
+    dashboard_url: str | None = None
+    timeout_seconds: Annotated[float, Meta(gt=0, le=300)] = 10.0
+
+
+class Webhook(WebhookTable, frozen=True, kw_only=True):
+    """A table once it is checked. `name` stands for it in every report, since `url` may be a secret."""
 
     name: str
     url: str
     key: bytes | None
     secrets: tuple[str, ...]
-    format: Literal["json", "slack"]
     events: frozenset[str]
-    actions: frozenset[str] | None
-    statuses: frozenset[str] | None
-    agents: frozenset[str] | None
-    dashboard_url: str | None
-    timeout_seconds: float
 
     def __repr__(self) -> str:
         return f"Webhook(name={self.name!r})"

@@ -40,11 +40,8 @@ def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
     committed = not dropped and _is_at(commit, found)
     messages = history(store, found.run, max(found.position - look_back, 0), found.position + committed)
     run = store.run(found.run)
-    if (
-        found.kind == "duplicate_calls"
-        and isinstance(act, ToolBlocked)
-        and act.call_id not in _last_calls(messages)
-    ):
+    blocked_copy = act.call_id if found.kind == "duplicate_calls" and isinstance(act, ToolBlocked) else None
+    if blocked_copy is not None and blocked_copy not in _last_calls(messages):
         return Evidence(missing=_SHORTENED)
     if run and run.head.conversation and _rewritten(store, found, act, bool(dropped)):
         return Evidence(dropped=dropped, missing=None if dropped else _REWRITTEN)

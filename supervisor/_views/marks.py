@@ -11,7 +11,7 @@ from supervisor._views.runs import interventions
 from supervisor._views.transcript import by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
-from supervisor.messages import Message, Reasoning, ToolCall
+from supervisor.messages import Message, Reasoning, Text, ToolCall
 
 _MESSAGES = 1000
 """The monitors remember no more than this."""
@@ -39,7 +39,7 @@ def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
         # An earlier, true loop would be a stop in this recording too, and be blamed on this mark.
         earlier = (e for n, e in found.items() if e.turn < this.since and verdicts.get(n) != "wrong")
         after = max((e.position - first for e in earlier if e.action != "steer"), default=0)
-        messages = _from(messages, after)
+        messages = _from(messages, after) if after > 0 else messages
         replies = sum(message.role == "assistant" for message in messages)
         onset = max(replies - 1 - (this.turn - this.since), 0) if replies > 1 else None
     record = {"id": this.intervention, "label": "stuck" if right else "productive"}
@@ -49,19 +49,15 @@ def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
 def _attempt(dropped: Quarantined) -> Message:
     if dropped.channel == "arguments":
         return Message("assistant", (ToolCall("dropped", "tool", dropped.attempt),))
-    return Message(
-        "assistant", (Reasoning(dropped.attempt),) if dropped.channel == "reasoning" else dropped.attempt
-    )
+    kind = Reasoning if dropped.channel == "reasoning" else Text
+    return Message("assistant", (kind(dropped.attempt),))
 
 
 def _from(messages: Sequence[Message], position: int) -> list[Message]:
     """The prompts before a position, and everything from the next reply after it."""
     start = next((at for at in range(position + 1, len(messages)) if messages[at].role == "assistant"), 0)
-    start = start if position > 0 else 0
-    return [
-        *(message for message in messages[:start] if message.role in ("system", "user")),
-        *messages[start:],
-    ]
+    prompts = (message for message in messages[:start] if message.role in ("system", "user"))
+    return [*prompts, *messages[start:]]
 
 
 def _dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:

@@ -69,10 +69,6 @@ def interventions(store: Store, run: str) -> dict[int, LoopDetected]:
     return {number_of(event): event for event in detected if isinstance(event, LoopDetected)}
 
 
-def intervention_of(store: Store, run: str, number: int) -> LoopDetected | None:
-    return interventions(store, run).get(number)
-
-
 def history(store: Store, run: str, start: int, stop: int) -> list[Message]:
     return [decode(body, Message) for _, body in store.records(run, "message", start, stop)]
 

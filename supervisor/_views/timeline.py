@@ -23,7 +23,9 @@ def timeline(happened: Iterable[Event], marks: Mapping[int, str]) -> dict[str, A
         if isinstance(event, events.TurnCommitted):
             turns.append(point(event.turn, event.position, event.loopy))
         elif isinstance(event, LoopDetected):
-            interventions[event.intervention] = intervention_fields(event, marks.get(number_of(event)))
+            shown = {name: getattr(event, name) for name in _SHOWN}
+            marked = {"number": number_of(event), "verdict": marks.get(number_of(event))}
+            interventions[event.intervention] = shown | marked | {"dropped": False, "steps": []}
         elif opened := interventions.get(getattr(event, "intervention", "")):
             opened["steps"].append(_told(event))
             opened["dropped"] |= isinstance(event, events.TurnAborted)
@@ -44,11 +46,6 @@ def point(turn: int, position: int, loopy: Loopy) -> tuple[float, ...]:
 
 def number_of(found: LoopDetected | Quarantined) -> int:
     return int(found.intervention.rpartition("/")[2])
-
-
-def intervention_fields(found: LoopDetected, verdict: str | None) -> dict[str, Any]:
-    shown = {name: getattr(found, name) for name in _SHOWN}
-    return {"number": number_of(found), **shown, "dropped": False, "steps": [], "verdict": verdict}
 
 
 def _told(event: Event) -> dict[str, Any]:

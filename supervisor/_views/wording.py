@@ -3,9 +3,27 @@
 from collections import Counter
 from datetime import datetime
 
+from msgspec.structs import asdict
+
 from supervisor import events
 from supervisor.events import Event
 from supervisor.messages import Usage
+
+_TEMPLATES: dict[str, tuple[str, str]] = {
+    "run_continued": ("continued", "the pause is over"),
+    "run_suspended": ("suspended", "run {run} is kept in the journal"),
+    "progress_reported": ("progress", "{text}"),
+    "tokens_quarantined": ("quarantined", "{chars:,} characters held back, {retracted_chars:,} retracted"),
+    "steered": ("steered", "{note}"),
+    "tool_blocked": ("blocked", "the call to {tool} did not run"),
+    "turn_aborted": ("aborted", "the attempt by {provider} is dropped"),
+    "escalated": ("escalated", "{to_provider} takes over from {from_provider}"),
+    "provider_restored": ("restored", "back on {provider}"),
+    "provider_failed": ("provider failed", "{provider} ({kind}): {detail}"),
+    "monitor_failed": ("monitor failed", "{monitor} ({outcome}): {detail}"),
+    "events_missed": ("missed", "{count:,} events, because the output fell behind"),
+}
+"""The descriptions that only fill in an event's fields."""
 
 
 class Labels:
@@ -63,10 +81,6 @@ def describe(event: Event) -> tuple[str, str]:
             return "restarted", f"it {event.reason}{why}, and starts again in {event.seconds:.1f} s"
         case events.RunPaused():
             return "paused", f"{event.detail} ({event.reason})" if event.detail else event.reason
-        case events.RunContinued():
-            return "continued", "the pause is over"
-        case events.RunSuspended():
-            return "suspended", f"run {event.run} is kept in the journal"
         case events.CompletionRejected():
             return "sent back", f"these checks failed: {'; '.join(event.missing)}"
         case events.HistoryCompacted():
@@ -85,36 +99,15 @@ def describe(event: Event) -> tuple[str, str]:
         case events.TurnCommitted():
             did = f"calls {', '.join(event.tools)}" if event.tools else f"{len(event.text):,} characters"
             cost = f", cost {money(event.cost)}" if event.cost else ""
-            return (
-                "turn",
-                f"{event.turn} by {event.provider}, {did}, loopy_value {event.loopy_value:.2f}{cost}",
-            )
+            loopy = f"loopy_value {event.loopy_value:.2f}"
+            return "turn", f"{event.turn} by {event.provider}, {did}, {loopy}{cost}"
         case events.ToolFinished(outcome_unknown=True):
             return "outcome unknown", f"the call to {event.tool} was cut short, and was not run again"
         case events.ToolFinished():
             return "tool", f"{event.tool} {'failed' if event.is_error else 'ran'} in {event.seconds:.2f} s"
-        case events.ProgressReported():
-            return "progress", event.text
         case events.LoopDetected():
             action = event.action if event.enforced else f"would {event.action}"
             return "loop detected", f"{event.evidence} ({event.monitor} monitor, {event.kind}: {action})"
-        case events.TokensQuarantined():
-            return "quarantined", f"{event.chars:,} characters held back, {event.retracted_chars:,} retracted"
-        case events.Steered():
-            return "steered", event.note
-        case events.ToolBlocked():
-            return "blocked", f"the call to {event.tool} did not run"
-        case events.TurnAborted():
-            return "aborted", f"the attempt by {event.provider} is dropped"
-        case events.Escalated():
-            return "escalated", f"{event.to_provider} takes over from {event.from_provider}"
-        case events.ProviderRestored():
-            return "restored", f"back on {event.provider}"
-        case events.ProviderFailed():
-            return "provider failed", f"{event.provider} ({event.kind}): {event.detail}"
-        case events.MonitorFailed():
-            return "monitor failed", f"{event.monitor} ({event.outcome}): {event.detail}"
-        case events.EventsMissed():
-            return "missed", f"{event.count:,} events, because the output fell behind"
         case _:
-            return event.type.replace("_", " "), ""
+            what, particulars = _TEMPLATES.get(event.type, (event.type.replace("_", " "), ""))
+            return what, particulars.format_map(asdict(event))

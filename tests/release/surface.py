@@ -19,13 +19,14 @@ import typer.main
 import supervisor.testing
 from supervisor import Policy, Supervisor, events
 from supervisor._cli.app import app
-from supervisor._config import agents, checklist, gateway, loading, stop, tools, webhooks
+from supervisor._config import agents, checklist, gateway, loading, stop, tools
 from supervisor._config.otel import OtelConfig
 from supervisor._config.temporal import TemporalConfig
 from supervisor._journal.records import Quarantined
 from supervisor._server import gateway as server
 from supervisor._server.operations.routes import Operations
 from supervisor._telemetry.metrics import Metrics
+from supervisor._telemetry.webhook import WebhookTable
 from supervisor._wire.registry import APIS
 from supervisor.providers._kinds import KINDS
 from supervisor.tools import MCP, workspace
@@ -163,8 +164,8 @@ def _config():
         "[policy]": Policy.__struct_fields__,
         "[tools.NAME]": tools.TOOL_KEYS,
         "[mcp.NAME]": _parameters(MCP),
-        "[gateway]": _fields(gateway._Table),
-        "[[webhooks]]": _fields(webhooks._Table),
+        "[gateway]": _fields(gateway.GatewayTable),
+        "[[webhooks]]": _fields(WebhookTable),
         "[otel]": _fields(OtelConfig),
         "[temporal]": _fields(TemporalConfig),
     }

@@ -9,8 +9,8 @@ import pytest
 
 from supervisor import Agent, Policy, events
 from supervisor._config.webhooks import read_webhooks
+from supervisor._telemetry.delivery import notify
 from supervisor._telemetry.interventions import Gatherer
-from supervisor._telemetry.notifier import notify
 from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
 from tests.runtime.kit import ANSWER, LOOPING, read, supervising

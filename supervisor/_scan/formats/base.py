@@ -51,3 +51,7 @@ def objects_at(record: Json, key: str) -> list[Json]:
 
 def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def joined_text(parts: object) -> str:
+    return "".join(str(as_object(part).get("text", "")) for part in parts) if isinstance(parts, list) else ""

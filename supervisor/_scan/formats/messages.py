@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from supervisor._scan.formats.base import Json, Reader, as_object
+from supervisor._scan.formats.base import Json, Reader, as_object, joined_text
 
 _RESPONSES_ITEMS = (
     "reasoning",
@@ -20,40 +20,27 @@ def _is_responses_item(value: object) -> bool:
 
 def join_responses_items(items: Iterable[Any]) -> Iterator[Any]:
     """Join a reply's reasoning, text and calls, which OpenAI's Responses API lists as separate items."""
-    reply: Json | None = None
+    reply: Json = {}
     for item in items:
         kind = item["type"] if _is_responses_item(item) else None
+        is_call = kind in ("function_call", "custom_tool_call")
+        is_text = as_object(item).get("type") == "message" and item.get("role") == "assistant"
+        continues = is_call or (is_text and "content" not in reply and "tool_calls" not in reply)
+        if reply and not continues:
+            yield reply
+            reply = {}
         if kind == "reasoning":
-            summary = item.get("summary")
-            thought = (
-                "".join(str(as_object(part).get("text", "")) for part in summary)
-                if isinstance(summary, list)
-                else ""
-            )
-            if reply:
-                yield reply
-            reply = {"role": "assistant", "reasoning_content": thought}
-        elif kind in ("function_call", "custom_tool_call"):
+            reply = {"role": "assistant", "reasoning_content": joined_text(item.get("summary"))}
+        elif is_call:
             function = {"name": item.get("name"), "arguments": item.get("arguments", item.get("input"))}
-            reply = reply or {"role": "assistant"}
-            reply["tool_calls"] = [
-                *(reply.get("tool_calls") or ()),
-                {"id": item.get("call_id"), "function": function},
-            ]
-        elif as_object(item).get("type") == "message" and item.get("role") == "assistant":
-            if reply and ("content" in reply or "tool_calls" in reply):
-                yield reply
-                reply = None
-            reply = (reply or {}) | item
+            call = {"id": item.get("call_id"), "function": function}
+            reply |= {"role": "assistant", "tool_calls": [*(reply.get("tool_calls") or ()), call]}
+        elif is_text:
+            reply |= item
+        elif kind:
+            yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
         else:
-            if reply:
-                yield reply
-            reply = None
-            yield (
-                {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
-                if kind
-                else item
-            )
+            yield item
     if reply:
         yield reply
 

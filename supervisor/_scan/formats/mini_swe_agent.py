@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from supervisor._scan.formats.base import Action, Json, Reader, as_object, objects_at, with_calls
+from supervisor._scan.formats.base import Action, Json, Reader, as_object, joined_text, objects_at, with_calls
 
 _COMMAND_BLOCK = re.compile(
     r"^```(?:bash|sh|mswea_bash_command)[ \t]*\r?\n(.*?)\r?\n```", re.DOTALL | re.MULTILINE
@@ -23,11 +23,10 @@ def _read(record: Json) -> Iterator[Json]:
 
 def _action(message: Json) -> Action | None:
     """The harness runs a reply's command only if the reply has exactly one."""
-    text = message.get("content")
-    if isinstance(text, list):
-        text = "".join(str(as_object(part).get("text", "")) for part in text)
-    commands = _COMMAND_BLOCK.findall(text) if isinstance(text, str) else []
-    return Action(_COMMAND_BLOCK.sub("", str(text)).strip(), commands[0]) if len(commands) == 1 else None
+    content = message.get("content")
+    text = content if isinstance(content, str) else joined_text(content)
+    commands = _COMMAND_BLOCK.findall(text)
+    return Action(_COMMAND_BLOCK.sub("", text).strip(), commands[0]) if len(commands) == 1 else None
 
 
 TRAJECTORY = Reader(sniff=_sniff, read=_read)

@@ -1,6 +1,7 @@
 """How the providers are doing."""
 
 import time
+from collections import defaultdict
 from typing import Any
 
 from supervisor._journal.codec import decode
@@ -13,6 +14,8 @@ from supervisor.events import ProviderFailed
 
 _RECENT_EVENTS = 20_000
 _DETAIL_CHARS = 500
+_ONLY_LOCAL = ("model", "breaker", "retry_seconds", "failing", "in_flight", "spend_cap")
+_UNKNOWN: dict[str, Any] = dict.fromkeys(_ONLY_LOCAL) | {"fallbacks": (), "spent": 0.0, "last_fault": None}
 
 
 def here(endpoint: Endpoint) -> dict[str, Any]:
@@ -32,13 +35,9 @@ def here(endpoint: Endpoint) -> dict[str, Any]:
 
 def everywhere(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     """Add what the journal knows from all processes: the last day's spend, and recent faults."""
-    known = {name: {"name": name, **fields} for name, fields in local.items()}
-
-    def of(name: str) -> dict[str, Any]:
-        return known.setdefault(name, {"name": name})
-
+    known = defaultdict(_UNKNOWN.copy, {name: _UNKNOWN | fields for name, fields in local.items()})
     for name, _, cost in store.spend(int(time.time() // 3600) - CAP_HOURS):
-        of(name)["spent"] = of(name).get("spent", 0.0) + cost
+        known[name]["spent"] += cost
     last = store.position()
     for _, body in store.feed(max(last - _RECENT_EVENTS, 0), last, _RECENT_EVENTS, None, ["provider_failed"]):
         try:
@@ -46,8 +45,5 @@ def everywhere(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str,
         except JournalError:
             continue
         told = {name: getattr(fault, name) for name in ("run", "time", "kind", "breaker")}
-        of(fault.provider)["last_fault"] = told | {"detail": fault.detail[:_DETAIL_CHARS]}
-    unknown = dict.fromkeys(("model", "breaker", "retry_seconds", "failing", "in_flight", "spend_cap"))
-    return [
-        {"name": "", **unknown, "fallbacks": (), "spent": 0.0, "last_fault": None} | p for p in known.values()
-    ]
+        known[fault.provider]["last_fault"] = told | {"detail": fault.detail[:_DETAIL_CHARS]}
+    return [{"name": name, **fields} for name, fields in known.items()]

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 from urllib.parse import unquote
 
 import anyio
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
-from supervisor._config.tables import suggest
+from supervisor._config.tables import check_choices
 from supervisor._gateway.call import Refused
 from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
@@ -26,8 +26,6 @@ from supervisor._server.operations.controls import Controls, Dispatcher
 from supervisor._views import evidence, following, page, runs
 from supervisor.errors import ConfigError, UsageError
 from supervisor.events import LoopDetected
-
-T = TypeVar("T")
 
 _PAGE, _LONGEST_PAGE = 50, 500
 _RUN = "/api/runs/([^/]+)"
@@ -106,22 +104,18 @@ class Operations:
         query = request.query
         limit = number("limit", query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
         statuses = {one for given in query.getall("status", ()) for one in given.split(",") if one}
-        for status in statuses.difference(STATUSES):
-            raise invalid(f"status: {status!r:.40} is unknown; {suggest(status, STATUSES)}")
-        among = Selection(
-            tuple(statuses), query.get("agent"), query.get("search"), _before(query.get("cursor"))
-        )
+        check_choices(statuses, STATUSES, "status")
+        before = _before(query.get("cursor"))
+        among = Selection(tuple(statuses), agent=query.get("agent"), text=query.get("search"), before=before)
 
-        def listed(store: Store) -> bytes:
+        def listed(store: Store) -> object:
             found = store.runs(limit=limit + 1, among=among)
             last = found[limit - 1] if found[limit:] else None
             cursor = last and msgspec.json.encode((last.created, last.id)).hex()
             shown = [runs.run_fields(run) for run in found[:limit]]
-            return encode(
-                {"runs": shown, "next": cursor, "counts": dict.fromkeys(STATUSES, 0) | store.counts()}
-            )
+            return {"runs": shown, "next": cursor, "counts": dict.fromkeys(STATUSES, 0) | store.counts()}
 
-        return answer(await self._journal.browse(listed))
+        return await self._read(listed)
 
     async def _launch(self, request: web.BaseRequest) -> web.Response:
         check_query(request)
@@ -129,22 +123,21 @@ class Operations:
         if asked.task is not None and not asked.task.strip():
             raise invalid("task: it is empty; leave it out to use the config's")
         run = await self._controls.launch(asked.agent, asked.task)
-        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)), 201)
+        return answer(runs.run_fields(await self._stored(run)), 201)
 
     async def _run(self, request: web.BaseRequest, run: str) -> web.Response:
         check_query(request, "start", "limit")
         start = number("start", request.query.get("start"), 0, 2**53)
         limit = number("limit", request.query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
-
-        def shown(store: Store, stored: StoredRun) -> bytes:
-            controls, why = self._controls.offered(stored)
-            return encode(runs.run_page(store, stored, start, limit) | {"controls": controls, "limited": why})
-
-        return answer(await self._about(run, shown))
+        stored = await self._stored(run)
+        controls, why = self._controls.offered(stored)
+        offer = {"controls": controls, "limited": why}
+        return await self._read(lambda store: runs.run_page(store, stored, start, limit) | offer)
 
     async def _timeline(self, request: web.BaseRequest, run: str) -> web.Response:
         check_query(request)
-        return answer(await self._about(run, lambda store, _: encode(runs.run_timeline(store, run))))
+        await self._stored(run)
+        return await self._read(lambda store: runs.run_timeline(store, run))
 
     async def _order(self, request: web.BaseRequest, run: str, action: OrderAction) -> web.Response:
         check_query(request)
@@ -156,21 +149,20 @@ class Operations:
         giving = asyncio.ensure_future(self._give(run, Order(action, text)))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
         done = await asyncio.shield(giving)
-        return answer(await self._about(run, lambda _, stored: runs.run_fields(stored)), 200 if done else 202)
+        return answer(runs.run_fields(await self._stored(run)), 200 if done else 202)
 
     async def _give(self, run: str, order: Order) -> bool:
-        return await self._controls.give(await self._about(run, lambda _, stored: stored), order)
+        return await self._controls.give(await self._stored(run), order)
 
     async def _intervention(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
         check_query(request)
-        return answer(
-            await self._about(run, lambda s, _: evidence.intervention_page(s, _found(s, run, which)))
-        )
+        found = await self._found(run, which)
+        return await self._read(lambda store: evidence.intervention_page(store, found))
 
     async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
         check_query(request)
         verdict = (await asking.body(request, _Mark)).verdict
-        await self._about(run, lambda store, _: _found(store, run, which))
+        await self._found(run, which)
         await self._journal.call(lambda store: store.mark(run, int(which), verdict))
         return answer({"number": int(which), "verdict": verdict})
 
@@ -186,33 +178,29 @@ class Operations:
 
     async def _agents(self, request: web.BaseRequest) -> web.Response:
         entries = self._controls.agents.items()
-        return answer(
-            {"agents": [{"name": n, "provider": e.agent.provider, "task": e.task} for n, e in entries]}
-        )
+        agents = [{"name": name, "provider": one.agent.provider, "task": one.task} for name, one in entries]
+        return answer({"agents": agents})
 
     async def _providers(self, request: web.BaseRequest) -> web.Response:
-        local = {
-            name: providers.here(endpoint) for name, endpoint in self._runtime.registry.endpoints.items()
-        }
-        return answer(
-            {"providers": await self._journal.browse(lambda store: providers.everywhere(store, local))}
-        )
+        endpoints = self._runtime.registry.endpoints
+        local = {name: providers.here(endpoint) for name, endpoint in endpoints.items()}
+        return await self._read(lambda store: {"providers": providers.everywhere(store, local)})
 
-    async def _about(self, run: str, use: Callable[[Store, StoredRun], T]) -> T:
-        def work(store: Store) -> T:
-            if not asking.is_storable(run) or (stored := store.run(run)) is None:
-                raise Refused(
-                    404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned"
-                )
-            return use(store, stored)
+    async def _read(self, make: Callable[[Store], object]) -> web.Response:
+        """Answer with what `make` reads from the journal. It is encoded off the event loop too."""
+        return answer(await self._journal.browse(lambda store: encode(make(store))))
 
-        return await self._journal.browse(work)
+    async def _stored(self, run: str) -> StoredRun:
+        if asking.is_storable(run) and (stored := await self._journal.browse(lambda store: store.run(run))):
+            return stored
+        raise Refused(404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned")
 
-
-def _found(store: Store, run: str, which: str) -> LoopDetected:
-    if (found := runs.intervention_of(store, run, int(which))) is None:
+    async def _found(self, run: str, which: str) -> LoopDetected:
+        await self._stored(run)
+        found = await self._journal.browse(lambda store: runs.interventions(store, run))
+        if int(which) in found:
+            return found[int(which)]
         raise Refused(404, "unknown_intervention", f"no monitor made an intervention {which} in run {run}")
-    return found
 
 
 def _before(cursor: str | None) -> tuple[float, str] | None:
