@@ -3,22 +3,24 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.loading import Config
-from supervisor._telemetry.delivery import Receiver
-from supervisor._telemetry.notifier import notify
+
+if TYPE_CHECKING:
+    from supervisor._telemetry.delivery import Receiver
 
 _FLUSH_SECONDS = 5.0
+_warn = partial(complain, "warning")
 
 
 class Hosted(NamedTuple):
     supervisor: Supervisor
-    receivers: tuple[Receiver, ...]
+    receivers: "list[Receiver]"
 
 
 @asynccontextmanager
@@ -33,20 +35,22 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     for name, source in config.providers.items():
         supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
 
-    warn = partial(complain, "warning")
     _warn_of_unknown_agents(config)
     secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
     if journal := supervisor._runtime.journal:
         journal.hide(secrets)
-    receivers = tuple(Receiver(webhook, warn) for webhook in config.webhooks)
+    receivers = []
+    if config.webhooks:
+        from supervisor._telemetry import delivery  # Only a config with webhooks pays for importing aiohttp.
+
+        receivers = [delivery.Receiver(webhook, _warn) for webhook in config.webhooks]
+        delivery.notify(supervisor, receivers, secrets)
     flushes = [receiver.flush for receiver in receivers]
-    if receivers:
-        notify(supervisor, receivers, secrets)
     if otel := config.otel:
         from supervisor._telemetry.export import Export  # These need the extra.
         from supervisor._telemetry.spans import Spans
 
-        export = Export(otel.endpoint, otel.service_name, warn)
+        export = Export(otel.endpoint, otel.service_name, _warn)
         Spans(supervisor, export.provider, otel.content, secrets)
         flushes.append(export.flush)
     try:
@@ -63,6 +67,4 @@ def _warn_of_unknown_agents(config: Config) -> None:
     known = {"gateway", *(entry.agent.name for entry in config.agents)}
     for webhook in config.webhooks:
         for name in sorted((webhook.agents or set()) - known):
-            complain(
-                "warning", f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match"
-            )
+            _warn(f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match")

@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,7 @@ Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
 _FOUND: dict[type, str] = {str: "a string", list: "an array", dict: "a table"}
+_DEFINED_IN = {"providers": "a provider", "mcp": "an MCP server"}
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _fields = cache(msgspec.structs.fields)
 
@@ -40,6 +41,20 @@ def check_keys(table: Table, known: Collection[str], where: str) -> None:
     for name in table:
         if name not in known:
             raise ConfigError(f"{key(where, name)}: unknown key; {suggest(name, known)}")
+
+
+def check_choices(names: Iterable[str], choices: Collection[str], where: str) -> None:
+    for name in names:
+        if name not in choices:
+            raise ConfigError(f"{where}: {name!r:.80} is unknown; {suggest(name, choices)}")
+
+
+def check_defined(names: Iterable[str], tables: Collection[str], section: str, where: str) -> None:
+    """Check that each name has a table in the file's `section`."""
+    for name in names:
+        if name not in tables:
+            fix = suggest(name, tables) if tables else f"add a [{key(section, name)}] table"
+            raise ConfigError(f"{where}: {name!r} is not {_DEFINED_IN[section]}; {fix}")
 
 
 def read_struct(table: object, struct: type[S], where: str) -> S:
@@ -69,7 +84,7 @@ def read_value(value: object, kind: Any, where: str) -> Any:
     if isinstance(info, types.UnionType) and len(real := _without_none(info)) == 1:
         info = real[0]
     if isinstance(value, str) and isinstance(info, types.LiteralType):
-        raise ConfigError(f"{where}: {value!r} is unknown; {suggest(value, list(map(str, info.values)))}")
+        check_choices([value], list(map(str, info.values)), where)
     if isinstance(value, dict) and isinstance(info, types.DictType):
         if isinstance(info.key_type, types.LiteralType):
             check_keys(value, list(map(str, info.key_type.values)), where)
