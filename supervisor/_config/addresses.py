@@ -2,8 +2,8 @@
 
 from urllib.parse import urlsplit
 
+from supervisor._validation import is_http_address
 from supervisor.errors import ConfigError
-from supervisor.tools._validation import is_http_address
 
 
 def read_address(text: str, where: str, example: str) -> str:

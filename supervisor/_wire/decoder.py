@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Protocol
 
-from supervisor._wire.faults import describe_page, stream_fault
+from supervisor._wire.faults import describe_page, read_error, stream_fault
 from supervisor._wire.sse import MAX_EVENT_BYTES, EventParser
 from supervisor._wire.text import loads
 from supervisor._wire.types import Chunk, Done, Json, SseEvent, Tap
@@ -106,11 +106,7 @@ class Decoder(ABC):
     def _dispatch(self, events: list[SseEvent]) -> None:
         for name, data in events:
             if name == b"error":
-                try:
-                    payload = loads(data)
-                except ValueError:
-                    payload = describe_page(data)
-                raise stream_fault(payload)
+                raise stream_fault(read_error(data))
             if data:
                 known = len(self.chunks)
                 self._on_event(name, data)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -28,7 +28,11 @@ _THIS_REQUEST = re.compile(
 )
 _RETRY_DELAY = re.compile(r'"retryDelay":"([\d.]+)s"')
 _TITLE = re.compile(r"<title>([^<]{1,200})", re.I)
+_USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
+_MAX_ERROR_CHARS = 600
 
+LONG_SECRET = 8
+"""A shorter value may be an ordinary word, or part of one."""
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -67,11 +71,7 @@ def response_fault(status: int, headers: Mapping[str, str], body: bytes, now: fl
         target = headers.get("location", "another address")
         message = f"HTTP {status}: redirects are not followed; point base_url at {target}"
         return ProviderError("unavailable", mend(message), status=status)
-    try:
-        payload = loads(body)
-    except ValueError:
-        payload = describe_page(body)
-    error = _fault(status, payload, _retry_after(headers, now), f"HTTP {status}")
+    error = _fault(status, read_error(body), _retry_after(headers, now), f"HTTP {status}")
     if headers.get("x-should-retry") == "false" and error.kind in ("rate_limit", "server"):
         error.kind = "quota" if error.kind == "rate_limit" else "bad_request"
     return error
@@ -85,6 +85,13 @@ def stream_fault(payload: Any) -> ProviderError:
     return _fault(next(filter(None, statuses), None), payload, None, "error in the stream")
 
 
+def read_error(body: bytes) -> Any:
+    try:
+        return loads(body)
+    except ValueError:
+        return describe_page(body)
+
+
 def describe_page(body: bytes) -> str:
     """What a body that is not JSON says. For HTML, that is its title."""
     text = body.decode(errors="replace").strip()
@@ -92,6 +99,20 @@ def describe_page(body: bytes) -> str:
         return text
     title = _TITLE.search(text)
     return f"an HTML page titled {title[1].strip()!r}" if title else "an HTML page"
+
+
+def hide(secrets: Iterable[str], text: str) -> str:
+    """Return `text` without the secrets, and without the user name and password of any URL."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        pattern = re.escape(secret) if len(secret) >= LONG_SECRET else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        text = re.sub(pattern, "[hidden]", text)
+    return _USERINFO.sub("", text)
+
+
+def one_line(text: str) -> str:
+    """Return a server's words as one short, printable line."""
+    line = " ".join(text.split())[:_MAX_ERROR_CHARS]
+    return "".join(c if c.isprintable() else "?" for c in line)
 
 
 def _fault(status: int | None, payload: Any, wait: float | None, prefix: str) -> ProviderError:

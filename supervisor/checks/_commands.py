@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import anyio.to_thread
 
+from supervisor._validation import at_least, boolean, positive
 from supervisor.checks._base import TIMEOUT_SECONDS, Claim, Item, absolute, listing
 from supervisor.errors import ConfigError
 from supervisor.tools._process import Finished, run_process
-from supervisor.tools._validation import at_least, boolean, positive
 from supervisor.tools._workspace_journals import is_journal_file
 
 _MIN_OUTPUT_CHARS = 100

@@ -1,10 +1,9 @@
 """Sources of replies."""
 
 from supervisor._wire.types import Chunk, Delta, Done, Request
-from supervisor.providers._anthropic import Anthropic
 from supervisor.providers._base import Provider
+from supervisor.providers._kinds import Anthropic, OpenAI, Responses
 from supervisor.providers._local.provider import Local
-from supervisor.providers._openai import OpenAI, Responses
 from supervisor.providers._price import Price
 
 __all__ = [

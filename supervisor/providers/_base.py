@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from supervisor._validation import at_least, positive
 from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError
 from supervisor.providers._price import Price, as_price, is_amount
@@ -38,14 +39,10 @@ class Provider(ABC):
         for name, table in (("options", options), ("retry_options", retry_options)):
             if table is not None and not (isinstance(table, Mapping) and all(type(k) is str for k in table)):
                 raise ConfigError(f"{name}: not a mapping; give request fields by name, with their values")
-        if isinstance(stall_seconds, bool) or not (
-            isinstance(stall_seconds, int | float) and stall_seconds > 0
-        ):
-            raise ConfigError(f"stall_seconds: {stall_seconds!r} is not valid; use a number above 0")
-        if type(max_concurrency) is not int or max_concurrency < 1:
-            raise ConfigError(f"max_concurrency: {max_concurrency!r} is not valid; use a whole number from 1")
-        if context_window is not None and (type(context_window) is not int or context_window < 256):
-            raise ConfigError(f"context_window: {context_window!r} is not valid; use a whole number from 256")
+        self.stall_seconds = positive("stall_seconds", stall_seconds)
+        self.max_concurrency = at_least(1, "max_concurrency", max_concurrency)
+        if context_window is not None:
+            at_least(256, "context_window", context_window)
         if spend_cap is not None and not is_amount(spend_cap):
             raise ConfigError(f"spend_cap: {spend_cap!r} is not valid; use a number from 0")
         if spend_cap is not None and price is None:
@@ -55,8 +52,6 @@ class Provider(ABC):
         self.spend_cap = spend_cap
         self.options = dict(options or {})
         self.retry_options = dict(retry_options or {})
-        self.stall_seconds = stall_seconds
-        self.max_concurrency = max_concurrency
 
     @abstractmethod
     def stream(self, request: Request) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:

@@ -5,6 +5,7 @@ import io
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -94,7 +95,8 @@ class HttpProvider(Provider):
         self._imported = False
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(model={self.model!r}, base_url={self._endpoint.base_url!r})"
+        base_url = self._endpoint.url._replace(query="").geturl()  # The query may hold a key.
+        return f"{type(self).__name__}(model={self.model!r}, base_url={base_url!r})"
 
     def _settings(self) -> dict[str, Any]:
         """The arguments of a subclass's own that `Api.encode` needs."""
@@ -117,10 +119,7 @@ class HttpProvider(Provider):
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
         proxy = request._proxy or ProxyOptions()
         origin = self._origin(request.options.get("model"))
-
-        def scrubbed(error: ProviderError) -> ProviderError:
-            return self._endpoint.scrubbed(error, proxy.key)
-
+        scrubbed = partial(self._endpoint.scrubbed, other_key=proxy.key)
         try:
             if proxy.body is None:
                 body, decoder = self._api.encode(request, model=self.model, origin=origin, **self._settings())
@@ -178,10 +177,8 @@ class HttpProvider(Provider):
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 # A server may close an idle connection just as it is picked up, which is no fault.
                 if not (trace["reused"] and retries and isinstance(error, aiohttp.ClientConnectionError)):
-                    cause = str(error) or type(error).__name__
-                    raise ProviderError(
-                        "connection", f"no answer from {endpoint.url.netloc}: {cause}"
-                    ) from None
+                    message = f"no answer from {endpoint.url.netloc}: {str(error) or type(error).__name__}"
+                    raise ProviderError("connection", message) from None
                 retries -= 1
 
     def _session(self) -> "aiohttp.ClientSession":

@@ -18,6 +18,7 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._events import reporter
 from supervisor._events.reporter import EventTypes
 from supervisor._journal.store import StoredRun
+from supervisor._validation import at_least
 from supervisor.errors import ConfigError, SupervisorError, UsageError
 from supervisor.temporal._following import AllRuns, Following
 from supervisor.temporal._run import FleetRun
@@ -81,8 +82,7 @@ class Fleet:
         """Be a worker for these agents until cancelled, and then hand their runs on as a shutdown would."""
         runtime, named = self._supervisor._runtime, by_name(agents)
         runtime.task_group()
-        if type(max_runs) is not int or max_runs < 1:
-            raise ConfigError(f"max_runs: {max_runs!r} is not valid; use a whole number from 1")
+        at_least(1, "max_runs", max_runs)
         for agent in named.values():
             runtime.settings(agent, None)
         beat = timedelta(seconds=self._takeover_seconds / 4)

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from supervisor._validation import at_least, positive
 from supervisor.errors import ConfigError
-from supervisor.tools import _mcp_settings as check
+from supervisor.tools._mcp_settings import Address, Command, Settings, tool_names, unused
 from supervisor.tools._tool import MAX_RESULT_CHARS, MIN_RESULT_CHARS, TIMEOUT_SECONDS
-from supervisor.tools._validation import at_least, positive
 
 
 class MCP:
@@ -40,25 +40,27 @@ class MCP:
         max_result_chars: int = MAX_RESULT_CHARS,
         start_seconds: float = 60.0,
     ) -> None:
-        target: check.Command | check.Address
+        target: Command | Address
         if command is not None and url is not None:
             raise ConfigError("url: command is given too; keep one of them")
         if command is not None:
-            check.unused("url", headers=headers, api_key_env=api_key_env)
-            target = check.command(command, env, pass_env, cwd)
+            unused("url", headers=headers, api_key_env=api_key_env)
+            target = Command(command, env, pass_env, cwd)
         elif url is not None:
-            check.unused("command", env=env, pass_env=pass_env, cwd=cwd)
-            target = check.address(url, headers, api_key_env)
+            unused("command", env=env, pass_env=pass_env, cwd=cwd)
+            target = Address(url, headers, api_key_env)
         else:
             raise ConfigError("command: no server is given; give a command to start, or a url")
-        chosen = check.only(only)
-        settings = check.Settings(
+        chosen = None if only is None else tool_names("only", only)
+        if chosen == ():
+            raise ConfigError("only: it is empty; name some tools, or leave it out to get them all")
+        settings = Settings(
             target=target,
-            name=check.name(target.name if name is None else name),
+            name=target.name if name is None else name,
             only=chosen,
-            prefix=check.prefix(prefix),
-            idempotent=check.names("idempotent", idempotent, chosen),
-            poll=check.names("poll", poll, chosen),
+            prefix=prefix,
+            idempotent=tool_names("idempotent", idempotent, chosen),
+            poll=tool_names("poll", poll, chosen),
             timeout_seconds=positive("timeout_seconds", timeout_seconds),
             max_result_chars=at_least(MIN_RESULT_CHARS, "max_result_chars", max_result_chars),
             start_seconds=positive("start_seconds", start_seconds),

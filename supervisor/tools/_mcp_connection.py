@@ -2,13 +2,11 @@
 
 import asyncio
 import contextvars
-import ipaddress
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, cast
 
 import anyio
 import httpx2
@@ -17,12 +15,13 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from supervisor._validation import is_loopback
+from supervisor._wire.faults import one_line
 from supervisor.errors import SupervisorError, describe
 from supervisor.tools._mcp_settings import Address, Command, Settings
 from supervisor.tools._mcp_stdio import MAX_MESSAGE_BYTES, Child
 
 _MAX_PAGES = 1_000
-_MAX_CAUSE_CHARS = 600
 _CLOSED = "the connection was closed"
 
 # The client hides HTTP statuses, but sends each request in a copy of its caller's context.
@@ -106,17 +105,13 @@ class Connection:
     async def _hold(self, delay: float, after: asyncio.Task[None] | None) -> None:
         statuses = _watch_statuses()
         try:
-            async with AsyncExitStack() as stack:
+            with self._scope:
+                if after:
+                    await asyncio.wait([after])
+                await anyio.sleep(delay)
                 target = self._settings.target
-                transport = self._child.streams() if self._child else None
-                if isinstance(target, Address):
-                    transport = await _http(target, stack)
-                assert transport is not None
-                with self._scope:
-                    if after:
-                        await asyncio.wait([after])
-                    await anyio.sleep(delay)
-                    await self._serve(Client(transport, cache=None, validate_tool_results=False))
+                transport = self._child.streams() if self._child else _http(cast(Address, target))
+                await self._serve(Client(transport, cache=None, validate_tool_results=False))
         except Exception as error:
             self._cause = self._describe(error, statuses)
         finally:
@@ -203,8 +198,7 @@ class Connection:
             text = f"{error.strerror}; check command and cwd"
         else:
             text = str(error) if isinstance(error, MCPError | SupervisorError) else describe(error)
-        text = " ".join(self._settings.scrub(text).split())[:_MAX_CAUSE_CHARS].rstrip(".")
-        text = "".join(c if c.isprintable() else "?" for c in text)
+        text = one_line(self._settings.scrub(text)).rstrip(".")
         if statuses and statuses[-1] >= 400:
             fix = {401: "api_key_env and headers", 403: "api_key_env and headers", 404: "url", 405: "url"}
             text += f" (HTTP {statuses[-1]})"
@@ -234,7 +228,8 @@ async def _list_tools(client: Client) -> list[types.Tool]:
     raise SupervisorError(f"its list of tools has no end after {_MAX_PAGES:,} pages")
 
 
-async def _http(address: Address, stack: AsyncExitStack) -> Any:
+@asynccontextmanager
+async def _http(address: Address) -> AsyncIterator[Any]:
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             _statuses.get([]).append(response.status_code)
@@ -245,19 +240,14 @@ async def _http(address: Address, stack: AsyncExitStack) -> Any:
         headers=address.headers,
         timeout=httpx2.Timeout(None, connect=30),
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2),
-        trust_env=not _is_loopback(urlsplit(address.url).hostname or ""),
+        trust_env=not is_loopback(address.url.hostname or ""),
         event_hooks={"response": [note]},
     )
-    return streamable_http_client(
-        address.url,
-        http_client=await stack.enter_async_context(client),
+    transport = streamable_http_client(
+        address.url.geturl(),
+        http_client=client,
         max_sse_event_size=MAX_MESSAGE_BYTES,
         keep_open_on_network_error=True,
     )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    async with client, transport as streams:
+        yield streams

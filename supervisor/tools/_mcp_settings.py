@@ -4,35 +4,54 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
+from supervisor._validation import VARIABLE_NAME, http_headers, http_url, read_variable
+from supervisor._wire.faults import LONG_SECRET, hide
 from supervisor.errors import ConfigError
-from supervisor.tools._validation import is_http_address
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_HEADER_VALUE = re.compile(r"[ -~]*")
-_CLIENT_HEADERS = ("content-length", "transfer-encoding", "mcp-session-id", "mcp-protocol-version")
+_SESSION_HEADERS = ("mcp-session-id", "mcp-protocol-version")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth", re.IGNORECASE)
-_USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
-_LONG = 8  # A shorter value is an ordinary word, unless its name says otherwise.
 
 
-@dataclass(frozen=True, repr=False)
 class Command:
-    name: str
-    argv: tuple[str, ...]
-    env: dict[str, str]
-    cwd: str | None
-    secrets: frozenset[str]
+    """A server that this process starts."""
+
+    def __init__(self, command: object, env: object, pass_env: object, cwd: object) -> None:
+        words = command if isinstance(command, Sequence) and not isinstance(command, str) else ()
+        self.argv = argv = tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in words)
+        if not argv or not argv[0] or not all(map(_is_text, argv)):
+            raise ConfigError('command: not a list of words; write it like ["python", "server.py"]')
+        self.env = _environment(env, pass_env)
+        if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
+            raise ConfigError(f"cwd: {cwd!r} is not a folder; give one that exists")
+        self.cwd = None if cwd is None else os.path.abspath(cwd)
+        flags = [
+            word.split("=", 1) if "=" in word else (word, following)
+            for word, following in zip(argv, (*argv[1:], ""), strict=True)
+            if word.startswith("-") or "=" in word
+        ]
+        self.secrets = _secrets([*self.env.items(), *((k, v) for k, v in flags if _SECRET_NAME.search(k))])
+        # The first word only, in case a whole command line was given as one.
+        program = re.split(r"[\s=]", os.path.basename(argv[0].strip().partition(" -")[0]))[0]
+        self.name = program or "server"
 
 
-@dataclass(frozen=True, repr=False)
 class Address:
-    name: str
-    url: str
-    headers: dict[str, str]
-    secrets: frozenset[str]
+    """A server that is reached over HTTP."""
+
+    def __init__(self, url: object, headers: object, api_key_env: object) -> None:
+        self.url = parts = http_url("url", url, "http://127.0.0.1:8000/mcp")
+        self.name = parts.netloc
+        self.headers = http_headers(headers, _SESSION_HEADERS)
+        if api_key_env is not None:
+            if "authorization" in self.headers:
+                raise ConfigError("api_key_env: headers has Authorization too; keep one of them")
+            self.headers["authorization"] = f"Bearer {read_variable('api_key_env', api_key_env, is_key=True)}"
+        # Some hosts put the key in the path.
+        path = [("", segment) for segment in parts.path.split("/") if len(segment) >= 2 * LONG_SECRET]
+        query = [*parse_qsl(parts.query), *(pair.partition("=")[::2] for pair in parts.query.split("&"))]
+        self.secrets = _secrets([*self.headers.items(), *query, *path])
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,16 +66,20 @@ class Settings:
     max_result_chars: int
     start_seconds: float
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or not self.name.isprintable():
+            raise ConfigError(f"name: {self.name!r} is not valid; use one line of text")
+        if not isinstance(self.prefix, str) or not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", self.prefix):
+            fix = "use up to 32 ASCII letters, digits, '_' or '-'"
+            raise ConfigError(f"prefix: {self.prefix!r} is not valid; {fix}")
+
     @property
     def label(self) -> str:
         return f"MCP server {self.name!r}"
 
     def scrub(self, text: str) -> str:
         """`text` without the secrets that the server was given."""
-        for secret in sorted(self.target.secrets, key=len, reverse=True):
-            pattern = re.escape(secret)
-            text = re.sub(pattern if len(secret) >= _LONG else rf"(?<!\w){pattern}(?!\w)", "[hidden]", text)
-        return _USERINFO.sub("", text)
+        return hide(self.target.secrets, text)
 
 
 def unused(needs: str, **given: object) -> None:
@@ -65,87 +88,7 @@ def unused(needs: str, **given: object) -> None:
             raise ConfigError(f"{key}: only a server with a {needs} uses it; remove it")
 
 
-def command(given: object, env: object, pass_env: object, cwd: object) -> Command:
-    words = given if isinstance(given, Sequence) and not isinstance(given, str) else ()
-    argv = tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in words)
-    if not argv or not argv[0] or not all(map(_is_text, argv)):
-        raise ConfigError('command: not a list of words; write it like ["python", "server.py"]')
-    if isinstance(pass_env, str) or not isinstance(pass_env, Sequence):
-        raise ConfigError("pass_env: not a list; give a list of variables' names")
-    variables = {variable: _read("pass_env", variable) for variable in pass_env}
-    if not isinstance(env, Mapping | None):
-        raise ConfigError("env: not a mapping; give variables' names with their values")
-    for variable, value in (env or {}).items():
-        if not isinstance(variable, str) or not _VARIABLE.fullmatch(variable):
-            raise ConfigError("env: a name is not valid; use letters, digits and '_'")
-        if not _is_text(value):
-            raise ConfigError(f"env.{variable}: the value is not text; use a string")
-        variables[variable] = value
-    if cwd is not None and not (isinstance(cwd, str | os.PathLike) and os.path.isdir(cwd)):
-        raise ConfigError(f"cwd: {cwd!r} is not a folder; give one that exists")
-
-    flags = [
-        word.split("=", 1) if "=" in word else (word, following)
-        for word, following in zip(argv, (*argv[1:], ""), strict=True)
-        if word.startswith("-") or "=" in word
-    ]
-    secrets = _secrets([*variables.items(), *((k, v) for k, v in flags if _SECRET_NAME.search(k))])
-    folder = None if cwd is None else os.path.abspath(cwd)
-    # The first word only, in case a whole command line was given as one.
-    program = re.split(r"[\s=]", os.path.basename(argv[0].strip().partition(" -")[0]))[0]
-    return Command(program or "server", argv, variables, folder, secrets)
-
-
-def address(url: object, headers: object, api_key_env: object) -> Address:
-    if not isinstance(url, str) or not is_http_address(url):
-        raise ConfigError("url: not an HTTP address; write it like http://127.0.0.1:8000/mcp")
-    parts = urlsplit(url)
-    if "@" in parts.netloc:
-        raise ConfigError("url: holds a user name or password; use api_key_env or headers")
-    if not isinstance(headers, Mapping | None):
-        raise ConfigError("headers: not a mapping; give header names with their values")
-    sent = {}
-    for header, value in (headers or {}).items():
-        if not isinstance(header, str) or not _HEADER_NAME.fullmatch(header):
-            raise ConfigError("headers: a name is not valid; use letters, digits and hyphens")
-        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
-            raise ConfigError(f"headers.{header}: the value is not valid; use one line of ASCII text")
-        if header.lower() in _CLIENT_HEADERS:
-            raise ConfigError(f"headers.{header}: the HTTP client sets this header; remove it")
-        sent[header.lower()] = value.strip()
-    if api_key_env is not None:
-        if "authorization" in sent:
-            raise ConfigError("api_key_env: headers has Authorization too; keep one of them")
-        key = _read("api_key_env", api_key_env).strip()
-        if not key or not _HEADER_VALUE.fullmatch(key):
-            raise ConfigError("api_key_env: the key is not valid; use one line of ASCII text")
-        sent["authorization"] = f"Bearer {key}"
-    # Some hosts put the key in the path.
-    path = [("", segment) for segment in parts.path.split("/") if len(segment) >= 2 * _LONG]
-    query = [*parse_qsl(parts.query), *(pair.partition("=")[::2] for pair in parts.query.split("&"))]
-    return Address(parts.netloc, url, sent, _secrets([*sent.items(), *query, *path]))
-
-
-def name(given: object) -> str:
-    if not isinstance(given, str) or not given or not given.isprintable():
-        raise ConfigError(f"name: {given!r} is not valid; use one line of text")
-    return given
-
-
-def prefix(given: object) -> str:
-    if not isinstance(given, str) or not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", given):
-        raise ConfigError(f"prefix: {given!r} is not valid; use up to 32 ASCII letters, digits, '_' or '-'")
-    return given
-
-
-def only(given: object) -> tuple[str, ...] | None:
-    chosen = None if given is None else names("only", given, None)
-    if chosen == ():
-        raise ConfigError("only: it is empty; name some tools, or leave it out to get them all")
-    return chosen
-
-
-def names(key: str, given: object, among: tuple[str, ...] | None) -> tuple[str, ...]:
+def tool_names(key: str, given: object, among: tuple[str, ...] | None = None) -> tuple[str, ...]:
     if isinstance(given, str) or not isinstance(given, Sequence) or not all(map(_is_text, given)):
         raise ConfigError(f"{key}: {given!r} is not a list of names; give a list of the server's tools")
     for tool in given:
@@ -158,21 +101,26 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and "\0" not in value
 
 
-def _read(key: str, variable: object) -> str:
-    if not isinstance(variable, str) or not _VARIABLE.fullmatch(variable):
-        raise ConfigError(f"{key}: not a variable's name; give the name, not the value")
-    if variable not in os.environ:
-        # Some keys would pass for a name, but names are in capitals.
-        named = variable if variable.isupper() or len(variable) < 16 else "the variable"
-        raise ConfigError(f"{key}: {named} is not set; export it")
-    return os.environ[variable]
+def _environment(env: object, pass_env: object) -> dict[str, str]:
+    if isinstance(pass_env, str) or not isinstance(pass_env, Sequence):
+        raise ConfigError("pass_env: not a list; give a list of variables' names")
+    variables = {variable: read_variable("pass_env", variable) for variable in pass_env}
+    if not isinstance(env, Mapping | None):
+        raise ConfigError("env: not a mapping; give variables' names with their values")
+    for variable, value in (env or {}).items():
+        if not isinstance(variable, str) or not VARIABLE_NAME.fullmatch(variable):
+            raise ConfigError("env: a name is not valid; use letters, digits and '_'")
+        if not _is_text(value):
+            raise ConfigError(f"env.{variable}: the value is not text; use a string")
+        variables[variable] = value
+    return variables
 
 
 def _secrets(pairs: Iterable[tuple[str, str]]) -> frozenset[str]:
     found: set[str] = set()
     for key, value in pairs:
         words = value.split()
-        found.update(word for word in words if len(word) >= _LONG)
+        found.update(word for word in words if len(word) >= LONG_SECRET)
         if _SECRET_NAME.search(key):
             found.update(words[-1:])
     return frozenset(found)

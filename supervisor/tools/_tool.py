@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
-from supervisor.tools._validation import at_least, boolean, positive
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
 from supervisor.tools._tool import Tool
-from supervisor.tools._validation import at_least, boolean, positive
 from supervisor.tools._workspace_files import Files
 from supervisor.tools._workspace_processes import NOTE_CHARS, Search, Shell
 
