@@ -118,9 +118,7 @@ async def _off_loop(work: Callable[[], T]) -> T:
     outcome = await run_within(TIMEOUT_SECONDS, functools.partial(work), "file check")
     if outcome is None:
         raise TimeoutError(f"reading the files took more than {TIMEOUT_SECONDS:g} s")
-    if outcome.error is not None:
-        raise outcome.error
-    return cast(T, outcome.value)
+    return cast(T, outcome.unwrap())
 
 
 def _checked(given: object) -> str:

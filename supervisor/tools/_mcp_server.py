@@ -1,20 +1,24 @@
 """An MCP server as toolboxes use it: a fixed set of tools, and calls that end in a result."""
 
 import asyncio
+import base64
 import functools
+import hashlib
+import re
 from collections.abc import Awaitable, Callable
 
 from mcp import types
 
 from supervisor._wire.text import json_object
 from supervisor.errors import ConfigError, describe
-from supervisor.messages import ToolCall, ToolResult, ToolSchema
+from supervisor.messages import Image, ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp_connection import Connection, Lost, NotSent, Refused
 from supervisor.tools._mcp_link import Link
-from supervisor.tools._mcp_results import read, safe_name, schema_of
 from supervisor.tools._mcp_settings import Settings
-from supervisor.tools._results import failure, fit, timed_out
+from supervisor.tools._results import failure, fit, render, timed_out
 from supervisor.tools._running import run_within
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class Server:
@@ -25,8 +29,8 @@ class Server:
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._names: dict[str, str] | None = None
         self.label = settings.label
-        self.polls = tuple(safe_name(settings.prefix, name) for name in settings.poll)
-        self.idempotent = frozenset(safe_name(settings.prefix, name) for name in settings.idempotent)
+        self.polls = tuple(_safe_name(settings.prefix, name) for name in settings.poll)
+        self.idempotent = frozenset(_safe_name(settings.prefix, name) for name in settings.idempotent)
         self.schemas: tuple[ToolSchema, ...] = ()
         """From the first list that the server gave. A later one would spoil the providers' prompt caches."""
 
@@ -56,27 +60,25 @@ class Server:
         outcome = await run_within(settings.timeout_seconds, send, call.name)
         if outcome is None:
             return timed_out(call, settings.timeout_seconds, settings.max_result_chars)
-        match outcome.error:
-            case None:
-                pass
-            case NotSent() as error:
-                return failed(f"{call.name} did not run. {error}")
-            case Lost() as error:
-                return failed(
-                    f"The outcome of {call.name} is unknown: it may or may not have taken effect, so check "
-                    f"before you repeat it. {self.label} was lost during the call: {error}"
-                )
-            case Refused() as error:
-                return failed(f"{call.name} failed: {error}")
-            case error:
-                return failed(describe(error))
+        if outcome.error is not None:
+            return failed(self._explain(call.name, outcome.error))
         result: types.CallToolResult = outcome.value
-        text, images = read(result)
+        text, images = _read(result)
         value = text if result.structured_content is None else result.structured_content
         if result.is_error:
             text, value = settings.scrub(text) or f"{call.name} failed, and gave no reason.", None
         text = fit(text, settings.max_result_chars)
         return ToolResult(call, text, is_error=result.is_error, images=images, value=value)
+
+    def _explain(self, name: str, error: BaseException) -> str:
+        if isinstance(error, NotSent):
+            return f"{name} did not run. {error}"
+        if isinstance(error, Lost):
+            return (
+                f"The outcome of {name} is unknown: it may or may not have taken effect, so check "
+                f"before you repeat it. {self.label} was lost during the call: {error}"
+            )
+        return f"{name} failed: {error}" if isinstance(error, Refused) else describe(error)
 
     def _hold(self, holder: object) -> Link:
         for loop in list(self._links):
@@ -106,12 +108,60 @@ class Server:
                     raise ConfigError(f"{key}: {self.label} has no tool {name!r}; its tools are {offer}")
         names: dict[str, str] = {}
         for name in sorted(settings.only or tools):  # Some servers list in a new order each time.
-            safe = safe_name(settings.prefix, name)
+            safe = _safe_name(settings.prefix, name)
             if safe in names:
                 raise ConfigError(
                     f"only: {names[safe]!r} and {name!r} of {self.label} would both be named {safe!r}; "
                     "leave one out"
                 )
             names[safe] = name
-        self.schemas = tuple(schema_of(safe, tools[name]) for safe, name in names.items())
+        self.schemas = tuple(_schema_of(safe, tools[name]) for safe, name in names.items())
         self._names = names
+
+
+def _safe_name(prefix: str, name: str) -> str:
+    """The name that the model sees. It depends on no other tool, so it is known before the server starts."""
+    safe = prefix + re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if name and name.isascii() and len(safe) <= 64:
+        return safe
+    return f"{safe[:55]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def _schema_of(name: str, tool: types.Tool) -> ToolSchema:
+    # Some providers refuse an object with no `properties`.
+    parameters = {"type": "object", "properties": {}} | tool.input_schema
+    return ToolSchema(name, tool.description or tool.title or "", parameters)
+
+
+def _read(result: types.CallToolResult) -> tuple[str, tuple[Image, ...]]:
+    """The text and images. Structured content stands in only for missing text, which usually repeats it."""
+    parts = [_part(block) for block in result.content]
+    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    if result.structured_content is not None and not has_text:
+        parts.insert(0, render(result.structured_content)[0])
+    if any(isinstance(part, Image) for part in parts):
+        return render(parts)
+    return "\n".join(part for part in parts if isinstance(part, str) and part), ()
+
+
+def _part(block: types.ContentBlock) -> str | Image:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        return f"[resource {block.name}: {block.uri}]"
+    if not isinstance(block, types.EmbeddedResource):
+        return _binary(block.mime_type, block.data)
+    if isinstance(block.resource, types.TextResourceContents):
+        return block.resource.text
+    return _binary(block.resource.mime_type or "binary", block.resource.blob)
+
+
+def _binary(kind: str, data: str) -> str | Image:
+    """One image that a provider refuses would fail every later turn, so the doubtful ones are left out."""
+    kind, data = kind.lower().replace("image/jpg", "image/jpeg"), "".join(data.split())
+    try:
+        if kind in _IMAGE_TYPES and base64.b64decode(data, validate=True):
+            return Image(f"data:{kind};base64,{data}")
+    except ValueError:
+        pass
+    return f"[{kind} content that cannot be shown]"

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import anyio
 
 from supervisor.tools._orphans import killed_if_orphaned
+from supervisor.tools._running import in_thread
 
 _TERM_SECONDS = 2.0  # From TERM to KILL. Less than the time that a cancelled tool has to clean up.
 _REAP_SECONDS = 1.0
@@ -63,32 +64,24 @@ async def run_process(
     if os.name != "posix":
         raise OSError("commands need process groups; use Linux, macOS or WSL")
     await anyio.lowlevel.checkpoint_if_cancelled()
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[Finished | Exception] = loop.create_future()
     stop = threading.Event()
 
-    def work() -> None:
-        outcome: Finished | Exception
-        try:
-            process = subprocess.Popen(
-                command,
-                shell=shell,
-                cwd=folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            with killed_if_orphaned(process.pid):
-                outcome = _wait_for_exit(process, timeout_seconds, _Capture(max_output_chars), stop)
-        except Exception as error:
-            outcome = error
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set_result, outcome)
+    def work() -> Finished:
+        process = subprocess.Popen(
+            command,
+            shell=shell,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        with killed_if_orphaned(process.pid):
+            return _wait_for_exit(process, timeout_seconds, _Capture(max_output_chars), stop)
 
     # A thread owns the process, so neither a second cancellation nor a closing loop cuts the clean-up short.
-    threading.Thread(target=work, name="command", daemon=False).start()
+    done = in_thread(work, "command", daemon=False)
     try:
         await asyncio.wait([done])
     finally:
@@ -96,9 +89,7 @@ async def run_process(
             stop.set()
             with anyio.move_on_after(_TERM_SECONDS + 2 * _REAP_SECONDS, shield=True):
                 await asyncio.wait([done])
-    if isinstance(result := done.result(), Exception):
-        raise result
-    return result
+    return cast(Finished, done.result().unwrap())
 
 
 class _Capture:

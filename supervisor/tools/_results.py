@@ -35,9 +35,8 @@ def failure(call: ToolCall, text: str, limit: int) -> ToolResult:
 
 
 def timed_out(call: ToolCall, seconds: float, limit: int) -> ToolResult:
-    return failure(
-        call, f"{call.name} timed out after {seconds:g} s. It may have taken effect in part.", limit
-    )
+    text = f"{call.name} timed out after {seconds:g} s. It may have taken effect in part."
+    return failure(call, text, limit)
 
 
 def _text(value: Any) -> str:

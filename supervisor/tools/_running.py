@@ -19,6 +19,12 @@ class Outcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
 
+    def unwrap(self) -> Any:
+        """Return the value, or raise the error."""
+        if self.error is not None:
+            raise self.error
+        return self.value
+
 
 async def run_within(seconds: float, call: functools.partial[Any], name: str) -> Outcome | None:
     """The outcome of `call`, or None if time ran out.
@@ -27,7 +33,8 @@ async def run_within(seconds: float, call: functools.partial[Any], name: str) ->
     When time runs out or the caller is cancelled, a coroutine is cancelled and a thread is abandoned.
     """
     await anyio.lowlevel.checkpoint_if_cancelled()
-    task = asyncio.create_task(_call(call, name), name=f"tool {name}")
+    label = f"tool {name}"
+    task = asyncio.create_task(_call(call, label), name=label)
     try:
         with anyio.move_on_after(seconds):
             await asyncio.wait([task])
@@ -44,7 +51,7 @@ async def run_within(seconds: float, call: functools.partial[Any], name: str) ->
 
 async def _call(call: functools.partial[Any], name: str) -> Outcome:
     try:
-        outcome = Outcome(call()) if inspect.iscoroutinefunction(call) else await _in_thread(call, name)
+        outcome = Outcome(call()) if inspect.iscoroutinefunction(call) else await in_thread(call, name)
         return Outcome(await outcome.value) if inspect.isawaitable(outcome.value) else outcome
     except (KeyboardInterrupt, GeneratorExit):
         raise
@@ -52,8 +59,8 @@ async def _call(call: functools.partial[Any], name: str) -> Outcome:
         return Outcome(error=error)
 
 
-def _in_thread(call: Callable[[], Any], name: str) -> asyncio.Future[Outcome]:
-    """A daemon thread for each call: a pool would fill up with hung tools, and be joined at exit."""
+def in_thread(call: Callable[[], Any], name: str, *, daemon: bool = True) -> asyncio.Future[Outcome]:
+    """Start a thread for this call alone: a pool would fill up with hung tools, and be joined at exit."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Outcome] = loop.create_future()
 
@@ -72,5 +79,5 @@ def _in_thread(call: Callable[[], Any], name: str) -> asyncio.Future[Outcome]:
             loop.call_soon_threadsafe(deliver, outcome)
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name=f"tool {name}", daemon=True).start()
+    threading.Thread(target=context.run, args=(work,), name=name, daemon=daemon).start()
     return future

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
@@ -82,28 +82,21 @@ class Tool(Generic[P, R]):
         return f"Tool({self.name!r})"
 
 
+class _Settings(TypedDict, total=False):
+    """The keyword arguments of `Tool`, which are also its attributes."""
+
+    name: str | None
+    description: str | None
+    poll: bool
+    idempotent: bool
+    timeout_seconds: float
+    max_result_chars: int
+
+
 @overload
-def tool(
-    function: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    poll: bool = False,
-    idempotent: bool = False,
-    timeout_seconds: float = TIMEOUT_SECONDS,
-    max_result_chars: int = MAX_RESULT_CHARS,
-) -> Tool[P, R]: ...
+def tool(function: Callable[P, R], /, **settings: Unpack[_Settings]) -> Tool[P, R]: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    poll: bool = False,
-    idempotent: bool = False,
-    timeout_seconds: float = TIMEOUT_SECONDS,
-    max_result_chars: int = MAX_RESULT_CHARS,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(**settings: Unpack[_Settings]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     """Make a `Tool`, as `@tool` or `@tool(poll=True)`. A function needs this only to change a default."""
     return functools.partial(Tool, **settings) if function is None else Tool(function, **settings)
@@ -123,8 +116,7 @@ def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., A
 
 
 def _settings(given: Tool[..., Any]) -> dict[str, Any]:
-    names = ("name", "description", "poll", "idempotent", "timeout_seconds", "max_result_chars")
-    return {name: getattr(given, name) for name in names}
+    return {name: getattr(given, name) for name in _Settings.__annotations__}
 
 
 def function_name(function: object) -> str:

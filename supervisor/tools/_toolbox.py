@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
@@ -11,7 +13,6 @@ from msgspec.structs import replace
 from supervisor.errors import ConfigError, describe
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp import MCP
-from supervisor.tools._progress import listening
 from supervisor.tools._results import failure, fit, render, timed_out
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
@@ -21,6 +22,18 @@ if TYPE_CHECKING:
     from supervisor.tools._mcp_server import Server
 
 ToolEntry: TypeAlias = Callable[..., Any] | MCP | Sequence["ToolEntry"]
+
+_progress: ContextVar[threading.Event | None] = ContextVar("progress", default=None)
+"""The running call's flag, which every task and tool thread that the call starts inherits."""
+
+
+def report_progress() -> None:
+    """Count the running tool call as progress, even if its result is the same as before or an error.
+
+    It works in a sync or an async tool. Outside a supervised call it does nothing.
+    """
+    if (progress := _progress.get()) is not None:
+        progress.set()
 
 
 class Toolbox:
@@ -48,13 +61,7 @@ class Toolbox:
                 self._tools[tool.name] = tool, signature_of(tool.function)
             except ConfigError as error:
                 raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
-        self._own_schemas = tuple(
-            ToolSchema(
-                name, found.description if tool.description is None else tool.description, found.schema
-            )
-            for name, (tool, found) in self._tools.items()
-        )
-        self.schemas = self._own_schemas
+        self.schemas = self._own_schemas = tuple(_schema(*entry) for entry in self._tools.values())
         self.polls = (
             *(name for name, (tool, _) in self._tools.items() if tool.poll),
             *(name for server in self._servers for name in server.polls),
@@ -97,9 +104,13 @@ class Toolbox:
 
     async def run(self, call: ToolCall) -> ToolResult:
         """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
-        with listening() as report:
+        progress = threading.Event()
+        token = _progress.set(progress)
+        try:
             result = await self._run(call)
-        return replace(result, progressed=report.is_set())
+        finally:
+            _progress.reset(token)
+        return replace(result, progressed=progress.is_set())
 
     async def _run(self, call: ToolCall) -> ToolResult:
         if call.name in self._served:
@@ -129,6 +140,11 @@ class Toolbox:
         except Exception as error:
             return failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
         return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
+
+
+def _schema(tool: Tool[..., Any], signature: Signature) -> ToolSchema:
+    description = signature.description if tool.description is None else tool.description
+    return ToolSchema(tool.name, description, signature.schema)
 
 
 def _flatten(entries: Iterable[Any]) -> Iterator[Any]:

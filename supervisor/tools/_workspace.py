@@ -9,7 +9,7 @@ from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
 from supervisor.tools._tool import Tool
 from supervisor.tools._workspace_files import Files
-from supervisor.tools._workspace_processes import NOTE_CHARS, Search, Shell
+from supervisor.tools._workspace_processes import NOTE_CHARS, Processes
 
 _LEAST_SIZE = 1000
 _SPARE_SECONDS = 30.0  # A command's own limit must come first, since it keeps the output.
@@ -44,15 +44,15 @@ def workspace(
 
     root = Path(path).resolve()
     files = Files(root, max_file_bytes, max_output_chars)
+    processes = Processes(root, max_file_bytes, max_output_chars, timeout_seconds, frozenset(pass_env))
     chars = max_output_chars + NOTE_CHARS
     tools: list[Tool[..., Any]] = [
         Tool(files.read_file, idempotent=True, max_result_chars=chars),
         Tool(files.write_file, idempotent=True),
         Tool(files.edit_file),
-        Tool(Search(root, max_file_bytes, max_output_chars).search, idempotent=True, max_result_chars=chars),
+        Tool(processes.search, idempotent=True, max_result_chars=chars),
     ]
     if commands:
-        shell = Shell(root, timeout_seconds, max_output_chars, frozenset(pass_env))
         seconds = timeout_seconds + _SPARE_SECONDS
-        tools.append(Tool(shell.run_command, timeout_seconds=seconds, max_result_chars=chars))
+        tools.append(Tool(processes.run_command, timeout_seconds=seconds, max_result_chars=chars))
     return tools

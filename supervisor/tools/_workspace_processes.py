@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -44,11 +44,13 @@ class CommandFailed(Exception):
     """A command that ran and did not exit with 0. Raising it makes the result an error."""
 
 
-class Search:
-    def __init__(self, root: Path, max_file_bytes: int, max_output_chars: int) -> None:
-        self._root = root
-        self._bytes = max_file_bytes
-        self._chars = max_output_chars
+@dataclass(frozen=True)
+class Processes:
+    root: Path
+    max_file_bytes: int
+    max_output_chars: int
+    command_seconds: float
+    pass_env: frozenset[str]
 
     async def search(
         self,
@@ -72,23 +74,23 @@ class Search:
         if "\n" in pattern:
             raise Refused("pattern has a line break, but each line is searched alone. Give one line.")
         query = Query(
-            root=str(self._root),
+            root=str(self.root),
             pattern=pattern,
             glob=glob,
             regex=regex,
             ignore_case=ignore_case,
             limit=limit,
-            max_chars=self._chars,
-            max_file_bytes=self._bytes,
+            max_chars=self.max_output_chars,
+            max_file_bytes=self.max_file_bytes,
             seconds=_SEARCH_SECONDS,
         )
         # A regex holds the interpreter's lock while it runs, so only a process can be stopped in the middle.
         python = [sys.executable, "-I", "-S", "-X", "utf8", "-W", "ignore"]
         done = await run_process(
             [*python, "-c", _SCAN, os.path.dirname(__file__), json.dumps(query)],
-            folder=self._root,
+            folder=self.root,
             timeout_seconds=_SEARCH_SECONDS,
-            max_output_chars=self._chars + NOTE_CHARS,
+            max_output_chars=self.max_output_chars + NOTE_CHARS,
         )
         text = done.output.removesuffix("\n")
         if done.code == 0:
@@ -97,14 +99,6 @@ class Search:
             advice = f"The search timed out after {_SEARCH_SECONDS:g} s. Use a simpler pattern or glob."
             raise Refused(f"{advice} Found so far:\n{text}" if text else advice)
         raise Refused(text if done.code == REFUSED else f"The search {done.ending}.\n{text}")
-
-
-class Shell:
-    def __init__(self, root: Path, seconds: float, max_output_chars: int, pass_env: Collection[str]) -> None:
-        self._root = root
-        self._seconds = seconds
-        self._chars = max_output_chars
-        self._pass_env = pass_env
 
     async def run_command(
         self, command: str, timeout_seconds: Annotated[float, Meta(gt=0)] | None = None
@@ -120,14 +114,14 @@ class Shell:
         require_text("command", command, _COMMAND_CHARS)
         if not command.strip():
             raise Refused("command is empty. Give a command line.")
-        seconds = min(timeout_seconds or self._seconds, self._seconds)
+        seconds = min(timeout_seconds or self.command_seconds, self.command_seconds)
         done = await run_process(
             command,
             shell=True,
-            folder=self._root,
+            folder=self.root,
             env=self._environment(),
             timeout_seconds=seconds,
-            max_output_chars=self._chars,
+            max_output_chars=self.max_output_chars,
         )
         text = done.report("The command", seconds)
         if done.code != 0:
@@ -138,7 +132,7 @@ class Shell:
         return {
             name: value
             for name, value in os.environ.items()
-            if name in self._pass_env or not _is_secret(name, value)
+            if name in self.pass_env or not _is_secret(name, value)
         }
 
 

@@ -149,11 +149,8 @@ def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))
         else:
-            reached = {
-                at + 1
-                for at in reached
-                if at < len(names) and (names[at] == part or fnmatchcase(names[at], part))
-            }
+            following = [(at + 1, names[at]) for at in reached if at < len(names)]
+            reached = {count for count, name in following if name == part or fnmatchcase(name, part)}
         if not reached:
             return False
     return len(names) in reached
