@@ -134,9 +134,8 @@ class Decoder(ABC):
 
     def _end_whole(self, body: bytes) -> None:
         if body.startswith(b"<"):
-            raise ProviderError(
-                "server", f"the server sent {describe_page(body)}, not a reply; check base_url"
-            )
+            page = describe_page(body)
+            raise ProviderError("server", f"the server sent {page}, not a reply; check base_url")
         reply = loads(body)
         if isinstance(reply, list) or reply.get("error"):
             raise stream_fault(reply)

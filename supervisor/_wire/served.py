@@ -85,7 +85,6 @@ class Splicer(ABC):
     """Joins the events of several attempts into one response. Until the first `cut` it changes no byte."""
 
     def __init__(self, request: Incoming) -> None:
-        self._request = request
         self.signing = False
         """Whether to prefix signatures with `OURS`, because the upstream's history is not the client's."""
 

@@ -18,7 +18,6 @@ class MessagesRenderer(Renderer):
         super().__init__(model)
         self._index = -1
         self._open: str | None = None
-        self._begun = False
 
     def piece(self, channel: Channel, text: str) -> list[SseEvent]:
         kind = "text" if channel == "text" else "thinking"
@@ -49,9 +48,9 @@ class MessagesRenderer(Renderer):
         return [*events, named({"type": "content_block_start", "index": self._index, "content_block": block})]
 
     def _finish_block(self) -> list[SseEvent]:
-        if self._begun:
-            return _closing(self._index, self._open) if self._open else []
-        self._begun = True
+        """Close the open block. Before the first block, start the message instead."""
+        if self._open:
+            return _closing(self._index, self._open)
         message: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -128,9 +127,8 @@ def assemble(events: Sequence[SseEvent]) -> Json:
         elif kind == "content_block_start":
             blocks[payload["index"]] = payload["content_block"]
         elif kind == "message_delta":
-            counts = {
-                key: value for key, value in (payload.pop("usage", None) or {}).items() if value is not None
-            }
+            usage = payload.pop("usage", None) or {}
+            counts = {key: value for key, value in usage.items() if value is not None}
             message |= delta | payload | {"usage": (message.get("usage") or {}) | counts}
         elif delta.get("type") == "citations_delta":
             block = blocks[payload["index"]]

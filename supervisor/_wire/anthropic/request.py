@@ -43,9 +43,8 @@ def encode_request(request: Request, *, model: str, origin: str, max_tokens: int
     for is_reply, group in groupby(history, lambda message: message.role == "assistant"):
         if is_reply:
             binding = digest.hexdigest()
-            blocks = [
-                block for reply in group for part in reply.parts if (block := encode_output(part, binding))
-            ]
+            parts = (part for reply in group for part in reply.parts)
+            blocks = [block for part in parts if (block := encode_output(part, binding))]
         else:
             blocks = [block for message in group for block in encode_input(message)]
         # An empty reply is refused. The API merges the neighbours that its absence leaves.

@@ -100,9 +100,8 @@ class AnthropicDecoder(Decoder):
         elif kind == "thinking_delta" and block.kind == "thinking":
             self._emit(block.pieces, string(delta["thinking"]), "reasoning")
         elif kind == "input_json_delta" and block.kind == "tool_use":
-            self.chunks.append(
-                Delta(block.pieces.add(string(delta["partial_json"])), "arguments", block.position)
-            )
+            text = block.pieces.add(string(delta["partial_json"]))
+            self.chunks.append(Delta(text, "arguments", block.position))
         elif kind in ("text_delta", "thinking_delta") and block.kind in ("text", "thinking", "tool_use"):
             raise ValueError(f"a {kind} in a {block.kind} block")
         else:
@@ -156,6 +155,5 @@ class AnthropicDecoder(Decoder):
             self.chunks.append(Delta(text, "arguments", block.position))
         if cut_short and json_object(text) is None:
             return None
-        return ToolCall(
-            mend(string(start.get("id"))) or new_call_id(), mend(string(start["name"])), text or "{}"
-        )
+        call_id = mend(string(start.get("id"))) or new_call_id()
+        return ToolCall(call_id, mend(string(start["name"])), text or "{}")

@@ -133,9 +133,7 @@ def _part(part: Json, foreign: list[str]) -> Part:
         return Text(string(part[kind]))
     if kind == "image_url":
         image = part[kind]
-        return (
-            Image(image)
-            if isinstance(image, str)
-            else Image(string(image["url"]), string(image.get("detail")) or None)
-        )
+        if isinstance(image, str):
+            return Image(image)
+        return Image(string(image["url"]), string(image.get("detail")) or None)
     return stand_in(part, foreign)

@@ -108,12 +108,8 @@ def encode_reply(reply: Message, dialect: Dialect) -> Json:
             opaque |= part.opaque or {}
     # A server that we know nothing of gets its reasoning back in the field that it used.
     field = opaque.pop("field", None) or _REASONING_FIELD.get(dialect)
-    if (
-        field
-        and reply.reasoning
-        and "reasoning_details" not in opaque
-        and dialect not in ("openai", "gemini")
-    ):
+    wants_reasoning = "reasoning_details" not in opaque and dialect not in ("openai", "gemini")
+    if field and reply.reasoning and wants_reasoning:
         entry[field] = reply.reasoning
     entry |= opaque
     if reply.tool_calls:

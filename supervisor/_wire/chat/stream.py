@@ -117,13 +117,9 @@ class ChatDecoder(Decoder):
 
     def _merge_detail(self, detail: dict[str, Any]) -> None:
         """OpenRouter streams each block in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else None
-        if (
-            last is None
-            or last.get("signature")
-            or "data" in detail
-            or any(last.get(key) != detail.get(key) for key in ("type", "index"))
-        ):
+        last = self._details[-1] if self._details else {}
+        same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not (self._details and same_block) or last.get("signature") or "data" in detail:
             self._details.append(last := {})
         for key, value in detail.items():
             if key in _GROWING:

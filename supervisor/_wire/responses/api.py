@@ -20,6 +20,7 @@ _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "u
 _SAME = ("temperature", "top_p", "parallel_tool_calls")
 _TRANSLATED = ("max_output_tokens", "tool_choice", "text", "reasoning")
 _ADVISORY = (*OPENAI_ADVISORY, "input", "instructions", "include", "truncation", "client_metadata")
+_DEFAULTS = {"background": False, "top_logprobs": 0}
 
 
 class Responses(Api):
@@ -60,9 +61,7 @@ class Responses(Api):
 
     def export(self, body: Json) -> tuple[Json, list[str]]:
         options = {key: body[key] for key in _SAME if body.get(key) is not None}
-        refused = list(
-            leftovers(body, (*_SAME, *_TRANSLATED, *_ADVISORY), {"background": False, "top_logprobs": 0})
-        )
+        refused = list(leftovers(body, (*_SAME, *_TRANSLATED, *_ADVISORY), _DEFAULTS))
         if limit := body.get("max_output_tokens"):
             options["max_tokens"] = limit
         if isinstance(choice := body.get("tool_choice"), str):
@@ -147,15 +146,11 @@ def _input(item: Json, foreign: list[str]) -> Message:
     if kind == "additional_tools":
         return Message("system", "")
     if kind == "tool_search_output" and item.get("call_id"):
-        return Message(
-            "tool", (stand_in({"type": kind, "tools": item.get("tools")}, foreign),), string(item["call_id"])
-        )
+        found = stand_in({"type": kind, "tools": item.get("tools")}, foreign)
+        return Message("tool", (found,), string(item["call_id"]))
     if kind.endswith("_call_output"):
         output = item.get("output")
-        readable = isinstance(output, str) or item["type"] in (
-            "function_call_output",
-            "custom_tool_call_output",
-        )
+        readable = isinstance(output, str) or kind in ("function_call_output", "custom_tool_call_output")
         content = _content(output, foreign) if readable else dumps(output).decode()
         return Message("tool", content, string(item.get("call_id") or item.get("id")))
     if "role" not in item or (kind not in ("", "message") and "content" not in item):
@@ -187,9 +182,8 @@ def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
     ):
         yield from encode_message(placed.message, kinds)
         return
-    kinds |= {
-        item["call_id"]: item["type"] for item in placed.entry.raw if is_call(item) and "call_id" in item
-    }
+    calls = filter(is_call, placed.entry.raw)
+    kinds |= {item["call_id"]: item["type"] for item in calls if "call_id" in item}
     if not placed.notes:
         yield from placed.entry.raw
         return

@@ -17,9 +17,8 @@ def call_of(item: Json) -> ToolCall:
     call_id = mend(string(item.get("call_id"))) or new_call_id()
     if item["type"] == "function_call":
         return ToolCall(call_id, mend(string(item["name"])), mend(string(item.get("arguments"))) or "{}")
-    asked = {
-        key: item[key] for key in ("input", "action", "actions", "operation", "arguments") if key in item
-    }
+    fields = ("input", "action", "actions", "operation", "arguments")
+    asked = {key: item[key] for key in fields if key in item}
     return ToolCall(call_id, mend(string(item.get("name") or item["type"])), dumps(asked).decode())
 
 

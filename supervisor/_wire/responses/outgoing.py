@@ -4,7 +4,7 @@ import itertools
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from supervisor._wire.fields import named, payloads
 from supervisor._wire.served import Incoming, Renderer, Splicer
@@ -15,7 +15,6 @@ from supervisor.messages import Channel, Usage
 OUR_ID = "_supervisor"
 """Marks the id of each item that the gateway wrote, and that no upstream knows."""
 _OPENINGS = ("response.created", "response.in_progress", "response.queued")
-_INCOMPLETE = {"refusal": "content_filter"}
 # For each kind of text: the item's field, the events' index, the part's type, and the part's event.
 _PARTS = {
     "output_text": ("content", "content_index", "output_text", "content_part"),
@@ -36,10 +35,10 @@ class _Item:
     def place(self, kind: str, position: int) -> Json:
         return {"item_id": self.item.get("id"), "output_index": self.index, _PARTS[kind][1]: position}
 
-    def close(self, status: str) -> tuple[Json, list[Json]]:
+    def close(self) -> tuple[Json, list[Json]]:
         """The whole item, and the events that end it."""
-        item: Json = {**self.item, "status": status, **{_PARTS[kind][0]: [] for kind, _ in self.parts}}
-        events = []
+        item: Json = {**self.item, "status": "completed", **{_PARTS[kind][0]: [] for kind, _ in self.parts}}
+        events: list[Json] = []
         for (kind, position), pieces in self.parts.items():
             field, _, _, part_event = _PARTS[kind]
             text, place = "".join(pieces), self.place(kind, position)
@@ -49,10 +48,8 @@ class _Item:
                 {"type": f"response.{kind}.done", **place, **said},
                 {"type": f"response.{part_event}.done", **place, "part": part},
             ]
-        return item, [
-            *events,
-            {"type": "response.output_item.done", "output_index": self.index, "item": item},
-        ]
+        events.append({"type": "response.output_item.done", "output_index": self.index, "item": item})
+        return item, events
 
 
 class _Places:
@@ -74,9 +71,8 @@ class _Places:
                 self._open.append(index)
             else:
                 known = (self._by_id[each] for each in ids if each in self._by_id)
-                index = payload.setdefault(
-                    "output_index", next(itertools.chain(known, self._open), self._count)
-                )
+                likeliest = next(itertools.chain(known, self._open), self._count)
+                index = payload.setdefault("output_index", likeliest)
                 self._open = [each for each in self._open if each != index]
             self._by_id |= dict.fromkeys(ids, index)
             self._count = max(self._count, index + 1)
@@ -107,7 +103,6 @@ class ResponsesRenderer(Renderer):
         self._output: list[Json] = []
         self._open: _Item | None = None
         self._numbers = itertools.count()
-        self._begun = False
 
     def piece(self, channel: Channel, text: str) -> list[SseEvent]:
         kind, events = "output_text" if channel == "text" else "reasoning_summary_text", []
@@ -122,7 +117,7 @@ class ResponsesRenderer(Renderer):
             events.append(added | self._open.place(kind, 0))
         self._open.parts[kind, 0].append(text)
         delta = {"type": f"response.{kind}.delta", "delta": text, "logprobs": []}
-        return self._numbered([*events, delta | self._open.place(kind, 0)])
+        return _numbered([*events, delta | self._open.place(kind, 0)], self._numbers)
 
     def end(self, done: Done) -> list[SseEvent]:
         events = []
@@ -147,11 +142,10 @@ class ResponsesRenderer(Renderer):
             "total_tokens": usage.input_tokens + usage.output_tokens,
         }
         if done.finish not in ("stop", "tool_calls"):
-            reason = _INCOMPLETE.get(done.finish, "max_output_tokens")
+            reason = "content_filter" if done.finish == "refusal" else "max_output_tokens"
             ending |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
-        return self._numbered(
-            [*events, {"type": f"response.{ending['status']}", "response": self._response | ending}]
-        )
+        events.append({"type": f"response.{ending['status']}", "response": self._response | ending})
+        return _numbered(events, self._numbers)
 
     def _add(self, item: Json) -> list[Json]:
         events = self._finish_item()
@@ -160,18 +154,12 @@ class ResponsesRenderer(Renderer):
         return [*events, {"type": "response.output_item.added", **added}]
 
     def _finish_item(self) -> list[Json]:
-        if not self._begun:
-            self._begun = True
-            return [{"type": kind, "response": self._response} for kind in _OPENINGS[:2]]
+        """Close the open item. Before the first item, start the response instead."""
         if self._open is None:
-            return []
-        item, events = self._open.close("completed")
+            return [{"type": kind, "response": self._response} for kind in _OPENINGS[:2]]
+        item, events = self._open.close()
         self._output.append(item)
-        self._open = None
         return events
-
-    def _numbered(self, events: list[Json]) -> list[SseEvent]:
-        return [named(event | {"sequence_number": next(self._numbers)}) for event in events]
 
 
 class ResponsesSplicer(Splicer):
@@ -236,36 +224,31 @@ class ResponsesSplicer(Splicer):
             elif kind == "output_item.done":
                 items[unfinished.pop(index).index] = payload["item"]
             elif kind.endswith(".delta") and (text := kind.removesuffix(".delta")) in _PARTS:
-                unfinished[index].parts.setdefault((text, payload[_PARTS[text][1]]), []).append(
-                    payload["delta"]
-                )
+                position = payload[_PARTS[text][1]]
+                unfinished[index].parts.setdefault((text, position), []).append(payload["delta"])
         events = []
         for each in unfinished.values():
-            items[each.index], ending = each.close("completed")
+            items[each.index], ending = each.close()
             events += ending
         self._earlier, self._numbers, self._places = items, itertools.count(last + 1), _Places()
-        return [named(event | {"sequence_number": next(self._numbers)}) for event in events]
+        return _numbered(events, self._numbers)
 
     def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
         # Some clients heed only the first of these, and the official SDK only the second's nested error.
         earlier = list(payloads(sent))
         number = earlier[-1].get("sequence_number", len(sent) - 1) + 1 if earlier else 0
-        said = {
-            "code": error["error"].get("code") or "server_error",
-            "message": error["error"].get("message"),
-        }
-        events = [{"type": "error", **said, "param": None, "error": error["error"]}]
+        cause = error["error"]
+        said = {"code": cause.get("code") or "server_error", "message": cause.get("message")}
+        events = [{"type": "error", **said, "param": None, "error": cause}]
         if opened := next((payload["response"] for payload in earlier if "response" in payload), None):
-            events.insert(
-                0, {"type": "response.failed", "response": opened | {"status": "failed", "error": said}}
-            )
-        return [named(event | {"sequence_number": at}) for at, event in enumerate(events, number)]
+            failed = opened | {"status": "failed", "error": said}
+            events.insert(0, {"type": "response.failed", "response": failed})
+        return _numbered(events, itertools.count(number))
 
     def _add_namespaces(self, payload: Json) -> None:
         """A provider in another API calls a function by its bare name."""
-        for item in (
-            [payload["item"]] if "item" in payload else payload.get("response", {}).get("output") or ()
-        ):
+        items = [payload["item"]] if "item" in payload else payload.get("response", {}).get("output")
+        for item in items or ():
             if OUR_ID in (item.get("id") or "") and item.get("name") in self._namespaces:
                 item["namespace"] = self._namespaces[item["name"]]
 
@@ -277,6 +260,10 @@ def assemble(events: Sequence[SseEvent]) -> Json:
         done = (payload for payload in payloads(events) if payload["type"] == "response.output_item.done")
         response["output"] = [payload["item"] for payload in done]
     return response
+
+
+def _numbered(events: list[Json], numbers: Iterator[int]) -> list[SseEvent]:
+    return [named(event | {"sequence_number": next(numbers)}) for event in events]
 
 
 def _part(kind: str, text: str) -> Json:

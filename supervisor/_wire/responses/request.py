@@ -49,13 +49,8 @@ def encode_message(message: Message, kinds: dict[str, str]) -> Iterator[Json]:
         said = {"stdout": "", "stderr": message.text, "outcome": {"type": "exit", "exit_code": 1}}
         yield {"type": "shell_call_output", "call_id": call_id, "output": [said]}
     elif kind == "tool_search_call":  # Its output has no place for words.
-        yield {
-            "type": "tool_search_output",
-            "call_id": call_id,
-            "execution": "client",
-            "status": "completed",
-            "tools": [],
-        }
+        nothing_found = {"execution": "client", "status": "completed", "tools": []}
+        yield {"type": "tool_search_output", "call_id": call_id, **nothing_found}
         yield {"type": "message", "role": "user", "content": parts}
     else:
         status = {"status": "failed"} if kind == "apply_patch_call" else {}
@@ -72,11 +67,8 @@ def _own_items(reply: Message) -> list[Json]:
 
 def _plain_items(reply: Message) -> Iterator[Json]:
     if reply.text:
-        yield {
-            "type": "message",
-            "role": "assistant",
-            "content": [{"type": "output_text", "text": reply.text}],
-        }
+        content = [{"type": "output_text", "text": reply.text}]
+        yield {"type": "message", "role": "assistant", "content": content}
     for call in reply.tool_calls:
         yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 

@@ -45,9 +45,8 @@ class ResponsesDecoder(Decoder):
             self.chunks.append(Delta(mend(string(event["delta"])), "arguments", position))
         elif kind == "response.output_item.added":
             if is_call(item := event["item"]):
-                self.chunks.append(
-                    Delta("", "arguments", self._position(event.get("output_index", item.get("id"))))
-                )
+                position = self._position(event.get("output_index", item.get("id")))
+                self.chunks.append(Delta("", "arguments", position))
         elif kind == "response.output_item.done":
             # Only this event has the whole of a reasoning item's encrypted content.
             self._items.append(event["item"])
