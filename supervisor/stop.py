@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from supervisor._validation import boolean, positive
 from supervisor.errors import ConfigError, HaltReason
 
 __all__ = ["Condition", "Cost", "Mentions", "Spent", "Time", "Tokens", "Turns", "When"]
@@ -75,11 +76,8 @@ class _Limit(Condition):
     _reason: ClassVar[HaltReason]
 
     def __init__(self, limit: float, *, soft: bool = False) -> None:
-        if type(limit) not in (int, float) or not limit > 0:
-            raise ConfigError(f"{self._measure}: {limit!r} is not valid; use a number above 0")
-        if not isinstance(soft, bool):
-            raise ConfigError(f"soft: {soft!r} is not valid; use true or false")
-        self._limit, self._soft = limit, soft
+        self._limit = positive(self._measure, limit)
+        self._soft = boolean("soft", soft)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._limit}{', soft=True' if self._soft else ''})"

@@ -7,7 +7,7 @@ import anyio
 
 from supervisor._agents.completion import finish_task
 from supervisor._agents.context import Context
-from supervisor._agents.restarts import Restart, Restarts
+from supervisor._agents.lifecycle import Restart, Restarts
 from supervisor._agents.spec import AgentSpec, choose_policy
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop

@@ -64,8 +64,9 @@ class Calls:
                 results = await self.close_batch()
                 if run.steps.enabled:
                     run.steps.record(_RESULTS, _pack_results(results))
-        with run.control.halting():
-            self._session.enforce(strike)
+        if strike:
+            with run.control.halting():
+                session.enforce(strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [] if run.life.resumable else results
 
@@ -140,28 +141,30 @@ class Calls:
         intents = self._session.intents
         began = call.id in intents.known
         if began and not self._toolbox.is_idempotent(call.name):
-            self._unknown(call, lambda result: intents.put(call, result))
+            self._unknown(call, partial(intents.put, call))
             return
         await self._run.control.ready()
         if self._run.mailbox.steered and not began:
             intents.put(call, ToolResult(call, STEERED, is_error=True, blocked=True))
         else:
-            await self._execute(call, lambda result: intents.put(call, result))
+            await self._execute(call, partial(intents.put, call))
 
     async def _execute(self, call: ToolCall, record: Callable[[ToolResult | None], None]) -> ToolResult:
-        with self._run.control.calling_tool():
-            record(None)
-            self._in_flight[call.id] = partial(self._unknown, call, record)
-            try:
-                await self._session.recorder.commit()
-                started = loop_time()
-                result = await self._toolbox.run(call)
-            except BaseException:
-                self.give_up(call.id)
-                raise
-            if self._in_flight.pop(call.id, None):
-                record(result)
-                self._report(result, loop_time() - started)
+        record(None)
+        self._in_flight[call.id] = partial(self._unknown, call, record)
+        self._run.control.count_calls(1)
+        try:
+            await self._session.recorder.commit()
+            started = loop_time()
+            result = await self._toolbox.run(call)
+        except BaseException:
+            self.give_up(call.id)
+            raise
+        finally:
+            self._run.control.count_calls(-1)
+        if self._in_flight.pop(call.id, None):
+            record(result)
+            self._report(result, loop_time() - started)
         return result
 
     def _unknown(self, call: ToolCall, record: Callable[[ToolResult], None]) -> ToolResult:

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from operator import methodcaller
 
 import anyio
 
@@ -18,7 +18,7 @@ from supervisor._agents.state import RunState
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order
-from supervisor._journal.store import Store, StoredRun
+from supervisor._journal.store import StoredRun
 from supervisor.errors import ConfigError, JournalError, UsageError
 
 ANSWER_SECONDS = 10.0
@@ -146,11 +146,7 @@ class ControlCommands:
                 answers[cancel] = _DONE
         await recorder.commit()
         for number, answer in answers.items():
-            await self._journal.call(partial(_answer, number, answer))
-
-
-def _answer(number: int, answer: bytes, store: Store) -> None:
-    store.answer(number, answer)
+            await self._journal.call(methodcaller("answer", number, answer))
 
 
 def _apply(runtime: Runtime, run: RunState, command: Order, *, waiting: bool) -> None:

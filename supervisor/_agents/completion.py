@@ -44,15 +44,6 @@ class Completion:
         self.baseline, self.satisfied = state.baseline, set(state.satisfied)
         self.fewest_missing, self.missing = state.fewest_missing, state.missing
 
-    def expect_reply(self) -> None:
-        self.stage = "working"
-
-    def replied(self, finish: str | None) -> None:
-        self.finish = finish
-
-    def claim(self) -> None:
-        self.stage = "claimed"
-
     def accept(self, answer: str) -> None:
         self.stage, self.output = "idle", answer
         self._session.recorder.put("value", OUTPUT, Packed(answer))
@@ -74,6 +65,7 @@ class Completion:
     async def send_back(self, unmet: Sequence[Unmet]) -> None:
         """Put what is missing in the history. Raises `Halted` at the top of the ladder."""
         session = self._session
+        self.stage = "working"
         with session.recorder.together():
             text, strike = self._reject(unmet)
             session.transcript.add(Message("user", text))

@@ -1,9 +1,7 @@
 """The `Context` through which an agent generates, calls tools, sends messages and launches children."""
 
-import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cached_property
 from typing import Any, TypeVar, overload
 
 import anyio
@@ -11,18 +9,16 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from supervisor._agents import delivery
-from supervisor._agents.calls import Calls
+from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.mailbox import Envelope
-from supervisor._agents.prompts import as_prompt, prompt_digest, value_digest
+from supervisor._agents.prompts import prompt_digest, value_digest
 from supervisor._agents.run import Run, handle_of
 from supervisor._agents.runtime import Runtime
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY, LAUNCH
 from supervisor._agents.values import pack, unpack
-from supervisor._journal.records import Checkpoint, Packed
-from supervisor._turn.requests import TranscriptRequests
-from supervisor._turn.turn import Sink, SupervisedTurn
+from supervisor._journal.records import Packed
 from supervisor.detect._types import Reported
 from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError
 from supervisor.events import ProgressReported
@@ -40,20 +36,18 @@ class Context:
     through it since the last `checkpoint` is not done again: each such call returns what it returned then.
     """
 
-    def __init__(self, runtime: Runtime, run: RunState) -> None:
+    def __init__(self, runtime: Runtime, run: RunState, loop: AgentLoop) -> None:
         self._runtime = runtime
         self._state = run
         self._session = run.session
         self._steps = run.steps
-        self._calls = Calls(run)
-        task = run.task.opened() if run.task else None
-        self._opening = None if self._steps.saved.opened or not run.agent.main else task
-        self._received = self._opening
+        self._loop = loop
+        self._task = run.task.opened() if run.task else None
+        self._received = None if run.steps.prompted else self._task
+        """The last message that the agent was given. Passed on as a prompt, it keeps its sender."""
         self._lock = anyio.Lock(fast_acquire=True)
-        self._scopes: set[anyio.CancelScope] = set()
-        self._work: anyio.CancelScope | None = None
-        self._closed = False
-        self.task: Any = task.body if task else None
+        self._answering = anyio.Lock(fast_acquire=True)
+        self.task: Any = self._task.body if self._task else None
         """What the run was launched with, or the message that reopened it."""
 
     @property
@@ -67,8 +61,7 @@ class Context:
     @property
     def saved(self) -> Any:
         """A copy of the last checkpoint, or None."""
-        value = self._steps.saved.value
-        return unpack(value) if value else None
+        return unpack(self._steps.saved) if self._steps.saved else None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -78,8 +71,7 @@ class Context:
     async def checkpoint(self, value: Any) -> None:
         """Save the agent's own state, to be found in `saved` after a restart."""
         async with self._supervised(gated=False):
-            saved = Checkpoint(pack(value, "the checkpoint"), self._opening is None)
-            self._steps.checkpoint(saved, list(self._state.children))
+            self._steps.checkpoint(pack(value, "the checkpoint"), list(self._state.children))
             await self._session.recorder.commit()
 
     async def generate(self, prompt: Any = None, *, background: bool = False) -> Message:
@@ -91,15 +83,17 @@ class Context:
         if not self._session.settings.chain:
             raise UsageError(f"agent {self.run.agent!r} has no provider to generate with; give it one")
         async with self._supervised(), self._lock:
-            opening, self._opening = self._opening, None
+            opening = None if self._steps.prompted else self._task
+            self._steps.prompted = True
             if prompt is not None:
                 relayed = self._received if self._received and self._received.body is prompt else None
                 opening, self._received = relayed or Envelope(prompt, "code"), None
             if opening and not self._steps.recall(key := f"{HISTORY}{prompt_digest(opening.body)}"):
                 self._steps.diverge()
+                envelope = replace(opening, source="background") if background else opening
                 with self._session.recorder.together():
                     self._steps.record(key, Packed(None))
-                    await self._prompt(replace(opening, source="background") if background else opening)
+                    await self._loop.add_prompt(envelope)
             if (recalled := self._steps.recall(_REPLY)) and recalled[1].outcome:
                 reply: Message = unpack(recalled[1].outcome)
                 return reply
@@ -107,7 +101,7 @@ class Context:
                 raise outage
             self._steps.diverge()
             try:
-                reply = await self._turn()
+                reply = await self._loop.take_turn()
             except ProvidersUnavailable as error:
                 self._steps.record_outage(error)
                 raise
@@ -119,12 +113,12 @@ class Context:
     async def call_tools(self) -> list[ToolResult]:
         """Run the last reply's calls in parallel, and add their results to the history."""
         async with self._supervised(), self._lock:
-            return await self._calls.run_batch()
+            return await self._loop.calls.run_batch()
 
     async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
         """Call one of the agent's tools from code. The monitors see it, and the model does not."""
         async with self._supervised():
-            result = await self._calls.run_from_code(tool, arguments)
+            result = await self._loop.calls.run_from_code(tool, arguments)
             await self._state.control.ready()
             return result
 
@@ -169,7 +163,7 @@ class Context:
             self._received = Envelope(Packed(body, name), source).opened(kind)
             return self._received.body
         try:
-            envelope = await self._next_envelope(lambda each: not each.steering, kind, timeout)
+            envelope = await self._loop.receive(lambda each: not each.steering, kind, timeout)
         except TimeoutError:
             self._steps.record(key, Packed(None))
             raise
@@ -207,18 +201,13 @@ class Context:
                 self._session.reporter.emit(ProgressReported, text=str(text))
                 await self._session.observe(Reported(str(text), self._session.clock()))
 
-    @cached_property
-    def _answering(self) -> anyio.Lock:
-        """Made on first use, since the built-in loop never needs it."""
-        return anyio.Lock(fast_acquire=True)
-
     @asynccontextmanager
     async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if self._closed:
+        if self._loop.closed:
             raise UsageError("this context's run has ended")
         # The agent may call from a task of its own making, which the run's scope does not reach.
-        self._scopes.add(scope := anyio.CancelScope())
+        self._loop.scopes.add(scope := anyio.CancelScope())
         try:
             self._state.control.count_work(1)
             with scope:
@@ -226,78 +215,7 @@ class Context:
                     await self._state.control.ready()
                 yield
         finally:
-            self._scopes.discard(scope)
+            self._loop.scopes.discard(scope)
             self._state.control.count_work(-1)
         if scope.cancelled_caught:
             raise UsageError("this context's run has ended")
-
-    def _new_work_scope(self) -> anyio.CancelScope:
-        """Make the scope for one call of the agent's code, which a `Mentions` stop condition cancels."""
-        self._work = anyio.CancelScope()
-        return self._work
-
-    async def _conclude_if_mentioned(self) -> None:
-        if self._work and self._session.budget.concluded(self._session.loopy_value):
-            self._work.cancel()
-            await anyio.lowlevel.checkpoint_if_cancelled()
-
-    def _close(self) -> None:
-        self._closed = True
-        self._calls.give_up()
-        for scope in self._scopes:
-            scope.cancel()
-
-    async def _turn(self) -> Message:
-        run = self._state
-        while True:
-            requests = TranscriptRequests(
-                self._session,
-                run.agent._toolbox.schemas,
-                run.settings.options,
-                before=self._before_attempt,
-                is_overdue=lambda: bool(run.control.held_by) or run.mailbox.steered,
-            )
-            # An answer that was rejected may be given again, and the checklist judges that.
-            may_repeat = bool(run.completion.missing)
-            sink = Sink(run.items.publish)
-            turn = SupervisedTurn(self._session, requests, requests.router(), sink, may_repeat=may_repeat)
-            with run.control.halting():
-                reply = (await turn.run()).done
-                run.completion.replied(reply.finish)
-                return reply.message
-            await run.control.ready()
-
-    async def _before_attempt(self) -> None:
-        await self._state.control.ready(drawing=True)
-        if self._session.intents.known:
-            await self._calls.close_batch()
-        while self._state.mailbox.steered:
-            if envelope := self._state.mailbox.take(lambda each: each.steering):
-                await self._prompt(envelope)
-        await self._conclude_if_mentioned()
-
-    async def _prompt(self, envelope: Envelope) -> None:
-        session = self._session
-        with session.recorder.together():
-            message = as_prompt(envelope.body)
-            if session.intents.known:
-                await self._calls.close_batch()
-            self._state.completion.expect_reply()
-            await session.add_prompt(message, envelope.source)
-
-    async def _next_envelope(
-        self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None
-    ) -> Envelope:
-        run, mailbox = self._state, self._state.mailbox
-        await anyio.lowlevel.checkpoint()
-        await self._conclude_if_mentioned()
-        with anyio.fail_after(math.inf if timeout is None else timeout):
-            try:
-                while (envelope := mailbox.take(wanted, kind)) is None:
-                    if not run.life.takes_messages:
-                        raise EOFError("the run was told to finish")
-                    run.control.set_waiting(True)
-                    await mailbox.changed.wait()
-            finally:
-                run.control.set_waiting(False)
-        return envelope

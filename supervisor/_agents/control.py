@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 import anyio
 
-from supervisor._agents.lifecycle import Input, Interrupted, Life, Paused, Phase, Trigger, advance
+from supervisor._agents.lifecycle import Input, Interrupted, Life, Paused, Phase, Restarts, Trigger, advance
 from supervisor._agents.outcome import RunResult, halted
-from supervisor._agents.restarts import Restarts
 from supervisor._events.feed import Signal
 from supervisor._turn.session import Session
 from supervisor.errors import Halted, HaltReason
@@ -34,9 +33,6 @@ class Control:
         """Is notified when a pause or a tool call ends."""
         self._scope: anyio.CancelScope | None = None
         self._timer: asyncio.TimerHandle | None = None
-
-    def restore(self, life: Life) -> None:
-        self.life = life
 
     def apply(self, happened: Input) -> bool:
         """Advance the life cycle, and say whether the input applied."""
@@ -76,10 +72,12 @@ class Control:
         while True:
             while holder := self.held_by:
                 await holder._gate_changed.wait()
-            with self.halting():
+            try:
                 if drawing:
                     self._draw_on_ancestors()
                 self._session.ensure_running()
+            except Halted as halt:
+                self._on_halt(halt)
             if not self.held_by:
                 return
 
@@ -89,10 +87,13 @@ class Control:
         try:
             yield
         except Halted as halt:
-            if self._session.policy.on_halt == "pause" and not self._parent:
-                self.pause(halt.reason, str(halt))
-            else:
-                self.interrupt(halted(halt))
+            self._on_halt(halt)
+
+    def _on_halt(self, halt: Halted) -> None:
+        if self._session.policy.on_halt == "pause" and not self._parent:
+            self.pause(halt.reason, str(halt))
+        else:
+            self.interrupt(halted(halt))
 
     def halt(self, reason: HaltReason, detail: str) -> None:
         with self.halting():
@@ -118,14 +119,9 @@ class Control:
                 self._session.rest()
             self._keep_time()
 
-    @contextmanager
-    def calling_tool(self) -> Iterator[None]:
-        self._calls_in_flight += 1
-        try:
-            yield
-        finally:
-            self._calls_in_flight -= 1
-            self._gate_changed.notify()
+    def count_calls(self, change: int) -> None:
+        self._calls_in_flight += change
+        self._gate_changed.notify()
 
     async def drained(self) -> None:
         """Wait until no tool call is in flight."""

@@ -3,31 +3,29 @@
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import anyio
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from supervisor._agents.agent import check_options
 from supervisor._agents.handle import Handle
+from supervisor._agents.outcome import RunResult, halted, report_end
 from supervisor._agents.own_history import OwnHistory
+from supervisor._agents.runtime import Runtime
 from supervisor._events import items
 from supervisor._events.feed import Buffer, Signal
 from supervisor._journal.records import State
 from supervisor._journal.store import Head
 from supervisor._turn import snapshot
-from supervisor._turn.interruption import is_interruption
 from supervisor._turn.requests import TranscriptRequests
-from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
 from supervisor._turn.turn import Sink, SupervisedTurn
 from supervisor._wire.dicts import dump_reply, load_messages, load_schemas
-from supervisor.errors import ConfigError, JournalError, ProvidersUnavailable, UsageError, describe
-from supervisor.events import RunFinished, RunRestarted, RunStarted, Status
+from supervisor.errors import ConfigError, JournalError, UsageError
+from supervisor.events import RunRestarted, RunStarted
 from supervisor.messages import Item, Message, Retraction, Text, ToolSchema
-
-if TYPE_CHECKING:
-    from supervisor._agents.runtime import Runtime
 
 M = TypeVar("M")
 Schemas = Sequence[ToolSchema | Mapping[str, Any]]
@@ -36,17 +34,18 @@ Schemas = Sequence[ToolSchema | Mapping[str, Any]]
 class Conversation(Handle):
     """Made by `Supervisor.conversation`. The caller keeps the history and runs the tools."""
 
-    def __init__(self, runtime: "Runtime", session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, runtime: Runtime, name: str, saved: snapshot.Saved | None = None) -> None:
+        super().__init__(session := runtime.session(name, name))
         self._runtime = runtime
-        self._history = OwnHistory(session)
-        self._open = False
-        self._started = False
         self._turn: Turn[Any] | None = None
         self._output: str | None = None
-        self._ended_as: tuple[Status, str | None, str | None] | None = None
+        self._result: RunResult | None = None
+        """How it ended, or None while it is open."""
         session.recorder.snapshot = self._snapshot
         session.recorder.on_failure = session.reporter.rewind
+        if saved:
+            snapshot.restore(session, saved)
+        self._history = OwnHistory(session, [entry for _, entry in saved.mirror] if saved else ())
 
     @overload
     def turn(
@@ -82,70 +81,49 @@ class Conversation(Handle):
         if all(message.role == "assistant" and not message.parts for message in loaded):
             raise ConfigError("messages: every message is empty")
         as_dict = not all(isinstance(message, Message) for message in messages)
-        return Turn(self, loaded, load_schemas(tools or ()), check_options(options), background, as_dict)
-
-    def _restore(self, saved: snapshot.Saved) -> None:
-        snapshot.restore(self._session, saved)
-        self._history = OwnHistory(self._session, [entry for _, entry in saved.mirror])
-        self._started = True
+        requests = TranscriptRequests(self._session, load_schemas(tools or ()), check_options(options))
+        return Turn(self, loaded, requests, background, as_dict)
 
     def _snapshot(self) -> tuple[Head, State]:
-        status, reason, detail = self._ended_as or ("running", None, None)
-        return snapshot.snapshot(self._session, status, (reason, detail))
+        if result := self._result:
+            return snapshot.snapshot(self._session, result.status, (result.reason, result.detail))
+        return snapshot.snapshot(self._session, "running", (None, None))
 
     def _begin(self, settings: Settings) -> None:
-        session = self._session
+        session, reporter = self._session, self._session.reporter
         session.open(self._runtime.task_group(), settings)
-        self._first_seq, self._ended_as = session.reporter.seq, None
-        self._open, session.reporter.feed.ended = True, False
-        if self._started:
-            session.reporter.feed.forget()
-            session.reporter.emit(RunRestarted, reason="reopened")
+        self._first_seq, self._result = reporter.seq, None
+        reporter.feed.ended = False
+        if reporter.seq:
+            reporter.feed.forget()
+            reporter.emit(RunRestarted, reason="reopened")
         else:
-            session.reporter.emit(RunStarted, provider=session.totals.provider, preset=settings.policy.preset)
-        self._started = True
+            reporter.emit(RunStarted, provider=session.totals.provider, preset=settings.policy.preset)
 
-    async def _end(self, error: BaseException | None, *, shutdown: bool = False) -> None:
+    async def _end(self, result: RunResult) -> None:
+        """Stop the turn and close with `result`, or as halted if it is. Only the first call closes it."""
         try:
             if self._turn:
                 await self._turn._stop(
                     UsageError(f"conversation {self.id!r} was closed before the turn ended")
                 )
         finally:  # asyncio's own cancellation passes through a shield
-            await self._close(error, shutdown)
+            if self._result is None:
+                await self._close(result)
 
-    async def _close(self, error: BaseException | None, shutdown: bool) -> None:
-        if not self._open:
-            return
-        self._open = False
-        status: Status = "completed"
-        reason = detail = None
-        if halt := self._session.halt_error:
-            status, reason, detail = "halted", str(halt.reason), str(halt)
-        elif shutdown or (error and is_interruption(error)):
-            status, reason = "cancelled", "shutdown" if shutdown else "cancelled"
-        elif error:
-            reason = "providers_unavailable" if isinstance(error, ProvidersUnavailable) else "error"
-            status, detail = "failed", describe(error)
-        self._ended_as = status, reason, detail
-        self._session.close()
-        self._session.reporter.emit(
-            RunFinished,
-            status=status,
-            output=self._output,
-            reason=reason,
-            detail=detail,
-            usage=self.usage,
-            cost=self.cost,
-        )
+    async def _close(self, result: RunResult) -> None:
+        session = self._session
+        if halt := session.halt_error:
+            result = halted(halt)
+        self._result = replace(result, output=self._output, usage=self.usage, cost=self.cost)
+        session.close()
+        report_end(session.reporter, self._result)
         try:
-            with (
-                anyio.CancelScope(shield=True),
-                suppress(JournalError),
-            ):  # a turn has raised it, or lost nothing
-                await self._session.recorder.commit()
+            # A journal's failure was raised by a turn, or has lost nothing.
+            with anyio.CancelScope(shield=True), suppress(JournalError):
+                await session.recorder.commit()
         finally:
-            self._session.reporter.feed.end()
+            session.reporter.feed.end()
 
 
 class Turn(Generic[M]):
@@ -159,25 +137,23 @@ class Turn(Generic[M]):
         self,
         conversation: Conversation,
         messages: list[Message],
-        tools: tuple[ToolSchema, ...],
-        options: dict[str, Any],
+        requests: TranscriptRequests,
         background: bool,
         as_dict: bool,
     ) -> None:
         self._conversation = conversation
         self._messages = messages
-        self._tools = tools
-        self._options = options
+        self._requests = requests
         self._background = background
         self._as_dict = as_dict
         # Its size is bounded by the policy's limit on a reply and on attempts.
         self._buffer: Buffer[Item | Message] = Buffer(sys.maxsize, items.merge)
         self._changed = Signal()
         self._scope = anyio.CancelScope()
-        self._heard: list[str] = []
+        self._text_read: list[str] = []
         self._reply: Message | None = None
         self._error: BaseException | None = None
-        self._entered = self._ended = self._hungry = False
+        self._entered = self._ended = self._reader_waiting = False
         self.finish: str | None = None
         """Why the reply ended, such as `stop` or `length`. None if the turn was left early."""
 
@@ -191,7 +167,7 @@ class Turn(Generic[M]):
             raise self._error
         if not self._ended:
             raise UsageError("the turn is not over; read it to its end, or await turn.result()")
-        reply = self._reply or Message("assistant", "".join(self._heard))
+        reply = self._reply or Message("assistant", "".join(self._text_read))
         return cast(M, dump_reply(reply) if self._as_dict else reply)
 
     async def result(self) -> M:
@@ -205,7 +181,7 @@ class Turn(Generic[M]):
         await anyio.lowlevel.checkpoint_if_cancelled()
         if conversation._turn and conversation._turn._scope.cancel_called:
             await conversation._turn._stop()  # its own wait was cancelled
-        if not conversation._open:
+        if conversation._result:
             raise UsageError(f"conversation {conversation.id!r} is closed")
         if self._entered or conversation._turn is not None:
             raise UsageError("a turn is entered once, and only after the one before it was left")
@@ -228,15 +204,15 @@ class Turn(Generic[M]):
                 if self._error:
                     raise self._error
                 raise StopAsyncIteration
-            if not self._hungry:
-                self._hungry = True
+            if not self._reader_waiting:
+                self._reader_waiting = True
                 self._changed.notify()
             await self._changed.wait()
         item = cast(Item, self._buffer.items.popleft())
         if isinstance(item, Text):
-            self._heard.append(item.text)
+            self._text_read.append(item.text)
         elif isinstance(item, Retraction):
-            self._heard.clear()
+            self._text_read.clear()
         return item
 
     async def _stop(self, error: BaseException | None = None) -> None:
@@ -259,8 +235,7 @@ class Turn(Generic[M]):
             with self._scope:
                 with session.recorder.together():
                     interrupted = await conversation._history.follow(self._messages, self._background)
-                requests = TranscriptRequests(session, self._tools, self._options)
-                router = requests.router()
+                requests, router = self._requests, self._requests.router()
                 sink = Sink(self._release, self._delivered)
                 reply = await SupervisedTurn(session, requests, router, sink, may_repeat=interrupted).run()
                 self._reply, self.finish = reply.done.message, reply.done.finish
@@ -278,10 +253,10 @@ class Turn(Generic[M]):
     def _release(self, item: Item | Message) -> None:
         if not isinstance(item, Message):
             self._buffer.put(item)
-            self._hungry = False
+            self._reader_waiting = False
             self._changed.notify()
 
     async def _delivered(self) -> None:
         """Wait until the consumer asks for more than there is: a reply that no one read was never given."""
-        while not self._hungry:
+        while not self._reader_waiting:
             await self._changed.wait()

@@ -1,13 +1,17 @@
 """Finding a conversation by its name, in memory or in the journal."""
 
 from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from supervisor._agents.conversation import Conversation
+from supervisor._agents.outcome import RunResult
 from supervisor._agents.runtime import Runtime
 from supervisor._journal.store import Store, storable
 from supervisor._turn import snapshot
+from supervisor._turn.interruption import is_interruption
 from supervisor._turn.settings import Settings
-from supervisor.errors import ConfigError, UsageError
+from supervisor.errors import ConfigError, ProvidersUnavailable, UsageError, describe
 
 KEPT = 1000
 _NAME_CHARS = 500
@@ -20,7 +24,8 @@ class Conversations:
         self._opening: set[str] = set()
         self._closed: OrderedDict[str, Conversation] = OrderedDict()
 
-    async def begin(self, name: str, settings: Settings) -> Conversation:
+    @asynccontextmanager
+    async def opened(self, name: str, settings: Settings) -> AsyncIterator[Conversation]:
         self._runtime.task_group()
         if name in self.open or name in self._opening:
             raise UsageError(f"conversation {name!r} is already open; take its turns one at a time")
@@ -31,24 +36,28 @@ class Conversations:
             self._opening.discard(name)
         conversation._begin(settings)
         self.open[name] = conversation
-        return conversation
-
-    async def end(self, conversation: Conversation, error: BaseException | None) -> None:
+        result = RunResult("completed", None)
         try:
-            await conversation._end(error)
+            yield conversation
+        except BaseException as error:
+            result = _ended_by(error)
+            raise
         finally:
-            self._closed[conversation.id] = self.open.pop(conversation.id)
-            if len(self._closed) > KEPT:
-                self._closed.popitem(last=False)
+            try:
+                await conversation._end(result)
+            finally:
+                self._closed[name] = self.open.pop(name)
+                if len(self._closed) > KEPT:
+                    self._closed.popitem(last=False)
 
     async def shut_down(self) -> None:
         for conversation in tuple(self.open.values()):
-            await conversation._end(None, shutdown=True)
+            await conversation._end(RunResult("cancelled", None, reason="shutdown"))
 
     async def _find(self, name: str) -> Conversation:
         kept, journal = self._closed.pop(name, None), self._runtime.journal
         if journal is None:
-            return kept or Conversation(self._runtime, self._runtime.session(name, name))
+            return kept or Conversation(self._runtime, name)
         if storable(name) != name or len(name) > _NAME_CHARS:
             wanted = f"valid Unicode of up to {_NAME_CHARS} characters, with no NUL"
             raise ConfigError(f"a conversation's name must be {wanted}, and {name!r:.80} is not")
@@ -70,7 +79,11 @@ class Conversations:
         if isinstance(found, int) and kept:
             kept._session.recorder.version = found
             return kept
-        conversation = Conversation(self._runtime, self._runtime.session(name, name))
-        if isinstance(found, snapshot.Saved):
-            conversation._restore(found)
-        return conversation
+        return Conversation(self._runtime, name, found if isinstance(found, snapshot.Saved) else None)
+
+
+def _ended_by(error: BaseException) -> RunResult:
+    if is_interruption(error):
+        return RunResult("cancelled", None, reason="cancelled")
+    reason = "providers_unavailable" if isinstance(error, ProvidersUnavailable) else "error"
+    return RunResult("failed", None, reason=reason, detail=describe(error))

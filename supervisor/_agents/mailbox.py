@@ -48,10 +48,6 @@ class Mailbox:
         """Is also notified when the run stops taking messages."""
 
     @property
-    def full(self) -> bool:
-        return len(self.envelopes) >= SIZE
-
-    @property
     def steered(self) -> bool:
         return any(envelope.steering for envelope in self.envelopes.values())
 

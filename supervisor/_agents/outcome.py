@@ -5,9 +5,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from supervisor._events.reporter import Reporter
 from supervisor._journal.store import Head
 from supervisor.errors import Halted, ProvidersUnavailable, describe
-from supervisor.events import Status
+from supervisor.events import RunFinished, RunSuspended, Status
 from supervisor.messages import Message, Usage
 
 RunStatus = Status | Literal["suspended", "running", "waiting", "paused"]
@@ -65,6 +66,21 @@ def crashed(error: BaseException) -> RunResult:
     if isinstance(error, ProvidersUnavailable):
         return RunResult("failed", None, reason="providers_unavailable", detail=str(error), error=error)
     return RunResult("failed", None, reason="error", detail=describe(error), error=error)
+
+
+def report_end(reporter: Reporter, result: RunResult) -> None:
+    if result.status == "suspended":
+        reporter.emit(RunSuspended)
+    else:
+        reporter.emit(
+            RunFinished,
+            status=result.status,
+            output=as_text(result.output),
+            reason=result.reason,
+            detail=result.detail,
+            usage=result.usage,
+            cost=result.cost,
+        )
 
 
 def as_text(output: Any) -> str | None:

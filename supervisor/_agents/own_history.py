@@ -20,10 +20,8 @@ class OwnHistory:
         """Take the caller's list. Return whether the caller heard only part of the last reply."""
         session, sync = self._session, self._sync
         messages = [each for each in map(without_markers, given) if each.role != "assistant" or each.parts]
-        keys, before = (
-            [_exact_key(message) for message in messages],
-            list(zip(sync.keys, sync.ends, strict=True)),
-        )
+        keys = [_exact_key(message) for message in messages]
+        before = list(zip(sync.keys, sync.ends, strict=True))
         sync.replace_instructions(messages, keys)
         sync.follow(messages, keys)
         for at, entry in enumerate(zip(sync.keys, sync.ends, strict=True)):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -10,22 +11,22 @@ from msgspec.structs import replace
 
 from supervisor._agents import delivery, shutdown
 from supervisor._agents.agent import stand_in
+from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.context import Context
 from supervisor._agents.lifecycle import Abandoned, Committed, Exited, Phase, Trigger
 from supervisor._agents.mailbox import Envelope
-from supervisor._agents.outcome import RunResult, as_text, completed, crashed, cut_short, halted
+from supervisor._agents.outcome import RunResult, as_text, completed, crashed, cut_short, halted, report_end
 from supervisor._agents.queued import new_id
 from supervisor._agents.run import Run
 from supervisor._agents.runtime import Runtime
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.state import RunState
-from supervisor._agents.tool_loop import run_until_accepted
 from supervisor._agents.values import try_to_pack
 from supervisor._journal.records import OUTPUT, Packed
 from supervisor._turn.interruption import is_interruption
 from supervisor._turn.snapshot import claim
 from supervisor.errors import ConfigError, JournalError, UsageError
-from supervisor.events import Event, RunFinished, RunRestarted, RunStarted, RunSuspended
+from supervisor.events import Event, RunRestarted, RunStarted
 from supervisor.messages import Message
 
 
@@ -41,9 +42,7 @@ class Runner:
         self.handle = Run(runtime, self.run)
         self._runtime = runtime
         self._task: asyncio.Task[None] | None = None
-        self._context: Context | None = None
-        self._opened = False
-        """Whether the task had been put to the model when the agent last exited."""
+        self._loop: AgentLoop | None = None
 
     # Starting
 
@@ -87,7 +86,7 @@ class Runner:
             return
         run.session.reopen()
         if self._task:  # Only a run that was read from the journal has its steps at hand.
-            run.steps.clear(opened=self._opened)
+            run.steps.clear()
         if envelope:
             run.assign(replace(envelope, steering=envelope.steering or run.agent.main is None))
         self._start(Trigger.REOPEN, RunRestarted, reason="reopened")
@@ -113,13 +112,10 @@ class Runner:
         run, agent, parent = self.run, self.run.agent, self.run.parent
         if agent.main is None and task is None and not agent.interactive:
             raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
-        envelope = None
         if task is not None:
-            envelope = delivery.addressed(run, Envelope(task, "code" if parent else "person"))
+            run.assign(delivery.addressed(run, Envelope(task, "code" if parent else "person")))
         if agent.instructions:
             run.session.transcript.add(Message("system", agent.instructions))
-        if envelope:
-            run.assign(envelope)
         preset, parent_id = run.settings.policy.preset, parent.id if parent else None
         self._start(Trigger.START, RunStarted, provider=agent.provider, preset=preset, parent=parent_id)
 
@@ -130,7 +126,8 @@ class Runner:
         run.items.ended = run.session.reporter.feed.ended = False
         self._runtime.activate(run)
         if run.parent:
-            run.parent.child_started(run)
+            run.parent.children[run.id] = run
+            run.parent.orphans.pop(run.id, None)
         run.session.reporter.emit(opening, **fields)
         self._task = asyncio.create_task(self._main(), name=f"agent {run.agent.name}")
         self._task.add_done_callback(self._task_done)
@@ -145,11 +142,7 @@ class Runner:
                 with run.control.new_scope():
                     backoff = run.life.backoff
                     await (anyio.sleep(backoff) if backoff else anyio.lowlevel.checkpoint_if_cancelled())
-                    self._context = Context(self._runtime, run)
-                    run.control.apply(Trigger.ENTER)
-                    await self._runtime.prepare(run.agent)
-                    output = await run_until_accepted(self._context)
-                    result = completed(output, None if run.agent.main else run.completion.finish)
+                    result = await self._run_agent()
             except BaseException as error:
                 result = crashed(error)
                 if is_interruption(error):
@@ -160,10 +153,19 @@ class Runner:
         if raised:
             raise raised
 
+    async def _run_agent(self) -> RunResult:
+        run, main = self.run, self.run.agent.main
+        self._loop = loop = AgentLoop(run)
+        bound_main = partial(main, Context(self._runtime, run, loop)) if main else None
+        run.control.apply(Trigger.ENTER)
+        await self._runtime.prepare(run.agent)
+        output = await loop.run_until_accepted(bound_main)
+        return completed(output, None if main else run.completion.finish)
+
     async def _after_exit(self, result: RunResult) -> None:
         """Stop the children, and then end the run or leave it ready for its next start."""
         run, runtime, halt = self.run, self._runtime, self.run.session.halt_error
-        self._close_context()
+        self._close_loop()
         exited = Exited(
             result=result,
             now=run.session.clock(),
@@ -187,7 +189,7 @@ class Runner:
 
     def _prepare_restart(self, outcome: RunResult) -> None:
         run = self.run
-        run.steps.clear(opened=self._opened and outcome.status == "failed")
+        run.steps.clear(repeat_task=outcome.status == "completed")
         if outcome.status == "completed":
             run.session.budget.forget_mentions()
             if run.task and not run.agent.main:
@@ -195,11 +197,10 @@ class Runner:
         emit = run.session.reporter.emit
         emit(RunRestarted, reason=outcome.status, detail=outcome.detail, seconds=run.life.backoff)
 
-    def _close_context(self) -> None:
-        ctx, self._context = self._context, None
-        self._opened = self.run.steps.saved.opened or (ctx is not None and ctx._opening is None)
-        if ctx:
-            ctx._close()
+    def _close_loop(self) -> None:
+        if self._loop:
+            self._loop.close()
+            self._loop = None
 
     # Ending
 
@@ -208,8 +209,7 @@ class Runner:
         if self._task and self.run.control.apply(Abandoned(self._runtime.shutdown_result)):
             for child in tuple(self.run.children.values()):
                 child.driver.abandon()
-            if self._context:
-                self._close_context()
+            self._close_loop()
             self.run.mailbox.changed.notify()
             shutdown.leave_behind(self._task)
             self._task = asyncio.create_task(self._end())
@@ -226,16 +226,16 @@ class Runner:
         if not recorder.error:
             # In one write with the end, or a crash would resume it with no memory of its calls.
             if not cut_short(result):
-                run.steps.clear(opened=self._opened)
+                run.steps.clear()
             if result.status == "completed" and recorder.active:
                 recorder.put("value", OUTPUT, try_to_pack(result.output) or Packed(as_text(result.output)))
-            self._report(result)
+            report_end(session.reporter, result)
             with anyio.CancelScope(shield=True), suppress(JournalError, asyncio.CancelledError):
                 await recorder.commit()
         if error := recorder.error:
             failure = RunResult("failed", None, reason="journal_failed", detail=str(error), error=error)
             result = replace(failure, usage=session.totals.usage, cost=session.totals.cost)
-            self._report(RunResult("suspended", None) if run.scheduled else result)
+            report_end(session.reporter, RunResult("suspended", None) if run.scheduled else result)
         session.close()
         run.control.apply(Committed(result))
         self._runtime.retire(run)
@@ -255,17 +255,3 @@ class Runner:
             if finishing:
                 run.finish()
         return unread is not None
-
-    def _report(self, result: RunResult) -> None:
-        if result.status == "suspended":
-            self.run.session.reporter.emit(RunSuspended)
-        else:
-            self.run.session.reporter.emit(
-                RunFinished,
-                status=result.status,
-                output=as_text(result.output),
-                reason=result.reason,
-                detail=result.detail,
-                usage=result.usage,
-                cost=result.cost,
-            )

@@ -25,6 +25,7 @@ from supervisor.stop import Condition
 from supervisor.tools._toolbox import Toolbox
 
 KEPT_RUNS = 1000
+_CLOSE_SECONDS = 10.0
 _RETURN_SECONDS = 60.0
 """How long a message waits for a resumed parent to launch the child that it is for."""
 
@@ -42,6 +43,8 @@ class Runtime:
         self.policy, self.detectors, self.stop = policy, detectors, stop
         self.journal = journal
         self.shutdown_seconds = shutdown_seconds
+        self.shutdown_result = RunResult("suspended" if journal else "cancelled", None, reason="shutdown")
+        """The result of a run that a shutdown stops."""
         self.log_content = log_content
         self.registry = Registry()
         self.events = reporter.event_feed(0)
@@ -51,11 +54,6 @@ class Runtime:
         self._started = Signal()
         self._finished: OrderedDict[str, RunState] = OrderedDict()
         self._toolboxes: dict[Toolbox, None] = {}
-
-    @property
-    def shutdown_result(self) -> RunResult:
-        """The result of a run that a shutdown stops."""
-        return RunResult("suspended" if self.journal else "cancelled", None, reason="shutdown")
 
     def task_group(self) -> TaskGroup:
         if self.tasks is None or self.closing:
@@ -139,12 +137,20 @@ class Runtime:
             self._toolboxes[agent._toolbox] = None
             await agent._toolbox.prepare()
 
-    async def close_tools_and_providers(self) -> None:
-        async def close(toolbox: Toolbox) -> None:
-            with suppress(Exception):
-                await toolbox.aclose()
+    async def aclose(self) -> None:
+        """Close the journal, then the event feed, and then the tools and providers."""
+        try:
+            if self.journal:
+                await self.journal.aclose()
+        finally:
+            self.events.end()
+            with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                async with anyio.create_task_group() as tasks:
+                    for toolbox in self._toolboxes:
+                        tasks.start_soon(_close_quietly, toolbox)
+                    await self.registry.aclose()
 
-        async with anyio.create_task_group() as tasks:
-            for toolbox in self._toolboxes:
-                tasks.start_soon(close, toolbox)
-            await self.registry.aclose()
+
+async def _close_quietly(toolbox: Toolbox) -> None:
+    with suppress(Exception):
+        await toolbox.aclose()

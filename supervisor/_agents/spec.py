@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from supervisor._agents.restarts import Restarts
+from supervisor._agents.lifecycle import Restarts
 from supervisor._turn.actors import Detector
 from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError

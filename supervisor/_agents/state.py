@@ -6,7 +6,7 @@ from supervisor._agents.completion import Completion
 from supervisor._agents.control import Control
 from supervisor._agents.handle import Handle
 from supervisor._agents.lifecycle import Life, Phase, Trigger
-from supervisor._agents.mailbox import Envelope, Mailbox
+from supervisor._agents.mailbox import SIZE, Envelope, Mailbox
 from supervisor._agents.outcome import RunResult, RunStatus, stored_result
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
@@ -62,7 +62,8 @@ class RunState:
         self.items = items.item_feed()
         self.steps = Steps(session.recorder, custom=agent.main is not None)
         self.completion = Completion(session, agent._checklist)
-        self._ticket: float | None = None
+        self.scheduled: bool = parent is not None and parent.scheduled
+        """Whether Temporal starts it again if this process loses it, so that a lost journal is no failure."""
         session.parent = parent.session if parent else None
         session.recorder.parent = parent.session.recorder if parent else None
         session.recorder.snapshot = self._snapshot
@@ -85,21 +86,16 @@ class RunState:
         return "waiting" if self.life.waiting and not self.mailbox.envelopes else "running"
 
     @property
-    def scheduled(self) -> bool:
-        """Whether Temporal starts it again if this process loses it, so that a lost journal is no failure."""
-        return self.parent.scheduled if self.parent else self._ticket is not None
-
-    @property
     def mailbox_full(self) -> bool:
         """Whether a sender must wait. One that would be refused anyway need not."""
-        return self.mailbox.full and self.life.takes_messages
+        return len(self.mailbox.envelopes) >= SIZE and self.life.takes_messages
 
     def assign(self, task: Envelope) -> None:
         """Give the agent the message that it starts from."""
         if self.agent.main is None or task.steering:
             self.mailbox.put(task)
         else:
-            self.steps.clear(opened=False)
+            self.steps.clear(repeat_task=True)
         if not task.steering:
             self.task = task
             if self.session.recorder.active:
@@ -109,10 +105,6 @@ class RunState:
         if self.control.apply(Trigger.FINISH):
             self.mailbox.changed.notify()
             self.session.recorder.touch()
-
-    def child_started(self, child: "RunState") -> None:
-        self.children[child.id] = child
-        self.orphans.pop(child.id, None)
 
     def child_ended(self, child: "RunState", result: RunResult) -> None:
         self.children.pop(child.id, None)
@@ -128,7 +120,7 @@ class RunState:
     def restore(self, saved: Saved | Queued, ticket: float | None) -> None:
         """Take on what the journal has. `ticket` is given if a fleet's worker has claimed the run."""
         head, state, output = saved.run.head, AgentState(), None
-        self._ticket = ticket
+        self.scheduled |= ticket is not None
         self.task = Envelope.load(saved.task) if saved.task else None
         self.left_waiting = head.status == "waiting"
         if isinstance(saved, Queued):
@@ -143,7 +135,7 @@ class RunState:
             self.steps.restore(saved.steps, saved.checkpoint or Checkpoint())
             self.orphans = {child.id: child.head.agent for child in saved.children}
         result = stored_result(head, output)
-        life = Life(
+        self.control.life = Life(
             phase=Phase.ENDED if result else Phase.NEW,
             started=isinstance(saved, Saved),
             outcome=result,
@@ -151,7 +143,6 @@ class RunState:
             finishing=state.finishing,
             restarts=state.restarts,
         )
-        self.control.restore(life)
         self.items.ended = self.session.reporter.feed.ended = result is not None
 
     def _snapshot(self) -> tuple[Head, State]:

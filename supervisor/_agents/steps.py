@@ -23,7 +23,10 @@ class Steps:
         self._live: dict[int, Step] = {}
         """The steps that a checkpoint may not cover: calls in flight, launches, and any not recalled."""
         self._unrecalled: dict[str, deque[int]] = {}
-        self.saved = Checkpoint()
+        self.saved: Packed | None = None
+        """The value of the last checkpoint."""
+        self.prompted = False
+        """Whether the task has been put to the model. It is stored with the checkpoint."""
 
     @property
     def enabled(self) -> bool:
@@ -33,8 +36,9 @@ class Steps:
     def replaying_history(self) -> bool:
         return HISTORY in self._unrecalled
 
-    def restore(self, steps: list[tuple[int, Step]], saved: Checkpoint) -> None:
-        self._live, self.saved = dict(steps), saved
+    def restore(self, steps: list[tuple[int, Step]], checkpoint: Checkpoint) -> None:
+        self._live = dict(steps)
+        self.saved, self.prompted = checkpoint.value, checkpoint.opened
         for number, step in steps:
             self._unrecalled.setdefault(_queue(step.key), deque()).append(number)
             self._count = number + 1
@@ -81,10 +85,10 @@ class Steps:
             self._track(number, step)
         return number
 
-    def checkpoint(self, saved: Checkpoint, children: Collection[str]) -> None:
+    def checkpoint(self, saved: Packed, children: Collection[str]) -> None:
         """Forget the steps that `saved` covers. Launches stay for as long as their `children` run."""
         # A resumed agent may save again what it was just given, before it repeats the steps that followed.
-        replaying = saved.value == self.saved.value
+        replaying = saved == self.saved
         waiting = {number for queue in self._unrecalled.values() for number in queue}
         self._live = {
             number: step
@@ -93,17 +97,18 @@ class Steps:
             or (number not in waiting and (step.outcome is None or step.outcome.data in children))
         }
         self._unrecalled = {key: queue for key, queue in self._unrecalled.items() if queue[0] in self._live}
-        self._save(saved)
+        self.saved = saved
+        self._save()
 
-    def clear(self, *, opened: bool) -> None:
+    def clear(self, *, repeat_task: bool = False) -> None:
         """Let the agent's next start be a fresh one, from its checkpoint."""
         self._live, self._unrecalled = {}, {}
-        self._save(Checkpoint(self.saved.value, opened))
+        self.prompted = self.prompted and not repeat_task
+        self._save()
 
-    def _save(self, saved: Checkpoint) -> None:
-        self.saved = saved
+    def _save(self) -> None:
         if self.enabled:
-            self._recorder.put("value", CHECKPOINT, saved)
+            self._recorder.put("value", CHECKPOINT, Checkpoint(self.saved, self.prompted))
             self._recorder.drop("step")
             for number, step in self._live.items():
                 self._recorder.put("step", number, step)

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from types import TracebackType
 from typing import Any, Self
 
 import anyio
@@ -31,8 +30,6 @@ from supervisor.errors import ConfigError, JournalError, UsageError
 from supervisor.events import Event
 from supervisor.policy import Policy, Preset
 from supervisor.providers import Provider
-
-_CLOSE_SECONDS = 10.0
 
 
 class Supervisor:
@@ -85,14 +82,12 @@ class Supervisor:
             journal.listen(self._commands.notice)
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         runtime = self._runtime
         assert runtime.tasks is not None
         runtime.closing = True
         async with AsyncExitStack() as last_first:
-            last_first.push_async_callback(self._close)
+            last_first.push_async_callback(runtime.aclose)
             # The caller's own error is kept from the task group, which would wrap it in a group.
             last_first.push_async_callback(runtime.tasks.__aexit__, None, None, None)
             last_first.push_async_callback(self._conversations.shut_down)
@@ -184,22 +179,5 @@ class Supervisor:
             runtime.detectors + check_detectors(detectors),
             stop=runtime.stop if stop is None else check_stop(stop),
         )
-        conversation = await self._conversations.begin(name, settings)
-        error = None
-        try:
+        async with self._conversations.opened(name, settings) as conversation:
             yield conversation
-        except BaseException as caught:
-            error = caught
-            raise
-        finally:
-            await self._conversations.end(conversation, error)
-
-    async def _close(self) -> None:
-        runtime = self._runtime
-        try:
-            if runtime.journal:
-                await runtime.journal.aclose()
-        finally:
-            runtime.events.end()
-            with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-                await runtime.close_tools_and_providers()

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from supervisor._agents.agent import Agent
-from supervisor._agents.restarts import Restart
+from supervisor._agents.lifecycle import Restart
 from supervisor._config.checklist import read_checklist
 from supervisor._config.imports import import_callable
 from supervisor._config.stop import read_stop

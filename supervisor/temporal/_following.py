@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Self
 
 import anyio
@@ -44,7 +44,8 @@ class Following(ABC):
             if self._over or self._journal.closed:
                 raise StopAsyncIteration
             page = []
-            with anyio.CancelScope(shield=True), waiting_out():  # A page that was read must not be dropped.
+            # A page that was read must not be dropped. The runs outlast an outage, so their reader does too.
+            with anyio.CancelScope(shield=True), suppress(Unreachable):
                 self._read.extend(filter(self._wanted, page := await self._journal.browse(self._page)))
             if not (self._read or self._over or len(page) >= _PAGE):
                 await anyio.sleep(POLL_SECONDS)
@@ -82,8 +83,3 @@ class OneRun(Following):
         self._after = page[-1].seq if page else self._after
         self._over = stored is None or (stored.head.status not in UNFINISHED and self._after >= stored.seq)
         return page
-
-
-def waiting_out() -> AbstractContextManager[None]:
-    """The runs will go on once the database is back, so whoever waits for them does too."""
-    return suppress(Unreachable)

@@ -1,5 +1,6 @@
 """The caller's handle on a run that is on some worker."""
 
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -13,9 +14,9 @@ from supervisor._events.reporter import EventTypes
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import OUTPUT, Order, Packed
-from supervisor._journal.store import Store, StoredRun
+from supervisor._journal.store import Store, StoredRun, Unreachable
 from supervisor.errors import ConfigError, UsageError
-from supervisor.temporal._following import Following, OneRun, waiting_out
+from supervisor.temporal._following import Following, OneRun
 
 _LONGEST_POLL_SECONDS = 1.0
 
@@ -47,7 +48,7 @@ class FleetRun:
         """Wait for the run to end. The result has no `error`, which stays on the worker."""
         seconds = 0.05
         while True:
-            with waiting_out():
+            with suppress(Unreachable):  # The run will go on once the database is back.
                 if result := await self._journal.browse(self._result):
                     return result
             await anyio.sleep(seconds := min(seconds * 1.2, _LONGEST_POLL_SECONDS))

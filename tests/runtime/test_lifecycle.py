@@ -15,10 +15,10 @@ from supervisor._agents.lifecycle import (
     Life,
     Paused,
     Phase,
+    Restarts,
     Trigger,
     advance,
 )
-from supervisor._agents.restarts import Restarts
 
 COMPLETED = RunResult("completed", "done")
 FAILED = RunResult("failed", None, reason="error", detail="it broke")

@@ -1,0 +1,159 @@
+"""Runs an agent's code, which is its own `main` or the built-in loop, until its answer is accepted."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from supervisor._agents.calls import Calls
+from supervisor._agents.mailbox import Envelope
+from supervisor._agents.outcome import as_text
+from supervisor._agents.prompts import as_prompt
+from supervisor._agents.state import RunState
+from supervisor._turn.requests import TranscriptRequests
+from supervisor._turn.turn import Sink, SupervisedTurn
+from supervisor.errors import ConfigError
+from supervisor.messages import Message
+
+
+class AgentLoop:
+    """One start of an agent. The built-in loop takes these steps directly, and `main` through a `Context`."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._session = run.session
+        self.calls = Calls(run)
+        self.closed = False
+        self.scopes: set[anyio.CancelScope] = set()
+        """Those of the context's calls in progress, which `close` cancels."""
+        self._work = anyio.CancelScope()
+        """The scope of the current call of the agent's code, which a `Mentions` stop condition cancels."""
+
+    async def run_until_accepted(self, main: Callable[[], Awaitable[Any]] | None) -> Any:
+        """Return the agent's output once it has passed the checklist."""
+        run = self._run
+        await run.completion.begin()
+        await run.session.replay_evidence()
+        while True:
+            await run.control.ready()
+            with anyio.CancelScope() as self._work:
+                work = (main or self._built_in)()
+                if not inspect.isawaitable(work):
+                    raise ConfigError("main: expected an async function that takes a Context")
+                output = await work
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if main is None and run.completion.stage == "idle":
+                return run.completion.output
+            if self._work.cancel_called:
+                replies = (m for m in reversed(run.session.transcript.messages) if m.role == "assistant")
+                output = next((reply.text for reply in replies), None)
+            if await self._passes(as_text(output) or ""):
+                return output
+
+    def close(self) -> None:
+        self.closed = True
+        self.calls.give_up()
+        for scope in self.scopes:
+            scope.cancel()
+
+    async def take_turn(self) -> Message:
+        """Return the model's committed reply. A turn that a halt pauses starts again after the pause."""
+        run = self._run
+        while True:
+            requests = TranscriptRequests(
+                self._session,
+                run.agent._toolbox.schemas,
+                run.settings.options,
+                before=self._before_attempt,
+                is_overdue=lambda: bool(run.control.held_by) or run.mailbox.steered,
+            )
+            # An answer that was rejected may be given again, and the checklist judges that.
+            may_repeat = bool(run.completion.missing)
+            sink = Sink(run.items.publish)
+            turn = SupervisedTurn(self._session, requests, requests.router(), sink, may_repeat=may_repeat)
+            with run.control.halting():
+                reply = (await turn.run()).done
+                run.completion.finish = reply.finish
+                return reply.message
+
+    async def add_prompt(self, envelope: Envelope) -> None:
+        session = self._session
+        with session.recorder.together():
+            message = as_prompt(envelope.body)
+            if session.intents.known:
+                await self.calls.close_batch()
+            self._run.completion.stage = "working"
+            await session.add_prompt(message, envelope.source)
+
+    async def receive(
+        self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None
+    ) -> Envelope:
+        """Wait for a message. Raises `TimeoutError`, or `EOFError` if no more will come."""
+        run, mailbox = self._run, self._run.mailbox
+        await anyio.lowlevel.checkpoint()
+        await self._conclude_if_mentioned()
+        with anyio.fail_after(timeout):
+            try:
+                while (envelope := mailbox.take(wanted, kind)) is None:
+                    if not run.life.takes_messages:
+                        raise EOFError("the run was told to finish")
+                    run.control.set_waiting(True)
+                    await mailbox.changed.wait()
+            finally:
+                run.control.set_waiting(False)
+        return envelope
+
+    async def _built_in(self) -> str | None:
+        """Answer each message in turn. Those that come during the work join the history between its steps.
+
+        All that this loop knows is in its run, so it can be started again at any point.
+        """
+        run, transcript = self._run, self._session.transcript
+        mailbox, completion = run.mailbox, run.completion
+        while True:
+            if transcript.unanswered:
+                await run.control.ready()
+                await self.calls.run_batch()
+                while envelope := mailbox.take():
+                    await self.add_prompt(envelope)
+            elif completion.stage == "working":
+                if not (await self.take_turn()).tool_calls:
+                    completion.stage = "claimed"
+            elif completion.stage == "claimed":
+                if await self._passes(answer := transcript.messages[-1].text):
+                    completion.accept(answer)
+            elif mailbox.envelopes or (run.agent.interactive and run.life.takes_messages):
+                try:
+                    await self.add_prompt(await self.receive(bool))
+                except EOFError:
+                    return completion.output
+            else:
+                return completion.output
+
+    async def _passes(self, answer: str) -> bool:
+        """Check an answer against the checklist, and send the agent back to work if it fails."""
+        run = self._run
+        if not (unmet := await run.completion.review(answer)):
+            return True
+        run.steps.clear()
+        with run.control.halting():
+            await run.completion.send_back(unmet)
+            run.session.ensure_running(new_turn=True)
+        await run.control.ready()
+        return False
+
+    async def _before_attempt(self) -> None:
+        await self._run.control.ready(drawing=True)
+        if self._session.intents.known:
+            await self.calls.close_batch()
+        while self._run.mailbox.steered:
+            if envelope := self._run.mailbox.take(lambda each: each.steering):
+                await self.add_prompt(envelope)
+        await self._conclude_if_mentioned()
+
+    async def _conclude_if_mentioned(self) -> None:
+        if self._session.budget.concluded(self._session.loopy_value):
+            self._work.cancel()
+            await anyio.lowlevel.checkpoint_if_cancelled()
