@@ -5,11 +5,10 @@ from contextlib import contextmanager
 
 from supervisor._events.feed import Signal
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import State, View
+from supervisor._journal.records import State
 from supervisor._journal.store import Answer, Batch, Change, Drop, Head, Kind, Link, Put
 from supervisor.errors import JournalError
 from supervisor.events import Event
-from supervisor.messages import Message
 
 
 class Recorder:
@@ -80,15 +79,6 @@ class Recorder:
         if self.active:
             self._spend.append((provider, hour, cost))
             self.touch()
-
-    def put_message(self, position: int, message: Message) -> None:
-        self.put("message", position, message)
-
-    def drop_messages(self, start: int) -> None:
-        self.drop_from("message", start)
-
-    def put_view(self, messages: Sequence[Message], length: int) -> None:
-        self.put("view", 0, View(tuple(messages), length))
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ import msgspec
 
 from supervisor._events.feed import Feed
 from supervisor._events.recorder import Recorder
+from supervisor._guard.intervention import Intervention
 from supervisor._journal.journal import Journal
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
@@ -101,6 +102,22 @@ class Reporter:
         self.seq += 1
         fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
         self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))
+
+    def intervention_id(self, intervention: Intervention) -> str:
+        return f"{self.run}/{intervention.number}"
+
+    def emit_for(self, intervention: Intervention, kind: type[Event], /, **fields: Any) -> None:
+        """Emit one of an intervention's events, with the fields that they all share."""
+        finding = intervention.finding
+        self.emit(
+            kind,
+            intervention=self.intervention_id(intervention),
+            turn=intervention.turn,
+            monitor=finding.monitor,
+            kind=finding.kind,
+            evidence=finding.evidence,
+            **fields,
+        )
 
     def rewind(self) -> None:
         """Number on from the last event that was published, since the journal lost those after it."""

@@ -13,7 +13,7 @@ from supervisor._guard.history import News
 from supervisor._guard.intervention import RE_ASK, Intervention
 from supervisor._guard.ladder import Source
 from supervisor._guard.monitors import EVIDENCE, Query
-from supervisor._turn import interventions, savings_estimate
+from supervisor._turn import savings_estimate
 from supervisor._turn.actors import Actors, consult
 from supervisor._turn.budget import Budget
 from supervisor._turn.clock import RunClock
@@ -23,10 +23,11 @@ from supervisor._turn.settings import Settings
 from supervisor._turn.totals import Totals
 from supervisor._turn.transcript import Transcript, result_message
 from supervisor._turn.window import Window
+from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
 from supervisor.detect._types import Draft, Finding, Looped, Observation, Prompt, Results
 from supervisor.errors import Halted, HaltReason, UsageError
-from supervisor.events import Escalated, Saving, Steered
+from supervisor.events import Escalated, LoopDetected, Saving, Steered, ToolBlocked
 from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
 from supervisor.policy import Policy
 
@@ -72,7 +73,7 @@ class Session:
         self.settings = settings
         self.budget.stop = settings.stop
         self.guard.configure(settings.policy, [endpoint.name for endpoint in settings.chain])
-        self.totals.asked(settings.chain[self.guard.rung].name if settings.chain else None)
+        self.totals.provider = settings.chain[self.guard.rung].name if settings.chain else None
         self._actors = Actors(tasks)
 
     def rest(self) -> None:
@@ -206,32 +207,48 @@ class Session:
 
     def decide(self, finding: Finding, *, accomplished: bool = False) -> Intervention | None:
         """Decide on a finding that is not about an attempt, and report it. Pass the result to `enforce`."""
-        return self.report(self.guard.decide(finding, self.guard.rung, accomplished=accomplished))
-
-    def report(self, intervention: Intervention | None, saved: Saving | None = None) -> Intervention | None:
-        """Emit `loop_detected`. `saved` is what cutting the attempt would save."""
-        if intervention:
-            if intervention.action == "halt":
-                budgets = [session.budget for session in self._lineage()]
-                saved = savings_estimate.of_halt(budgets, self.totals.last_request) or saved
-            saved = None if intervention.action in (None, "steer") else saved
-            self.totals.add_saving(saved)
-            interventions.emit_detected(self.reporter, intervention, self.transcript.length, saved)
+        intervention = self.guard.decide(finding, self.guard.rung, accomplished=accomplished)
+        self.report(intervention)
         return intervention
+
+    def report(self, intervention: Intervention | None, saved: Saving | None = None) -> None:
+        """Emit `loop_detected`. `saved` is what cutting the attempt would save."""
+        if intervention is None:
+            return
+        if intervention.action == "halt":
+            budgets = [session.budget for session in self._lineage()]
+            saved = savings_estimate.of_halt(budgets, self.totals.last_request) or saved
+        saved = None if intervention.action in (None, "steer") else saved
+        self.totals.add_saving(saved)
+        self.reporter.emit_for(
+            intervention,
+            LoopDetected,
+            action=intervention.decided,
+            enforced=intervention.action is not None,
+            strikes=intervention.strikes,
+            channel=intervention.finding.channel,
+            offset=intervention.finding.offset,
+            onset=intervention.finding.onset,
+            since=intervention.since,
+            position=self.transcript.length,
+            saved=saved,
+        )
 
     def block(self, intervention: Intervention, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """Report calls that will not run, and return their results."""
-        interventions.emit_blocked(self.reporter, intervention, calls)
+        for call in calls:
+            fields = {"tool": call.name, "call_id": call.id, "signature": call_signature(call)}
+            self.reporter.emit_for(intervention, ToolBlocked, **fields)
         return intervention.blocked_results(calls)
 
     def steer(self, intervention: Intervention | None) -> None:
         if intervention and intervention.action == "steer":
-            interventions.emit(self.reporter, Steered, intervention, note=intervention.note)
+            self.reporter.emit_for(intervention, Steered, note=intervention.note)
 
     def escalate_or_halt(self, intervention: Intervention | None) -> None:
         if intervention and intervention.action == "escalate":
             old, new = (self.guard.providers[at] for at in (intervention.position, self.guard.rung))
-            interventions.emit(self.reporter, Escalated, intervention, from_provider=old, to_provider=new)
+            self.reporter.emit_for(intervention, Escalated, from_provider=old, to_provider=new)
         elif intervention and intervention.action == "halt":
             self.guard.halt_for(intervention)
             self.ensure_running()

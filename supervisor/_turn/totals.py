@@ -20,9 +20,6 @@ class Totals(Struct):
     last_request: tuple[int, float] = (0, 0.0)
     """Its tokens and their cost."""
 
-    def asked(self, provider: str | None) -> None:
-        self.provider = provider
-
     def add_usage(self, usage: Usage, cost: float) -> None:
         if tokens := usage.input_tokens + usage.output_tokens:
             self.last_request = tokens, cost

@@ -1,11 +1,12 @@
 """The history as providers see it."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from msgspec.structs import replace
 
+from supervisor._events.recorder import Recorder
 from supervisor._guard.intervention import BATCH_BLOCKED
+from supervisor._journal.records import View
 from supervisor._turn.compaction import tokens
 from supervisor.messages import Message, Part, Text, ToolCall, ToolResult
 
@@ -23,25 +24,16 @@ def result_message(result: ToolResult) -> Message:
     return Message("tool", content, result.call.id, result.is_error, result.call.name)
 
 
-class Log(Protocol):
-    """Is told of each change. Positions count every message, with those that compaction has removed."""
-
-    def put_message(self, position: int, message: Message) -> None: ...
-
-    def drop_messages(self, start: int) -> None: ...
-
-    def put_view(self, messages: Sequence[Message], length: int) -> None: ...
-
-
 class Transcript:
     """Keeps a history valid, and its past fixed.
 
     A note joins the newest user or tool message, as its last part, since that is the one place that
-    every chat template accepts. Once a reply follows that message, it never changes again.
+    every chat template accepts. Once a reply follows that message, it never changes again. The journal's
+    positions count every message, with those that compaction has removed.
     """
 
-    def __init__(self, log: Log | None = None) -> None:
-        self._log = log
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self.messages: list[Message] = []
         self.tokens = 0
         """An estimate of `messages`."""
@@ -64,33 +56,30 @@ class Transcript:
         self.tokens += tokens([message])
         self.length += 1
         self.notes_on_last = 0
-        if self._log:
-            self._log.put_message(self.length - 1, message)
+        self._recorder.put("message", self.length - 1, message)
 
     def rewind(self, length: int) -> None:
         """Drop all but the first `length` messages. That must be none, or all that were compacted."""
         assert not 0 < length < self.compacted
         kept = self.messages[: len(self.messages) - (self.length - length)] if length else []
-        if self._log:
-            self._log.drop_messages(length)
-            if self.compacted > length:
-                self._log.put_view((), 0)
+        self._recorder.drop_from("message", length)
+        if self.compacted > length:
+            self._record_view((), 0)
         self.restore(kept, length, min(self.compacted, length))
 
     def compact(self, messages: Sequence[Message]) -> None:
         """Let `messages` stand for all so far."""
         self.restore(messages, self.length, self.length)
-        if self._log:
-            self._log.put_view(self.messages, self.length)
+        self._record_view(self.messages, self.length)
 
     def rewrite(self, messages: Sequence[Message]) -> None:
         """Put another version of each message in its place."""
         in_view = len(messages) - (self.length - self.compacted)
-        if self._log and in_view:
-            self._log.put_view(messages[:in_view], self.compacted)
+        if in_view:
+            self._record_view(messages[:in_view], self.compacted)
         for at in range(in_view, len(messages)):
-            if self._log and messages[at] is not self.messages[at]:
-                self._log.put_message(self.compacted + at - in_view, messages[at])
+            if messages[at] is not self.messages[at]:
+                self._recorder.put("message", self.compacted + at - in_view, messages[at])
         self.restore(messages, self.length, self.compacted)
 
     def restore(self, messages: Sequence[Message], length: int, compacted: int) -> None:
@@ -118,10 +107,13 @@ class Transcript:
         self.messages[-1] = noted = replace(last, content=(*last.parts, *map(Text, notes)))
         self.tokens += tokens([noted]) - tokens([last])
         self.notes_on_last += len(notes)
-        if self._log and self.compacted == self.length:
-            self._log.put_view(self.messages, self.length)
-        elif self._log:
-            self._log.put_message(self.length - 1, noted)
+        if self.compacted == self.length:
+            self._record_view(self.messages, self.length)
+        else:
+            self._recorder.put("message", self.length - 1, noted)
+
+    def _record_view(self, messages: Sequence[Message], length: int) -> None:
+        self._recorder.put("view", 0, View(tuple(messages), length))
 
     def _close_calls(self) -> None:
         for call in tuple(self.unanswered.values()):

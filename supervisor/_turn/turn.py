@@ -9,7 +9,7 @@ from supervisor._guard import markers
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.review import Review
 from supervisor._guard.stream_monitor import StreamMonitor
-from supervisor._turn import interventions, savings_estimate, spend_cap
+from supervisor._turn import savings_estimate, spend_cap
 from supervisor._turn.attempt import Attempt, Cut, Failed, Finished
 from supervisor._turn.clock import loop_time
 from supervisor._turn.requests import RequestBuilder
@@ -140,7 +140,7 @@ class SupervisedTurn:
         if self._marker:
             self._sink.release(self._marker(endpoint.name))
         self._marker, self._last = None, endpoint
-        self._session.totals.asked(endpoint.name)
+        self._session.totals.provider = endpoint.name
 
     async def _stream(
         self, endpoint: Endpoint, request: Request, tokens: int, review: Review
@@ -190,11 +190,11 @@ class SupervisedTurn:
         self, endpoint: Endpoint, monitor: StreamMonitor, intervention: Intervention, late_chars: int
     ) -> None:
         session, reporter = self._session, self._session.reporter
-        name = interventions.identifier(reporter, intervention)
+        name = reporter.intervention_id(intervention)
         chars = session.quarantine.add(name, endpoint.name, monitor, intervention.finding.channel)
         counts = {"chars": chars, "late_chars": late_chars, "retracted_chars": self._retract()}
-        interventions.emit(reporter, TokensQuarantined, intervention, **counts)
-        interventions.emit(reporter, TurnAborted, intervention, provider=endpoint.name)
+        reporter.emit_for(intervention, TokensQuarantined, **counts)
+        reporter.emit_for(intervention, TurnAborted, provider=endpoint.name)
         session.escalate_or_halt(intervention)
         self._marker = markers.after_loop
 

@@ -4,12 +4,11 @@ from math import ceil
 
 from supervisor.detect._stream._counting import Counting
 from supervisor.detect._stream._forms import fills_form
-from supervisor.detect._stream._novelty import GRAM
+from supervisor.detect._stream._novelty import GRAM, Screen
 from supervisor.detect._stream._period import Period
 from supervisor.detect._stream._reader import Reader
 from supervisor.detect._stream._recycling import Recycling
 from supervisor.detect._stream._request import Request
-from supervisor.detect._stream._screen import Screen
 from supervisor.detect._stream._sentences import Sentences
 from supervisor.detect._stream._shape import SAMPLE, WORDS, Layout, Shape, encoded, few_labels
 from supervisor.detect._stream._thresholds import Thresholds
