@@ -53,10 +53,12 @@ async def test_a_flush_cuts_a_backoff_short(receiver, monkeypatch):
     inbox = receiver(500, 200)
     queue = Receiver(*read_webhooks([{"url": inbox.url}]), pytest.fail)
     queue.put(b"1")
-    with anyio.fail_after(30):
-        while queue._flushing._event is None:
-            await anyio.sleep(0.01)
-    await queue.flush(30)
+    try:
+        with anyio.fail_after(30):
+            while queue._fault is None:  # The backoff begins as the first try's fault is noted.
+                await anyio.sleep(0.01)
+    finally:
+        await queue.flush(30)
     assert inbox.messages == [1, 1]
 
 
