@@ -18,7 +18,6 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from supervisor import events
-from supervisor._agents.runtime import Runtime
 from supervisor._agents.supervisor import Supervisor
 from supervisor._telemetry.delivery import Receiver
 from supervisor._telemetry.interventions import Openings, Part, action_of
@@ -38,12 +37,13 @@ _METHOD = (
 _RUNS = 10_000
 
 
-class Metrics:
+class Metrics(Collector):
     """Listens to a supervisor from now on. `agents` always get a label of their own."""
 
     def __init__(
         self, supervisor: Supervisor, agents: Iterable[str] = (), receivers: Sequence[Receiver] = ()
     ) -> None:
+        self._runtime, self._receivers = supervisor._runtime, receivers
         # Prometheus would store each `_created` sample as one more series.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
@@ -72,9 +72,9 @@ class Metrics:
         self._turn_seconds = histogram("turn_seconds", "Turns' durations, with retries.", "provider")
         self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool")
         self._loopy = histogram("loopy_value", "loopy_value after each turn.", "agent", _TENTHS)
-        self._registry.register(_Gauges(supervisor._runtime, receivers))
+        self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        supervisor._runtime.events.listeners += (self,)
+        self._runtime.events.listeners += (self,)
 
     def scrape(self, accept: str) -> tuple[bytes, str]:
         encode, content_type = choose_encoder(accept)
@@ -131,14 +131,8 @@ class Metrics:
         metric = Histogram(name, meaning, [label], "supervisor", registry=self._registry, buckets=buckets)
         return self._labels.bound(metric, [label])
 
-
-class _Gauges(Collector):
-    """The metrics that are read as they stand, at each scrape."""
-
-    def __init__(self, runtime: Runtime, receivers: Sequence[Receiver]) -> None:
-        self._runtime, self._receivers = runtime, receivers
-
     def collect(self) -> Iterator[Metric]:
+        """Give the registry the metrics that are read as they stand, at each scrape."""
         runs = GaugeMetricFamily("supervisor_runs", "Launched runs that have not ended.", labels=["status"])
         statuses = [run.status for run in self._runtime.active.values()]
         for status in ("running", "waiting", "paused"):
