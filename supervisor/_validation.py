@@ -17,7 +17,7 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 _FRAMING = ("content-length", "transfer-encoding")
 
 
-def is_http_address(text: str) -> bool:
+def _is_http_address(text: str) -> bool:
     try:
         parts = urlsplit(text)
         reachable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -55,12 +55,27 @@ def at_least(minimum: int, setting: str, value: int) -> int:
 
 
 def http_url(setting: str, value: object, example: str) -> SplitResult:
-    if not isinstance(value, str) or not is_http_address(value.strip(" ")):
+    if not isinstance(value, str) or not _is_http_address(value.strip(" ")):
         raise ConfigError(f"{setting}: not an HTTP address; write it like {example}")
     url = urlsplit(value.strip())
     if "@" in url.netloc:
         raise ConfigError(f"{setting}: holds a user name or password; use api_key_env or headers")
     return url
+
+
+def read_address(text: str, where: str, example: str) -> str:
+    address = text.strip()
+    if not _is_http_address(address) or "<" in address or ">" in address:
+        raise ConfigError(f"{where}: not an HTTP address; write it like {example}")
+    return address
+
+
+def read_base(text: str, where: str, example: str) -> str:
+    """Read a base URL. A path will be appended, so it may have no query or fragment."""
+    address = read_address(text, where, example)
+    if "?" in address or "#" in address or "@" in urlsplit(address).netloc:
+        raise ConfigError(f"{where}: it has a query, a fragment or a password; write it like {example}")
+    return address.rstrip("/")
 
 
 def http_headers(headers: object, reserved: Collection[str] = ()) -> dict[str, str]:

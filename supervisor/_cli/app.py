@@ -13,7 +13,7 @@ from supervisor.errors import SupervisorError
 
 
 class _Commands(TyperGroup):
-    """A command returns its exit code. A `SupervisorError` is printed as one line, and gives the code 2."""
+    """A command may return an exit code. A `SupervisorError` is printed as one line, and gives the code 2."""
 
     def invoke(self, ctx: Any) -> None:
         try:
@@ -21,7 +21,7 @@ class _Commands(TyperGroup):
         except SupervisorError as error:
             complain("error", str(error))
             code = 2
-        raise typer.Exit(code)
+        raise typer.Exit(code or 0)
 
 
 app = typer.Typer(cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -103,13 +103,13 @@ def serve(
     ] = None,
     journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
     json: EveryEventOption = False,
-) -> int:
+) -> None:
     """Serve the gateway, the API and the dashboard, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import serve_config
 
     flags = {"upstream": upstream, "upstream_kind": upstream_kind, "host": host, "port": port}
     given = {name: value for name, value in flags.items() if value is not None}
-    return serve_config(config, given, journal, json)
+    serve_config(config, given, journal, json)
 
 
 @app.command()
@@ -119,11 +119,11 @@ def worker(
     port: Annotated[
         int | None, typer.Option(metavar="N", help="Also do what serve does, as for /metrics.")
     ] = None,
-) -> int:
+) -> None:
     """Run the config's agents for a fleet, as Temporal hands them out, until Ctrl-C or SIGTERM."""
     from supervisor._cli.serve import work_config
 
-    return work_config(config, port, json)
+    work_config(config, port, json)
 
 
 @app.command()
@@ -149,11 +149,11 @@ def runs(
     status: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only runs with this status; may be repeated.")
     ] = None,
-) -> int:
+) -> None:
     """List a journal's runs, newest first."""
     from supervisor._cli.journal import list_runs
 
-    return list_runs(source, journal, json, limit, status or ())
+    list_runs(source, journal, json, limit, status or ())
 
 
 @app.command()
@@ -162,11 +162,11 @@ def show(
     source: SourceArgument = None,
     journal: JournalOption = None,
     json: Annotated[bool, typer.Option("--json", help="Print the run and all its events as JSON.")] = False,
-) -> int:
+) -> None:
     """Explain one run: how it ended, what the supervisor did, and how to continue it."""
     from supervisor._cli.journal import show_run
 
-    return show_run(run, source, journal, json)
+    show_run(run, source, journal, json)
 
 
 @app.command()
@@ -184,11 +184,11 @@ def events(
         int | None,
         typer.Option(metavar="ID", min=0, max=2**62, help="Start after the event with this id; 0 is all."),
     ] = None,
-) -> int:
+) -> None:
     """Print the events of every process that writes to a journal."""
     from supervisor._cli.journal import print_events
 
-    return print_events(source, journal, json, follow, run, agent, types or (), after)
+    print_events(source, journal, json, follow, run, agent, types or (), after)
 
 
 @app.command()
@@ -200,11 +200,11 @@ def prune(
     journal: JournalOption = None,
     json: Annotated[bool, typer.Option("--json", help="Print the runs' ids as JSON.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")] = False,
-) -> int:
+) -> None:
     """Delete runs that ended long ago, with their children. Unfinished runs are kept."""
     from supervisor._cli.journal import prune_runs
 
-    return prune_runs(source, journal, json, older_than, dry_run)
+    prune_runs(source, journal, json, older_than, dry_run)
 
 
 @app.command()

@@ -35,7 +35,7 @@ _CELL_CHARS = 48
 
 def list_runs(
     source: str | None, journal: str | None, json: bool, limit: int, statuses: Sequence[str]
-) -> int:
+) -> None:
     wanted = {one for given in statuses for one in given.split(",")}
     check_choices(sorted(wanted), STATUSES, "--status")
     with _reading(source, journal) as store:
@@ -48,18 +48,16 @@ def list_runs(
         print_result(text, utf8=json)
     else:
         complain("note", "no run has that status" if wanted else "the journal has no runs")
-    return 0
 
 
-def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> int:
+def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> None:
     path, config = _locate(source, journal)
     with closing(open_store(path, read_only=True)) as store:
         story = Story(store, find_run(store, prefix), config or "CONFIG")
     print_result(json_line(story.fields()) if json else explain(story, time.time()), utf8=json)
-    return 0
 
 
-def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> int:
+def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> None:
     before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
     open_store(path, read_only=True).close()  # A writable store would create a missing file.
     with closing(open_store(path)) as store:
@@ -67,7 +65,6 @@ def prune_runs(source: str | None, journal: str | None, json: bool, older_than: 
     listed = "".join(f"{one_line(run)}\n" for run in runs) if dry_run else ""
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(runs), 'run')}.\n"
     print_result(json_line({"pruned": runs, "dry_run": dry_run}) if json else listed + summary, utf8=json)
-    return 0
 
 
 def print_events(
@@ -79,8 +76,8 @@ def print_events(
     agent: str | None,
     types: Sequence[str],
     after: int | None,
-) -> int:
-    """Return the exit code. Following starts from now, unless it is of one run."""
+) -> None:
+    """Following starts from now, unless it is of one run."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _reading(source, journal) as store, suppress(KeyboardInterrupt):
         cursor = Cursor(types, None if run is None else find_run(store, run).id, agent)
@@ -95,7 +92,6 @@ def print_events(
                     if not follow:
                         break
                     time.sleep(POLL_SECONDS)
-    return 0
 
 
 def _event_line(position: int, body: bytes, json: bool) -> str:

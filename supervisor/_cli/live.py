@@ -16,7 +16,7 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.output import Output, StrayOutput
 from supervisor._cli.panes import STATUS_STYLES, Pane, draw
 from supervisor._cli.text import one_line, safe
-from supervisor._views.wording import Labels, describe
+from supervisor._views.wording import describe
 from supervisor.events import Event
 
 _FRAME_SECONDS = 0.1
@@ -37,7 +37,6 @@ class LiveView:
         self._output = output
         self._supervisor = supervisor
         self._console = Console(file=cast(IO[str], output), force_terminal=True, markup=False, emoji=False)
-        self._labels = Labels()
         self._panes: dict[str, Pane] = {}
         self._runs: dict[str, Run] = {}
         self._log: list[RenderableType] = []
@@ -63,7 +62,7 @@ class LiveView:
                 self._print_last()
 
     def _show(self, event: Event) -> None:
-        label = self._labels.of(event)
+        label = self._output.labels.of(event)
         if (pane := self._panes.get(event.run)) is None:
             pane = self._panes[event.run] = Pane(label)
             with suppress(KeyError):

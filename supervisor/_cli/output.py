@@ -39,7 +39,7 @@ class Output:
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         self.error: OSError | None = None
-        self._labels = Labels()
+        self.labels = Labels()
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._queued = self._written = 0  # Each has one writer, so neither needs a lock.
         threading.Thread(target=self._pump, name="stdout", daemon=True).start()
@@ -49,7 +49,7 @@ class Output:
         if self.json:
             self.write(json_line(event))
             return
-        self.write(one_line(f"[{self._labels.of(event)}] {': '.join(describe(event))}") + "\n")
+        self.write(one_line(f"[{self.labels.of(event)}] {': '.join(describe(event))}") + "\n")
         if isinstance(event, RunFinished) and event.output:
             self.write(textwrap.indent(safe(event.output).rstrip("\n"), "    ") + "\n")
 

@@ -1,13 +1,9 @@
 """`supervisor run` and `supervisor resume`."""
 
 import os
-from collections.abc import Callable
-from contextlib import closing
 from functools import partial
-from typing import TypeVar
 
 import anyio
-import anyio.to_thread
 
 from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
@@ -16,15 +12,12 @@ from supervisor._cli.output import Output
 from supervisor._cli.stored import find_run, resume_command
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Begin, Watch
-from supervisor._config import load_config
 from supervisor._config.journal import NO_JOURNAL, check_writable
-from supervisor._config.loading import naming
-from supervisor._journal.location import is_url, open_store
-from supervisor._journal.store import Store, StoredRun
+from supervisor._config.loading import load_config, naming
+from supervisor._journal.location import is_url
+from supervisor._journal.store import StoredRun
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError, JournalError
-
-T = TypeVar("T")
 
 
 def run_config(path: str, json: bool) -> int:
@@ -70,7 +63,8 @@ class _Command:
         return code
 
     async def launch(self, supervisor: Supervisor) -> list[Run]:
-        left = [run for run in await self._unfinished() if not run.owned and run.head.agent in self._agents]
+        unfinished = await _unfinished(supervisor)
+        left = [run for run in unfinished if not run.owned and run.head.agent in self._agents]
         if interrupted := sum(run.status == "interrupted" for run in left):
             command = resume_command(self._path)
             complain(
@@ -84,7 +78,7 @@ class _Command:
     async def resume(self, supervisor: Supervisor) -> list[Run]:
         runs = await supervisor.resume(list(self._agents.values()))
         taken = {run.id for run in runs}
-        for run in await self._unfinished():
+        for run in await _unfinished(supervisor):
             if run.id not in taken:
                 known = run.head.agent in self._agents
                 why = "another process has it" if known or run.owned else f"{self._path} has no such agent"
@@ -94,7 +88,8 @@ class _Command:
         return runs
 
     async def resume_one(self, prefix: str, message: str | None, supervisor: Supervisor) -> list[Run]:
-        run = await self._read(lambda store: find_run(store, prefix))
+        assert supervisor._runtime.journal
+        run = await supervisor._runtime.journal.browse(lambda store: find_run(store, prefix))
         independent = not (run.head.parent or run.head.conversation)
         if independent and run.head.agent not in self._agents:
             raise ConfigError(f"run {run.id} belongs to agent {run.head.agent!r}, which {self._path} lacks")
@@ -113,10 +108,10 @@ class _Command:
             where = f"{self._path}: journal: " if isinstance(watch.error, JournalError) else ""
             complain("error", f"{where}{watch.error}")
             return 1 if watch.runs else 2
-        await self._say_how_to_go_on(watch)
+        await self._advise_on_resuming(watch)
         return 0 if all(run.status == "completed" for run in watch.runs) else 1
 
-    async def _say_how_to_go_on(self, watch: Watch) -> None:
+    async def _advise_on_resuming(self, watch: Watch) -> None:
         kept, faults = 0, dict[str | None, None]()
         for run in watch.runs:
             result = await run.result()
@@ -140,17 +135,10 @@ class _Command:
         verb = "continue" if status == "paused" else "reopen"
         complain("note", f"{agent} {status}; to {verb} it: {resume_command(self._path, run, status)}")
 
-    async def _unfinished(self) -> list[StoredRun]:
-        """List the unfinished runs, other than children, conversations and a fleet's."""
-        if self.config.journal is None:
-            return []
-        runs = await self._read(lambda store: store.runs(unfinished=True))
-        return [run for run in runs if not (run.head.parent or run.head.conversation or run.queue)]
 
-    async def _read(self, use: Callable[[Store], T]) -> T:
-        def work() -> T:
-            assert self.config.journal is not None
-            with closing(open_store(self.config.journal, read_only=True)) as store:
-                return use(store)
-
-        return await anyio.to_thread.run_sync(work)
+async def _unfinished(supervisor: Supervisor) -> list[StoredRun]:
+    """List the unfinished runs, other than children, conversations and a fleet's."""
+    if (journal := supervisor._runtime.journal) is None:
+        return []
+    runs = await journal.browse(lambda store: store.runs(unfinished=True))
+    return [run for run in runs if not (run.head.parent or run.head.conversation or run.queue)]

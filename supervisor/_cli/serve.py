@@ -30,8 +30,8 @@ from supervisor.events import Event, RunStarted, ToolFinished, TurnCommitted
 _FLUSH_SECONDS = 2.0
 
 
-def serve_config(path: str | None, flags: Table, journal: str | None, json: bool) -> int:
-    """Serve until a signal comes, and return the exit code. `flags` override the `[gateway]` table."""
+def serve_config(path: str | None, flags: Table, journal: str | None, json: bool) -> None:
+    """Serve until a signal comes. `flags` override the `[gateway]` table."""
     output = Output(json)
     if path is None and "upstream" not in flags:
         raise ConfigError("give a CONFIG, or --upstream URL")
@@ -43,20 +43,18 @@ def serve_config(path: str | None, flags: Table, journal: str | None, json: bool
         file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
         check_writable(file)
         anyio.run(_serve, replace(config, journal=file), gateway, None, output)
-    return 0
 
 
-def work_config(path: str, port: int | None, json: bool) -> int:
+def work_config(path: str, port: int | None, json: bool) -> None:
     output = Output(json)
     config, gateway = (load_config(path), None) if port is None else load_gateway(path, {"port": port}, None)
     _, temporal = fleet_of(config.journal, config.temporal)
     logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.
-    logging.getLogger("supervisor.worker").addHandler(_Complaints())
+    logging.getLogger("supervisor.worker").addHandler(_WarningHandler())
     anyio.run(_serve, config, gateway, temporal, output)
-    return 0
 
 
-class _Complaints(logging.Handler):
+class _WarningHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         complain("warning", record.getMessage())
 
@@ -67,7 +65,7 @@ async def _serve(
     """Serve the `gateway` and work as a `worker`, whichever are given, until a signal comes."""
     connections = gateway.max_connections if gateway else 0
     _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
-    _collect_less()
+    _tune_garbage_collector()
     agents = [entry.agent for entry in config.agents]
     until_stopped = anyio.CancelScope()
     stop_on_signals(lambda _: until_stopped.cancel(), None)
@@ -113,7 +111,7 @@ async def _show(events: AsyncIterable[Event], output: Output, stop: anyio.Cancel
         await output.keep_up(until=lambda: stop.cancel_called)
 
 
-def _collect_less() -> None:
+def _tune_garbage_collector() -> None:
     """Collect garbage less often, since each long history is tens of thousands of short-lived objects."""
     gc.freeze()
     gc.set_threshold(50_000, 2, 5)

@@ -87,13 +87,13 @@ def _interventions(story: Story) -> list[str]:
     replies = _replies(story)
     held = {entry.intervention: entry.text for entry in story.quarantine}
 
-    def told(found: events.LoopDetected) -> list[str]:
+    def lines_of(found: events.LoopDetected) -> list[str]:
         group = groups[found.intervention]
         blocked = [story.calls.get(e.call_id) for e in group if isinstance(e, events.ToolBlocked)]
         repeated = held.get(found.intervention) or ", ".join(_call(call) for call in blocked if call)
         dropped = any(isinstance(event, events.TurnAborted) for event in group)
         if not (repeated or dropped) and found.turn in replies:
-            repeated = _did(replies[found.turn])
+            repeated = _calls_or_text(replies[found.turn])
         return [
             _line(f"{found.intervention}, turn {found.turn}, {clock(found.time)}: {describe(found)[1]}"),
             *([f"  repeated: {_line(repeated)}"] if repeated.strip() else []),
@@ -101,7 +101,7 @@ def _interventions(story: Story) -> list[str]:
         ]
 
     found = story.events_of(events.LoopDetected)
-    return _tally(Counter(each.action for each in found)) + _last(found, told)
+    return _tally(Counter(each.action for each in found)) + _last(found, lines_of)
 
 
 def _faults(story: Story) -> list[str]:
@@ -114,20 +114,20 @@ def _faults(story: Story) -> list[str]:
 
 
 def _children(children: Sequence[StoredRun]) -> list[str]:
-    def told(child: StoredRun) -> list[str]:
+    def lines_of(child: StoredRun) -> list[str]:
         why = f", {child.head.detail}" if child.head.detail else ""
         turns = count(child.head.turns, "turn")
         return [_line(f"{child.id} {child.head.agent}: {child.status}, {turns}{why}")]
 
     troubled_last = sorted(children, key=lambda child: child.head.status != "completed")
-    return _tally(Counter(child.status for child in children)) + _last(troubled_last, told)
+    return _tally(Counter(child.status for child in children)) + _last(troubled_last, lines_of)
 
 
 def _turns(story: Story) -> list[str]:
     replies = _replies(story)
     results = {message.tool_call_id: message for message in story.history if message.role == "tool"}
 
-    def told(turn: events.TurnCommitted) -> Iterator[str]:
+    def lines_of(turn: events.TurnCommitted) -> Iterator[str]:
         yield _line(f"turn {turn.turn} by {turn.provider}, loopy_value {turn.loopy_value:.2f}")
         if turn.text.strip():
             yield f"  said: {_line(turn.text)}"
@@ -140,7 +140,7 @@ def _turns(story: Story) -> list[str]:
         if calls[3:]:
             yield f"  and {count(len(calls) - 3, 'more call')}"
 
-    return [line for turn in story.events_of(events.TurnCommitted)[-3:] for line in told(turn)]
+    return [line for turn in story.events_of(events.TurnCommitted)[-3:] for line in lines_of(turn)]
 
 
 def _replies(story: Story) -> dict[int, Message]:
@@ -150,9 +150,9 @@ def _replies(story: Story) -> dict[int, Message]:
     return dict(enumerate(replies)) if paired else {}
 
 
-def _last(entries: Sequence[T], told: Callable[[T], list[str]]) -> list[str]:
+def _last(entries: Sequence[T], lines_of: Callable[[T], list[str]]) -> list[str]:
     skipped = [f"({len(entries) - _ENTRIES:,} more are in --json)"] if len(entries) > _ENTRIES else []
-    return skipped + [line for entry in entries[-_ENTRIES:] for line in told(entry)]
+    return skipped + [line for entry in entries[-_ENTRIES:] for line in lines_of(entry)]
 
 
 def _tally(kinds: Counter[T]) -> list[str]:
@@ -171,7 +171,7 @@ def _quote(text: str | None) -> list[str]:
     return [f"| {line.rstrip()}" for line in lines] + ([f"({count(rest, 'more character')})"] if rest else [])
 
 
-def _did(reply: Message) -> str:
+def _calls_or_text(reply: Message) -> str:
     return ", ".join(map(_call, reply.tool_calls)) or reply.text
 
 

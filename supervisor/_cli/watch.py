@@ -24,7 +24,7 @@ Show = Callable[[Event], None]
 
 
 class Watch:
-    """After `run`, `error` is what kept the runs from starting, and `paused` has those that were left so."""
+    """After `run`, `error` says why the runs could not start, and `paused` has the ids of paused runs."""
 
     def __init__(self, supervisor: Supervisor, output: Output) -> None:
         self._supervisor = supervisor

@@ -41,7 +41,7 @@ class Config(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
-    """`tasks` has each agent's, by its name."""
+    """What `supervisor submit` needs of a config. `tasks` maps each agent's name to its task."""
 
     journal: Location
     temporal: TemporalConfig

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisor._config.addresses import read_base
 from supervisor._config.tables import Table, read_struct
+from supervisor._validation import read_base
 from supervisor.errors import ConfigError
 
 _MODULES = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")

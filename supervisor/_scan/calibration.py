@@ -69,7 +69,7 @@ class _Search:
         self.crashes: dict[str, None] = {}
 
     def errors(self, wrong: Sequence[bool | None]) -> tuple[int, int]:
-        """Misses, and false stops."""
+        """Count the missed loops and the false stops."""
         looped = [truth.looped for (_, truth), bad in zip(self._sample, wrong, strict=True) if bad]
         return sum(looped), len(looped) - sum(looped)
 

@@ -42,7 +42,7 @@ def along(point: Point, move: list[int]) -> Iterator[Point]:
 
 
 def stream_part(point: Point) -> Point:
-    """All of a point that matters to a single reply."""
+    """Keep only the stream thresholds' steps, since no others affect a single reply."""
     return tuple(step if at in _STREAM else 0 for at, step in enumerate(point))
 
 

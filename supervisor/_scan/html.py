@@ -60,7 +60,7 @@ class HtmlReport:
         self._write(page.report()[1].encode())
 
     def _write(self, data: bytes) -> None:
-        with _faults(self._name):
+        with _reporting_write_errors(self._name):
             self._file.write(data)
             self._file.flush()
 
@@ -68,7 +68,7 @@ class HtmlReport:
 @contextmanager
 def writing_report(name: str, inputs: Sequence[str]) -> Iterator[HtmlReport]:
     """The file appears whole or not at all, and private, as a journal is. Raises `ConfigError`."""
-    with _faults(name):
+    with _reporting_write_errors(name):
         target = Path(os.path.realpath(name))
         if target.exists() and not (target.is_file() and _may_replace(target, inputs)):
             raise ConfigError(
@@ -90,7 +90,7 @@ def _may_replace(target: Path, inputs: Sequence[str]) -> bool:
 
 
 @contextmanager
-def _faults(name: str) -> Iterator[None]:
+def _reporting_write_errors(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -3,28 +3,17 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 from msgspec import Struct
 
 from supervisor._scan.recording import BadRecord, Recording
+from supervisor._scan.replay import Found
 
 EARLY_TURNS = 3
 """Onsets are rough, so a stop this many turns before one still catches that loop."""
 CONFIDENCE = 0.95
 
 _LOOPED = {"loop": True, "stuck": True, "clean": False, "productive": False}
-
-
-class Mark(Protocol):
-    """The part of a finding that is scored."""
-
-    @property
-    def turn(self) -> int: ...
-    @property
-    def action(self) -> str: ...
-    @property
-    def offset(self) -> int | None: ...
 
 
 class Truth(Struct, frozen=True):
@@ -86,7 +75,7 @@ def truth_of(recording: Recording) -> Truth | None:
     return Truth(True, one_reply, length, int(onset))
 
 
-def judge(truth: Truth, findings: Iterable[Mark]) -> Outcome:
+def judge(truth: Truth, findings: Iterable[Found]) -> Outcome:
     """Any finding is a flag, and any but a `steer` is also a stop."""
     earliest = 0 if truth.one_reply or truth.onset is None else truth.onset - EARLY_TURNS
     relevant = [finding for finding in findings if finding.turn >= earliest]

@@ -93,7 +93,7 @@ class Receiver:
         self.outcomes["delivered"] += 1
 
     async def _back_off(self, usual: float, asked: float) -> bool:
-        """Say whether there is time for another try. A flush cuts short all but the wait that was asked."""
+        """Wait for the next try, or return False if time is up. A flush cuts the wait down to `asked`."""
         now = anyio.current_time()
         earliest, due = now + asked, now + max(asked, usual * random.uniform(0.75, 1))
         if self._deadline == math.inf:

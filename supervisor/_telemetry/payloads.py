@@ -16,7 +16,7 @@ _LINE_CHARS = 500
 """Even when escaped, a line this long fits the 3,000 characters of a Slack block."""
 _LINES = 8
 # Where a bare mention or address would be recognised, by Slack or by a service that copies its format.
-_LIVE = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
+_LINK_OR_MENTION = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
 
 
 def render(webhook: Webhook, events: Sequence[Event]) -> bytes:
@@ -43,7 +43,7 @@ def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
 
 def _slack(events: Sequence[Event], link: str | None) -> dict[str, Any]:
     """Slack shows the blocks, in which `plain_text` is never parsed, and notifies with `text`."""
-    heading, *lines = map(_inert, _lines(events))
+    heading, *lines = map(_escape_for_slack, _lines(events))
     plain = [{"type": "plain_text", "text": line, "emoji": False} for line in (heading, *lines)]
     blocks: list[dict[str, Any]] = [{"type": "section", "text": plain[0]}]
     blocks += ({"type": "context", "elements": [line]} for line in plain[1:])
@@ -76,5 +76,5 @@ def _one_line(text: str) -> str:
     return text if len(text) <= _LINE_CHARS else text[: _LINE_CHARS - 3] + "..."
 
 
-def _inert(line: str) -> str:
-    return html.escape(_LIVE.sub("\N{ZERO WIDTH SPACE}", line), quote=False)
+def _escape_for_slack(line: str) -> str:
+    return html.escape(_LINK_OR_MENTION.sub("\N{ZERO WIDTH SPACE}", line), quote=False)

@@ -67,7 +67,7 @@ class Spans:
     def take(self, event: Event) -> None:
         if self._content:
             event = without_secrets(event, self._runtime, self._secrets)
-        if event.run not in self._open and _is_rest(event) and not _error(event):
+        if event.run not in self._open and _stops_work(event) and not _error(event):
             return
         stretch = self._open.get(event.run) or self._begin(event)
         self._open.move_to_end(event.run)
@@ -78,12 +78,12 @@ class Spans:
             self._chat(stretch, event)
         elif isinstance(event, events.ToolFinished):
             self._tool(stretch, event)
-        elif _is_rest(event):
+        elif _stops_work(event):
             self._close(stretch, event)
         elif not isinstance(event, events.RunStarted):
             self._add_events(stretch.span, [event])
         if event.run in self._open and not stretch.held:
-            self._watch(stretch, event)
+            self._close_or_set_timer(stretch, event)
 
     def end(self) -> None:
         for stretch in tuple(self._open.values()):
@@ -110,24 +110,24 @@ class Spans:
         self._open[event.run] = stretch
         return stretch
 
-    def _watch(self, stretch: _Stretch, event: Event) -> None:
+    def _close_or_set_timer(self, stretch: _Stretch, event: Event) -> None:
         """End a stretch that has grown too long, or a conversation's, at its answer or after a silence."""
         answered = isinstance(event, events.TurnCommitted) and not (event.tools or stretch.launched)
         if answered or stretch.children >= MAX_CHILDREN or stretch.last - stretch.began >= _MAX_SECONDS:
             self._close(stretch)
         else:
-            self._wake_in(None if stretch.launched else _IDLE_SECONDS, stretch)
+            self._set_timer(None if stretch.launched else _IDLE_SECONDS, stretch)
 
-    def _wake_in(self, seconds: float | None, stretch: _Stretch) -> None:
+    def _set_timer(self, seconds: float | None, stretch: _Stretch) -> None:
         if stretch.timer:
             stretch.timer.cancel()
         loop = asyncio.get_running_loop()
-        stretch.timer = None if seconds is None else loop.call_later(seconds, self._wake, stretch)
+        stretch.timer = None if seconds is None else loop.call_later(seconds, self._on_timer, stretch)
 
-    def _wake(self, stretch: _Stretch) -> None:
+    def _on_timer(self, stretch: _Stretch) -> None:
         if stretch.held:
             self._release(stretch)
-            self._wake_in(None if stretch.launched else _IDLE_SECONDS, stretch)
+            self._set_timer(None if stretch.launched else _IDLE_SECONDS, stretch)
         else:
             self._close(stretch)
 
@@ -148,7 +148,7 @@ class Spans:
 
     def _hold(self, stretch: _Stretch, event: Event) -> None:
         if not stretch.held:
-            self._wake_in(_HELD_SECONDS, stretch)
+            self._set_timer(_HELD_SECONDS, stretch)
         stretch.held.append(event)
         if len(stretch.held) >= _MAX_HELD:
             self._release(stretch)
@@ -204,7 +204,7 @@ class Spans:
             span.add_event(f"supervisor.{event.type}", found, _nanoseconds(event.time))
 
 
-def _is_rest(event: Event) -> bool:
+def _stops_work(event: Event) -> bool:
     """Whether the run stops work, for good or for a time that has no bound."""
     if isinstance(event, events.RunWaiting):
         return event.waiting_for == "message"

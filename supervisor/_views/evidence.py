@@ -1,4 +1,4 @@
-"""Finding, in a stored run, what the monitors had before them at an intervention."""
+"""Finds the messages of a stored run that the monitors had seen when they intervened."""
 
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -39,7 +39,7 @@ def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
         # An earlier, true loop would be a stop in this recording too, and be blamed on this mark.
         earlier = (e for n, e in found.items() if e.turn < this.since and verdicts.get(n) != "wrong")
         after = max((e.position - first for e in earlier if e.action != "steer"), default=0)
-        messages = _from(messages, after) if after > 0 else messages
+        messages = _history_after(messages, after) if after > 0 else messages
         replies = sum(message.role == "assistant" for message in messages)
         onset = max(replies - 1 - (this.turn - this.since), 0) if replies > 1 else None
     record = {"id": this.intervention, "label": "stuck" if right else "productive"}
@@ -53,7 +53,7 @@ def _attempt(dropped: Quarantined) -> Message:
     return Message("assistant", (kind(dropped.attempt),))
 
 
-def _from(messages: Sequence[Message], position: int) -> list[Message]:
+def _history_after(messages: Sequence[Message], position: int) -> list[Message]:
     """The prompts before a position, and everything from the next reply after it."""
     start = next((at for at in range(position + 1, len(messages)) if messages[at].role == "assistant"), 0)
     prompts = (message for message in messages[:start] if message.role in ("system", "user"))

@@ -32,12 +32,12 @@ def content_policy() -> str:
 
 
 def dashboard() -> str:
-    return "".join(_halves(""))
+    return "".join(_around_data(""))
 
 
 def report() -> tuple[str, str]:
-    """What goes before a report's `data` blocks, and after them."""
-    return _halves(f'<meta http-equiv="Content-Security-Policy" content="{content_policy()}">')
+    """Return the HTML that goes before a report's `data` blocks, and the HTML that goes after them."""
+    return _around_data(f'<meta http-equiv="Content-Security-Policy" content="{content_policy()}">')
 
 
 def data(name: str, value: object) -> bytes:
@@ -46,7 +46,7 @@ def data(name: str, value: object) -> bytes:
     return b'<script type="application/json" id="%s">%s</script>\n' % (name.encode(), body)
 
 
-def _halves(meta: str) -> tuple[str, str]:
+def _around_data(meta: str) -> tuple[str, str]:
     start, end = _read("index.html").split("<!-- data -->")
     start = start.replace("<!-- head -->", f"{meta}<style>{_read('style.css')}</style>")
     return start, f'<script type="module">{_script()}</script>{end}'

@@ -27,10 +27,10 @@ def timeline(happened: Iterable[Event], marks: Mapping[int, str]) -> dict[str, A
             marked = {"number": number_of(event), "verdict": marks.get(number_of(event))}
             interventions[event.intervention] = shown | marked | {"dropped": False, "steps": []}
         elif opened := interventions.get(getattr(event, "intervention", "")):
-            opened["steps"].append(_told(event))
+            opened["steps"].append(_described(event))
             opened["dropped"] |= isinstance(event, events.TurnAborted)
         else:
-            notices.append(_told(event) | {"time": event.time, "turn": len(turns)})
+            notices.append(_described(event) | {"time": event.time, "turn": len(turns)})
     return {
         "columns": COLUMNS,
         "turns": turns,
@@ -48,6 +48,6 @@ def number_of(found: LoopDetected | Quarantined) -> int:
     return int(found.intervention.rpartition("/")[2])
 
 
-def _told(event: Event) -> dict[str, Any]:
+def _described(event: Event) -> dict[str, Any]:
     what, particulars = describe(event)
     return {"type": event.type, "what": what, "detail": particulars[:_NOTICE_CHARS]}

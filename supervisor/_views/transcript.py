@@ -81,7 +81,7 @@ def _message(message: Message, position: int) -> dict[str, Any]:
 
 
 def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> list[dict[str, Any]]:
-    """The last reply's calls, and those made since the same ones were last made, which a cycle has."""
+    """Describe one period of a cycle: the calls from the previous copy of the last batch to that batch."""
     if not replies or not replies[-1].tool_calls:
         return []
     signatures = [[call_signature(call) for call in reply.tool_calls] for reply in replies]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from supervisor import ConfigError
-from supervisor._config import load_config
+from supervisor._config.loading import load_config
 from supervisor._config.reading import MAX_BYTES
 from supervisor.providers import _local
 from tests.cli.harness import CONFIG

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from supervisor import ConfigError, Supervisor
-from supervisor._config import load_config
+from supervisor._config.loading import load_config
 from supervisor.otel import instrument
 from tests.telemetry.kit import CONFIG
 
