@@ -7,18 +7,12 @@ from msgspec import Struct
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
 from supervisor._wire.registry import FEATURE_HEADERS
-from supervisor._wire.served import Api, Failure, Incoming
+from supervisor._wire.served import Api, Incoming
 from supervisor._wire.types import ProxyOptions, Tap
 
 
-class Refused(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.failure = Failure(status, code, message)
-
-
 class Target(Struct, frozen=True):
-    """`model` is the client's choice, if it is not the first provider's own.
+    """The providers that a request goes to. `model` is the client's choice, if it is not the first's own.
 
     `takes_key` says that the first provider is the one that the client's key was meant for.
     """
@@ -39,9 +33,11 @@ class Client(Struct, frozen=True):
     def __repr__(self) -> str:
         return "Client(...)"
 
-    def proxy(self, first: bool, takes_key: bool, native: bool, tap: Tap | None = None) -> ProxyOptions:
-        """Choose what a provider gets of the client's headers, query and key."""
-        trusted = first and takes_key
+    def proxy(self, tap: Tap | None = None, *, trusted: bool, native: bool) -> ProxyOptions:
+        """Choose what a provider gets of the client's headers, query and key.
+
+        A `trusted` provider is the one that the key was meant for, and a `native` one speaks the same API.
+        """
         if not native:
             return ProxyOptions(tap=tap, key=self.key if trusted else "")
         if trusted:
@@ -60,6 +56,3 @@ class Call(Struct, frozen=True):
     name: str | None
     buffered: bool
     size: int
-
-    def proxy(self, first: bool, native: bool, tap: Tap) -> ProxyOptions:
-        return self.client.proxy(first, self.target.takes_key, native, tap)

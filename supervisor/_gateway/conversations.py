@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from supervisor._agents.runtime import Runtime
 from supervisor._gateway.conversation import GatewayConversation
-from supervisor._gateway.finding import Found, Sought, find
+from supervisor._gateway.finding import ClientHistory, Found, RunName, find
 from supervisor._guard.keys import digest, history_keys
 from supervisor._guard.markers import without_markers
 from supervisor._journal.journal import Journal
@@ -26,6 +26,8 @@ _AGENT = "gateway"
 
 
 class Taken(Struct, frozen=True):
+    """A conversation held for one request, the keys of that request's history, and the nodes loaded."""
+
     conversation: GatewayConversation
     keys: list[str]
     nodes: dict[str, Node]
@@ -41,19 +43,18 @@ class GatewayConversations:
         self._runs: OrderedDict[str, GatewayConversation] = OrderedDict()
         self._index: dict[str, GatewayConversation] = {}
         """By name, or else by head."""
-        self._weight = 0
 
     async def take(self, entries: Sequence[Entry], credential: str, name: str | None) -> Taken:
         """Find a history's conversation, and hold it until `give_back`."""
         messages = [without_markers(entry.message) for entry in entries]
         keys = history_keys(messages, credential)
         replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-        named = (name, digest(credential, "name", name)) if name else None
-        if named and (conversation := self._index.get(named[1])) and conversation.busy:
+        named = RunName(name, digest(credential, "name", name)) if name else None
+        if named and (conversation := self._index.get(named.key)) and conversation.busy:
             named = None  # One history cannot have two requests at once, so this is another's.
 
         last = replies[-1] if replies else -1
-        conversation = self._index.get(named[1] if named else keys[last])
+        conversation = self._index.get(named.key if named else keys[last])
         if conversation and await self._is_fresh(conversation):
             if conversation.knows(keys, last):
                 conversation.stem = None
@@ -63,17 +64,16 @@ class GatewayConversations:
         if not (replies or named):
             return Taken(self._hold(self._new()), keys, {})
 
-        sought = Sought(credential, messages, keys, replies)
-        found = await self._journal.call(lambda store: find(store, sought, named))
+        history = ClientHistory(credential, messages, keys, replies)
+        found = await self._journal.call(lambda store: find(store, history, named))
         conversation, current = self._settle(found, named)
         conversation.stem = found.stem
         if found.edited:
             conversation.session.recorder.link(keys[last], found.edited)
         if not current or conversation.head != found.base:
-            goes_on = (
-                found.state and found.run and found.run.id == conversation.id and found.head == found.base
-            )
-            conversation.restore(found.line, found.state.sync if found.state and goes_on else None)
+            same_run = found.run is not None and found.run.id == conversation.id
+            state = found.state if same_run and found.head == found.base else None
+            conversation.restore(found.line, state.sync if state else None)
             if found.line and not conversation.session.reporter.seq:
                 conversation.session.budget.state = found.line[-1][1].state.budget
         return Taken(self._hold(conversation), keys, found.nodes)
@@ -83,11 +83,11 @@ class GatewayConversations:
         self._forget(conversation)
         if conversation.session.recorder.active and (key := conversation.name or conversation.head):
             self._runs[conversation.id], self._index[key] = conversation, conversation
-            self._weight += weight
-        while len(self._runs) > KEPT or self._weight > KEPT_BYTES:
+        total = sum(each.weight for each in self._runs.values())
+        while len(self._runs) > KEPT or total > KEPT_BYTES:
             if (oldest := next((each for each in self._runs.values() if not each.busy), None)) is None:
                 break
-            self._weight -= oldest.weight
+            total -= oldest.weight
             self._forget(oldest)
 
     async def _is_fresh(self, conversation: GatewayConversation) -> bool:
@@ -99,8 +99,6 @@ class GatewayConversations:
         return recorder.active and not conversation.busy and self._runs.get(conversation.id) is conversation
 
     def _hold(self, conversation: GatewayConversation) -> GatewayConversation:
-        if self._runs.get(conversation.id) is conversation:
-            self._weight -= conversation.weight
         if self._index.get(conversation.head or "") is conversation:
             del self._index[conversation.head or ""]
         conversation.busy, conversation.weight = True, 0
@@ -116,27 +114,26 @@ class GatewayConversations:
             if key and self._index.get(key) is conversation:
                 del self._index[key]
 
-    def _settle(self, found: Found, named: tuple[str, str] | None) -> tuple[GatewayConversation, bool]:
+    def _settle(self, found: Found, named: RunName | None) -> tuple[GatewayConversation, bool]:
         """Return the conversation, and whether it was in memory and up to date."""
-        kept = self._runs.get(found.run.id) if found.run else self._index.get(named[1]) if named else None
+        kept = self._runs.get(found.run.id) if found.run else self._index.get(named.key) if named else None
         if kept and kept.busy:
             return self._new(), False
         if not named and (found.run is None or found.head != found.base or (kept and kept.name)):
             return self._new(), False
-        sound = kept is not None and kept.session.recorder.active
-        if kept and sound and found.run and kept.session.recorder.version >= found.run.version:
-            return kept, True
         if kept:
-            self._weight -= kept.weight
+            recorder = kept.session.recorder
+            if recorder.active and found.run and recorder.version >= found.run.version:
+                return kept, True
             self._forget(kept)
         if found.run and found.state:
-            conversation = self._new(found.run.id, named[1] if named else None)
+            conversation = self._new(found.run.id, named.key if named else None)
             snapshot.restore_counts(conversation.session, found.run, found.state)
         else:
             assert named
-            taken = found.name_taken or named[0] in self._runs  # by a client with another credential
-            conversation = self._new(f"{named[0]}~{named[1][:8]}" if taken else named[0], named[1])
-            conversation.session.recorder.link(named[1], conversation.id)
+            taken = found.name_taken or named.text in self._runs  # by a client with another credential
+            conversation = self._new(f"{named.text}~{named.key[:8]}" if taken else named.text, named.key)
+            conversation.session.recorder.link(named.key, conversation.id)
         return conversation, False
 
     def _new(self, run: str | None = None, name: str | None = None) -> GatewayConversation:

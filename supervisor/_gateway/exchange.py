@@ -17,8 +17,8 @@ from supervisor._gateway.relay import Relay
 from supervisor._gateway.requests import ClientRequests
 from supervisor._gateway.router import OneRoundRouter
 from supervisor._turn.turn import Sink, SupervisedTurn
-from supervisor._wire.served import Failure, Json
 from supervisor._wire.text import dumps, json_object
+from supervisor._wire.types import ApiError, Json
 from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
 from supervisor.events import RunFinished, RunRestarted, RunStarted
 from supervisor.providers._endpoint import looks_like_a_key
@@ -31,7 +31,6 @@ _STATUS: dict[FaultKind, int] = {
     "quota": 402,
     "rate_limit": 429,
 }
-_STOPPING = Failure(503, "supervisor_stopping", "the gateway is shutting down; send the request again")
 _log = logging.getLogger("supervisor")
 
 
@@ -64,8 +63,7 @@ class Exchange:
     async def start(self) -> Response:
         """Begin the turn, and wait until there is something to send. Call `cancel` afterwards."""
         self._runtime.task_group().start_soon(self._produce, name="gateway request")
-        while not (self.relay.out or self.relay.over):
-            await self.relay.wait()
+        await self.relay.wait()
         streaming = {"content-type": self._call.api.stream_type, "cache-control": "no-cache"}
         return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
 
@@ -78,19 +76,17 @@ class Exchange:
                 )
         except Halted as halt:
             said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
-            self._fail(Failure(400, "supervisor_halted", said), {"x-should-retry": "false"})
+            self._fail(ApiError(400, "supervisor_halted", said), {"x-should-retry": "false"})
         except ProvidersUnavailable as error:
             self._pass_on(error)
-        except JournalError as error:
-            self._fail(Failure(503, "supervisor_journal", f"the journal could not be used: {error}"))
-        except UsageError:
-            self._fail(_STOPPING)
+        except (JournalError, UsageError) as error:
+            self._fail(unavailable(error))
         except Exception as error:  # One request must not end the server.
             _log.error("a request failed with %s", type(error).__name__, exc_info=self._runtime.log_content)
-            self._fail(Failure(500, "supervisor_error", f"the gateway failed with {type(error).__name__}"))
+            self._fail(ApiError(500, "supervisor_error", f"the gateway failed with {type(error).__name__}"))
         finally:
             if not self.relay.over:
-                self._fail(_STOPPING)
+                self._fail(unavailable())
 
     async def _converse(self, taken: Taken) -> None:
         call, relay, conversation = self._call, self.relay, taken.conversation
@@ -129,34 +125,34 @@ class Exchange:
         session.budget.tick(False)
         session.close()
         if report_halt and (halt := session.halt_error):
-            why = {"reason": halt.reason, "detail": str(halt)}
             session.reporter.emit(
                 RunFinished,
                 status="halted",
                 output=None,
                 usage=session.totals.usage,
                 cost=session.totals.cost,
-                **why,
+                reason=halt.reason,
+                detail=str(halt),
             )
         self._conversations.give_back(conversation, self._call.size)
         session.recorder.touch()
         session.recorder.seal()
 
-    def _pass_on(self, unavailable: ProvidersUnavailable) -> None:
+    def _pass_on(self, failed: ProvidersUnavailable) -> None:
         """The first provider's error is the one that the client would have had without the gateway."""
-        name, error = next(iter(unavailable.errors.items()))
+        name, error = next(iter(failed.errors.items()))
         upstream = self.relay.upstreams.get(name)
         headers = upstream.headers if upstream and (upstream.status or 0) >= 400 else {}
         status = error.status if error.status and error.status >= 400 else _STATUS.get(error.kind, 502)
         code = "context_length_exceeded" if error.kind == "context_overflow" else error.kind
-        failure = Failure(status, code, str(error) if len(unavailable.errors) == 1 else str(unavailable))
+        failure = ApiError(status, code, str(error) if len(failed.errors) == 1 else str(failed))
         self._fail(failure, headers, upstream.body if upstream and upstream.native and headers else None)
 
-    def _fail(self, failure: Failure, headers: Mapping[str, str] = {}, body: bytes | None = None) -> None:
+    def _fail(self, failure: ApiError, headers: Mapping[str, str] = {}, body: bytes | None = None) -> None:
         error: Json = self._call.api.error(failure)
         if self.relay.begun:
             said = json_object((body or b"").decode(errors="replace")) or {}
-            self.relay.end(self.relay.failure(said if isinstance(said.get("error"), dict) else error))
+            self.relay.fail(said if isinstance(said.get("error"), dict) else error)
             return
         kind = headers.get("content-type") if body else None
         sent = self._headers(headers) | {"content-type": kind or "application/json"}
@@ -166,3 +162,10 @@ class Exchange:
     def _headers(self, upstream: Mapping[str, str]) -> dict[str, str]:
         marked = {"x-supervisor-marker": "repeat"} if self.relay.repeats else {}
         return response_headers(upstream) | self._run | marked
+
+
+def unavailable(cause: JournalError | UsageError | None = None) -> ApiError:
+    """Return the 503 for a journal that failed, or else for a gateway that is shutting down."""
+    if isinstance(cause, JournalError):
+        return ApiError(503, "supervisor_journal", f"the journal could not be used: {cause}")
+    return ApiError(503, "supervisor_stopping", "the gateway is shutting down; send the request again")

@@ -18,13 +18,20 @@ from supervisor.detect._types import Results
 from supervisor.messages import Message, ToolCall
 
 
-class Sought(Struct, frozen=True):
-    """A request's history, without markers, and its `history_keys`. `replies` are their positions."""
+class ClientHistory(Struct, frozen=True):
+    """A request's messages, without markers, and their `history_keys`. `replies` holds positions in both."""
 
     credential: str
     messages: Sequence[Message]
     keys: Sequence[str]
     replies: Sequence[int]
+
+
+class RunName(Struct, frozen=True):
+    """The name that a client gave its run, and the key that holds that name for the client's credential."""
+
+    text: str
+    key: str
 
 
 class Found(Struct):
@@ -60,29 +67,28 @@ def aliases(credential: str, request: str, before: Message, reply: Message) -> l
     return [tail, content_key(reply, request), digest(extended(credential, before), ids_key(reply))]
 
 
-def find(store: Store, sought: Sought, name: tuple[str, str] | None) -> Found:
-    """`name` is a run's name with its key."""
-    replies = [sought.keys[at] for at in sought.replies]
+def find(store: Store, history: ClientHistory, name: RunName | None) -> Found:
+    replies = [history.keys[at] for at in history.replies]
     found = Found({key: decode(body, Node) for key, body in store.links(replies).items()})
     exact = next((key for key in reversed(replies) if key in found.nodes), None)
-    last = exact if replies and exact == replies[-1] else _find_by_alias(store, sought, found)
+    last = exact if replies and exact == replies[-1] else _find_by_alias(store, history, found)
     found.base = last or exact
     found.stem = None if found.base else replies[-1] if replies else ""
 
-    run = _pointer(store, name[1]) if name else found.nodes[found.base].run if found.base else None
+    run = _pointer(store, name.key) if name else found.nodes[found.base].run if found.base else None
     if run and (stored := store.state(run)):
         found.run, found.state = stored[0], decode(stored[1], State)
         found.head = _pointer(store, head_key(run))
     elif name:
-        found.name_taken = store.run(name[0]) is not None
+        found.name_taken = store.run(name.text) is not None
     if name and (head := _node(store, found, found.head)):
-        dropped = head.request in requests_gone_on_from(sought.messages, sought.keys)
-        if head.request == sought.keys[-1]:
+        dropped = head.request in requests_gone_on_from(history.messages, history.keys)
+        if head.request == history.keys[-1]:
             found.base, found.stem = found.head, head.stem
         elif dropped and found.base in (None, head.parent):
             found.base, found.stem = found.head, None
         elif last is None:
-            _go_on_by_name(found, head, sought)
+            _go_on_by_name(found, head, history)
 
     key, evidence, line = found.base, 0, dict[str, Node]()
     while key and key not in line and evidence < EVIDENCE and (node := _node(store, found, key)):
@@ -93,26 +99,26 @@ def find(store: Store, sought: Sought, name: tuple[str, str] | None) -> Found:
     return found
 
 
-def _find_by_alias(store: Store, sought: Sought, found: Found) -> str | None:
+def _find_by_alias(store: Store, history: ClientHistory, found: Found) -> str | None:
     """Return the key of the node of the history's last reply, if an alias leads to it."""
-    if not (at := sought.replies[-1] if sought.replies else 0):
+    if not (at := history.replies[-1] if history.replies else 0):
         return None
-    theirs = sought.messages[at]
-    keys = aliases(sought.credential, sought.keys[at - 1], sought.messages[at - 1], theirs)
+    theirs = history.messages[at]
+    keys = aliases(history.credential, history.keys[at - 1], history.messages[at - 1], theirs)
     for alias in keys:
         if (node := _node(store, found, key := _pointer(store, alias))) is None:
             continue
         if alias != keys[0] and theirs.tool_calls:
-            found.edited = found.nodes[sought.keys[at]] = _renumbered(node, theirs)
+            found.edited = found.nodes[history.keys[at]] = _renumbered(node, theirs)
         if alias == keys[0] or theirs.tool_calls or is_cut_short(node.messages[-1], theirs):
             return key
     return None
 
 
-def _go_on_by_name(found: Found, head: Node, sought: Sought) -> None:
+def _go_on_by_name(found: Found, head: Node, history: ClientHistory) -> None:
     """A history whose last reply is unknown was compacted, unless it is another job under the same name."""
     reply = head.messages[-1]
-    quoted = any(extended("", sought.messages[at]) == extended("", reply) for at in sought.replies[-1:])
+    quoted = any(extended("", history.messages[at]) == extended("", reply) for at in history.replies[-1:])
     if found.stem is None or (quoted and found.stem != head.stem):
         found.base, found.stem = found.head, None
     elif not reply.tool_calls and any(isinstance(seen, Results) for seen in head.evidence[-2:]):

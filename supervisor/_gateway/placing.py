@@ -8,7 +8,8 @@ from supervisor._gateway.conversation import GatewayConversation, is_ours, notes
 from supervisor._guard.markers import without_markers
 from supervisor._turn.transcript import GO_ON, NO_RESULT
 from supervisor._wire.history import make_portable
-from supervisor._wire.served import Api, Entry, Incoming, Json, Placed
+from supervisor._wire.served import Api, Entry, Incoming, Placed
+from supervisor._wire.types import Json
 from supervisor.messages import Message, Reasoning, Text
 
 

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from supervisor._guard import markers
-from supervisor._wire.served import Api, Incoming, Json, Renderer
+from supervisor._wire.served import Api, Incoming, Renderer
 from supervisor._wire.text import loads
-from supervisor._wire.types import Chunk, Delta, Done, SseEvent
+from supervisor._wire.types import Chunk, Delta, Done, Json, SseEvent
 from supervisor.messages import Item, Marker, Message, Reasoning, Text
 
 
@@ -71,11 +71,11 @@ class Relay:
         self._sent: list[SseEvent] = []
         self._marker: Marker | None = None
         self._seam = False
-        """Something must be said before the next attempt's first event."""
+        """Whether a marker must be sent before this attempt's first event."""
         self._keep_alive_seconds = keep_alive_seconds
         self._timer: asyncio.TimerHandle | None = None
         self._sent_at_tick = 0
-        self._waiter: asyncio.Future[None] | None = None
+        self._woken = asyncio.Event()
         self.upstream = Upstream(self, "", "", False)
         self.upstreams: dict[str, Upstream] = {}
         """Each provider's last response."""
@@ -133,31 +133,28 @@ class Relay:
         if new_ending:
             self._forward(upstream.body_events - upstream.taken, wake=False)
             upstream.events.clear()
-            if self._sent:
-                self._send(self._splicer.cut(self._sent))
+            self._cut()
             text = done.message.text[upstream.body_chars :] + marker
         if new_ending or not upstream.tapped:
             upstream.events += self._renderer().piece("text", text) if text else ()
             upstream.events += self._renderer().end(done)
         self._forward(len(upstream.events), wake=False)
-        self._send(self._splicer.close(self._sent))
+        self._send(*self._splicer.close(self._sent))
         rest, self.out = self.out, pending
         return rest
 
     def whole(self) -> Json:
         """The response as one object, after `conclude`."""
         upstream = self.upstream
-        if (
-            upstream.native
-            and upstream.body
-            and not (self._splicer.signing or self._request.stream or self._shortened)
-        ):
+        altered = self._splicer.signing or self._shortened
+        if upstream.native and upstream.body and not (altered or self._request.stream):
             reply: Json = loads(upstream.body)
             return reply
         return self._api.assemble(self._sent)
 
-    def failure(self, error: Json) -> list[bytes]:
-        return [self._api.frame(event) for event in self._splicer.fail(self._sent, error)]
+    def fail(self, error: Json) -> None:
+        """End a stream that has begun, with an error from `Api.error`."""
+        self.end(map(self._api.frame, self._splicer.fail(self._sent, error)))
 
     def end(self, rest: Iterable[bytes] = ()) -> None:
         self.out += rest
@@ -167,13 +164,16 @@ class Relay:
         self._wake()
 
     def keep_alive(self) -> None:
-        """Start them. They wait for an upstream to accept, so that a refusal keeps its HTTP status."""
+        """Start sending keep-alives. Not before an upstream accepts, so that a refusal keeps its status."""
         if self._request.stream and self._timer is None and not self.over:
             self._timer = asyncio.get_running_loop().call_later(self._keep_alive_seconds / 2, self._tick)
 
-    def wait(self) -> asyncio.Future[None]:
-        self._waiter = asyncio.get_running_loop().create_future()
-        return self._waiter
+    async def wait(self) -> bool:
+        """Wait until there are bytes in `out`, or the response is over. Return whether there are any."""
+        while not (self.out or self.over):
+            self._woken.clear()
+            await self._woken.wait()
+        return bool(self.out)
 
     def _tick(self) -> None:
         if self._sent_at_tick == len(self._sent):
@@ -187,20 +187,12 @@ class Relay:
         return self.upstream.renderer
 
     def _forward(self, count: int, *, wake: bool = True) -> None:
-        upstream, splicer = self.upstream, self._splicer
+        upstream = self.upstream
         if self._seam:
-            self._seam = False
-            marker, self._marker = self._marker or markers.after_loop(upstream.provider), None
-            text = f"\n\n{marker.text}\n\n" if self._sent else f"{marker.text}\n\n"
-            if self._sent:
-                self._send(splicer.cut(self._sent))
-            self._send(
-                filter(None, map(splicer.rewrite, self._api.renderer(upstream.model).piece("text", text)))
-            )
-            self._send(splicer.cut(self._sent))
+            self._send_marker()
         upstream.taken += count
         for _ in range(count):
-            if event := splicer.rewrite(upstream.events.popleft()):
+            if event := self._splicer.rewrite(upstream.events.popleft()):
                 self._sent.append(event)
                 self.out.append(self._api.frame(event))
         if not wake:
@@ -211,12 +203,24 @@ class Relay:
         else:
             self._wake()
 
-    def _send(self, events: Iterable[SseEvent]) -> None:
-        for event in events:
-            self._sent.append(event)
-            self.out.append(self._api.frame(event))
+    def _send_marker(self) -> None:
+        """Tell the client, in a block of text of its own, that another attempt takes over."""
+        marker = self._marker or markers.after_loop(self.upstream.provider)
+        self._seam, self._marker = False, None
+        text = f"\n\n{marker.text}\n\n" if self._sent else f"{marker.text}\n\n"
+        self._cut()
+        events = self._api.renderer(self.upstream.model).piece("text", text)
+        self._send(*filter(None, map(self._splicer.rewrite, events)))
+        self._cut()
+
+    def _cut(self) -> None:
+        if self._sent:
+            self._send(*self._splicer.cut(self._sent))
+
+    def _send(self, *events: SseEvent) -> None:
+        self._sent += events
+        self.out += map(self._api.frame, events)
 
     def _wake(self) -> None:
         self.begun = self.begun or bool(self.out)
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        self._woken.set()

@@ -18,7 +18,7 @@ from supervisor.messages import Message, Reasoning
 from supervisor.providers._http import HttpProvider
 
 _IMAGES = re.compile(rb'"images":\s*\[\s*\{')
-_MUTE = ("message", "reasoning", "redacted_thinking")
+_NOT_OUTPUT = ("message", "reasoning", "redacted_thinking")
 
 
 class ClientRequests:
@@ -71,14 +71,15 @@ class ClientRequests:
         upstream = self._relay.begin(
             endpoint.name, model, native=bool(origin), signing=not (unchanged and first)
         )
-        proxy = call.proxy(first, native, upstream)
+        proxy = call.client.proxy(upstream, trusted=first and call.target.takes_key, native=native)
         messages = tuple(each.message for each in placed)
         if origin is None:
             if window and crowded:
-                messages = _fit(messages, window - tool_tokens)
+                room = window - tool_tokens
+                messages = tuple(compaction.compact(messages, int(room * 0.7), room) or messages)
             options = {
                 **provider.options,
-                **translated(call, endpoint),
+                **_translated_options(call, endpoint),
                 **(chosen if http else {}),
                 **retry_options,
             }
@@ -92,7 +93,7 @@ class ClientRequests:
         return Request(messages, self._tools, chosen, replace(proxy, body=body)), transcript.tokens
 
 
-def translated(call: Call, endpoint: Endpoint) -> dict[str, Any]:
+def _translated_options(call: Call, endpoint: Endpoint) -> dict[str, Any]:
     """The client's options, for a provider that cannot take its request as it is."""
     request, provider = call.request, endpoint.provider
     options, refused = call.api.export(request.body)
@@ -114,8 +115,4 @@ def _has_vendor_output(reply: Message) -> bool:
     """Such as a generated image, a search or a request for approval."""
     kept = [part.opaque for part in reply.parts if isinstance(part, Reasoning) and part.opaque]
     outputs = (item for each in kept for item in (each.get("block"), *each.get("items", ())))
-    return any(item and item.get("type") not in _MUTE for item in outputs)
-
-
-def _fit(messages: tuple[Message, ...], window: int) -> tuple[Message, ...]:
-    return tuple(compaction.compact(messages, int(window * 0.7), window) or messages)
+    return any(item and item.get("type") not in _NOT_OUTPUT for item in outputs)

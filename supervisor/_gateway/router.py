@@ -21,7 +21,7 @@ class OneRoundRouter(Router):
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
         call, first = self._call, endpoint is self._chain[0]
-        own_key, own_model = first and bool(call.target.takes_key), first and call.target.model is not None
+        own_key, own_model = first and call.target.takes_key, first and call.target.model is not None
         mistaken = {
             "auth": own_key,
             "unavailable": own_model,

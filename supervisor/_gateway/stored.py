@@ -9,8 +9,7 @@ from supervisor._journal.journal import Journal
 from supervisor._journal.records import StoredResponse
 from supervisor._journal.store import Store
 from supervisor._wire.responses.api import input_items
-from supervisor._wire.served import Json
-from supervisor._wire.types import BadRequest
+from supervisor._wire.types import BadRequest, Json
 
 
 async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
@@ -18,6 +17,7 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
 
     An id that the gateway never gave stays in the body, for the upstream to resolve.
     """
+    body = await _resolve_references(journal, identity, body)
     if (previous := body.get("previous_response_id")) is None:
         return body, None, 0
     if not isinstance(previous, str):
@@ -26,7 +26,9 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
     def walk(store: Store) -> tuple[list[StoredResponse], str | None]:
         chain: dict[str, StoredResponse] = {}
         wanted: str | None = previous
-        while wanted and wanted not in chain and (found := store.links([key := _key(identity, wanted)])):
+        while wanted and wanted not in chain:
+            if not (found := store.links([key := digest(identity, "response", wanted)])):
+                break
             chain[wanted] = decode(found[key], StoredResponse)
             wanted = chain[wanted].previous
         return list(chain.values())[::-1], None if wanted in chain else wanted
@@ -39,11 +41,11 @@ async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str
     return expanded, previous, len(earlier)
 
 
-async def resolve_references(journal: Journal, identity: str, body: Json) -> Json:
+async def _resolve_references(journal: Journal, identity: str, body: Json) -> Json:
     """Replace each reference to an item that the gateway delivered with that item."""
     items = input_items(body)
     keys = {
-        at: _item_key(identity, item["id"])
+        at: digest(identity, "item", item["id"])
         for at, item in enumerate(items)
         if isinstance(item.get("id"), str) and (item.get("type") == "item_reference" or len(item) == 1)
     }
@@ -62,7 +64,7 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
     """Store what this response adds to the last one that was stored, and return its id."""
     if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
         return None
-    request, conversation = call.request, taken.conversation
+    request, identity, conversation = call.request, call.client.identity, taken.conversation
     previous, known = request.previous, request.inherited
     if previous is None and conversation.stored_as and conversation.head in taken.keys:
         # A client that sends its whole history each time would otherwise have it stored each time.
@@ -71,16 +73,8 @@ def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | 
     if previous == response_id:
         previous, known = request.body.get("previous_response_id"), 0
     items = [*input_items(request.body)[known:], *(response.get("output") or ())]
-    recorder.link(_key(call.client.identity, response_id), StoredResponse(previous, items))
+    recorder.link(digest(identity, "response", response_id), StoredResponse(previous, items))
     for item in response.get("output") or ():
         if isinstance(item.get("id"), str):
-            recorder.link(_item_key(call.client.identity, item["id"]), item)
+            recorder.link(digest(identity, "item", item["id"]), item)
     return response_id
-
-
-def _item_key(identity: str, item: str) -> str:
-    return digest(identity, "item", item)
-
-
-def _key(identity: str, response: str) -> str:
-    return digest(identity, "response", response)

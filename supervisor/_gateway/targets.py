@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from supervisor._agents.runtime import Runtime
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway.call import Refused, Target
+from supervisor._gateway.call import Target
 from supervisor._turn.settings import Settings
+from supervisor._wire.types import ApiError, BadRequest
 from supervisor.policy import Preset
 from supervisor.policy._policy import for_model
 from supervisor.providers._http import HttpProvider
@@ -27,13 +28,13 @@ class Targets:
 
     def pick(self, api: str, model: object) -> Target:
         if not isinstance(model, str | None):
-            raise Refused(400, "invalid_request", "model: expected a string")
+            raise BadRequest("model: expected a string")
         config, default = self._config, self._config.defaults[api]
         if model and model not in config.named:
             model = config.aliases.get(model, model)
         name, model = (model, None) if model and model in config.named else (default, model or None)
         if model is None and name not in config.named:
-            raise Refused(400, "invalid_request", "model: missing; name one that the upstream serves")
+            raise BadRequest("model: missing; name one that the upstream serves")
         return self._target(name, model, api)
 
     def _target(self, name: str, model: str | None, api: str) -> Target:
@@ -46,11 +47,13 @@ class Targets:
         preset = headers.get("x-supervisor-preset", "").strip().lower()
         modes = {mode.strip().lower() for mode in headers.get("x-supervisor-mode", "").split(",")} - {""}
         if preset and preset not in get_args(Preset):
-            raise Refused(
+            raise ApiError(
                 400, "invalid_header", f"X-Supervisor-Preset: use one of {', '.join(get_args(Preset))}"
             )
         if not modes <= set(_MODES):
-            raise Refused(400, "invalid_header", f"X-Supervisor-Mode: use one or more of {', '.join(_MODES)}")
+            raise ApiError(
+                400, "invalid_header", f"X-Supervisor-Mode: use one or more of {', '.join(_MODES)}"
+            )
         declared = self._runtime.policy
         observing = True if "observe" in modes else False if "enforce" in modes else None
         key = (target.chain[0].name, target.model if declared.models else None, preset, observing)

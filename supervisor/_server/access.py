@@ -7,11 +7,10 @@ import anyio
 from aiohttp import web
 
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway.call import Refused
 from supervisor._gateway.headers import is_token
 from supervisor._wire.registry import KEY_HEADERS
-from supervisor._wire.served import Json
 from supervisor._wire.text import loads
+from supervisor._wire.types import ApiError, Json
 
 MAX_BODY_BYTES = 64 * 2**20
 _BODY_SECONDS = 60.0
@@ -32,23 +31,23 @@ def check(request: web.BaseRequest, config: GatewayConfig) -> None:
     except ValueError:
         host = ""
     if not (is_loopback(host) or host in config.allowed_hosts or (config.token and not config.allowed_hosts)):
-        raise Refused(403, "forbidden_host", "this Host is not allowed; list it in gateway.allowed_hosts")
+        raise ApiError(403, "forbidden_host", "this Host is not allowed; list it in gateway.allowed_hosts")
     if request.path == "/" and request.method in ("GET", "HEAD"):
         return  # The dashboard's page holds no data, and a link from anywhere may open it.
     origin = request.headers.get("origin")
     foreign = origin is not None and origin.lower().partition("://")[2] != address.lower()
     if foreign or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-        raise Refused(403, "forbidden_origin", "a page from another origin may not use this server")
+        raise ApiError(403, "forbidden_origin", "a page from another origin may not use this server")
     if config.token and request.path != "/healthz":
         given = (request.headers.get(name, "") for name in ("x-supervisor-token", *KEY_HEADERS))
         if not any(is_token(each, config.token) for each in given):
             fix = "send it as the API key, or in X-Supervisor-Token"
-            raise Refused(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")
+            raise ApiError(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")
 
 
 async def read_body(request: web.BaseRequest, limit: int | None = None) -> bytes:
     limit = limit or MAX_BODY_BYTES
-    too_large = Refused(413, "request_too_large", f"the request is over {limit >> 20} MiB")
+    too_large = ApiError(413, "request_too_large", f"the request is over {limit >> 20} MiB")
     if (request.content_length or 0) > limit:
         raise too_large
     if request.headers.get("expect", "").lower() == "100-continue":
@@ -61,9 +60,11 @@ async def read_body(request: web.BaseRequest, limit: int | None = None) -> bytes
             if (size := size + len(piece)) > limit:
                 raise too_large
     except TimeoutError:
-        raise Refused(408, "request_timeout", f"the body stalled for {_BODY_SECONDS:g} seconds") from None
+        raise ApiError(408, "request_timeout", f"the body stalled for {_BODY_SECONDS:g} seconds") from None
     except web.RequestPayloadError:
-        raise Refused(400, "invalid_body", "the body cannot be decoded; check its Content-Encoding") from None
+        raise ApiError(
+            400, "invalid_body", "the body cannot be decoded; check its Content-Encoding"
+        ) from None
     return b"".join(pieces)
 
 
@@ -71,7 +72,7 @@ def parse(body: bytes) -> Json:
     try:
         value = loads(body)
     except ValueError as error:
-        raise Refused(400, "invalid_json", f"the body is not usable JSON: {error}") from None
+        raise ApiError(400, "invalid_json", f"the body is not usable JSON: {error}") from None
     if not isinstance(value, dict):
-        raise Refused(400, "invalid_json", "the body must be a JSON object")
+        raise ApiError(400, "invalid_json", "the body must be a JSON object")
     return value

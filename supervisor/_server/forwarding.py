@@ -8,10 +8,10 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway.call import Client, Refused, Target
+from supervisor._gateway.call import Client, Target
 from supervisor._gateway.headers import response_headers
-from supervisor._wire.served import Json
 from supervisor._wire.text import loads
+from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ProviderError
 from supervisor.providers._http import HttpProvider
 
@@ -48,7 +48,7 @@ async def list_models(
     listed: list[Json] = []
     with (
         anyio.move_on_after(_LIST_SECONDS),
-        suppress(Refused, ValueError, LookupError, TypeError, aiohttp.ClientError),
+        suppress(ApiError, ValueError, LookupError, TypeError, aiohttp.ClientError),
     ):
         async with await _open(request, "/models", b"", client, target) as upstream:
             listed = [model for model in loads(await upstream.read())["data"] if isinstance(model["id"], str)]
@@ -72,10 +72,10 @@ async def _open(
 ) -> aiohttp.ClientResponse:
     endpoint = target.chain[0]
     if not isinstance(provider := endpoint.provider, HttpProvider):
-        raise Refused(
+        raise ApiError(
             404, "unknown_route", f"provider {endpoint.name!r} runs in this process, and has no such route"
         )
-    proxy = client.proxy(True, target.takes_key, native=True)
+    proxy = client.proxy(trusted=target.takes_key, native=True)
     given = {name: request.headers.get(name, "") for name in ("content-type", "accept")}
     kept = {name: value for name, value in given.items() if value and value.isascii()}
     # A query may hold a key, and a POST may have picked a provider that the key was not meant for.
@@ -85,6 +85,6 @@ async def _open(
             proxy = replace(proxy, headers={**proxy.headers, **kept}, query=query)
             return await provider._send(request.method, route, body, proxy)
     except ProviderError as error:
-        raise Refused(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None
+        raise ApiError(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None
     except TimeoutError:
-        raise Refused(504, "stall", f"provider {endpoint.name!r} did not answer") from None
+        raise ApiError(504, "stall", f"provider {endpoint.name!r} did not answer") from None

@@ -11,10 +11,10 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway import placing, stored
-from supervisor._gateway.call import Call, Client, Refused, Target
+from supervisor._gateway.call import Call, Client, Target
 from supervisor._gateway.conversation import is_ours
 from supervisor._gateway.conversations import GatewayConversations
-from supervisor._gateway.exchange import Exchange
+from supervisor._gateway.exchange import Exchange, unavailable
 from supervisor._gateway.headers import read_client
 from supervisor._gateway.targets import Targets
 from supervisor._guard.keys import digest
@@ -24,9 +24,9 @@ from supervisor._server.operations.routes import Operations
 from supervisor._server.responding import respond
 from supervisor._turn import compaction
 from supervisor._wire.registry import find_route
-from supervisor._wire.served import Api, Failure, Incoming, Json
+from supervisor._wire.served import Api, Incoming
 from supervisor._wire.text import dumps
-from supervisor._wire.types import BadRequest
+from supervisor._wire.types import ApiError, BadRequest, Json
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
 from supervisor.providers._http import HttpProvider
 
@@ -50,7 +50,9 @@ async def serving(
     if not (config.token or access.is_loopback(config.host)):
         raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
     gateway = Gateway(supervisor, config, agents, metrics, fleet)
-    await gateway.prepare()
+    for endpoint in supervisor._runtime.registry.endpoints.values():
+        if isinstance(endpoint.provider, HttpProvider):
+            await endpoint.provider.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
     try:
@@ -96,11 +98,6 @@ class Gateway:
             self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=_IDLE_SECONDS
         )
 
-    async def prepare(self) -> None:
-        for endpoint in self._runtime.registry.endpoints.values():
-            if isinstance(endpoint.provider, HttpProvider):
-                await endpoint.provider.prepare()
-
     async def drain(self) -> None:
         self._stopping = True
         self._operations.stop()
@@ -117,32 +114,22 @@ class Gateway:
         try:
             access.check(request, self._config)
             if len(self.server.connections) > (limit := self._config.max_connections):
-                raise Refused(
+                raise ApiError(
                     503, "too_many_connections", f"the gateway has its limit of {limit} connections"
                 )
             if self._stopping:
-                raise UsageError
+                raise unavailable()
             if route is None:
                 return await self._own_route(request)
             return await self._model_route(request, api, route)
-        except Refused as refusal:
-            failure = refusal.failure
-        except BadRequest as error:
-            failure = Failure(400, "invalid_request", str(error))
+        except ApiError as error:
+            return _error_response(api, error)
         except (RecursionError, ProviderError):
-            failure = Failure(400, "invalid_json", "the body is nested too deeply")
-        except JournalError as error:
-            failure = Failure(503, "supervisor_journal", f"the journal could not be used: {error}")
-        except UsageError:
-            failure = Failure(
-                503, "supervisor_stopping", "the gateway is shutting down; send the request again"
-            )
+            return _error_response(api, ApiError(400, "invalid_json", "the body is nested too deeply"))
+        except (JournalError, UsageError) as error:
+            return _error_response(api, unavailable(error))
         finally:
             self._in_flight -= 1
-        response = _json(api.error(failure), failure.status)
-        if failure.status in (401, 403, 408, 413, 503):
-            response.force_close()
-        return response
 
     async def _own_route(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path == _HEALTH:
@@ -152,14 +139,14 @@ class Gateway:
         if request.path == _METRICS and self._metrics:
             body, kind = self._metrics(request.headers.get("accept", ""))
             return web.Response(body=body, headers={"content-type": kind})
-        raise Refused(
+        raise ApiError(
             404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
         )
 
     async def _model_route(self, request: web.BaseRequest, api: Api, route: str) -> web.StreamResponse:
         if request.headers.get("upgrade", "").lower() == "websocket":
             # Clients take this status as their cue to use HTTP.
-            raise Refused(
+            raise ApiError(
                 426, "websocket_unsupported", "the WebSocket form is not supported; use HTTP streaming"
             )
         client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
@@ -185,7 +172,7 @@ class Gateway:
         if (incoming.unsupervised or unanswerable) and _speaks(target, api):
             return await _pass_on(request, api, api.route, incoming, client, target)
         if "previous_response_id" in incoming.body and incoming.previous and not _speaks(target, api):
-            raise Refused(
+            raise ApiError(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
             )
         if unanswerable:
@@ -196,9 +183,8 @@ class Gateway:
         )
         weight = size + 1024 * incoming.inherited
         call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
-        self._exchanges.add(
-            exchange := Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
-        )
+        exchange = Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
+        self._exchanges.add(exchange)
         try:
             return await respond(exchange, request)
         finally:
@@ -221,9 +207,16 @@ class Gateway:
     async def _read(self, api: Api, client: Client, body: Json) -> Incoming:
         previous, inherited = None, 0
         if api.stores_responses:
-            body = await stored.resolve_references(self._journal, client.identity, body)
             body, previous, inherited = await stored.expand(self._journal, client.identity, body)
-        incoming = _read(api, body)
+        try:
+            incoming = api.read(body)
+            # These two read more of the body, and must not fail once the turn has begun.
+            api.splicer(incoming)
+            api.export(body)
+        except KeyError as error:
+            raise BadRequest(f"a message, tool or option lacks its {error} field") from None
+        except (TypeError, AttributeError, ValueError) as error:
+            raise BadRequest(f"a message, tool or option has a field of the wrong type: {error}") from None
         incoming.previous, incoming.inherited = previous, inherited
         return incoming
 
@@ -235,18 +228,6 @@ class Gateway:
             return None
         name = "/".join(filter(None, (name, first(self._config.agent_headers))))
         return name if _NAME.fullmatch(name) else digest(name)[:16]
-
-
-def _read(api: Api, body: Json) -> Incoming:
-    try:
-        incoming = api.read(body)
-        api.splicer(incoming)
-        api.export(body)
-    except KeyError as error:
-        raise BadRequest(f"a message, tool or option lacks its {error} field") from None
-    except (TypeError, AttributeError, ValueError) as error:
-        raise BadRequest(f"a message, tool or option has a field of the wrong type: {error}") from None
-    return incoming
 
 
 def _speaks(target: Target, api: Api) -> bool:
@@ -263,6 +244,13 @@ async def _pass_on(
     model = target.model or getattr(target.chain[0].provider, "model", None)
     route, body = api.write_route(route, body | {"model": model})
     return await forwarding.forward(request, route, dumps(body), client, target)
+
+
+def _error_response(api: Api, error: ApiError) -> web.Response:
+    response = _json(api.error(error), error.status)
+    if error.status in (401, 403, 408, 413, 503):
+        response.force_close()
+    return response
 
 
 def _json(value: Json, status: int = 200) -> web.Response:

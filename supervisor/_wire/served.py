@@ -10,8 +10,7 @@ from msgspec import Struct
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.history import PLAIN_ID
 from supervisor._wire.sse import frame
-from supervisor._wire.types import Done, Request, SseEvent
-from supervisor._wire.types import Json as Json
+from supervisor._wire.types import ApiError, Done, Json, Request, SseEvent
 from supervisor.messages import Channel, Message, ToolSchema
 
 OURS = "supervisor."
@@ -43,8 +42,8 @@ class Incoming(Struct):
     inherited: int = 0
     """How many of the history's items came from `previous`."""
     structured: bool = False
-    unsupervised: str | None = None
-    """The field, if any, that prevents the request from being supervised."""
+    unsupervised: bool = False
+    """Whether it asks for something that cannot be supervised, such as several replies."""
 
     @property
     def stream(self) -> bool:
@@ -59,12 +58,6 @@ class Placed(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     source: Json | None = None
     """The client's message that this one comes from, even if it is not sent as the client wrote it."""
-
-
-class Failure(Struct, frozen=True):
-    status: int
-    code: str
-    message: str
 
 
 class Renderer(ABC):
@@ -205,6 +198,6 @@ class Api(ABC):
         merged = {**body, **retry_options, "stream": True}
         return {key: value for key, value in merged.items() if value is not None or key not in retry_options}
 
-    def error(self, failure: Failure) -> Json:
+    def error(self, failure: ApiError) -> Json:
         kind = "server_error" if failure.status >= 500 else "invalid_request_error"
-        return {"error": {"message": failure.message, "type": kind, "param": None, "code": failure.code}}
+        return {"error": {"message": str(failure), "type": kind, "param": None, "code": failure.code}}

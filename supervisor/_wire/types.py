@@ -12,8 +12,19 @@ SseEvent = tuple[bytes, bytes]
 """A server-sent event's name, which may be empty, and its data."""
 
 
-class BadRequest(Exception):
+class ApiError(Exception):
+    """An error that the gateway answers a request with. `code` names it in the response's body."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class BadRequest(ApiError):
     """A client's request cannot be served. The text names the field."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(400, "invalid_request", message)
 
 
 class Tap(Protocol):

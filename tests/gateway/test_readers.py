@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from supervisor._server import readers
+from supervisor._server import responding
 from supervisor._server.gateway import Gateway
 from tests.gateway.kit import ANSWER, gateway
 from tests.gateway.test_load import ROUTES, alive, prose, request_body, text_of, until
@@ -38,7 +38,7 @@ class Padded(Reply):
 
 
 async def test_a_client_that_falls_too_far_behind_is_dropped_with_its_upstream(journal, monkeypatch):
-    monkeypatch.setattr(readers, "CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(responding, "CHECK_SECONDS", 0.01)
     reply = Padded(prose(0, 4000))  # 450 MB
     async with (
         serve(reply) as server,
@@ -47,14 +47,14 @@ async def test_a_client_that_falls_too_far_behind_is_dropped_with_its_upstream(j
     ):
         await until(lambda: server.requests and server.requests[0].ended.is_set(), "the reply never ended")
     assert server.requests[0].disconnected_at
-    assert server.requests[0].sent * 2**16 < 4 * readers.UNREAD_BYTES
+    assert server.requests[0].sent * 2**16 < 4 * responding.UNREAD_BYTES
     assert not running.of("turn_committed")
 
 
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_reply_that_is_never_read_is_not_kept(journal, monkeypatch, stream):
-    monkeypatch.setattr(readers, "CHECK_SECONDS", 0.01)
-    monkeypatch.setattr(readers, "STALLED_CHECKS", 10)
+    monkeypatch.setattr(responding, "CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(responding, "STALLED_CHECKS", 10)
     padding = {
         "padding": "x" * 12 * 2**20,
         "choices": [{"message": {"content": ANSWER}, "finish_reason": "stop"}],
@@ -71,8 +71,8 @@ async def test_a_reply_that_is_never_read_is_not_kept(journal, monkeypatch, stre
 
 
 async def test_a_client_that_reads_late_gets_everything(journal, monkeypatch):
-    monkeypatch.setattr(readers, "CHECK_SECONDS", 0.01)
-    monkeypatch.setattr(readers, "STALLED_CHECKS", 10**6)
+    monkeypatch.setattr(responding, "CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(responding, "STALLED_CHECKS", 10**6)
     reply = Padded(prose(0, 110))
     async with (
         serve(reply) as server,

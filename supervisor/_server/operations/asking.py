@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from supervisor._config.tables import suggest
-from supervisor._gateway.call import Refused
 from supervisor._journal.codec import encode
 from supervisor._server import access
+from supervisor._wire.types import BadRequest
 
 T = TypeVar("T")
 
@@ -21,18 +21,14 @@ PRIVATE = {
 _BODY_BYTES = 2**22
 
 
-def invalid(message: str) -> Refused:
-    return Refused(400, "invalid_request", message)
-
-
 def check_query(request: web.BaseRequest, *known: str) -> None:
     """Refuse unknown parameters, since a misspelt filter would quietly match everything."""
     for name, value in request.query.items():
         if name not in known:
             fix = suggest(name, known) if known else "this route takes none"
-            raise invalid(f"{name!r:.40} is not a parameter; {fix}")
+            raise BadRequest(f"{name!r:.40} is not a parameter; {fix}")
         if not is_storable(value):
-            raise invalid(f"{name}: it holds a character that no name can")
+            raise BadRequest(f"{name}: it holds a character that no name can")
 
 
 def is_storable(text: str) -> bool:
@@ -43,7 +39,7 @@ def number(name: str, given: str | None, low: int, high: int) -> int | None:
     if given is None:
         return None
     if not (re.fullmatch("[0-9]{1,19}", given) and low <= int(given) <= high):
-        raise invalid(f"{name}: {given!r:.40} is not valid; use a whole number from {low} to {high}")
+        raise BadRequest(f"{name}: {given!r:.40} is not valid; use a whole number from {low} to {high}")
     return int(given)
 
 
@@ -52,7 +48,7 @@ async def body(request: web.BaseRequest, form: type[T]) -> T:
     try:
         return msgspec.json.decode(raw.strip() or b"{}", type=form)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise invalid(f"the body is not valid: {error!s:.300}") from None
+        raise BadRequest(f"the body is not valid: {error!s:.300}") from None
 
 
 def answer(value: object, status: int = 200) -> web.Response:

@@ -18,7 +18,7 @@ _ONLY_LOCAL = ("model", "breaker", "retry_seconds", "failing", "in_flight", "spe
 _UNKNOWN: dict[str, Any] = dict.fromkeys(_ONLY_LOCAL) | {"fallbacks": (), "spent": 0.0, "last_fault": None}
 
 
-def here(endpoint: Endpoint) -> dict[str, Any]:
+def local_status(endpoint: Endpoint) -> dict[str, Any]:
     """Describe a provider as this process sees it, since each process has its own breaker."""
     now, breaker = loop_time(), endpoint.breaker
     model = getattr(endpoint.provider, "model", None)
@@ -33,7 +33,7 @@ def here(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def everywhere(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+def with_journal_status(store: Store, local: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     """Add what the journal knows from all processes: the last day's spend, and recent faults."""
     known = defaultdict(_UNKNOWN.copy, {name: _UNKNOWN | fields for name, fields in local.items()})
     for name, _, cost in store.spend(int(time.time() // 3600) - CAP_HOURS):

@@ -15,15 +15,15 @@ from msgspec import Struct
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import check_choices
-from supervisor._gateway.call import Refused
 from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Order, OrderAction
 from supervisor._journal.store import STATUSES, Selection, Store, StoredRun, Verdict
 from supervisor._server.operations import asking, providers, streams
-from supervisor._server.operations.asking import answer, check_query, invalid, number
+from supervisor._server.operations.asking import answer, check_query, number
 from supervisor._server.operations.controls import Controls, Dispatcher
 from supervisor._views import evidence, following, page, runs
+from supervisor._wire.types import ApiError, BadRequest
 from supervisor.errors import ConfigError, UsageError
 from supervisor.events import LoopDetected
 
@@ -80,18 +80,18 @@ class Operations:
         path = request.rel_url.raw_path  # An id may hold a slash.
         found = {verb: (m, act) for verb, pattern, act in self._routes if (m := re.fullmatch(pattern, path))}
         if not found:
-            raise Refused(404, "unknown_route", "there is no such route; GET /api/runs lists the runs")
+            raise ApiError(404, "unknown_route", "there is no such route; GET /api/runs lists the runs")
         if (method := "GET" if (request.method, path) == ("HEAD", "/") else request.method) not in found:
-            raise Refused(405, "wrong_method", f"this route takes {' or '.join(found)}")
+            raise ApiError(405, "wrong_method", f"this route takes {' or '.join(found)}")
         match, act = found[method]
         try:
             response: web.StreamResponse = await act(request, *map(unquote, match.groups()))
         except ConfigError as error:
-            raise invalid(str(error)) from None
+            raise BadRequest(str(error)) from None
         except UsageError as error:
-            raise Refused(409, "conflict", str(error)) from None
+            raise ApiError(409, "conflict", str(error)) from None
         except TimeoutError as error:
-            raise Refused(504, "no_answer", str(error)) from None
+            raise ApiError(504, "no_answer", str(error)) from None
         return response
 
     async def _dashboard(self, request: web.BaseRequest) -> web.Response:
@@ -121,7 +121,7 @@ class Operations:
         check_query(request)
         asked = await asking.body(request, _Launch)
         if asked.task is not None and not asked.task.strip():
-            raise invalid("task: it is empty; leave it out to use the config's")
+            raise BadRequest("task: it is empty; leave it out to use the config's")
         run = await self._controls.launch(asked.agent, asked.task)
         return answer(runs.run_fields(await self._stored(run)), 201)
 
@@ -144,7 +144,7 @@ class Operations:
         asked = await asking.body(request, _Message if action == "message" else _Nothing)
         text = asked.text if isinstance(asked, _Message) else ""
         if action == "message" and not text.strip():
-            raise invalid("text: it is empty; say what the agent should do")
+            raise BadRequest("text: it is empty; say what the agent should do")
         # Its own task, since a client that leaves must not cut an order in half.
         giving = asyncio.ensure_future(self._give(run, Order(action, text)))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -183,8 +183,8 @@ class Operations:
 
     async def _providers(self, request: web.BaseRequest) -> web.Response:
         endpoints = self._runtime.registry.endpoints
-        local = {name: providers.here(endpoint) for name, endpoint in endpoints.items()}
-        return await self._read(lambda store: {"providers": providers.everywhere(store, local)})
+        local = {name: providers.local_status(endpoint) for name, endpoint in endpoints.items()}
+        return await self._read(lambda store: {"providers": providers.with_journal_status(store, local)})
 
     async def _read(self, make: Callable[[Store], object]) -> web.Response:
         """Answer with what `make` reads from the journal. It is encoded off the event loop too."""
@@ -193,14 +193,14 @@ class Operations:
     async def _stored(self, run: str) -> StoredRun:
         if asking.is_storable(run) and (stored := await self._journal.browse(lambda store: store.run(run))):
             return stored
-        raise Refused(404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned")
+        raise ApiError(404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned")
 
     async def _found(self, run: str, which: str) -> LoopDetected:
         await self._stored(run)
         found = await self._journal.browse(lambda store: runs.interventions(store, run))
         if int(which) in found:
             return found[int(which)]
-        raise Refused(404, "unknown_intervention", f"no monitor made an intervention {which} in run {run}")
+        raise ApiError(404, "unknown_intervention", f"no monitor made an intervention {which} in run {run}")
 
 
 def _before(cursor: str | None) -> tuple[float, str] | None:
@@ -210,4 +210,4 @@ def _before(cursor: str | None) -> tuple[float, str] | None:
         before = msgspec.json.decode(bytes.fromhex(cursor), type=tuple[float, str])
         if asking.is_storable(before[1]):
             return before
-    raise invalid("cursor: it is not valid; use the `next` of the page before")
+    raise BadRequest("cursor: it is not valid; use the `next` of the page before")

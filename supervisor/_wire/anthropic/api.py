@@ -16,10 +16,10 @@ from supervisor._wire.anthropic.stream import AnthropicDecoder
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import ERROR_TYPES
 from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
-from supervisor._wire.served import OURS, Api, Entry, Failure, Incoming, Placed, Vendor
+from supervisor._wire.served import OURS, Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import BadRequest, Json, Request
+from supervisor._wire.types import ApiError, BadRequest, Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
 # Later versions refuse `temperature` for every model. A provider's `headers` can choose one.
@@ -140,10 +140,10 @@ class Messages(Api):
             config["format"] = {"type": "json_schema", "schema": schema}
         return body | ({"output_config": config} if config else {}), list(rest)
 
-    def error(self, failure: Failure) -> Json:
+    def error(self, failure: ApiError) -> Json:
         other = "api_error" if failure.status >= 500 else "invalid_request_error"
         kind = ERROR_TYPES.get(failure.status, other)
-        return {"type": "error", "error": {"type": kind, "message": failure.message, "code": failure.code}}
+        return {"type": "error", "error": {"type": kind, "message": str(failure), "code": failure.code}}
 
 
 API = Messages()

@@ -67,12 +67,8 @@ class Chat(Api):
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         request.structured = (body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
-        beyond = {
-            "n": body.get("n") not in (None, 1),
-            "audio": body.get("audio"),
-            "functions": body.get("functions"),
-        }
-        request.unsupervised = next((name for name, given in beyond.items() if given), None)
+        several = body.get("n") not in (None, 1)
+        request.unsupervised = bool(several or body.get("audio") or body.get("functions"))
         return request
 
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:

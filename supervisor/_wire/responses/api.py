@@ -52,7 +52,7 @@ class Responses(Api):
         for tools in (body, *(item for item in items if item.get("type") == "additional_tools")):
             _offer(request, tools.get("tools") or [], {})
         request.structured = _format(body).get("type") in ("json_object", "json_schema")
-        request.unsupervised = next((key for key in ("background", "conversation") if body.get(key)), None)
+        request.unsupervised = bool(body.get("background") or body.get("conversation"))
         return request
 
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
