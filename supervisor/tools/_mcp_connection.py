@@ -23,6 +23,7 @@ from supervisor.tools._mcp_stdio import MAX_MESSAGE_BYTES, Child
 
 _MAX_PAGES = 1_000
 _CLOSED = "the connection was closed"
+_GATEWAY_STATUSES = {502, 503, 504}  # A gateway answers so for a server that died behind it.
 
 # The client hides HTTP statuses, but sends each request in a copy of its caller's context.
 _statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
@@ -92,8 +93,7 @@ class Connection:
             cause = self._describe(failure, statuses)
             if isinstance(failure, SessionNotFoundError):
                 raise NotSent(f"{self._settings.label} forgot the session: {await self._give_up(cause)}")
-            # A gateway answers for a server that died behind it.
-            if _is_closed(failure) or self._scope.cancel_called or {502, 503, 504} & set(statuses):
+            if self._is_closed(failure) or _GATEWAY_STATUSES & set(statuses):
                 raise Lost(await self._give_up(cause))
             raise Refused(cause)
 
@@ -149,13 +149,16 @@ class Connection:
             except Exception as error:
                 unknown = isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND
                 # Many servers say 400, not 404, for a session that they do not know.
-                gone = not unknown and {400, 404, 502, 503, 504} & set(statuses)
-                if gone or _is_closed(error) or self._scope.cancel_called:
+                gone = not unknown and {400, 404, *_GATEWAY_STATUSES} & set(statuses)
+                if gone or self._is_closed(error):
                     return self._describe(error, statuses)
                 return None
             if not busy and not self._calls:  # Some servers do one thing at a time.
                 return f"it gave no answer in {seconds:g} s"
         return _CLOSED
+
+    def _is_closed(self, error: Exception) -> bool:
+        return isinstance(error, ConnectionClosedError | SessionNotFoundError) or self._scope.cancel_called
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -212,10 +215,6 @@ def _watch_statuses() -> list[int]:
     statuses: list[int] = []
     _statuses.set(statuses)
     return statuses
-
-
-def _is_closed(error: Exception) -> bool:
-    return isinstance(error, ConnectionClosedError | SessionNotFoundError)
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

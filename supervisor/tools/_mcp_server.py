@@ -6,6 +6,7 @@ import functools
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from mcp import types
 
@@ -159,9 +160,7 @@ def _part(block: types.ContentBlock) -> str | Image:
 def _binary(kind: str, data: str) -> str | Image:
     """One image that a provider refuses would fail every later turn, so the doubtful ones are left out."""
     kind, data = kind.lower().replace("image/jpg", "image/jpeg"), "".join(data.split())
-    try:
+    with suppress(ValueError):
         if kind in _IMAGE_TYPES and base64.b64decode(data, validate=True):
             return Image(f"data:{kind};base64,{data}")
-    except ValueError:
-        pass
     return f"[{kind} content that cannot be shown]"

@@ -22,7 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from supervisor._wire.text import dumps, loads
 from supervisor.tools._mcp_settings import Command
-from supervisor.tools._orphans import killed_if_orphaned
+from supervisor.tools._process import killed_if_orphaned
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 _GRACE_SECONDS = 2.0

@@ -7,14 +7,13 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import anyio
 
-from supervisor.tools._orphans import killed_if_orphaned
 from supervisor.tools._running import in_thread
 
 _TERM_SECONDS = 2.0  # From TERM to KILL. Less than the time that a cancelled tool has to clean up.
@@ -23,6 +22,8 @@ _LINGER_SECONDS = 0.25  # For output that a child such as `tee` passes on after 
 _POLL_SECONDS = 0.02
 _READ_BYTES = 1 << 16
 _BYTES_PER_CHAR = 4
+# Nothing is ever written to its input, which the system closes however this process ends.
+_WATCH = 'read _; sleep "$1"; kill -TERM "-$0" && sleep 2 && kill -KILL "-$0"'
 
 
 class Finished(NamedTuple):
@@ -90,6 +91,25 @@ async def run_process(
             with anyio.move_on_after(_TERM_SECONDS + 2 * _REAP_SECONDS, shield=True):
                 await asyncio.wait([done])
     return cast(Finished, done.result().unwrap())
+
+
+@contextmanager
+def killed_if_orphaned(group: int, grace_seconds: int = 0) -> Iterator[None]:
+    """If this process dies in the block, as by `kill -9`, the group gets TERM after the grace, then KILL."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Where there is no shell, the command still runs.
+            watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCH, str(group), str(grace_seconds)],
+                cwd="/",
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(watcher)
+            stack.callback(watcher.kill)
+        yield
 
 
 class _Capture:

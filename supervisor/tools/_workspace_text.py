@@ -1,17 +1,10 @@
 """A text file's bytes, and changes to them that leave its encoding and line endings alone."""
 
 import codecs
+import json
 import re
 from typing import NamedTuple
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _NEWLINE = re.compile(r"\r\n?|\n")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)
@@ -27,7 +20,7 @@ class Document(NamedTuple):
 
     raw: str = ""
     encoding: str = "utf-8"
-    mark: bytes = b""
+    big_endian: bool = False
 
     @property
     def foreign(self) -> bool:
@@ -39,11 +32,13 @@ class Document(NamedTuple):
         return text.removesuffix("\n").split("\n") if text else []
 
     def encoded(self) -> bytes:
-        return self.mark + self.raw.encode(self.encoding, "surrogateescape")
+        if self.big_endian:  # The codecs that add a byte order mark write only the machine's own order.
+            return f"\ufeff{self.raw}".encode(f"{self.encoding}-be")
+        return self.raw.encode(self.encoding, "surrogateescape")
 
     def rewritten(self, content: str) -> "Document":
         """All new text. It takes the file's line endings, unless it brings carriage returns of its own."""
-        if self.mark:
+        if self.encoding != "utf-8":  # The byte order mark is added on saving.
             content = content.removeprefix("\ufeff")
         if content == _unix(self.raw):
             return self
@@ -86,14 +81,15 @@ class Document(NamedTuple):
 
 def decode(data: bytes) -> Document | None:
     """The text, or None if the data is binary."""
-    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", "utf-8"))
-    if encoding == "utf-8" and b"\0" in data:
-        return None
+    encoding = json.detect_encoding(data)
     try:
-        raw = data[len(mark) :].decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        raw = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
     except UnicodeDecodeError:
         return None
-    return None if "\0" in raw else Document(raw, encoding, mark)
+    # A byte order in the name is only a guess from NUL bytes, which binary data has too.
+    if "\0" in raw or encoding.endswith(("-le", "-be")):
+        return None
+    return Document(raw, encoding, big_endian=data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)))
 
 
 def require_text(name: str, value: str, limit: int) -> None:
