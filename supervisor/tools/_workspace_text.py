@@ -82,14 +82,15 @@ class Document(NamedTuple):
 def decode(data: bytes) -> Document | None:
     """The text, or None if the data is binary."""
     encoding = json.detect_encoding(data)
+    # A byte order in the name is only a guess from NUL bytes, which binary data has too.
+    if encoding.endswith(("-le", "-be")) or (encoding == "utf-8" and b"\0" in data):
+        return None
     try:
         raw = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
     except UnicodeDecodeError:
         return None
-    # A byte order in the name is only a guess from NUL bytes, which binary data has too.
-    if "\0" in raw or encoding.endswith(("-le", "-be")):
-        return None
-    return Document(raw, encoding, big_endian=data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)))
+    big_endian = data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    return None if "\0" in raw else Document(raw, encoding, big_endian)
 
 
 def require_text(name: str, value: str, limit: int) -> None:
