@@ -1,6 +1,7 @@
 """Where a request goes, and under which policy."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import get_args
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from supervisor._agents.runtime import Runtime
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.call import Target
+from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
 from supervisor._wire.types import ApiError, BadRequest
 from supervisor.policy import Preset
@@ -21,7 +23,7 @@ _KEPT_SETTINGS = 256
 class Targets:
     def __init__(self, runtime: Runtime, config: GatewayConfig) -> None:
         self._runtime, self._config = runtime, config
-        self._settings: dict[object, Settings] = {}
+        self._cached_settings = lru_cache(_KEPT_SETTINGS)(self._resolve)
 
     def default(self, api: str) -> Target:
         return self._target(self._config.defaults[api], None, api)
@@ -43,7 +45,7 @@ class Targets:
         return Target(chain, model, keyless and name == self._config.defaults[api])
 
     def settings(self, target: Target, headers: Mapping[str, str]) -> tuple[Settings, set[str]]:
-        """Also return the modes that the request asks for."""
+        """Return the settings for a request with these headers, and the modes that it asks for."""
         preset = headers.get("x-supervisor-preset", "").strip().lower()
         modes = {mode.strip().lower() for mode in headers.get("x-supervisor-mode", "").split(",")} - {""}
         if preset and preset not in get_args(Preset):
@@ -54,20 +56,17 @@ class Targets:
             raise ApiError(
                 400, "invalid_header", f"X-Supervisor-Mode: use one or more of {', '.join(_MODES)}"
             )
-        declared = self._runtime.policy
         observing = True if "observe" in modes else False if "enforce" in modes else None
-        key = (target.chain[0].name, target.model if declared.models else None, preset, observing)
-        if key not in self._settings:
-            if len(self._settings) >= _KEPT_SETTINGS:
-                self._settings.clear()
-            settings = Settings.resolve(
-                target.chain, declared, self._runtime.detectors, stop=self._runtime.stop
-            )
-            policy = (
-                for_model(declared, target.chain[0].name, target.model) if target.model else settings.policy
-            )
-            observing = policy.observe_only if observing is None else observing
-            # The relay does the buffering, so that a change of mode does not rebuild the monitors.
-            changes = {"observe_only": observing, "buffered": False} | ({"preset": preset} if preset else {})
-            self._settings[key] = replace(settings, policy=replace(policy, **changes))
-        return self._settings[key], modes
+        model = target.model if self._runtime.policy.models else None
+        return self._cached_settings(target.chain, model, preset, observing), modes
+
+    def _resolve(
+        self, chain: tuple[Endpoint, ...], model: str | None, preset: str, observing: bool | None
+    ) -> Settings:
+        runtime = self._runtime
+        settings = Settings.resolve(chain, runtime.policy, runtime.detectors, stop=runtime.stop)
+        policy = for_model(runtime.policy, chain[0].name, model) if model else settings.policy
+        observing = policy.observe_only if observing is None else observing
+        # The relay does the buffering, so that a change of mode does not rebuild the monitors.
+        changes = {"observe_only": observing, "buffered": False} | ({"preset": preset} if preset else {})
+        return replace(settings, policy=replace(policy, **changes))

@@ -210,9 +210,9 @@ class Gateway:
             body, previous, inherited = await stored.expand(self._journal, client.identity, body)
         try:
             incoming = api.read(body)
-            # These two read more of the body, and must not fail once the turn has begun.
-            api.splicer(incoming)
-            api.export(body)
+            api.splicer(incoming)  # It reads the body too, and must not fail once the turn has begun.
+            reply_format = api.export(body)[0].get("response_format") or {}
+            incoming.structured = reply_format.get("type") in ("json_object", "json_schema")
         except KeyError as error:
             raise BadRequest(f"a message, tool or option lacks its {error} field") from None
         except (TypeError, AttributeError, ValueError) as error:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from supervisor._wire.fields import write_call
+from supervisor._wire.fields import read_function, write_call
 from supervisor.errors import ConfigError
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
 
@@ -110,7 +110,6 @@ def load_schemas(given: Sequence[ToolSchema | Mapping[str, Any]]) -> tuple[ToolS
                 raise ConfigError(f"tools[{index}] is not an OpenAI-style function schema: {error}") from None
             if "input_schema" in inner:
                 raise ConfigError(f"tools[{index}] has input_schema; name that key parameters")
-            parameters = raw.parameters or {"type": "object", "properties": {}}
-            entry = ToolSchema(raw.name, raw.description or "", parameters, raw.strict)
+            entry = read_function(msgspec.structs.asdict(raw))
         schemas.append(entry)
     return tuple(schemas)

@@ -42,6 +42,7 @@ class Incoming(Struct):
     inherited: int = 0
     """How many of the history's items came from `previous`."""
     structured: bool = False
+    """Whether the reply must be JSON, in which a marker would do harm."""
     unsupervised: bool = False
     """Whether it asks for something that cannot be supervised, such as several replies."""
 

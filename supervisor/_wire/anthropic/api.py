@@ -76,7 +76,6 @@ class Messages(Api):
                 request.tools.append(read_function(tool, "input_schema"))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
-        request.structured = bool(_format(body))
         return request
 
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
@@ -111,7 +110,7 @@ class Messages(Api):
             options["reasoning_effort"] = effort if effort in ("low", "medium") else "high"
         elif budget := (body.get("thinking") or {}).get("budget_tokens"):
             options["reasoning_effort"] = "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
-        if form := _format(body):
+        if form := config.get("format") or body.get("output_format"):
             schema = {"name": "response", "schema": form.get("schema")}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         refused = [f"output_config.{key}" for key in leftovers(config, ("effort", "format"))]
@@ -147,10 +146,6 @@ class Messages(Api):
 
 
 API = Messages()
-
-
-def _format(body: Json) -> Any:
-    return (body.get("output_config") or {}).get("format") or body.get("output_format")
 
 
 def _blocks(content: Any) -> list[Json]:

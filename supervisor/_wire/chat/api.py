@@ -66,7 +66,6 @@ class Chat(Api):
                 request.tools.append(read_function(function))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
-        request.structured = (body.get("response_format") or {}).get("type") in ("json_object", "json_schema")
         several = body.get("n") not in (None, 1)
         request.unsupervised = bool(several or body.get("audio") or body.get("functions"))
         return request

@@ -14,7 +14,7 @@ from supervisor.messages import Channel, ToolCall
 
 _DONE: SseEvent = b"", b"[DONE]"
 _FINISH = {"stop": "stop", "tool_calls": "tool_calls", "refusal": "content_filter"}
-_WHOLE = ("role", "id", "type", "format", "model", "object", "system_fingerprint", "service_tier")
+_REPEATED = ("role", "id", "type", "format", "model", "object", "system_fingerprint", "service_tier")
 """Text fields that each chunk repeats, and does not add to."""
 
 
@@ -132,7 +132,7 @@ def _grow(whole: Json, delta: Json) -> None:
     """Add a delta as the SDKs do: strings and lists grow, and items with one `index` are one item."""
     for key, value in delta.items():
         old = whole.get(key)
-        if isinstance(value, str) and key not in _WHOLE:
+        if isinstance(value, str) and key not in _REPEATED:
             whole[key] = old = old if isinstance(old, _Growing) else _Growing()
             old.append(value)
         elif isinstance(value, dict):

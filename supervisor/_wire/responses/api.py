@@ -44,14 +44,13 @@ class Responses(Api):
         request = Incoming(body)
         if instructions := string(body.get("instructions")):
             request.entries.append(Entry(Message("system", instructions)))
-        for is_reply, group in groupby(items := input_items(body), _is_the_models):
+        for is_reply, group in groupby(items := input_items(body), _is_model_output):
             if is_reply:
                 request.entries.append(_reply(list(group), request.foreign))
             else:
                 request.entries += (Entry(_input(item, request.foreign), (item,)) for item in group)
         for tools in (body, *(item for item in items if item.get("type") == "additional_tools")):
             _offer(request, tools.get("tools") or [], {})
-        request.structured = _format(body).get("type") in ("json_object", "json_schema")
         request.unsupervised = bool(body.get("background") or body.get("conversation"))
         return request
 
@@ -72,7 +71,7 @@ class Responses(Api):
             refused.append("tool_choice")
         if effort := (body.get("reasoning") or {}).get("effort"):
             options["reasoning_effort"] = effort
-        form = dict(_format(body))
+        form = dict((body.get("text") or {}).get("format") or {})
         if (kind := form.pop("type", "text")) != "text":
             options["response_format"] = {"type": kind} | ({"json_schema": form} if form else {})
         return options, refused
@@ -115,11 +114,7 @@ def _offer(request: Incoming, tools: Any, namespace: Json) -> None:
             request.foreign.append(f"a tool of type {tool.get('type')!r}")
 
 
-def _format(body: Json) -> Json:
-    return (body.get("text") or {}).get("format") or {}
-
-
-def _is_the_models(item: Json) -> bool:
+def _is_model_output(item: Json) -> bool:
     kind = string(item.get("type"))
     if kind == "tool_search_output":  # Without a call's id, the server made it.
         return not item.get("call_id")

@@ -52,7 +52,7 @@ class _Item:
         return item, events
 
 
-class _Places:
+class _IndexFiller:
     """Fills in the indexes that some servers leave out of one attempt's events, and that SDKs need."""
 
     def __init__(self) -> None:
@@ -169,7 +169,7 @@ class ResponsesSplicer(Splicer):
         """The items of the attempts before this one."""
         self._fields: Json = {}
         self._numbers = itertools.count()
-        self._places: _Places | None = None
+        self._indexes: _IndexFiller | None = None
         """Set once this class numbers the events: after a cut, or if the server does not."""
         self._begun = False
         self._namespaces = {name: space for name, space in request.namespaces.items() if space}
@@ -180,10 +180,10 @@ class ResponsesSplicer(Splicer):
         name, data = event
         if not self._begun:
             self._begun = True
-            if self._places is None and b'"sequence_number"' not in data:
-                self._places = _Places()
+            if self._indexes is None and b'"sequence_number"' not in data:
+                self._indexes = _IndexFiller()
         unplaced = self._namespaces and f'"fc{OUR_ID}'.encode() in data
-        if self._places is None and not unplaced and not (self._fields and b'"response"' in data):
+        if self._indexes is None and not unplaced and not (self._fields and b'"response"' in data):
             return event
         if not data.startswith(b"{"):
             return None
@@ -192,9 +192,9 @@ class ResponsesSplicer(Splicer):
             payload["response"] |= self._fields
         if unplaced:
             self._add_namespaces(payload)
-        if self._places is None:
+        if self._indexes is None:
             return named(payload)
-        self._places.fill(payload)
+        self._indexes.fill(payload)
         if payload["type"] in _OPENINGS:
             if self._earlier is not None:
                 return None
@@ -209,9 +209,9 @@ class ResponsesSplicer(Splicer):
     def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
         items: list[Json] = []
         unfinished: dict[int, _Item] = {}
-        last, places = len(sent) - 1, _Places()
+        last, indexes = len(sent) - 1, _IndexFiller()
         for payload in payloads(sent):
-            places.fill(payload)
+            indexes.fill(payload)
             kind, last = payload["type"].removeprefix("response."), payload.get("sequence_number", last)
             index = payload.get("output_index", -1)
             if kind == "created":
@@ -230,7 +230,7 @@ class ResponsesSplicer(Splicer):
         for each in unfinished.values():
             items[each.index], ending = each.close()
             events += ending
-        self._earlier, self._numbers, self._places = items, itertools.count(last + 1), _Places()
+        self._earlier, self._numbers, self._indexes = items, itertools.count(last + 1), _IndexFiller()
         return _numbered(events, self._numbers)
 
     def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
