@@ -16,10 +16,10 @@ from supervisor._wire.anthropic.stream import AnthropicDecoder
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import ERROR_TYPES
 from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
-from supervisor._wire.served import OURS, Api, Entry, Failure, Incoming, Placed, Vendor
+from supervisor._wire.served import OURS, Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import BadRequest, Json, Request
+from supervisor._wire.types import ApiError, BadRequest, Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
 # Later versions refuse `temperature` for every model. A provider's `headers` can choose one.
@@ -76,7 +76,6 @@ class Messages(Api):
                 request.tools.append(read_function(tool, "input_schema"))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
-        request.structured = bool(_format(body))
         return request
 
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
@@ -111,7 +110,7 @@ class Messages(Api):
             options["reasoning_effort"] = effort if effort in ("low", "medium") else "high"
         elif budget := (body.get("thinking") or {}).get("budget_tokens"):
             options["reasoning_effort"] = "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
-        if form := _format(body):
+        if form := config.get("format") or body.get("output_format"):
             schema = {"name": "response", "schema": form.get("schema")}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         refused = [f"output_config.{key}" for key in leftovers(config, ("effort", "format"))]
@@ -140,17 +139,13 @@ class Messages(Api):
             config["format"] = {"type": "json_schema", "schema": schema}
         return body | ({"output_config": config} if config else {}), list(rest)
 
-    def error(self, failure: Failure) -> Json:
+    def error(self, failure: ApiError) -> Json:
         other = "api_error" if failure.status >= 500 else "invalid_request_error"
         kind = ERROR_TYPES.get(failure.status, other)
-        return {"type": "error", "error": {"type": kind, "message": failure.message, "code": failure.code}}
+        return {"type": "error", "error": {"type": kind, "message": str(failure), "code": failure.code}}
 
 
 API = Messages()
-
-
-def _format(body: Json) -> Any:
-    return (body.get("output_config") or {}).get("format") or body.get("output_format")
 
 
 def _blocks(content: Any) -> list[Json]:
