@@ -5,14 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
 from msgspec import Struct
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    Metric,
-    ProcessCollector,
-    disable_created_metrics,
-)
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -37,6 +30,14 @@ _METHOD = (
 _RUNS = 10_000
 
 
+class _Registry(CollectorRegistry):
+    def collect(self) -> Iterator[Metric]:
+        """Leave out `_created` samples, each one more series. The library's switch would affect users too."""
+        for metric in super().collect():
+            metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
+            yield metric
+
+
 class Metrics(Collector):
     """Listens to a supervisor from now on. `agents` always get a label of their own."""
 
@@ -44,9 +45,7 @@ class Metrics(Collector):
         self, supervisor: Supervisor, agents: Iterable[str] = (), receivers: Sequence[Receiver] = ()
     ) -> None:
         self._runtime, self._receivers = supervisor._runtime, receivers
-        # Prometheus would store each `_created` sample as one more series.
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = CollectorRegistry()
+        self._registry = _Registry()
         self._labels = Labels(
             {"agent": ("gateway", *agents), "monitor": _MONITORS, "kind": get_args(FaultKind)}
         )
