@@ -85,7 +85,7 @@ def find(store: Store, history: ClientHistory, name: RunName | None) -> Found:
         dropped = head.request in requests_gone_on_from(history.messages, history.keys)
         if head.request == history.keys[-1]:
             found.base, found.stem = found.head, head.stem
-        elif dropped and found.base in (None, head.parent):
+        elif (dropped and found.base in (None, head.parent)) or _ends_with_calls_of(head, history):
             found.base, found.stem = found.head, None
         elif last is None:
             _go_on_by_name(found, head, history)
@@ -113,6 +113,11 @@ def _find_by_alias(store: Store, history: ClientHistory, found: Found) -> str | 
         if alias == keys[0] or theirs.tool_calls or is_cut_short(node.messages[-1], theirs):
             return key
     return None
+
+
+def _ends_with_calls_of(node: Node, history: ClientHistory) -> bool:
+    last = [history.messages[at] for at in history.replies[-1:]]
+    return any(each.tool_calls and extended("", each) == extended("", node.messages[-1]) for each in last)
 
 
 def _go_on_by_name(found: Found, head: Node, history: ClientHistory) -> None:

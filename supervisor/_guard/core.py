@@ -183,7 +183,7 @@ class GuardCore:
         results: dict[str, ToolResult] = {}
         for message in (*news.messages, None):
             if message and message.role in ("tool", "system"):
-                if call := calls.get(message.tool_call_id or ""):
+                if message.tool_call_id is not None and (call := calls.get(message.tool_call_id)):
                     results[call.id] = _result(call, message, call.id in blocked)
                 continue
             if results:

@@ -101,9 +101,8 @@ class Guard:
         noted = [message for message in given if notes.is_in(message)]
         checked = digest(keys[-1], ascii((reply.parts, [each.text for each in noted], list(findings))))
         if checked != self._checked:
-            blocked = {message.tool_call_id for message in noted if notes.is_all_of(message)}
             now = time.time() if now is None else now
-            self._verdict = self._judge(history, keys, reply, blocked, now, background, findings)
+            self._verdict = self._judge(history, keys, reply, now, background, findings)
             self._checked = checked
             self._core.evidence.trim(_EVIDENCE_CHARS)
         return self._verdict
@@ -140,13 +139,13 @@ class Guard:
         history: list[Message],
         keys: list[str],
         reply: Message,
-        blocked: set[str | None],
         now: float,
         background: bool,
         findings: Sequence[Finding],
     ) -> Verdict:
         core, last = self._core, self._verdict
         news = core.follow(history, keys, background=background, retry=bool(core.history.state.request))
+        blocked = {message.tool_call_id for message in news.messages if core.notes.is_all_of(message)}
         if last.action in ("block", "halt") and last.finding and not news.fork:
             blocked.update(last.finding.call_ids)
         made = direct.observe_news(core, news, "background" if background else "person", now, blocked)

@@ -12,6 +12,7 @@ up to it, or else by its call ids, or else by its content. Then:
     the same request comes again     the reply is being regenerated: go back to before it
     the request is there, and more   the reply was dropped or rewritten: it still happened, so go on
     an earlier reply is there        the history has forked: go back to that reply
+    the first request comes again    the whole job is being regenerated: start over
     no reply of ours is there        it was summarised: keep the evidence, and go on after its last reply
 """
 
@@ -117,12 +118,12 @@ class HistorySync(Struct):
         count, unanswered = len(self.checkpoints), bool(self.state.request)
         last_reply = after_last_reply(messages) - 1
         if keys[-1] != self.head.request:
-            start, recognised = self._locate(messages, keys)
+            start, recognised = self._locate(messages, keys, background)
         elif background and messages[-1].role == "user":
             start, recognised = len(messages) - 1, True  # A timer's message comes anew each time.
         else:
             self.checkpoints.pop()
-            start, recognised = self._locate(messages, keys)
+            start, recognised = self._locate(messages, keys, background)
 
         fork = self.head if len(self.checkpoints) < count else None
         seen = () if fork else self.state.seen
@@ -173,24 +174,30 @@ class HistorySync(Struct):
         same = now - last.time < wait_seconds and last.key == content_key(reply, self.state.first_request)
         return last.count if same else 0
 
-    def _locate(self, messages: Sequence[Message], keys: Sequence[str]) -> tuple[int, bool]:
+    def _locate(self, messages: Sequence[Message], keys: Sequence[str], background: bool) -> tuple[int, bool]:
         """Return where the new messages start, and whether a reply was recognised.
 
         The checkpoints that a fork leaves behind are dropped.
         """
         if not self.checkpoints:
             return 0, True
-        at, index = self._find_reply(messages, keys)
+        # Replies that were refused may look like earlier ones, but none of them is a checkpoint's.
+        first = self.state.first_request
+        at, index = self._find_reply(messages[: keys.index(first) + 1] if first in keys else messages, keys)
         if index < len(self.checkpoints) - 1 and self.head.request in requests_gone_on_from(messages, keys):
             after = keys.index(self.head.request) + 1
             return after + (messages[after].role == "assistant"), True
-        if index < 0:
+        if index < 0 and (background or keys[-1] != self.checkpoints[0].request):
             return after_last_reply(messages), False
         del self.checkpoints[index + 1 :]
         return at + 1, True
 
     def _find_reply(self, messages: Sequence[Message], keys: Sequence[str]) -> tuple[int, int]:
         """Return the position of the last reply that is recognised, and its checkpoint's; or -1 for both."""
+        head, last = self.head, after_last_reply(messages) - 1
+        if head.ids and head.ids == ids_key(messages[last]) and head.content == content_key(messages[last]):
+            # Where ids are reused, a loop in a sliding window makes the very same history again.
+            return last, len(self.checkpoints) - 1
         found_at = found = -1
         for field, key_of in (("key", None), ("ids", ids_key), ("content", content_key)):
             # A weaker likeness counts only for a later reply than a stronger one has found.

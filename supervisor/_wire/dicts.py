@@ -33,9 +33,15 @@ class _Call(Struct):
     function: _Function
 
 
+class _Audio(Struct):
+    transcript: str | None = None
+
+
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
+    refusal: str | None = None
+    audio: _Audio | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
@@ -63,9 +69,10 @@ def load_message(given: object, where: str) -> Message:
         raw = msgspec.convert(given, _Message, from_attributes=True)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{where} is not a Message or an OpenAI-style dict: {error}") from None
-    if raw.role == "tool" and not raw.tool_call_id:
+    if raw.role == "tool" and raw.tool_call_id is None:
         raise ConfigError(f"{where} is a tool result, so it needs the tool_call_id of its call")
     role = "system" if raw.role == "developer" else raw.role
+    raw.content = raw.content or raw.refusal or (raw.audio and raw.audio.transcript) or raw.content
     if isinstance(raw.content, str) and not (raw.tool_calls or raw.reasoning_content):
         return Message(role, raw.content, raw.tool_call_id, name=raw.name)
 
@@ -76,7 +83,10 @@ def load_message(given: object, where: str) -> Message:
         parts.append(Text(raw.content))
     for call in raw.tool_calls or ():
         arguments = call.function.arguments or "{}"
-        text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+        try:
+            text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{where} has a call whose arguments are not JSON: {error}") from None
         parts.append(ToolCall(call.id, call.function.name, text))
     return Message(role, tuple(parts), raw.tool_call_id, name=raw.name)
 

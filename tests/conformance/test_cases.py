@@ -10,6 +10,7 @@ from supervisor._guard.markers import after_loop
 from supervisor._scan import sources
 from supervisor._scan.reader import read
 from supervisor._scan.replay import replay
+from supervisor.messages import ToolCall
 from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
 from tests.conformance.client import World, add_default_argument
@@ -36,6 +37,8 @@ CHAT = Policy(preset="chat")
 PLACES = ("attic", "barn", "cellar", "dock", "field", "garden", "hall", "inn")
 SUPERVISED = (OwnLoop, Gateway, NamedGateway)
 """Those with a budget and a provider, whose client owns the history."""
+NAMED = (Direct, Reloaded, OwnLoop, NamedGateway)
+"""Those that know whose history it is, whatever it holds."""
 
 
 def news(at):
@@ -94,6 +97,52 @@ async def test_regenerating_is_no_strike(play, earlier):
     assert (first.front_end.verdicts, first.got[earlier:]) == ([], [(ANSWER, [])] * 6)
 
 
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("steps", [3, 5])
+async def test_a_whole_job_may_be_done_again(play, restart, steps):
+    async def again(client):
+        for _ in range(6):
+            client.history = []
+            client.say("Where is the dog?")
+            for _ in range(steps):
+                await client.step()
+            if restart:
+                await client.front_end.restart()
+
+    job = [*(call("look", at=at) for at in PLACES[:4]), ANSWER][:steps]
+    first, *_ = await play(World(job * 6, news), again, OWNERS)
+    assert (first.front_end.verdicts, len(first.got)) == ([], 6 * steps)
+
+
+async def test_a_summary_in_the_midst_of_work_keeps_the_evidence(play):
+    async def summarise(client):
+        client.say("Where is the dog?")
+        for _ in range(3):
+            await client.step()
+        client.history = [{"role": "user", "content": "So far, the porch was empty. Find the dog."}]
+        await client.work()
+
+    # Without a name, a summary may be another user's opening.
+    world = World([call("look", at="attic"), STUCK])
+    first, *_ = await play(world, summarise, NAMED)
+    fresh, *_ = await play(World([STUCK]), seek, [Direct])
+    assert first.got[-1] == "halt"
+    assert len(first.got) - 3 < len(fresh.got)
+
+
+def same_id(at):
+    return ToolCall("call_0", "look", json.dumps({"at": at}))
+
+
+async def test_a_loop_in_a_sliding_window_is_stopped_though_its_ids_are_reused(play):
+    def slide(history):
+        del history[1:-6]
+
+    world = World([Reply(calls=[same_id(at)]) for at in PLACES[:2]] * 20)
+    first, *_ = await play(world, lambda client: seek(client, slide), NAMED)
+    assert first.got[-1] == "halt"
+
+
 @pytest.mark.parametrize(("seconds", "delivered"), [(1, DELIVERIES), (300, 25)], ids=["at once", "scheduled"])
 async def test_one_request_does_not_get_one_call_for_ever(play, seconds, delivered):
     async def drop_the_calls(client):
@@ -102,7 +151,7 @@ async def test_one_request_does_not_get_one_call_for_ever(play, seconds, deliver
             client.world.now += seconds
 
     # Without a name, each of these requests may be another user's.
-    first, *_ = await play(World([STUCK]), drop_the_calls, (Direct, Reloaded, OwnLoop, NamedGateway))
+    first, *_ = await play(World([STUCK]), drop_the_calls, NAMED)
     assert first.got == [("", ["porch"])] * delivered + ["halt"] * (delivered < 25)
 
 

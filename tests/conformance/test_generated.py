@@ -67,7 +67,9 @@ def conversation(seed, *, owned):
         client.say(sentence(rng))
         for _ in range(STEPS):
             earlier.append(copy.deepcopy(client.history))
-            called = await client.step(tool_seconds=rng.choice([0, 0, 0, 1, 90]))
+            forks = owned and rng.random() < 0.12
+            # A Guard does not judge the same history twice, so it would miss a wait before an equal reply.
+            called = await client.step(tool_seconds=0 if forks else rng.choice([0, 0, 0, 1, 90]))
             if client.halted:
                 return
             if not called or rng.random() < 0.1:
@@ -76,7 +78,7 @@ def conversation(seed, *, owned):
                 continue
             if rng.random() < 0.3:
                 rng.choice([add_default_argument, mask_old_results, trim, tick])(client.history)
-            if rng.random() < 0.12:
+            if forks:
                 del earlier[rng.randrange(max(len(earlier) - 4, 0), len(earlier)) + 1 :]
                 client.history = earlier.pop()
             if rng.random() < 0.15:

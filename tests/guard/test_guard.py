@@ -17,6 +17,7 @@ from supervisor.policy import SignaturePolicy
 from tests.runtime.kit import ANSWER, LOOP
 
 TASK = {"role": "user", "content": "Where is the dog?"}
+LETTERS = str.maketrans("0123456789", "ghijklmnop")
 STORY = {"role": "assistant", "content": LOOP * 40}
 
 
@@ -25,6 +26,13 @@ def looking(number, at="porch"):
     return {
         "role": "assistant",
         "tool_calls": [{"id": f"c{number}", "type": "function", "function": function}],
+    }
+
+
+def calling(arguments):
+    return {
+        "role": "assistant",
+        "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": arguments}}],
     }
 
 
@@ -76,6 +84,37 @@ def test_a_stuck_model_is_halted_whatever_the_caller_does_with_a_block(caller):
     assert [each.action for each in verdicts] == [None, None, "block", "block", "block", "halt", "halt"]
     assert [each.escalate for each in verdicts] == [False, False, False, True, True, False, False]
     assert (verdicts[2].finding.call_ids, "not run" in verdicts[2].note) == (("c2",), True)
+
+
+@pytest.mark.parametrize("call_id", ["call_0", ""])
+def test_one_block_is_not_held_against_later_calls_with_the_same_id(call_id):
+    guard, history, actions, rng = Guard(), [TASK], [], random.Random(0)
+    for number in range(30):
+        reply = looking(number) if number < 3 else looking(number, rng.randbytes(4).hex())
+        reply["tool_calls"][0]["id"] = call_id
+        verdict = guard.check([*history, reply], now=number)
+        found = "No such place." if number < 3 else rng.randbytes(60).hex(" ", 3).translate(LETTERS)
+        history += [reply, answering(reply, verdict.note or found)]
+        actions.append(verdict.action)
+    assert actions == [None, None, "block", *[None] * 27]
+
+
+@pytest.mark.parametrize("said", [{"refusal": "I cannot help."}, {"audio": {"transcript": "In the shed."}}])
+def test_a_refusal_or_a_spoken_reply_is_not_empty(said):
+    assert Guard().check([TASK, {"role": "assistant", "content": None, **said}]) == Verdict()
+
+
+def test_it_remembers_across_a_save_more_than_the_messages_that_it_keeps():
+    guard, history, rng = Guard(), [TASK], random.Random(0)
+    pages = [rng.randbytes(20_000).hex(" ", 3).translate(LETTERS) for _ in range(4)]
+    for number in range(20):
+        reply, loaded = looking(number, "abcd"[number % 4]), Guard.load(guard.dump())
+        verdict = guard.check([*history, reply], now=number)
+        assert loaded.check([*history, reply], now=number) == verdict
+        if verdict.action == "block":
+            break
+        history += [reply, answering(reply, pages[number % 4])]
+    assert verdict.action == "block"
 
 
 def test_only_a_person_lifts_a_halt():
@@ -208,6 +247,7 @@ def test_its_saved_state_stays_small():
         (lambda: Guard().check([TASK, STORY], now="noon"), "now: expected a number"),
         (lambda: Guard().check([TASK, STORY], now=math.nan), "now: expected a number"),
         (lambda: Guard().check([TASK, STORY], findings=["loop"]), "list of Finding"),
+        (lambda: Guard().check([TASK, calling({"at": print})]), r"messages\[1\].*not JSON"),
         (lambda: Guard.load("text"), "expected the bytes"),
         (lambda: Guard.load(b"{}"), "no saved Guard"),
         (lambda: Guard.load(Guard().dump()[:-9]), "damaged: it is cut short"),
