@@ -109,10 +109,13 @@ class GuardCore:
 
     # Prompts
 
-    def on_user_message(self, message: Message, source: Source, now: float) -> Prompt:
-        """Move the ladder for a message in the user role, and return it as evidence."""
-        state, last = self.state, self.evidence.kept[-1] if self.evidence.kept else None
-        after_results = isinstance(last, Results) and not all(result.blocked for result in last.results)
+    def on_user_message(self, message: Message, source: Source, now: float, after_results: bool) -> Prompt:
+        """Move the ladder for a message in the user role, and return it as evidence.
+
+        `after_results` says that it came between results and the reply to them, and that a program may have
+        written it.
+        """
+        state = self.state
         aside = after_results and source != "background" and not state.halt
         self._advance(Prompted(prompt_key(message, mask_numbers=aside), "aside" if aside else source))
         state.request = followed_up(state.request, message.text)
@@ -192,7 +195,9 @@ class GuardCore:
                     replies_left > 0,
                 )
             if message and message.role == "user":
-                yield self.on_user_message(message, source, now), replies_left > 0
+                last = self.evidence.kept[-1] if self.evidence.kept else None
+                after_results = isinstance(last, Results) and not all(each.blocked for each in last.results)
+                yield self.on_user_message(message, source, now, after_results), replies_left > 0
             elif message:
                 calls, replies_left = {call.id: call for call in message.tool_calls}, replies_left - 1
                 yield Committed(message, now), True

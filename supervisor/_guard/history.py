@@ -82,6 +82,8 @@ class SyncState(Struct, frozen=True):
     """The key of a request that has had no reply yet."""
     first_request: str = ""
     """The same, without the refused replies and their results that a Guard's caller has added since."""
+    instructions: str = ""
+    """A digest of that request's system messages. A key ignores their numbers, which may be the very task."""
     seen: tuple[str, ...] = ()
     """Keys of the messages that the monitors have had since the latest checkpoint."""
     standing: Standing | None = None
@@ -134,7 +136,10 @@ class HistorySync(Struct):
         start = max(_after_seen(messages, start, seen), len(messages) - REPLAYED)
         goes_on = unanswered and all(message.role != "user" for message in messages[start:])
         first_request = self.state.first_request if goes_on else keys[-1]
-        self.state = replace(self.state, request=keys[-1], first_request=first_request, seen=seen)
+        instructions = digest(*(message.text for message in messages if message.role == "system"))
+        self.state = replace(
+            self.state, request=keys[-1], first_request=first_request, instructions=instructions, seen=seen
+        )
         self.mark_seen(messages[start:])
 
         answered = after_last_reply(messages, start)
@@ -164,14 +169,17 @@ class HistorySync(Struct):
 
     def replied(self, checkpoint: Checkpoint, reply: Message, now: float, wait_seconds: float) -> None:
         count = self._deliveries(reply, now, wait_seconds) + 1
-        self.state = SyncState(delivered=Delivered(content_key(reply, self.state.first_request), count, now))
+        self.state = SyncState(delivered=Delivered(self._delivery_key(reply), count, now))
         self.checkpoints.append(checkpoint)
         del self.checkpoints[:-CHECKPOINTS]
+
+    def _delivery_key(self, reply: Message) -> str:
+        return content_key(reply, self.state.first_request + self.state.instructions)
 
     def _deliveries(self, reply: Message, now: float, wait_seconds: float) -> int:
         """A request that comes after a wait is a scheduled job, and starts the count again."""
         last = self.state.delivered
-        same = now - last.time < wait_seconds and last.key == content_key(reply, self.state.first_request)
+        same = now - last.time < wait_seconds and last.key == self._delivery_key(reply)
         return last.count if same else 0
 
     def _locate(self, messages: Sequence[Message], keys: Sequence[str], background: bool) -> tuple[int, bool]:

@@ -71,8 +71,9 @@ def open_text(path: str, on_read: Callable[[int], object]) -> Iterator[TextIO]:
         xopen(io.BufferedReader(_Metered(file, on_read)), "rb", threads=0) as plain,
     ):
         data = io.BufferedReader(cast(io.RawIOBase, plain))
-        # Invalid bytes stay distinct. If all became U+FFFD, text in a legacy encoding would look like a loop.
-        yield io.TextIOWrapper(data, json.detect_encoding(data.peek()), "surrogateescape")
+        encoding = json.detect_encoding(data.peek())
+        # Invalid UTF-8 stays distinct. If it all became U+FFFD, a legacy encoding would look like a loop.
+        yield io.TextIOWrapper(data, encoding, "surrogateescape" if "utf-8" in encoding else "ignore")
 
 
 class _Metered(io.RawIOBase):

@@ -132,8 +132,11 @@ class Session:
         self.transcript.add(message)
 
     async def add_prompt(self, message: Message, source: Source) -> None:
+        """Add a launched run's prompt. Unlike in a caller's history, it is known who wrote it."""
+        history = self.transcript.messages
+        after_results = source == "code" and bool(history) and history[-1].role == "tool"
         self.transcript.add(message)
-        await self._observe_prompt(self.guard.on_user_message(message, source, self.clock()))
+        await self._observe_prompt(self.guard.on_user_message(message, source, self.clock(), after_results))
 
     async def answer(self, results: Sequence[ToolResult]) -> None:
         """Commit the results of the last reply's calls."""

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from supervisor.errors import ConfigError
 from supervisor.policy._section import Count, Seconds, Section, Size, merged
-from supervisor.policy._thresholds import ProgressPolicy, SignaturePolicy, StreamPolicy, TurnPolicy
+from supervisor.policy._steps import ProgressPolicy, SignaturePolicy, TurnPolicy
+from supervisor.policy._stream import StreamPolicy
 
 Preset = Literal["chat", "reasoning", "agent", "code"]
 NoteKind = Literal["steer", "block", "abort", "re_ask"]

@@ -165,8 +165,32 @@ async def test_a_person_who_writes_straight_after_a_result_renews_the_budget(pla
             client.say(f"Try the {word}.")
 
     world = World([call("look", at=at) for at in PLACES], news, stop=Turns(3))
-    first, *_ = await play(world, coach, (*SUPERVISED, Launched))
+    # Only a launched run knows that a person wrote the same words again.
+    first, *_ = await play(world, coach, (*SUPERVISED, Launched) if words is PLACES else SUPERVISED)
     assert len([each for each in first.got if each != "halt"]) == steps
+
+
+async def test_a_launched_run_knows_a_person_whose_messages_differ_only_in_numbers(play):
+    async def coach(client):
+        client.say("Where is the dog?")
+        for number in range(8):
+            await client.step()
+            client.say(f"Also fix issue {100 + number}.")
+
+    world = World([call("look", at=at) for at in PLACES], news, stop=Turns(3))
+    (client,) = await play(world, coach, [Launched])
+    assert "halt" not in client.got
+
+
+async def test_requests_that_differ_in_the_system_prompts_numbers_may_get_one_call(play):
+    async def label(client):
+        for number in range(3 * DELIVERIES):
+            client.history = [{"role": "system", "content": f"Sensor {number} reads {1000 + 37 * number}."}]
+            client.say("Label it.")
+            await client.step(keep=False)
+
+    first, *_ = await play(World([STUCK]), label, OWNERS)
+    assert (first.front_end.verdicts, len(first.got)) == ([], 3 * DELIVERIES)
 
 
 async def test_an_override_for_a_model_can_make_it_only_observed(play):

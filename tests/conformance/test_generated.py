@@ -73,7 +73,8 @@ def conversation(seed, *, owned):
             if client.halted:
                 return
             if not called or rng.random() < 0.1:
-                client.say(rng.choice([sentence(rng), "Go on."]))
+                # Straight after results, only a launched run can tell a person's "Go on" from a program's.
+                client.say(rng.choice([sentence(rng), "Go on." if owned or not called else sentence(rng)]))
             if not owned:
                 continue
             if rng.random() < 0.3:

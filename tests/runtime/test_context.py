@@ -201,3 +201,14 @@ async def test_work_in_a_stray_task_ends_with_its_run():
         with pytest.raises(UsageError, match="has ended"):
             await (await run.result()).output[0]
         assert (await watch(run)).events[-1].type == "run_finished"
+
+
+async def test_a_call_from_code_does_not_turn_the_next_prompt_into_a_nudge():
+    async def main(ctx):
+        for number in range(12):
+            await ctx.answer(f"Is ticket {1000 + number} spam?")
+            await ctx.call("add", a=number, b=1000)
+        return "All are sorted."
+
+    played = await play(Scripted([ANSWER]), main=main, tools=[add])
+    assert (played.result.status, played.result.output) == ("completed", "All are sorted.")

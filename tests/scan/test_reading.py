@@ -318,3 +318,9 @@ def test_a_large_array_on_one_line_is_streamed(tmp_path):
     finally:
         tracemalloc.stop()
     assert (count, peak < path.stat().st_size / 5) == (500, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_half_a_character_spoils_no_record_of_a_wide_encoding(tmp_path, encoding):
+    data = (said("a\ud83db") + said("测试")).encode(encoding, "surrogatepass") + b"\n"
+    assert texts(load(tmp_path, data)) == ["ab", "测试"]
