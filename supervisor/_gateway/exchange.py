@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import anyio
 import anyio.lowlevel
+from msgspec.structs import replace
 
+from supervisor._agents.outcome import halted, report_end
 from supervisor._agents.runtime import Runtime
 from supervisor._gateway import stored
 from supervisor._gateway.call import Call
@@ -20,7 +22,7 @@ from supervisor._turn.turn import Sink, SupervisedTurn
 from supervisor._wire.text import dumps, json_object
 from supervisor._wire.types import ApiError, Json
 from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
-from supervisor.events import RunFinished, RunRestarted, RunStarted
+from supervisor.events import RunRestarted, RunStarted
 from supervisor.providers._endpoint import looks_like_a_key
 
 _STATUS: dict[FaultKind, int] = {
@@ -125,15 +127,8 @@ class Exchange:
         session.budget.tick(False)
         session.close()
         if report_halt and (halt := session.halt_error):
-            session.reporter.emit(
-                RunFinished,
-                status="halted",
-                output=None,
-                usage=session.totals.usage,
-                cost=session.totals.cost,
-                reason=halt.reason,
-                detail=str(halt),
-            )
+            totals = session.totals
+            report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
         self._conversations.give_back(conversation, self._call.size)
         session.recorder.touch()
         session.recorder.seal()

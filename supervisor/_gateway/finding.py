@@ -83,12 +83,14 @@ def find(store: Store, history: ClientHistory, name: RunName | None) -> Found:
         found.name_taken = store.run(name.text) is not None
     if name and (head := _node(store, found, found.head)):
         dropped = head.request in requests_gone_on_from(history.messages, history.keys)
+        reply = head.messages[-1]
+        quoted = any(extended("", history.messages[at]) == extended("", reply) for at in history.replies[-1:])
         if head.request == history.keys[-1]:
             found.base, found.stem = found.head, head.stem
-        elif (dropped and found.base in (None, head.parent)) or _ends_with_calls_of(head, history):
+        elif (dropped and found.base in (None, head.parent)) or (quoted and reply.tool_calls):
             found.base, found.stem = found.head, None
         elif last is None:
-            _go_on_by_name(found, head, history)
+            _go_on_by_name(found, head, quoted)
 
     key, evidence, line = found.base, 0, dict[str, Node]()
     while key and key not in line and evidence < EVIDENCE and (node := _node(store, found, key)):
@@ -115,15 +117,12 @@ def _find_by_alias(store: Store, history: ClientHistory, found: Found) -> str | 
     return None
 
 
-def _ends_with_calls_of(node: Node, history: ClientHistory) -> bool:
-    last = [history.messages[at] for at in history.replies[-1:]]
-    return any(each.tool_calls and extended("", each) == extended("", node.messages[-1]) for each in last)
+def _go_on_by_name(found: Found, head: Node, quoted: bool) -> None:
+    """A history whose last reply is unknown was compacted, unless it is another job under the same name.
 
-
-def _go_on_by_name(found: Found, head: Node, history: ClientHistory) -> None:
-    """A history whose last reply is unknown was compacted, unless it is another job under the same name."""
+    `quoted` says that this reply equals the head's.
+    """
     reply = head.messages[-1]
-    quoted = any(extended("", history.messages[at]) == extended("", reply) for at in history.replies[-1:])
     if found.stem is None or (quoted and found.stem != head.stem):
         found.base, found.stem = found.head, None
     elif not reply.tool_calls and any(isinstance(seen, Results) for seen in head.evidence[-2:]):

@@ -60,31 +60,38 @@ class Gatherer:
     def __init__(self, send: Callable[[Sequence[Event]], None]) -> None:
         self._send = send
         self._openings = Openings()
-        self._open: dict[str, _Gathered] = {}
+        self._open: dict[str, dict[str, _Gathered]] = {}
+        """By run, and then by intervention."""
 
     def take(self, event: Event) -> None:
+        of_run = self._open.get(event.run, {})
         if not isinstance(event, Part):
-            for intervention, each in tuple(self._open.items()):
-                if each.parts[0].run == event.run and _ends(event, each.action):
-                    self._close(intervention)
+            for name in [name for name, each in of_run.items() if _ends(event, each.action)]:
+                self._close(event.run, name)
             self._send([event])
-        elif gathered := self._open.get(event.intervention):
+        elif gathered := of_run.get(event.intervention):
             gathered.parts.append(event)
             if isinstance(event, _LAST[gathered.action]):
-                self._close(event.intervention)
+                self._close(event.run, event.intervention)
         elif self._openings.opens(event):
             if isinstance(event, events.LoopDetected) and event.enforced:
-                timer = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._close, event.intervention)
-                self._open[event.intervention] = _Gathered(event.action, [event], timer)
+                loop = asyncio.get_running_loop()
+                timer = loop.call_later(_WAIT_SECONDS, self._close, event.run, event.intervention)
+                self._open.setdefault(event.run, {})[event.intervention] = _Gathered(
+                    event.action, [event], timer
+                )
             else:
                 self._send([event])
 
     def end(self) -> None:
-        for intervention in tuple(self._open):
-            self._close(intervention)
+        for run, of_run in tuple(self._open.items()):
+            for intervention in tuple(of_run):
+                self._close(run, intervention)
 
-    def _close(self, intervention: str) -> None:
-        gathered = self._open.pop(intervention)
+    def _close(self, run: str, intervention: str) -> None:
+        gathered = self._open[run].pop(intervention)
+        if not self._open[run]:
+            del self._open[run]
         gathered.timer.cancel()
         self._send(gathered.parts)
 
