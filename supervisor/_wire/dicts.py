@@ -33,15 +33,11 @@ class _Call(Struct):
     function: _Function
 
 
-class _Audio(Struct):
-    transcript: str | None = None
-
-
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
-    refusal: str | None = None
-    audio: _Audio | None = None
+    refusal: Any = None
+    audio: Any = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
@@ -72,7 +68,8 @@ def load_message(given: object, where: str) -> Message:
     if raw.role == "tool" and raw.tool_call_id is None:
         raise ConfigError(f"{where} is a tool result, so it needs the tool_call_id of its call")
     role = "system" if raw.role == "developer" else raw.role
-    raw.content = raw.content or raw.refusal or (raw.audio and raw.audio.transcript) or raw.content
+    if not raw.content and (words := _other_words(raw)):
+        raw.content = words
     if isinstance(raw.content, str) and not (raw.tool_calls or raw.reasoning_content):
         return Message(role, raw.content, raw.tool_call_id, name=raw.name)
 
@@ -89,6 +86,13 @@ def load_message(given: object, where: str) -> Message:
             raise ConfigError(f"{where} has a call whose arguments are not JSON: {error}") from None
         parts.append(ToolCall(call.id, call.function.name, text))
     return Message(role, tuple(parts), raw.tool_call_id, name=raw.name)
+
+
+def _other_words(raw: _Message) -> str | None:
+    """Return a refusal or an audio transcript. Callers may keep data of their own under those keys."""
+    audio = raw.audio
+    transcript = audio.get("transcript") if isinstance(audio, Mapping) else getattr(audio, "transcript", None)
+    return next((words for words in (raw.refusal, transcript) if words and isinstance(words, str)), None)
 
 
 def _load_part(part: _Part, where: str) -> Part:

@@ -104,6 +104,11 @@ def test_a_refusal_or_a_spoken_reply_is_not_empty(said):
     assert Guard().check([TASK, {"role": "assistant", "content": None, **said}]) == Verdict()
 
 
+@pytest.mark.parametrize("own", [{"audio": "dog.wav"}, {"audio": {"transcript": 3}}, {"refusal": False}])
+def test_a_callers_own_data_under_those_keys_is_ignored(own):
+    assert Guard().check([TASK | own, looking(0) | own]) == Verdict()
+
+
 def test_it_remembers_across_a_save_more_than_the_messages_that_it_keeps():
     guard, history, rng = Guard(), [TASK], random.Random(0)
     pages = [rng.randbytes(20_000).hex(" ", 3).translate(LETTERS) for _ in range(4)]
