@@ -67,6 +67,7 @@ def without_ours(api: Api, body: Json, entries: Sequence[Entry]) -> Json:
         else:
             placed.append(Placed(entry.message, entry, (), entry.source))
     api.write_history(written := dict(body), placed, None)
+    api.fit_options(written, reversed(written[api.history_key]))
     return written
 
 

@@ -89,6 +89,7 @@ class ClientRequests:
         if not unchanged:
             call.api.write_history(body, placed, getattr(provider, "dialect", None))
             body[call.api.history_key] += request.prefill
+            call.api.fit_options(body, reversed(body[call.api.history_key]))
         body = call.api.streamed(body | {"model": model}, retry_options)
         return Request(messages, self._tools, chosen, replace(proxy, body=body)), transcript.tokens
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -181,6 +181,9 @@ class Api(ABC):
     @abstractmethod
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:
         """Put an altered history in the body of a request to this same API."""
+
+    def fit_options(self, body: Json, newest_first: Iterable[Json]) -> None:  # noqa: B027
+        """Take from a body the options that an upstream would refuse with this altered history."""
 
     @abstractmethod
     def export(self, body: Json) -> tuple[Json, list[str]]:

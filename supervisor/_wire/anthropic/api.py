@@ -1,6 +1,6 @@
 """The registry's entry for the Messages API, which reads and rewrites a client's request."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -92,7 +92,9 @@ class Messages(Api):
                 role = "assistant" if group[0].message.role == "assistant" else "user"
                 messages.append((source or {"role": role}) | {"content": blocks})
         body["messages"] = messages
-        as_blocks = [message | {"content": _blocks(message["content"])} for message in messages]
+
+    def fit_options(self, body: Json, newest_first: Iterable[Json]) -> None:
+        as_blocks = (message | {"content": _blocks(message["content"])} for message in newest_first)
         if (body.get("thinking") or {}).get("type") == "enabled" and began_unthinking(as_blocks):
             del body["thinking"]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from supervisor._wire.fields import write_function
@@ -52,15 +52,19 @@ def encode_request(request: Request, *, model: str, origin: str, max_tokens: int
             messages.append({"role": "assistant" if is_reply else "user", "content": blocks})
             digest.update(dumps(messages[-1]))
     thinking = body.get("thinking")
-    if isinstance(thinking, dict) and thinking.get("type") == "enabled" and began_unthinking(messages):
+    if (
+        isinstance(thinking, dict)
+        and thinking.get("type") == "enabled"
+        and began_unthinking(reversed(messages))
+    ):
         del body["thinking"]
     return body, digest.hexdigest()
 
 
-def began_unthinking(messages: list[Json]) -> bool:
+def began_unthinking(newest_first: Iterable[Json]) -> bool:
     """Whether a tool loop is under way that opened without thinking, which cannot then be switched on."""
     opener = None
-    for message in reversed(messages):
+    for message in newest_first:
         first = message["content"][0]["type"] if message["content"] else None
         if message["role"] == "assistant":
             opener = first
