@@ -162,6 +162,7 @@ class Calls:
             raise
         finally:
             self._run.control.count_calls(-1)
+        result = replace(result, text=self._session.reporter.secrets.hide_pieces(result.text))
         if self._in_flight.pop(call.id, None):
             record(result)
             self._report(result, loop_time() - started)

@@ -79,7 +79,8 @@ class Completion:
 
     def _reject(self, unmet: Sequence[Unmet]) -> tuple[str, Intervention | None]:
         session = self._session
-        self.missing = tuple(f"{each.name}: {each.text}" for each in unmet)
+        hide_pieces = session.reporter.secrets.hide_pieces
+        self.missing = tuple(f"{each.name}: {hide_pieces(each.text)}" for each in unmet)
         detail = session.guard.notes.disarm("\n".join(f"- {line}" for line in self.missing))
         session.reporter.emit(CompletionRejected, missing=tuple(each.name for each in unmet), detail=detail)
         if self._rejected_at == session.guard.state.turns:

@@ -13,7 +13,9 @@ from supervisor._events import reporter
 from supervisor._events.feed import Signal
 from supervisor._events.reporter import Reporter
 from supervisor._journal.journal import Journal
+from supervisor._journal.location import Location
 from supervisor._journal.store import UNFINISHED, Store
+from supervisor._secrets import Secrets
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import check_prices
 from supervisor._turn.routing import Registry
@@ -36,14 +38,17 @@ class Runtime:
         policy: Policy,
         detectors: tuple[Detector, ...],
         stop: Condition | None,
-        journal: Journal | None,
+        journal: Location | None,
         shutdown_seconds: float,
         log_content: bool,
     ) -> None:
         self.policy, self.detectors, self.stop = policy, detectors, stop
-        self.journal = journal
+        self.secrets = Secrets()
+        self.journal = None if journal is None else Journal(journal, self.secrets)
         self.shutdown_seconds = shutdown_seconds
-        self.shutdown_result = RunResult("suspended" if journal else "cancelled", None, reason="shutdown")
+        self.shutdown_result = RunResult(
+            "suspended" if self.journal else "cancelled", None, reason="shutdown"
+        )
         """The result of a run that a shutdown stops."""
         self.log_content = log_content
         self.registry = Registry()
@@ -61,7 +66,7 @@ class Runtime:
         return self.tasks
 
     def session(self, run: str, agent: str, *, record_evidence: bool = True) -> Session:
-        reporter = Reporter(run, agent, self.events, self.log_content, self.journal)
+        reporter = Reporter(run, agent, self.events, self.secrets, self.log_content, self.journal)
         return Session(reporter, record_evidence=record_evidence)
 
     def get(self, run: str) -> RunState | None:
@@ -110,11 +115,12 @@ class Runtime:
             self.forget_descendants(child)
 
     def settings(self, agent: AgentSpec, parent: RunState | None) -> Settings:
-        """Raises `ConfigError` if the agent cannot run here."""
+        """Settle how an agent runs, and learn its secrets. Raises `ConfigError` if it cannot run here."""
         if not isinstance(agent, AgentSpec):
             raise ConfigError(
                 "launch takes an Agent; for a function of your own, use Agent(name, main=function)"
             )
+        self.secrets.add(agent._toolbox.secrets)
         settings = Settings.resolve(
             self.registry.chain(agent.provider) if agent.provider is not None else (),
             choose_policy(parent.settings.declared if parent else self.policy, agent.policy, agent.preset),

@@ -22,7 +22,6 @@ from supervisor._events import reporter
 from supervisor._events.feed import Subscription
 from supervisor._events.replay import Replay
 from supervisor._events.reporter import EventTypes
-from supervisor._journal.journal import Journal
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop
 from supervisor._turn.settings import Settings
@@ -57,7 +56,7 @@ class Supervisor:
             choose_policy(Policy(), policy, None),
             check_detectors(detectors),
             check_stop(stop),
-            None if journal is None else Journal(journal),
+            journal,
             shutdown_seconds,
             log_content,
         )
@@ -99,8 +98,7 @@ class Supervisor:
         Providers may be registered in any order; a chain is checked when something is launched on it.
         """
         self._runtime.registry.add(name, provider, fallbacks)
-        if self._runtime.journal:
-            self._runtime.journal.hide(provider._keys)
+        self._runtime.secrets.add(provider._keys)
 
     async def launch(self, agent: Agent, task: Any = None) -> Run:
         """Start an agent. `task` is text, a user `Message`, or a value for the model to get as JSON."""

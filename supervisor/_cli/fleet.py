@@ -11,6 +11,7 @@ import anyio
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.temporal import TemporalConfig
+from supervisor._secrets import looks_like_a_key
 from supervisor.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = F
         from supervisor.temporal._fleet import Fleet, gist
     except ImportError:
         raise ConfigError("temporal: it needs an extra; install loop-supervisor[temporal]") from None
-    if (key := config.api_key()) and (journal := supervisor._runtime.journal):
-        journal.hide([key])
+    if (key := config.api_key()) and looks_like_a_key(key):
+        supervisor._runtime.secrets.add([key])
     log = logging.Logger("temporal")
     log.addHandler(_ThrottledWarnings(gist))
     logs = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, runtime.LogForwardingConfig(log))

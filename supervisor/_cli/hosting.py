@@ -36,22 +36,22 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
         supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
 
     _warn_of_unknown_agents(config)
-    secrets = [secret for webhook in config.webhooks for secret in webhook.secrets]
-    if journal := supervisor._runtime.journal:
-        journal.hide(secrets)
+    secrets = supervisor._runtime.secrets
+    secrets.add(secret for webhook in config.webhooks for secret in webhook.secrets)
+    secrets.add(secret for entry in config.agents for secret in entry.agent._toolbox.secrets)
     receivers = []
     if config.webhooks:
         from supervisor._telemetry import delivery  # Only a config with webhooks pays for importing aiohttp.
 
         receivers = [delivery.Receiver(webhook, _warn) for webhook in config.webhooks]
-        delivery.notify(supervisor, receivers, secrets)
+        delivery.notify(supervisor, receivers)
     flushes = [receiver.flush for receiver in receivers]
     if otel := config.otel:
         from supervisor._telemetry.export import Export  # These need the extra.
         from supervisor._telemetry.spans import Spans
 
         export = Export(otel.endpoint, otel.service_name, _warn)
-        Spans(supervisor, export.provider, otel.content, secrets)
+        Spans(supervisor, export.provider, otel.content)
         flushes.append(export.flush)
     try:
         yield Hosted(supervisor, receivers)

@@ -64,7 +64,7 @@ class LiveView:
     def _show(self, event: Event) -> None:
         label = self._output.labels.of(event)
         if (pane := self._panes.get(event.run)) is None:
-            pane = self._panes[event.run] = Pane(label)
+            pane = self._panes[event.run] = Pane(label, self._supervisor._runtime.secrets)
             with suppress(KeyError):
                 run = self._runs[event.run] = self._supervisor.get_run(event.run)
                 self._tasks.start_soon(_follow, run, pane)

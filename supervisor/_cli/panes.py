@@ -9,6 +9,7 @@ from rich.text import Text
 
 from supervisor import messages
 from supervisor._cli.text import one_line, safe
+from supervisor._secrets import Secrets
 from supervisor.messages import Item, Message
 
 STATUS_STYLES = {
@@ -29,8 +30,10 @@ _WIDE = 72
 class Pane:
     """What is shown of one run."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, secrets: Secrets | None = None) -> None:
         self.label = label
+        self.secrets = secrets or Secrets()
+        """The text comes from the run's stream, where they are not hidden as they are in events."""
         self.status = "running"
         self.provider = ""
         self.loopy_value = 0.0
@@ -115,11 +118,10 @@ def _table(panes: Sequence[Pane], console: Console) -> Table:
 
 def _panel(pane: Pane, height: int, console: Console) -> Panel:
     width = max(1, console.width - 4)
-    text = (
-        Text(safe(pane.text).strip("\n")) if pane.text else Text(safe(pane.reasoning).strip(), "dim italic")
-    )
+    said = safe(pane.secrets.hide_unfinished(pane.text or pane.reasoning))
+    text = Text(said.strip("\n")) if pane.text else Text(said.strip(), "dim italic")
     lines = list(text.wrap(console, width)) if text else []
-    above, below = _aside(pane.lead), _aside(pane.note)
+    above, below = _aside(pane.secrets.hide(pane.lead)), _aside(pane.secrets.hide(pane.note))
     lines = above + (lines + below)[len(above) - height :]
     title = Text(one_line(pane.label), "bold")
     return Panel(Group(*lines), title=title, title_align="left", border_style="dim")

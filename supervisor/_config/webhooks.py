@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from msgspec.structs import asdict
 
 from supervisor._config.tables import Table, check_choices, read_struct
+from supervisor._secrets import looks_like_a_key
 from supervisor._telemetry.interventions import PART_TYPES
 from supervisor._telemetry.webhook import Webhook, WebhookTable
 from supervisor._validation import read_address, read_base
 from supervisor.errors import ConfigError
 from supervisor.events import _TYPES, Action, Status
-from supervisor.providers._endpoint import looks_like_a_key
 
 _EXAMPLE = "https://example.com/hook"
 _DASHBOARD = "http://127.0.0.1:8787"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from supervisor._events.feed import Signal
+from supervisor._journal import codec
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import State
 from supervisor._journal.store import Answer, Batch, Change, Drop, Head, Kind, Link, Put
@@ -29,7 +30,7 @@ class Recorder:
         self.version = 0
         self.error: JournalError | None = None
         self.secrets: Sequence[str] = ()
-        """What only this run knows, and must not store."""
+        """What only this run knows, and must neither store nor report."""
         self._run = run
         self._changes: list[Change] = []
         self._events: list[Event] = []
@@ -121,7 +122,7 @@ class Recorder:
             head=encode(head, secrets),
             state=encode(state, secrets),
             changes=self._changes,
-            events=[(event.seq, event.type, encode(event, secrets)) for event in self._events],
+            events=[(event.seq, event.type, codec.encode(event)) for event in self._events],
             spend=self._spend,
             parent_version=self.parent.version if self.parent else 0,
         )

@@ -14,6 +14,7 @@ from supervisor._events.feed import Feed
 from supervisor._events.recorder import Recorder
 from supervisor._guard.intervention import Intervention
 from supervisor._journal.journal import Journal
+from supervisor._secrets import Secrets
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
 from supervisor.events import _TYPES, Event, EventsMissed, RunFinished, RunSuspended
@@ -23,8 +24,9 @@ BUFFER = 4096
 
 EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
 
-# Error texts are content too: providers and exceptions quote their input.
-_CONTENT = ("text", "output", "note", "detail")
+CONTENT = ("text", "output", "note", "detail")
+"""The fields that may quote a conversation. Errors do too: providers and exceptions quote their input."""
+_NUMBERS = (int, float)
 _LEVELS = {
     "loop_detected": logging.WARNING,
     "provider_failed": logging.WARNING,
@@ -81,15 +83,22 @@ def event_class(wanted: str | type[Event]) -> type[Event]:
 
 
 class Reporter:
-    """The source of one run's events."""
+    """The source of one run's events. It hides secrets in them, so that nothing that reads them has to."""
 
     def __init__(
-        self, run: str, agent: str, everyone: Feed[Event], log_content: bool, journal: Journal | None = None
+        self,
+        run: str,
+        agent: str,
+        everyone: Feed[Event],
+        secrets: Secrets,
+        log_content: bool,
+        journal: Journal | None = None,
     ) -> None:
         self.run = run
         self.agent = agent
         self.feed = event_feed(BACKLOG)
         self._everyone = everyone
+        self.secrets = secrets
         self._log_content = log_content
         self.seq = 0
         self.published = 0
@@ -100,7 +109,7 @@ class Reporter:
         if self.recorder.error and kind not in (RunFinished, RunSuspended):
             return  # it cannot be stored, so a resume would undo it
         self.seq += 1
-        fields = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items()}
+        fields = {name: self._presentable(value) for name, value in fields.items()}
         self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))
 
     def intervention_id(self, intervention: Intervention) -> str:
@@ -123,6 +132,18 @@ class Reporter:
         """Number on from the last event that was published, since the journal lost those after it."""
         self.seq = self.published
 
+    def _presentable(self, value: Any) -> Any:
+        """Return a field's value with all of its text as valid Unicode, and without secrets."""
+        if isinstance(value, str):
+            return self.secrets.hide(mend(value), self.recorder.secrets)
+        if isinstance(value, tuple):
+            return tuple(map(self._presentable, value))
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.asdict(value).items()
+            texts = {name: self._presentable(each) for name, each in fields if not isinstance(each, _NUMBERS)}
+            return msgspec.structs.replace(value, **texts) if texts else value
+        return value
+
     def _publish(self, event: Event) -> None:
         self.published = event.seq
         self.feed.publish(event)
@@ -137,6 +158,6 @@ class Reporter:
         if (logger := _logger(level)) is None:
             return
         fields = msgspec.to_builtins(event)
-        for name in ("type", "time", *(() if self._log_content else _CONTENT)):
+        for name in ("type", "time", *(() if self._log_content else CONTENT)):
             fields.pop(name, None)
         getattr(logger, logging.getLevelName(level).lower())(event.type, **fields)

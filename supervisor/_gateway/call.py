@@ -29,6 +29,8 @@ class Client(Struct, frozen=True):
     query: str
     key: str
     identity: str
+    secrets: tuple[str, ...] = ()
+    """Every credential that the client sent, to be hidden wherever its run quotes one."""
 
     def __repr__(self) -> str:
         return "Client(...)"

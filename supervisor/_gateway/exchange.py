@@ -23,7 +23,6 @@ from supervisor._wire.text import dumps, json_object
 from supervisor._wire.types import ApiError, Json
 from supervisor.errors import FaultKind, Halted, JournalError, ProvidersUnavailable, UsageError
 from supervisor.events import RunRestarted, RunStarted
-from supervisor.providers._endpoint import looks_like_a_key
 
 _STATUS: dict[FaultKind, int] = {
     "bad_request": 400,
@@ -94,7 +93,7 @@ class Exchange:
         call, relay, conversation = self._call, self.relay, taken.conversation
         session, was_halted = conversation.session, conversation.session.halt_error is not None
         self._run = {"x-supervisor-run": conversation.id}
-        session.recorder.secrets = (call.client.key,) if looks_like_a_key(call.client.key) else ()
+        session.recorder.secrets = call.client.secrets
         try:
             session.open(self._runtime.task_group(), call.settings)
             session.budget.tick(True)

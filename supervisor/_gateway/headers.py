@@ -1,10 +1,13 @@
 """Which headers cross the gateway, in each direction."""
 
 import hmac
+import re
 from collections.abc import Mapping
+from urllib.parse import parse_qsl
 
 from supervisor._gateway.call import Client
 from supervisor._guard.keys import digest
+from supervisor._secrets import looks_like_a_key
 from supervisor._wire.registry import KEY_HEADERS
 
 _HOP = {
@@ -23,6 +26,13 @@ _NOT_UPSTREAM = _HOP | {
 }
 _NOT_TO_CLIENT = _HOP | {"date", "server", "set-cookie", "alt-svc", "strict-transport-security", "location"}
 _PRIVATE = ("x-supervisor-", "proxy-", "sec-", "x-forwarded-", "access-control-")
+_CREDENTIAL = re.compile(
+    r"(api.?key|(access|subscription).key|^key|auth|authorization|token|secret)$", re.IGNORECASE
+)
+_PLACEHOLDER = re.compile(r"[a-z_]{1,24}")
+"""Such as "your_api_key". Hiding one could also change the name of a field in the run's records."""
+_MOST_SECRETS = 16
+"""Each costs a pass over all that the run stores."""
 
 
 def _without_scheme(credential: str) -> str:
@@ -47,7 +57,18 @@ def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Cl
             kept[name] = f"{kept[name]},{value}" if name in kept else value
     keys = [_without_scheme(kept[name]) for name in KEY_HEADERS if name in kept]
     identity = digest("credential", *sorted(set(keys)))
-    return Client(headers=kept, query=query, key=next(filter(None, keys), ""), identity=identity)
+    key = next(filter(None, keys), "")
+    return Client(headers=kept, query=query, key=key, identity=identity, secrets=_secrets(headers, query))
+
+
+def _secrets(headers: Mapping[str, str], query: str) -> tuple[str, ...]:
+    """Return the credentials in the headers and the query, without a scheme such as Bearer or Basic."""
+    fields = [*headers.items(), *parse_qsl(query)]
+    fields.sort(key=lambda field: field[0].lower() not in KEY_HEADERS)
+    values = (value for name, value in fields if _CREDENTIAL.search(name))
+    forms = dict.fromkeys(form for value in values for form in (_without_scheme(value), *value.split()[-1:]))
+    keys = [form for form in forms if looks_like_a_key(form) and not _PLACEHOLDER.fullmatch(form)]
+    return tuple(keys[:_MOST_SECRETS])
 
 
 def response_headers(upstream: Mapping[str, str]) -> dict[str, str]:

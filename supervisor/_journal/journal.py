@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -15,14 +15,13 @@ from supervisor._journal.codec import encode
 from supervisor._journal.location import Location, check_location, is_url, open_store, passwords
 from supervisor._journal.store import Batch, Store
 from supervisor._journal.thread import StoreThread
+from supervisor._secrets import SHORTEST_PASSWORD, Secrets
 from supervisor.errors import JournalError
 
 T = TypeVar("T")
 
 _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may be put off, so that it can share a commit."""
-_SHORTEST_SECRET = 12
-"""A shorter password, such as "postgres", may be an ordinary word in a history."""
 _CLOSED = "the journal is closed, because its Supervisor has ended"
 _FENCED = "another process has taken this run over, or it was pruned"
 
@@ -46,7 +45,7 @@ class Journal:
     _store: Store
     _thread: StoreThread
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, secrets: Secrets | None = None) -> None:
         given = check_location(location)
         self.in_file = not is_url(given)
         self.closed = False
@@ -54,12 +53,12 @@ class Journal:
         self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
         self._reader: Store | None = None
         self._notice: Callable[[str], None] | None = None
-        self._secrets: list[bytes] = []
+        self._secrets = secrets or Secrets()
         self._lazy: dict[Writer, None] = {}
         self._queue: list[tuple[Writer, Batch]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._writing = False
-        self.hide(password for password in passwords(given) if len(password) >= _SHORTEST_SECRET)
+        self._secrets.add(password for password in passwords(given) if len(password) >= SHORTEST_PASSWORD)
 
     async def open(self) -> None:
         def work() -> None:
@@ -115,16 +114,9 @@ class Journal:
         """Call `notice`, four times a second, with each of our runs that has an unanswered order."""
         self._notice = notice
 
-    def hide(self, secrets: Iterable[str]) -> None:
-        """Keep these out of everything that is written from now on, whoever quotes them."""
-        self._secrets = sorted({*self._secrets, *map(_escaped, secrets)}, key=len, reverse=True)
-
     def encode(self, value: object, secrets: Sequence[str] = ()) -> bytes:
-        """Return `value` as JSON, without the journal's secrets or the given ones."""
-        body = encode(value)
-        for secret in (*self._secrets, *map(_escaped, secrets)):
-            body = body.replace(secret, b"[hidden]")
-        return body
+        """Return `value` as JSON, without the supervisor's secrets or the given ones."""
+        return self._secrets.hide_in_json(encode(value), secrets)
 
     def soon(self, writer: Writer) -> None:
         """Seal a writer's changes after a moment, unless it submits them first."""
@@ -200,8 +192,3 @@ class Journal:
         self._writing = bool(self._queue)
         if self._writing:
             self._write()
-
-
-def _escaped(secret: str) -> bytes:
-    """A secret as it would appear inside a JSON string."""
-    return encode(secret)[1:-1]

@@ -87,7 +87,7 @@ class Gateway:
             raise ConfigError("journal: the gateway needs one")
         self._journal = self._runtime.journal
         if config.token:
-            self._journal.hide([config.token])
+            self._runtime.secrets.add([config.token])
         self._targets = Targets(self._runtime, config)
         self._conversations = GatewayConversations(self._runtime, self._journal)
         self._operations = Operations(supervisor, self._journal, agents, fleet)

@@ -11,7 +11,6 @@ import anyio
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._events.feed import Signal
-from supervisor._telemetry.hiding import without_secrets
 from supervisor._telemetry.interventions import Gatherer
 from supervisor._telemetry.payloads import render
 from supervisor._telemetry.posting import Poster
@@ -115,14 +114,12 @@ class Receiver:
             )
 
 
-def notify(supervisor: Supervisor, receivers: Sequence[Receiver], secrets: Sequence[str]) -> None:
+def notify(supervisor: Supervisor, receivers: Sequence[Receiver]) -> None:
     """Queue messages until the supervisor closes."""
-    runtime = supervisor._runtime
 
     def send(events: Sequence[Event]) -> None:
-        if wanting := [receiver for receiver in receivers if receiver.webhook.wants(events)]:
-            events = [without_secrets(event, runtime, secrets) for event in events]
-            for receiver in wanting:
+        for receiver in receivers:
+            if receiver.webhook.wants(events):
                 receiver.put(render(receiver.webhook, events))
 
-    runtime.events.listeners += (Gatherer(send),)
+    supervisor._runtime.events.listeners += (Gatherer(send),)

@@ -18,7 +18,6 @@ from supervisor import events
 from supervisor._agents.supervisor import Supervisor
 from supervisor._telemetry import attributes
 from supervisor._telemetry.attributes import Attributes
-from supervisor._telemetry.hiding import without_secrets
 from supervisor._telemetry.interventions import Part
 from supervisor.events import Event
 
@@ -52,21 +51,13 @@ class _Stretch:
 class Spans:
     """Listens to a supervisor until it closes."""
 
-    def __init__(
-        self,
-        supervisor: Supervisor,
-        provider: TracerProvider | None,
-        content: bool,
-        secrets: Sequence[str] = (),
-    ) -> None:
-        self._runtime, self._content, self._secrets = supervisor._runtime, content, secrets
+    def __init__(self, supervisor: Supervisor, provider: TracerProvider | None, content: bool) -> None:
+        self._runtime, self._content = supervisor._runtime, content
         self._tracer = trace.get_tracer("supervisor", _version(), provider)
         self._open: OrderedDict[str, _Stretch] = OrderedDict()
         self._runtime.events.listeners += (self,)
 
     def take(self, event: Event) -> None:
-        if self._content:
-            event = without_secrets(event, self._runtime, self._secrets)
         if event.run not in self._open and _stops_work(event) and not _error(event):
             return
         stretch = self._open.get(event.run) or self._begin(event)

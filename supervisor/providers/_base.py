@@ -23,7 +23,7 @@ class Provider(ABC):
     """
 
     _keys: tuple[str, ...] = ()
-    """The provider's secrets, which are hidden in whatever the journal stores."""
+    """The provider's secrets, which are hidden in events and in the journal."""
 
     def __init__(
         self,

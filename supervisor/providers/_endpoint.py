@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
+from supervisor._secrets import looks_like_a_key
 from supervisor._validation import http_headers, http_key, http_url, is_loopback, read_variable
 from supervisor._wire.faults import LONG_SECRET, hide, one_line
 from supervisor._wire.registry import KEY_HEADERS
@@ -15,7 +16,6 @@ NO_KEY = "(none)"
 """Given as the key, it says that the host gets each client's own, and that no variable is to be read."""
 _KEYED = re.compile("key|auth|token|secret|sig|cookie", re.IGNORECASE)
 _EXAMPLE = "http://127.0.0.1:8080/v1"
-_PLACEHOLDERS = ("lm-studio", "not-needed")
 
 
 class Endpoint:
@@ -76,11 +76,6 @@ def proxy_for(url: SplitResult) -> str | None:
     if not proxy.startswith(("http://", "https://")):
         raise ProviderError("unavailable", "only an HTTP proxy can be used; set HTTPS_PROXY or NO_PROXY")
     return proxy
-
-
-def looks_like_a_key(word: str) -> bool:
-    """A placeholder such as "ollama" may turn up in honest text, and must not be hidden there."""
-    return len(word) >= 16 or (len(word) >= 8 and word not in _PLACEHOLDERS and not word.isalpha())
 
 
 def _check_key(api_key: object, api_key_env: object) -> str:

@@ -30,6 +30,7 @@ class Server:
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._names: dict[str, str] | None = None
         self.label = settings.label
+        self.keys = settings.target.keys
         self.polls = tuple(_safe_name(settings.prefix, name) for name in settings.poll)
         self.idempotent = frozenset(_safe_name(settings.prefix, name) for name in settings.idempotent)
         self.schemas: tuple[ToolSchema, ...] = ()

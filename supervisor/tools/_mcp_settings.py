@@ -4,14 +4,23 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
+from supervisor._secrets import SHORTEST_PASSWORD, looks_like_a_key
 from supervisor._validation import VARIABLE_NAME, http_headers, http_url, read_variable
 from supervisor._wire.faults import LONG_SECRET, hide
 from supervisor.errors import ConfigError
 
 _SESSION_HEADERS = ("mcp-session-id", "mcp-protocol-version")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth", re.IGNORECASE)
+_KEY_NAME = re.compile(
+    r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie"
+    r"|(^|[-_])(auth|pat|pass|pwd|sig))([-_]?\d+)?$|(^|[-_])(secret|password)[-_]",
+    re.IGNORECASE,
+)
+_KEY_VALUE = re.compile(r"(sk-|gh[opsu]_|github_pat_|glpat-|xox[abp]-|hf_)[\w-]{16,}")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@|[?&]password=([^&\s]+)")
+_WORDS = re.compile(r"([a-z]{1,15}\d?([-_.]|$))+")
 
 
 class Command:
@@ -32,6 +41,7 @@ class Command:
             if word.startswith("-") or "=" in word
         ]
         self.secrets = _secrets([*self.env.items(), *((k, v) for k, v in flags if _SECRET_NAME.search(k))])
+        self.keys = _keys([*self.env.items(), *flags, *(("", word) for word in argv)])
         # The first word only, in case a whole command line was given as one.
         program = re.split(r"[\s=]", os.path.basename(argv[0].strip().partition(" -")[0]))[0]
         self.name = program or "server"
@@ -52,6 +62,8 @@ class Address:
         path = [("", segment) for segment in parts.path.split("/") if len(segment) >= 2 * LONG_SECRET]
         query = [*parse_qsl(parts.query), *(pair.partition("=")[::2] for pair in parts.query.split("&"))]
         self.secrets = _secrets([*self.headers.items(), *query, *path])
+        in_path = [("key", segment) for _, segment in path if not _WORDS.fullmatch(segment)]
+        self.keys = _keys([*self.headers.items(), *query, *in_path])
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,7 +128,25 @@ def _environment(env: object, pass_env: object) -> dict[str, str]:
     return variables
 
 
+def _keys(pairs: Iterable[tuple[str, str]]) -> frozenset[str]:
+    """The values that are surely credentials, which are hidden in events and in the journal."""
+    found: set[str] = set()
+    for name, value in pairs:
+        written = [each for match in _URL_PASSWORD.findall(value) for each in match]
+        found.update(
+            form for each in written for form in (each, unquote(each)) if len(form) >= SHORTEST_PASSWORD
+        )
+        if _KEY_VALUE.fullmatch(value):
+            found.add(value)
+        elif _KEY_NAME.search(name) and not value.startswith("--") and not os.path.exists(value):
+            scheme, _, rest = value.partition(" ")
+            key = rest if scheme.lower() in ("bearer", "basic", "token") else value
+            found.update(filter(looks_like_a_key, [key.strip()]))
+    return frozenset(found)
+
+
 def _secrets(pairs: Iterable[tuple[str, str]]) -> frozenset[str]:
+    """The values that may be credentials, which are hidden in the server's errors."""
     found: set[str] = set()
     for key, value in pairs:
         words = value.split()

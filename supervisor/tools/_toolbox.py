@@ -62,6 +62,7 @@ class Toolbox:
             except ConfigError as error:
                 raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
         self.schemas = self._own_schemas = tuple(_schema(*entry) for entry in self._tools.values())
+        self.secrets = tuple(key for server in self._servers for key in server.keys)
         self.polls = (
             *(name for name, (tool, _) in self._tools.items() if tool.poll),
             *(name for server in self._servers for name in server.polls),

@@ -30,9 +30,8 @@ async def look(path: str = "a") -> str:
 
 def listen(sup, secrets=(), **table):
     [webhook], messages = read_webhooks([{"url": "https://example.com", **table}]), []
-    notify(
-        sup, [SimpleNamespace(webhook=webhook, put=lambda body: messages.append(json.loads(body)))], secrets
-    )
+    sup._runtime.secrets.add(secrets)
+    notify(sup, [SimpleNamespace(webhook=webhook, put=lambda body: messages.append(json.loads(body)))])
     return messages
 
 
