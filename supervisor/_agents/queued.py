@@ -7,10 +7,11 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from supervisor._agents.mailbox import Envelope
+from supervisor._journal.changes import Batch, Put
 from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import TASK
-from supervisor._journal.store import Batch, Head, Put, Store
+from supervisor._journal.store import Head, Store
 from supervisor.events import RunFinished
 from supervisor.messages import Usage
 

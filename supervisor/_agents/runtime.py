@@ -65,9 +65,11 @@ class Runtime:
             raise UsageError("the Supervisor is not running; use it inside `async with Supervisor() as sup`")
         return self.tasks
 
-    def session(self, run: str, agent: str, *, record_evidence: bool = True) -> Session:
-        reporter = Reporter(run, agent, self.events, self.secrets, self.log_content, self.journal)
-        return Session(reporter, record_evidence=record_evidence)
+    def session(self, run: str, agent: str) -> Session:
+        return Session(self.reporter(run, agent))
+
+    def reporter(self, run: str, agent: str) -> Reporter:
+        return Reporter(run, agent, self.events, self.secrets, self.log_content, self.journal)
 
     def get(self, run: str) -> RunState | None:
         return self.active.get(run) or self._finished.get(run)

@@ -22,6 +22,7 @@ from supervisor._journal.codec import decode_event
 from supervisor._journal.location import Location, check_location, open_store, shown
 from supervisor._journal.store import STATUSES, Selection, Store, StoredRun
 from supervisor._scan.journals import is_database
+from supervisor._views import marks
 from supervisor._views.following import POLL_SECONDS, Cursor
 from supervisor._views.runs import run_fields
 from supervisor._views.wording import clock, count, describe, duration, money
@@ -61,6 +62,7 @@ def prune_runs(source: str | None, journal: str | None, json: bool, older_than: 
     before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
     open_store(path, read_only=True).close()  # A writable store would create a missing file.
     with closing(open_store(path)) as store:
+        marks.keep_recordings(store)
         runs = store.prune(before, dry_run=dry_run)
     listed = "".join(f"{one_line(run)}\n" for run in runs) if dry_run else ""
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(runs), 'run')}.\n"

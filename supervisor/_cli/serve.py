@@ -66,6 +66,7 @@ async def _serve(
     connections = gateway.max_connections if gateway else 0
     _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
     _tune_garbage_collector()
+    logging.getLogger("supervisor.journal").addHandler(_WarningHandler())
     agents = [entry.agent for entry in config.agents]
     until_stopped = anyio.CancelScope()
     stop_on_signals(lambda _: until_stopped.cancel(), None)

@@ -23,6 +23,7 @@ _STATES = {
     "queued": "it waits for a worker",
     "running": "a live process has it",
     "waiting": "it waits for a message",
+    "idle": "it has gone quiet, and its client may go on with it",
     "paused": "it waits for a person",
 }
 
@@ -145,6 +146,13 @@ def _turns(story: Story) -> list[str]:
 
 def _replies(story: Story) -> dict[int, Message]:
     """Map turns to replies. The result is empty if a conversation's caller added or dropped replies."""
+    if story.is_tree:
+        turns = story.events_of(events.TurnCommitted)
+        return {
+            turn.turn: message
+            for turn in turns
+            for message in story.history[turn.position : turn.position + 1]
+        }
     replies = [message for message in story.history if message.role == "assistant"]
     paired = not story.run.head.conversation or len(replies) == story.run.head.turns
     return dict(enumerate(replies)) if paired else {}

@@ -21,6 +21,8 @@ class Story:
         self.run = run
         self.task = task_of(store, run.id)
         self.history = [without_notes(message) for message in whole_history(store, run.id)]
+        self.is_tree = store.extent(run.id, "segment") > 0
+        """Whether each message stays at the position that its event gives."""
         self.events = list(stored_events(store, run.id))
         self.children = store.runs(parent=run.id)[::-1]
         self.quarantine = [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")]

@@ -40,6 +40,7 @@ class GatewayTable(Struct, frozen=True, kw_only=True):
     upstream_kind: Literal[*APIS] | None = None  # type: ignore[valid-type]
     fallbacks: tuple[str, ...] = ()
     token_env: str | None = None
+    pass_unrecorded: bool = False
 
 
 class GatewayConfig(GatewayTable, frozen=True, kw_only=True):

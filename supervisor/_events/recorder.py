@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 from supervisor._events.feed import Signal
 from supervisor._journal import codec
+from supervisor._journal.changes import Answer, Batch, Change, Drop, Fork, Kind, Link, Put
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import State
-from supervisor._journal.store import Answer, Batch, Change, Drop, Head, Kind, Link, Put
+from supervisor._journal.store import Head
 from supervisor.errors import JournalError
 from supervisor.events import Event
 
@@ -24,6 +25,8 @@ class Recorder:
     on_failure: Callable[[], None] | None = None
     parent: "Recorder | None" = None
     """Is written with this one, since its budget counts what this run has spent."""
+    optional = False
+    """While the journal cannot be written, `commit` does not wait and events are published at once."""
 
     def __init__(self, run: str, journal: Journal | None = None) -> None:
         self.journal = journal
@@ -58,6 +61,14 @@ class Recorder:
     def link(self, key: str, value: object) -> None:
         if self.journal:
             self._change(Link(key, self.journal.encode(value, self.secrets)))
+
+    def cache(self, key: str, value: object, replaces: str) -> None:
+        """Link a value that can be worked out again, in the place of another."""
+        if self.journal:
+            self._change(Link(key, self.journal.encode(value, self.secrets), replaces))
+
+    def fork(self, fork: Fork) -> None:
+        self._change(fork)
 
     def answer(self, order: int, body: bytes) -> None:
         self._change(Answer(order, body))
@@ -109,7 +120,7 @@ class Recorder:
         while self._written < wanted and not self.error:
             await self._changed.wait()
         if self.error:
-            raise JournalError(str(self.error))
+            raise type(self.error)(str(self.error))
 
     def seal(self) -> None:
         if self._holds or not (self._dirty and self.journal and self.active):
@@ -135,18 +146,26 @@ class Recorder:
 
     def written(self) -> None:
         self._written += 1
-        for event in () if self.error else self._submitted.pop(0):
+        for event in self._submitted.pop(0) if self._submitted else ():
             self.publish(event)
         self._changed.notify()
 
     def fail(self, error: JournalError) -> None:
-        if self.error is None:
+        if self.error is None and self.journal:
             self.error = error
             self._changes, self._events = [], []
             self._submitted.clear()
             self._changed.notify()
             if self.on_failure:
                 self.on_failure()
+
+    def detach(self) -> None:
+        while self._submitted:
+            self.written()
+        events, self.journal = self._events, None
+        self._changes, self._events, self._spend = [], [], []
+        for event in events:
+            self.publish(event)
 
     def _drop(self, drop: Drop) -> None:
         """A record that is dropped before it was written, as a quick call's result is, is never written."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from supervisor._gateway.client_history import ClientHistory
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
 from supervisor._wire.registry import FEATURE_HEADERS
@@ -49,12 +50,21 @@ class Client(Struct, frozen=True):
         return ProxyOptions(tap=tap, headers=features)
 
 
+class Inherited(Struct, frozen=True):
+    """The earlier response whose `count` items were put before a request's own: its id, and its link."""
+
+    previous: str | None = None
+    key: str | None = None
+    count: int = 0
+
+
 class Call(Struct, frozen=True):
     api: Api
     request: Incoming
+    history: ClientHistory
+    inherited: Inherited
     client: Client
     target: Target
     settings: Settings
     name: str | None
     buffered: bool
-    size: int

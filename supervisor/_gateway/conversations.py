@@ -1,36 +1,35 @@
-"""Which conversation a request belongs to."""
+"""Which run, and which branch of it, a request belongs to."""
 
 import secrets
-import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from supervisor._agents.runtime import Runtime
-from supervisor._gateway.conversation import GatewayConversation
-from supervisor._gateway.finding import ClientHistory, Found, RunName, find
-from supervisor._guard.keys import digest, history_keys
-from supervisor._guard.markers import without_markers
+from supervisor._gateway import finding
+from supervisor._gateway.client_history import ClientHistory
+from supervisor._gateway.finding import Found, RunName
+from supervisor._gateway.history_tree import ELSEWHERE
+from supervisor._gateway.loading import Line, load_line
+from supervisor._gateway.run import GatewayRun
+from supervisor._guard.history import SyncState
+from supervisor._guard.keys import digest
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Node
-from supervisor._turn import snapshot
-from supervisor._wire.served import Entry
+from supervisor._journal.records import Patch
+from supervisor.policy import Policy
 
-KEPT = 256
 KEPT_BYTES = 128 * 2**20
-"""Of the requests that the conversations in memory last made. The journal has the others."""
-_FRESH_SECONDS = 0.25
-"""After this, the journal is asked whether a run was pruned, or taken on by another process."""
+"""Of the runs in memory that have no request in hand. The journal has the others."""
 _AGENT = "gateway"
 
 
-class Taken(Struct, frozen=True):
-    """A conversation held for one request, the keys of that request's history, and the nodes loaded."""
+class Taken(NamedTuple):
+    """A run that is held for one request. One that is `shared` may be wanted by another process too."""
 
-    conversation: GatewayConversation
-    keys: list[str]
-    nodes: dict[str, Node]
+    run: GatewayRun
+    found: Found
+    shared: bool
 
 
 class GatewayConversations:
@@ -40,102 +39,147 @@ class GatewayConversations:
 
     def __init__(self, runtime: Runtime, journal: Journal) -> None:
         self._runtime, self._journal = runtime, journal
-        self._runs: OrderedDict[str, GatewayConversation] = OrderedDict()
-        self._index: dict[str, GatewayConversation] = {}
-        """By name, or else by head."""
+        self._runs: dict[str, GatewayRun] = {}
+        self._index: dict[str, GatewayRun] = {}
+        """By the key of its name, or else of its head's patch."""
+        self._resting: OrderedDict[str, tuple[int, str]] = OrderedDict()
+        """The size and the index key of each run that is not busy. The least recently used is first."""
+        self._bytes = 0
 
-    async def take(self, entries: Sequence[Entry], credential: str, name: str | None) -> Taken:
-        """Find a history's conversation, and hold it until `give_back`."""
-        messages = [without_markers(entry.message) for entry in entries]
-        keys = history_keys(messages, credential)
-        replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-        named = RunName(name, digest(credential, "name", name)) if name else None
-        if named and (conversation := self._index.get(named.key)) and conversation.busy:
-            named = None  # One history cannot have two requests at once, so this is another's.
+    async def take(self, history: ClientHistory, name: str | None, policy: Policy, *, apart: bool) -> Taken:
+        """Find a history's run and branch, and hold them until `give_back`. With `apart`, the run is new."""
+        named = RunName(name, digest(history.credential, "name", name)) if name else None
+        at = history.last_reply
+        key = named.key if named else finding.patch_key(history.keys[at], history.instructions)
+        if (run := self._index.get(key)) and not apart and not run.busy and self._is_current(run):
+            for branch in run.branches:
+                if branch.policy == policy and branch.goes_on_to(history):
+                    self._hold(run).switch_to(branch)
+                    return Taken(run, Found(exact=at if branch.stem is None else -1), shared=True)
 
-        last = replies[-1] if replies else -1
-        conversation = self._index.get(named.key if named else keys[last])
-        if conversation and await self._is_fresh(conversation):
-            if conversation.knows(keys, last):
-                conversation.stem = None
-                return Taken(self._hold(conversation), keys, {})
-            if not replies and conversation.is_retry(keys[-1]):
-                return Taken(self._hold(conversation), keys, {})
-        if not (replies or named):
-            return Taken(self._hold(self._new()), keys, {})
+        found = Found(stem="")
+        if named or at >= 0:
+            found = await self._journal.look(lambda lookup: finding.find(lookup, history, named))
+        source = self._runs.get(found.run_id or "")
+        run = None if apart else self._free_run(found, named, policy)
+        shared, run = run is not None, self._hold(run or self._new(secrets.token_hex(6), policy))
+        try:
+            await self._choose_branch(run, source, found, policy)
+        except BaseException:
+            self._forget(run)
+            raise
+        run.current.stem = found.stem
+        if edited := found.edited:
+            run.recorder.link(history.keys[at], edited)
+            patch = Patch(edited.notes, edited.messages)
+            run.recorder.link(finding.patch_key(history.keys[at], history.instructions), patch)
+        return Taken(run, found, shared)
 
-        history = ClientHistory(credential, messages, keys, replies)
-        found = await self._journal.call(lambda store: find(store, history, named))
-        conversation, current = self._settle(found, named)
-        conversation.stem = found.stem
-        if found.edited:
-            conversation.session.recorder.link(keys[last], found.edited)
-        if not current or conversation.head != found.base:
-            same_run = found.run is not None and found.run.id == conversation.id
-            state = found.state if same_run and found.head == found.base else None
-            conversation.restore(found.line, state.sync if state else None)
-            if found.line and not conversation.session.reporter.seq:
-                conversation.session.budget.state = found.line[-1][1].state.budget
-        return Taken(self._hold(conversation), keys, found.nodes)
+    def give_back(self, run: GatewayRun) -> None:
+        """Call it once the run's changes are on their way to the journal."""
+        key = run.name.key if run.name else finding.patch_key(run.head or "", run.current.instructions)
+        if self._runs.get(run.id) is not run or run.recorder.error or not (run.name or run.head):
+            self._forget(run)
+            return
+        self._index[key], self._resting[run.id] = run, (size := run.size, key)
+        self._bytes += size
+        while self._bytes > KEPT_BYTES:
+            self._forget(self._runs[next(iter(self._resting))])
 
-    def give_back(self, conversation: GatewayConversation, weight: int) -> None:
-        conversation.busy, conversation.used_at, conversation.weight = False, time.monotonic(), weight
-        self._forget(conversation)
-        if conversation.session.recorder.active and (key := conversation.name or conversation.head):
-            self._runs[conversation.id], self._index[key] = conversation, conversation
-        total = sum(each.weight for each in self._runs.values())
-        while len(self._runs) > KEPT or total > KEPT_BYTES:
-            if (oldest := next((each for each in self._runs.values() if not each.busy), None)) is None:
-                break
-            total -= oldest.weight
-            self._forget(oldest)
+    def _is_current(self, run: GatewayRun) -> bool:
+        """Whether it has all that the journal has. Another process's writes show only when ours fail."""
+        return not run.recorder.error and (run.recorder.active or self._journal.health.fault is not None)
 
-    async def _is_fresh(self, conversation: GatewayConversation) -> bool:
-        recorder = conversation.session.recorder
-        if time.monotonic() - conversation.used_at >= _FRESH_SECONDS:
-            run = await self._journal.call(lambda store: store.run(conversation.id))
-            if run is None or run.version > recorder.version:
-                return False
-        return recorder.active and not conversation.busy and self._runs.get(conversation.id) is conversation
-
-    def _hold(self, conversation: GatewayConversation) -> GatewayConversation:
-        if self._index.get(conversation.head or "") is conversation:
-            del self._index[conversation.head or ""]
-        conversation.busy, conversation.weight = True, 0
-        self._runs[conversation.id] = conversation
-        self._runs.move_to_end(conversation.id)
-        if conversation.name:
-            self._index[conversation.name] = conversation
-        return conversation
-
-    def _forget(self, conversation: GatewayConversation) -> None:
-        self._runs.pop(conversation.id, None)
-        for key in (conversation.name, conversation.head):
-            if key and self._index.get(key) is conversation:
-                del self._index[key]
-
-    def _settle(self, found: Found, named: RunName | None) -> tuple[GatewayConversation, bool]:
-        """Return the conversation, and whether it was in memory and up to date."""
-        kept = self._runs.get(found.run.id) if found.run else self._index.get(named.key) if named else None
+    def _free_run(self, found: Found, named: RunName | None, policy: Policy) -> GatewayRun | None:
+        """Return the run that a request goes on in, or None if it needs one of its own."""
+        kept = self._runs.get(found.run_id or "") or (self._index.get(named.key) if named else None)
         if kept and kept.busy:
-            return self._new(), False
-        if not named and (found.run is None or found.head != found.base or (kept and kept.name)):
-            return self._new(), False
-        if kept:
-            recorder = kept.session.recorder
-            if recorder.active and found.run and recorder.version >= found.run.version:
-                return kept, True
+            return None  # One history cannot have two requests at once, so this is another's.
+        stored = found.run
+        if kept and not (
+            self._is_current(kept) and kept.recorder.version >= (stored.version if stored else 0)
+        ):
             self._forget(kept)
-        if found.run and found.state:
-            conversation = self._new(found.run.id, named.key if named else None)
-            snapshot.restore_counts(conversation.session, found.run, found.state)
-        else:
-            assert named
+            kept = None
+        if stored and not kept and stored.owned and not stored.ours:
+            return None
+        if not named and ((kept.head if kept else found.head) != found.base or (kept and kept.name)):
+            return None
+        if kept:
+            run = kept
+        elif stored:
+            run = self._new(stored.id, policy, found)
+        elif named:
             taken = found.name_taken or named.text in self._runs  # by a client with another credential
-            conversation = self._new(f"{named.text}~{named.key[:8]}" if taken else named.text, named.key)
-            conversation.session.recorder.link(named.key, conversation.id)
-        return conversation, False
+            run = self._new(f"{named.text}~{named.key[:8]}" if taken else named.text, policy)
+            run.recorder.link(named.key, run.id)
+        else:
+            return None
+        run.name = named
+        return run
 
-    def _new(self, run: str | None = None, name: str | None = None) -> GatewayConversation:
-        session = self._runtime.session(run or secrets.token_hex(6), _AGENT, record_evidence=False)
-        return GatewayConversation(session, name)
+    async def _choose_branch(
+        self, run: GatewayRun, source: GatewayRun | None, found: Found, policy: Policy
+    ) -> None:
+        """Go on with a branch that stands at the base, or copy one that has passed it, or else load it."""
+        base, node = found.base or "", found.nodes.get(found.base or "")
+        known = [each for each in (source.branches if source else ()) if each.policy == policy]
+        mains = (each for each in known if each.head == base and each.stem is None)
+        if source is run and found.stem is None and (branch := next(mains, None)):
+            run.switch_to(branch)
+            return
+
+        branch, sync = run.new_branch(policy), SyncState()
+        if found.state and found.state.sync and found.run_id == run.id and found.head == found.base:
+            # What the monitors saw of a request that got no response is not stored, so they see it again.
+            sync = replace(found.state.sync, seen=(), standing=None)
+        passed = next((each for each in known if each.has_passed(base)), None)
+        if passed and node and not found.halt:
+            branch.fork(passed, base, node, sync)
+        else:
+            line = (
+                await self._journal.look(lambda lookup: load_line(lookup, found, policy)) if node else Line()
+            )
+            branch.restore(line, found, sync)
+        if passed and found.exact >= 0:
+            branch.copy_history(passed)
+        run.switch_to(branch)
+
+        if last := found.halt or node:
+            if not run.reporter.seq:
+                branch.session.budget.state = last.state.budget
+            if not run.tree.length and not run.name and last.position is not None:
+                run.tree.inherit(last.run, last.position + 1)
+                branch.transcript.tip = last.position
+            elif last.run == run.id and last.position is not None:
+                branch.transcript.tip = last.position
+            elif last.run == run.id and found.head == found.base and run.tree.length:
+                branch.transcript.tip = run.tree.length - 1  # Format 1 holds only the latest history.
+            else:
+                branch.transcript.tip = ELSEWHERE
+            if node and not found.halt and branch.transcript.tip is not None:
+                branch.positions[base] = branch.transcript.tip
+
+    def _hold(self, run: GatewayRun) -> GatewayRun:
+        self._wake(run)
+        run.busy, self._runs[run.id] = True, run
+        if run.name:
+            self._index[run.name.key] = run
+        return run
+
+    def _wake(self, run: GatewayRun) -> None:
+        size, key = self._resting.pop(run.id, (0, run.name.key if run.name else ""))
+        self._bytes -= size
+        if self._index.get(key) is run:
+            del self._index[key]
+
+    def _forget(self, run: GatewayRun) -> None:
+        if self._runs.get(run.id) is run:
+            self._wake(run)
+            del self._runs[run.id]
+        run.release()
+
+    def _new(self, run: str, policy: Policy, found: Found | None = None) -> GatewayRun:
+        reporter = self._runtime.reporter(run, _AGENT)
+        reporter.recorder.optional = self._journal.patient
+        return GatewayRun(self._journal, reporter, policy, found)

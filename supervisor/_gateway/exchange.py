@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
@@ -12,12 +13,14 @@ from supervisor._agents.outcome import halted, report_end
 from supervisor._agents.runtime import Runtime
 from supervisor._gateway import stored
 from supervisor._gateway.call import Call
-from supervisor._gateway.conversation import GatewayConversation
 from supervisor._gateway.conversations import GatewayConversations, Taken
 from supervisor._gateway.headers import response_headers
 from supervisor._gateway.relay import Relay
 from supervisor._gateway.requests import ClientRequests
 from supervisor._gateway.router import OneRoundRouter
+from supervisor._gateway.run import GatewayRun
+from supervisor._guard.history import News
+from supervisor._journal.store import Fenced
 from supervisor._turn.turn import Sink, SupervisedTurn
 from supervisor._wire.text import dumps, json_object
 from supervisor._wire.types import ApiError, Json
@@ -69,12 +72,9 @@ class Exchange:
         return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
 
     async def _produce(self) -> None:
-        call = self._call
         try:
             with self._scope:
-                await self._converse(
-                    await self._conversations.take(call.request.entries, call.client.identity, call.name)
-                )
+                await self._converse()
         except Halted as halt:
             said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
             self._fail(ApiError(400, "supervisor_halted", said), {"x-should-retry": "false"})
@@ -89,48 +89,91 @@ class Exchange:
             if not self.relay.over:
                 self._fail(unavailable())
 
-    async def _converse(self, taken: Taken) -> None:
-        call, relay, conversation = self._call, self.relay, taken.conversation
-        session, was_halted = conversation.session, conversation.session.halt_error is not None
-        self._run = {"x-supervisor-run": conversation.id}
+    async def _converse(self) -> None:
+        """Another process may take a run just before this one does. The last try is in a run of its own."""
+        call = self._call
+        for apart in (False, False, True):
+            taken = await self._conversations.take(call.history, call.name, call.settings.policy, apart=apart)
+            try:
+                await self._answer(taken)
+                return
+            except Fenced:
+                if apart or self.relay.upstreams:
+                    raise
+
+    async def _answer(self, taken: Taken) -> None:
+        """Nothing ends a response, not even a halt, before it is in the journal."""
+        call, relay, run = self._call, self.relay, taken.run
+        session, stood_halted = run.current.session, run.current.session.halt_error is not None
+        self._run = {"x-supervisor-run": run.id}
         session.recorder.secrets = call.client.secrets
+        news = News((), ())
         try:
-            session.open(self._runtime.task_group(), call.settings)
-            session.budget.tick(True)
-            if not session.reporter.seq:
-                session.reporter.emit(
-                    RunStarted, provider=session.totals.provider, preset=session.policy.preset
-                )
-            interrupted = await conversation.follow(call.request.entries, taken.keys, taken.nodes)
-            if was_halted and not session.halt_error:
-                was_halted = False
-                session.reporter.emit(RunRestarted, reason="reopened")
-            requests = ClientRequests(conversation, call, relay)
-            router = OneRoundRouter(call, relay, session.reporter)
-            sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled)
-            reply = await SupervisedTurn(session, requests, router, sink, may_repeat=interrupted).run()
-            rest = relay.conclude(reply.done, shortened=reply.shortened)
-            whole = relay.whole() if not call.request.stream or stored.is_wanted(call) else {}
-            stored_as = stored.keep(session.recorder, call, whole, taken)
-            conversation.answered(call.client.identity, call.request.entries[-1].message, stored_as)
-        finally:
-            self._close(conversation, report_halt=not was_halted)
+            try:
+                with anyio.CancelScope(shield=True):
+                    news = await self._follow(taken)
+                stood_halted = stood_halted and session.halt_error is not None
+                if taken.shared:  # This claims the run, before anything is spent on it.
+                    await session.recorder.commit()
+                rest, whole = await self._take_turn(run, may_repeat=news.interrupted)
+            except ProvidersUnavailable as error:
+                run.failure = "providers_unavailable", str(error)
+                raise
+            finally:
+                self._close(run, newly_halted=not stood_halted, has_news=bool(news.messages))
+        except Halted:
+            await session.recorder.commit()
+            raise
+        except ProvidersUnavailable:
+            with suppress(JournalError):
+                await session.recorder.commit()
+            raise
         await session.recorder.commit()
         if not call.request.stream:
             headers = self._headers(relay.upstream.headers) | {"content-type": "application/json"}
             self._whole = Response(200, headers, dumps(whole))
         relay.end(rest)
 
-    def _close(self, conversation: GatewayConversation, *, report_halt: bool) -> None:
-        session = conversation.session
+    async def _follow(self, taken: Taken) -> News:
+        run, session = taken.run, taken.run.current.session
+        was_halted = run.is_halted or (session.halt_error is not None and session.reporter.seq > 0)
+        session.open(self._runtime.task_group(), self._call.settings)
+        session.budget.tick(True)
+        session.recorder.touch()
+        if not session.reporter.seq:
+            session.reporter.emit(RunStarted, provider=session.totals.provider, preset=session.policy.preset)
+        news = await run.current.follow(self._call.history, taken.found)
+        run.went_on()
+        if was_halted and not (run.is_halted or session.halt_error):
+            session.reporter.emit(RunRestarted, reason="reopened")
+        return news
+
+    async def _take_turn(self, run: GatewayRun, *, may_repeat: bool) -> tuple[list[bytes], Json]:
+        """Return the rest of the stream, and the response as one object if anyone needs that."""
+        call, relay, session = self._call, self.relay, run.current.session
+        requests = ClientRequests(run.current, call, relay)
+        router = OneRoundRouter(call, relay, session.reporter)
+        sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled)
+        reply = await SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat).run()
+        rest = relay.conclude(reply.done, shortened=reply.shortened)
+        whole = relay.whole() if not call.request.stream or stored.is_wanted(call) else {}
+        run.answered(call.history, stored.keep(run, call, whole))
+        return rest, whole
+
+    def _close(self, run: GatewayRun, *, newly_halted: bool, has_news: bool) -> None:
+        session = run.current.session
         session.budget.tick(False)
         session.close()
-        if report_halt and (halt := session.halt_error):
-            totals = session.totals
-            report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
-        self._conversations.give_back(conversation, self._call.size)
+        run.current.transcript.end_turn()
+        if halt := session.halt_error:
+            if newly_halted or not run.is_halted:
+                totals = session.totals
+                report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
+            run.halted(self._call.history, changed=newly_halted or has_news)
+        run.busy = False
         session.recorder.touch()
         session.recorder.seal()
+        self._conversations.give_back(run)
 
     def _pass_on(self, failed: ProvidersUnavailable) -> None:
         """The first provider's error is the one that the client would have had without the gateway."""

@@ -1,30 +1,23 @@
 """Finding, in the journal's tree of responses, the node that a request goes on from.
 
-This only chooses the run, and the nodes to load. The Guard then follows the history as for any front end.
+This only chooses the run and the node. The Guard then follows the history as for any front end.
 """
-
-from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor._gateway.client_history import ClientHistory
 from supervisor._guard.history import is_cut_short, requests_gone_on_from
 from supervisor._guard.keys import content_key, digest, extended, ids_key
-from supervisor._guard.monitors import EVIDENCE
 from supervisor._journal.codec import decode
+from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import Node, State
-from supervisor._journal.store import Store, StoredRun
+from supervisor._journal.store import StoredRun
 from supervisor.detect._types import Results
 from supervisor.messages import Message, ToolCall
 
-
-class ClientHistory(Struct, frozen=True):
-    """A request's messages, without markers, and their `history_keys`. `replies` holds positions in both."""
-
-    credential: str
-    messages: Sequence[Message]
-    keys: Sequence[str]
-    replies: Sequence[int]
+_PROMPTS_AFTER_A_HALT = 16
+"""How many messages a client may add to a halted request, and still be known by that request alone."""
 
 
 class RunName(Struct, frozen=True):
@@ -36,15 +29,22 @@ class RunName(Struct, frozen=True):
 
 class Found(Struct):
     nodes: dict[str, Node] = {}
+    exact: int = -1
+    """The position of the last reply that has a node for the whole history up to it."""
+    own_patch: bool = False
+    """That reply was given to a request with these very instructions."""
     base: str | None = None
     """The key of the node that the request goes on from."""
-    line: list[tuple[str, Node]] = []
-    """That node, after as many of its ancestors as the monitors need."""
     stem: str | None = None
     edited: Node | None = None
     """The last reply's node, to be stored under the key of the client's version of that reply."""
+    halt: Node | None = None
+    """Where the run stood when it was halted at this point."""
+    run_id: str | None = None
     run: StoredRun | None = None
     state: State | None = None
+    length: int = 0
+    """How many messages the run has."""
     head: str | None = None
     name_taken: bool = False
 
@@ -52,6 +52,23 @@ class Found(Struct):
 def head_key(run: str) -> str:
     """Return the key that leads to the key of a run's latest node."""
     return digest("head", run)
+
+
+def patch_key(node: str, instructions: str) -> str:
+    """Users whose instructions differ only in numbers can share a node's key, but each has its own patch."""
+    return node + instructions
+
+
+def halt_key(base: str) -> str:
+    return digest("halt", base)
+
+
+def request_halt_key(name: RunName | None, request: str, last: Message, head: str | None) -> str:
+    """Return the key of a halt that goes on from no reply that the request holds.
+
+    If the request ends with a prompt, it is another job once the run has answered anything else.
+    """
+    return digest("halt", name.key if name else "", request, (head or "") if last.role == "user" else "")
 
 
 def aliases(credential: str, request: str, before: Message, reply: Message) -> list[str]:
@@ -67,64 +84,81 @@ def aliases(credential: str, request: str, before: Message, reply: Message) -> l
     return [tail, content_key(reply, request), digest(extended(credential, before), ids_key(reply))]
 
 
-def find(store: Store, history: ClientHistory, name: RunName | None) -> Found:
-    replies = [history.keys[at] for at in history.replies]
-    found = Found({key: decode(body, Node) for key, body in store.links(replies).items()})
-    exact = next((key for key in reversed(replies) if key in found.nodes), None)
-    last = exact if replies and exact == replies[-1] else _find_by_alias(store, history, found)
-    found.base = last or exact
-    found.stem = None if found.base else replies[-1] if replies else ""
+def find(lookup: Lookup, history: ClientHistory, name: RunName | None) -> Found:
+    found, keys, at = Found(), history.keys, history.last_reply
+    if at >= 0 and node_of(lookup, found, keys[at]):
+        found.exact, last = at, keys[at]
+        found.own_patch = bool(lookup.linked([patch_key(last, history.instructions)]))
+    else:
+        replies = history.replies()
+        linked = lookup.linked([keys[each] for each in replies])
+        found.exact = next((each for each in reversed(replies) if keys[each] in linked), -1)
+        last = _find_by_alias(lookup, history, found) or ""
+    found.base = last or (keys[found.exact] if found.exact >= 0 else None)
+    found.stem = None if found.base else keys[at] if at >= 0 else ""
 
-    run = _pointer(store, name.key) if name else found.nodes[found.base].run if found.base else None
-    if run and (stored := store.state(run)):
-        found.run, found.state = stored[0], decode(stored[1], State)
-        found.head = _pointer(store, head_key(run))
-    elif name:
-        found.name_taken = store.run(name.text) is not None
-    if name and (head := _node(store, found, found.head)):
-        dropped = head.request in requests_gone_on_from(history.messages, history.keys)
-        reply = head.messages[-1]
-        quoted = any(extended("", history.messages[at]) == extended("", reply) for at in history.replies[-1:])
-        if head.request == history.keys[-1]:
-            found.base, found.stem = found.head, head.stem
-        elif (dropped and found.base in (None, head.parent)) or (quoted and reply.tool_calls):
-            found.base, found.stem = found.head, None
-        elif last is None:
-            _go_on_by_name(found, head, quoted)
-
-    key, evidence, line = found.base, 0, dict[str, Node]()
-    while key and key not in line and evidence < EVIDENCE and (node := _node(store, found, key)):
-        line[key] = node
-        key, evidence = node.parent, evidence + len(node.evidence)
-    found.line = list(reversed(line.items()))
-    found.base = found.base if line else None
+    base = node_of(lookup, found, found.base)
+    _read_run(lookup, found, _pointer(lookup, name.key) if name else base.run if base else None)
+    if name and not found.run:
+        found.name_taken = lookup.state(name.text) is not None
+    if name and (head := node_of(lookup, found, found.head)):
+        _go_on_by_name(found, history, head, bool(last))
+    if not node_of(lookup, found, found.base):
+        found.base = None
+    _find_halt(lookup, found, history, name)
     return found
 
 
-def _find_by_alias(store: Store, history: ClientHistory, found: Found) -> str | None:
+def node_of(lookup: Lookup, found: Found, key: str | None) -> Node | None:
+    if key and key not in found.nodes and (body := lookup.link(key)):
+        found.nodes[key] = decode(body, Node)
+    return found.nodes.get(key or "")
+
+
+def _read_run(lookup: Lookup, found: Found, run: str | None) -> None:
+    if run:
+        found.run_id, found.head = run, _pointer(lookup, head_key(run))
+        if stored := lookup.state(run):
+            found.run, found.state = stored[0], decode(stored[1], State)
+            found.length = lookup.extent(run, "message")
+
+
+def _find_by_alias(lookup: Lookup, history: ClientHistory, found: Found) -> str | None:
     """Return the key of the node of the history's last reply, if an alias leads to it."""
-    if not (at := history.replies[-1] if history.replies else 0):
+    if (at := history.last_reply) < 1:
         return None
-    theirs = history.messages[at]
-    keys = aliases(history.credential, history.keys[at - 1], history.messages[at - 1], theirs)
+    theirs, request = history.messages[at], history.keys[at - 1]
+    keys = aliases(history.credential, request, history.messages[at - 1], theirs)
     for alias in keys:
-        if (node := _node(store, found, key := _pointer(store, alias))) is None:
+        if (node := node_of(lookup, found, key := _pointer(lookup, alias))) is None:
             continue
-        if alias != keys[0] and theirs.tool_calls:
-            found.edited = found.nodes[history.keys[at]] = _renumbered(node, theirs)
+        # After any other history, the reply may be another user's, with ids that a server has reused.
+        if alias != keys[0] and theirs.tool_calls and node.request == request:
+            found.edited = _renumbered(node, theirs)
         if alias == keys[0] or theirs.tool_calls or is_cut_short(node.messages[-1], theirs):
             return key
     return None
 
 
-def _go_on_by_name(found: Found, head: Node, quoted: bool) -> None:
-    """A history whose last reply is unknown was compacted, unless it is another job under the same name.
-
-    `quoted` says that this reply equals the head's.
-    """
-    reply = head.messages[-1]
-    if found.stem is None or (quoted and found.stem != head.stem):
+def _go_on_by_name(found: Found, history: ClientHistory, head: Node, recognised: bool) -> None:
+    """Choose the base by the named run's latest node. `recognised` says that the last reply has a node."""
+    keys, reply = history.keys, head.messages[-1]
+    theirs = history.messages[history.last_reply]
+    quoted = history.last_reply >= 0 and extended("", theirs) == extended("", reply)
+    dropped = found.base in (None, head.parent) and head.request in requests_gone_on_from(
+        history.messages, keys
+    )
+    if head.request == keys[-1]:
+        found.base, found.stem = found.head, head.stem
+    elif dropped or (quoted and reply.tool_calls):
         found.base, found.stem = found.head, None
+    elif recognised:
+        pass
+    # A history whose last reply is unknown was compacted, unless it is another job under the same name.
+    elif found.stem is None or (quoted and found.stem != head.stem):
+        found.base, found.stem = found.head, None
+    elif keys[-1] == head.first:
+        found.base = None  # The whole job is being done again.
     elif not reply.tool_calls and any(isinstance(seen, Results) for seen in head.evidence[-2:]):
         found.base = None  # The last job ended with an answer.
     else:
@@ -132,14 +166,30 @@ def _go_on_by_name(found: Found, head: Node, quoted: bool) -> None:
         found.base = found.head if head.stem is None else head.parent
 
 
-def _node(store: Store, found: Found, key: str | None) -> Node | None:
-    if key and key not in found.nodes and (body := store.links([key]).get(key)):
-        found.nodes[key] = decode(body, Node)
-    return found.nodes.get(key or "")
+def _find_halt(lookup: Lookup, found: Found, history: ClientHistory, name: RunName | None) -> None:
+    """Without a name, a halt holds others who share its base only while no one has gone on from there."""
+    keys, messages = history.keys, history.messages
+    newest = range(len(keys) - 1, max(history.last_reply, len(keys) - 1 - _PROMPTS_AFTER_A_HALT), -1)
+    wanted = [request_halt_key(name, keys[at], messages[at], found.head if name else None) for at in newest]
+    halts = lookup.links([*wanted, *([halt_key(found.base)] if found.base else [])])
+    if body := next((halts[key] for key in wanted if key in halts), None):
+        found.halt = decode(body, Node)
+        found.base = found.halt.parent if node_of(lookup, found, found.halt.parent) else None
+        if not name:
+            _read_run(lookup, found, found.halt.run)
+    elif halts:
+        halt = decode(halts.popitem()[1], Node)
+        if name or halt.request in keys or found.head == found.base:
+            found.halt = halt
+            if not name and halt.run != found.run_id:
+                _read_run(lookup, found, halt.run)
+    elif found.run and found.state and found.state.halt and not found.state.sync and found.head == found.base:
+        # The first release stored a halt only in its run's state.
+        found.halt = Node(found.run.id, found.base, "", found.run.updated, found.state, (), (), ())
 
 
-def _pointer(store: Store, key: str) -> str | None:
-    return next((decode(body, str) for body in store.links([key]).values()), None)
+def _pointer(lookup: Lookup, key: str) -> str | None:
+    return decode(body, str) or None if (body := lookup.link(key)) else None
 
 
 def _renumbered(node: Node, theirs: Message) -> Node:

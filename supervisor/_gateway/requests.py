@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
-from supervisor._gateway import placing
+from supervisor._gateway.branch import Branch
 from supervisor._gateway.call import Call
-from supervisor._gateway.conversation import GatewayConversation
+from supervisor._gateway.placing import Recipient
 from supervisor._gateway.relay import Relay
 from supervisor._turn import compaction
 from supervisor._turn.routing import Endpoint
@@ -24,8 +25,8 @@ _NOT_OUTPUT = ("message", "reasoning", "redacted_thinking")
 class ClientRequests:
     """The gateway's `RequestBuilder`. The client holds the history, so no request waits for the journal."""
 
-    def __init__(self, conversation: GatewayConversation, call: Call, relay: Relay) -> None:
-        self._conversation = conversation
+    def __init__(self, branch: Branch, call: Call, relay: Relay) -> None:
+        self._branch = branch
         self._call = call
         self._relay = relay
         self._tools = tuple(call.request.tools)
@@ -52,7 +53,7 @@ class ClientRequests:
         return upstream.native and (_has_vendor_output(done.message) or any(map(_IMAGES.search, sent)))
 
     async def build(self, endpoint: Endpoint, retry_options: Mapping[str, Any]) -> tuple[Request, int]:
-        session = self._conversation.session
+        branch, session = self._branch, self._branch.session
         call, provider, transcript = self._call, endpoint.provider, session.transcript
         request, first = call.request, endpoint is call.settings.chain[0]
         transcript.make_ready(session.guard.take_note())
@@ -66,13 +67,15 @@ class ClientRequests:
         crowded = window is not None and transcript.tokens + tool_tokens > 0.8 * window
         origin = http._origin(model) if http and native and not crowded else None
 
-        placed = placing.place(self._conversation, request, call.api, origin, first)
-        unchanged = placing.is_unchanged(placed)
+        offered = {tool.name for tool in request.tools}
+        recipient = Recipient(call.api, origin, first, getattr(provider, "dialect", None), offered)
+        placed = await branch.placer.place(call.history, transcript.messages, branch.sync.ends, recipient)
+        unchanged = placed.unchanged
         upstream = self._relay.begin(
             endpoint.name, model, native=bool(origin), signing=not (unchanged and first)
         )
         proxy = call.client.proxy(upstream, trusted=first and call.target.takes_key, native=native)
-        messages = tuple(each.message for each in placed)
+        messages = placed.messages
         if origin is None:
             if window and crowded:
                 room = window - tool_tokens
@@ -87,9 +90,8 @@ class ClientRequests:
 
         body = {key: value for key, value in provider.options.items() if value is not None} | request.body
         if not unchanged:
-            call.api.write_history(body, placed, getattr(provider, "dialect", None))
-            body[call.api.history_key] += request.prefill
-            call.api.fit_options(body, reversed(body[call.api.history_key]))
+            body[call.api.history_key] = [*placed.items(), *request.prefill]
+            call.api.fit_options(body, chain(reversed(request.prefill), placed.newest_first()))
         body = call.api.streamed(body | {"model": model}, retry_options)
         return Request(messages, self._tools, chosen, replace(proxy, body=body)), transcript.tokens
 

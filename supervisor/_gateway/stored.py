@@ -1,80 +1,157 @@
-"""Resolves `previous_response_id` and `item_reference` from the responses that the gateway delivered."""
+"""Resolves `previous_response_id` and `item_reference` from the responses that the gateway delivered.
 
-from supervisor._events.recorder import Recorder
-from supervisor._gateway.call import Call
-from supervisor._gateway.conversations import Taken
+An upstream may give one id to several responses. So each is linked under its id, its run's name and a digest
+of its content, and an id that could mean more than one is refused.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
+
+from msgspec import Raw
+
+from supervisor._gateway.call import Call, Inherited
+from supervisor._gateway.reading import history_items
+from supervisor._gateway.run import GatewayRun
 from supervisor._guard.keys import digest
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
+from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import StoredResponse
-from supervisor._journal.store import Store
-from supervisor._wire.responses.api import input_items
-from supervisor._wire.types import BadRequest, Json
+from supervisor._wire.served import Api
+from supervisor._wire.text import dumps, loads
+from supervisor._wire.types import ApiError, BadRequest, Json
+
+_REFERENCE_BYTES = 512
 
 
-async def expand(journal: Journal, identity: str, body: Json) -> tuple[Json, str | None, int]:
-    """Put the earlier items before the request's own. Return that body, the id, and how many they are.
+async def expand(
+    journal: Journal, api: Api, body: Json, identity: str, name: str | None
+) -> tuple[Json, Inherited]:
+    """Put the earlier items before the request's own, and each item in the place of a reference to it.
 
     An id that the gateway never gave stays in the body, for the upstream to resolve.
     """
-    body = await _resolve_references(journal, identity, body)
-    if (previous := body.get("previous_response_id")) is None:
-        return body, None, 0
-    if not isinstance(previous, str):
+    if not isinstance(previous := body.get("previous_response_id"), str | None):
         raise BadRequest("previous_response_id: expected a string")
+    items = list(history_items(api, body))
+    references = {at: id_ for at, item in enumerate(items) if (id_ := _referenced(item))}
+    if not (references or previous):
+        return body, Inherited()
 
-    def walk(store: Store) -> tuple[list[StoredResponse], str | None]:
-        chain: dict[str, StoredResponse] = {}
-        wanted: str | None = previous
-        while wanted and wanted not in chain:
-            if not (found := store.links([key := digest(identity, "response", wanted)])):
-                break
-            chain[wanted] = decode(found[key], StoredResponse)
-            wanted = chain[wanted].previous
-        return list(chain.values())[::-1], None if wanted in chain else wanted
+    def read(lookup: Lookup) -> tuple[Json, Inherited]:
+        for at, id_ in references.items():
+            if found := _own(lookup, digest(identity, "item", id_), name):
+                if len(set(found.values())) > 1:
+                    raise _ambiguous(f"input[{at}].id", "item")
+                items[at] = Raw(found.popitem()[1])
+        if not previous:
+            return body | {"input": items}, Inherited()
+        candidates = _own(lookup, digest(identity, "response", previous), name)
+        chain = _choose(lookup, identity, candidates, items)
+        responses = list(chain.values())[::-1]
+        earlier = [item for response in responses for item in response.items]
+        opening = next((each.opening for each in chain.values() if each.opening), ())
+        expanded = body | {"input": [*opening, *earlier[len(opening) :], *items]}
+        expanded["previous_response_id"] = responses[0].previous if responses else previous
+        if responses and responses[0].previous in (None, previous):
+            del expanded["previous_response_id"]
+        return expanded, Inherited(previous, next(iter(chain), None), len(earlier))
 
-    chain, unknown = await journal.call(walk)
-    earlier = [item for response in chain for item in response.items]
-    expanded = body | {"input": [*earlier, *input_items(body)], "previous_response_id": unknown}
-    if unknown is None:
-        del expanded["previous_response_id"]
-    return expanded, previous, len(earlier)
-
-
-async def _resolve_references(journal: Journal, identity: str, body: Json) -> Json:
-    """Replace each reference to an item that the gateway delivered with that item."""
-    items = input_items(body)
-    keys = {
-        at: digest(identity, "item", item["id"])
-        for at, item in enumerate(items)
-        if isinstance(item.get("id"), str) and (item.get("type") == "item_reference" or len(item) == 1)
-    }
-    if not keys:
-        return body
-    found = await journal.call(lambda store: store.links(list(keys.values())))
-    known = {at: decode(found[key], Json) for at, key in keys.items() if key in found}
-    return body | {"input": [known.get(at, item) for at, item in enumerate(items)]}
+    return await journal.look(read)
 
 
 def is_wanted(call: Call) -> bool:
     return call.api.stores_responses and call.request.body.get("store") is not False
 
 
-def keep(recorder: Recorder, call: Call, response: Json, taken: Taken) -> str | None:
-    """Store what this response adds to the last one that was stored, and return its id."""
+def keep(run: GatewayRun, call: Call, response: Json) -> tuple[str, str] | None:
+    """Store what this response adds to the last one that was stored. Return its id and its link's key."""
     if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
         return None
-    request, identity, conversation = call.request, call.client.identity, taken.conversation
-    previous, known = request.previous, request.inherited
-    if previous is None and conversation.stored_as and conversation.head in taken.keys:
+    history, identity, branch = call.history, call.client.identity, run.current
+    items, inherited = history_items(call.api, call.request.body), call.inherited
+    opening: Sequence[Raw] = ()
+    at, node = history.last_reply, branch.node
+    if inherited.previous is None and node and node.stored_as and history.keys[at] == branch.head:
         # A client that sends its whole history each time would otherwise have it stored each time.
-        entries = request.entries[: taken.keys.index(conversation.head) + 1]
-        previous, known = conversation.stored_as, sum(len(entry.raw) for entry in entries)
-    if previous == response_id:
-        previous, known = request.body.get("previous_response_id"), 0
-    items = [*input_items(request.body)[known:], *(response.get("output") or ())]
-    recorder.link(digest(identity, "response", response_id), StoredResponse(previous, items))
-    for item in response.get("output") or ():
+        after = node.stored_key or digest(identity, "response", node.stored_as)
+        inherited = Inherited(node.stored_as, after, history.items_through(at))
+        system = sum(1 for _ in takewhile(lambda message: message.role == "system", history.messages))
+        opening = items[: system - len(call.request.entries)]
+    output = response.get("output") or ()
+    added = [*items[inherited.count :], *(Raw(dumps(item)) for item in output)]
+    stored = StoredResponse(inherited.previous, added, inherited.key, list(opening))
+    run.recorder.link(key := _key(digest(identity, "response", response_id), call.name, stored), stored)
+    for item in output:
         if isinstance(item.get("id"), str):
-            recorder.link(digest(identity, "item", item["id"]), item)
-    return response_id
+            run.recorder.link(_key(digest(identity, "item", item["id"]), call.name, item), item)
+    return response_id, key
+
+
+def _key(id_key: str, name: str | None, value: object) -> str:
+    return id_key + _name_key(name) + digest(dumps(value).decode())[:16]
+
+
+def _name_key(name: str | None) -> str:
+    return digest(name or "")[:8]
+
+
+def _own(lookup: Lookup, id_key: str, name: str | None) -> dict[str, bytes]:
+    """Return what has that id. If any of it is from a run of the same name, return only that."""
+    found = lookup.links_under(id_key)
+    named = {key: body for key, body in found.items() if name and key.startswith(id_key + _name_key(name))}
+    return named or found
+
+
+def _choose(
+    lookup: Lookup, identity: str, candidates: Mapping[str, bytes], items: Sequence[Raw]
+) -> dict[str, StoredResponse]:
+    """Return the chain of the one response that a request can mean, newest first, by key.
+
+    A response that another with the same id went on from is not meant. Nor is one that lacks the calls
+    which the request answers, if another has them.
+    """
+    responses = {key: decode(body, StoredResponse) for key, body in candidates.items()}
+    keys = responses.keys() - {response.after for response in responses.values()}
+    if len({dumps(responses[key]) for key in keys}) > 1:
+        answered = _call_ids(items)
+        keys = {key for key in keys if answered and answered <= _call_ids(_output_of(responses[key]))}
+        if len(keys) != 1:
+            raise _ambiguous("previous_response_id", "response")
+    chain: dict[str, StoredResponse] = {}
+    key = next(iter(keys), None)
+    while key and key not in chain and (body := lookup.link(key)):
+        chain[key] = response = decode(body, StoredResponse)
+        key = response.after or (response.previous and digest(identity, "response", response.previous))
+    return chain
+
+
+def _output_of(response: StoredResponse) -> Sequence[Raw]:
+    """Return the items after the last result, among which are the calls that are still open."""
+
+    def is_no_result(item: Raw) -> bool:
+        return not str(loads(bytes(item)).get("type")).endswith("_output")
+
+    return list(takewhile(is_no_result, reversed(response.items)))
+
+
+def _call_ids(items: Sequence[Raw]) -> set[str]:
+    values = (loads(bytes(item)) for item in items)
+    return {str(value["call_id"]) for value in values if isinstance(value, dict) and "call_id" in value}
+
+
+def _referenced(raw: Raw) -> str | None:
+    """Return the id that an item refers to, if it is a reference."""
+    if len(raw) > _REFERENCE_BYTES or b'"id"' not in (text := bytes(raw)) or b'"call_id"' in text:
+        return None
+    with suppress(ValueError):
+        item = loads(text)
+        if isinstance(item, dict) and (item.get("type") == "item_reference" or len(item) == 1):
+            return id_ if isinstance(id_ := item.get("id"), str) else None
+    return None
+
+
+def _ambiguous(field: str, what: str) -> ApiError:
+    fix = "send the whole history, or name each conversation with X-Supervisor-Run"
+    return ApiError(400, "ambiguous_id", f"{field}: the upstream gave this id to more than one {what}; {fix}")

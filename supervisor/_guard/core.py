@@ -7,17 +7,18 @@ supervised turn can carry those through the monitors' actors, while `direct.py` 
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from supervisor._guard import ladder
 from supervisor._guard.aborted import AbortedAttempt
 from supervisor._guard.health import Health
-from supervisor._guard.history import Checkpoint, HistorySync, News, Standing
+from supervisor._guard.history import Checkpoint, HistorySync, News, Standing, SyncState
 from supervisor._guard.intervention import RE_ASK, REQUESTED, Intervention
 from supervisor._guard.keys import prompt_key
 from supervisor._guard.ladder import Chosen, Decision, Exhausted, Input, Ladder, Progressed, Prompted, Source
-from supervisor._guard.monitors import Evidence, Monitors, MonitorStates, Query
+from supervisor._guard.monitors import Evidence, Monitors, MonitorStates, Query, SavedMonitors, Snapshot
 from supervisor._guard.notes import Notes, is_note
 from supervisor._guard.ping_pong import PingPongDetector
 from supervisor.detect._stream._request import followed_up
@@ -71,7 +72,9 @@ class GuardCore:
         self.evidence = Evidence()
         self.ping_pong = PingPongDetector()
         self.health = Health(report)
-        self.monitors = Monitors(policy, self.evidence, self.health)
+        self.snapshots: list[Snapshot] = []
+        """The latest two, if the front end takes any."""
+        self.monitors = Monitors(policy, self.evidence, self.health, self.snapshots)
 
     @property
     def ladder(self) -> Ladder:
@@ -85,7 +88,7 @@ class GuardCore:
     def configure(self, policy: Policy, providers: Sequence[str] = ("",)) -> None:
         """Set the policy and the names of the fallback chain, and give every monitor a fresh chance."""
         if policy != self.policy:
-            self.policy = policy
+            self.policy, self.snapshots = policy, [each for each in self.snapshots if each.policy == policy]
             self._rebuild_monitors()
         self.providers = providers
         top, old = max(len(providers) - 1, 0), self.state.ladder
@@ -99,13 +102,44 @@ class GuardCore:
         evidence: Evidence,
         history: HistorySync,
         monitors: MonitorStates | None = None,
+        snapshots: Sequence[Snapshot] = (),
     ) -> None:
         """Go on from saved parts. Without the monitors' states, they are rebuilt from the evidence."""
-        self.notes, self.evidence, self.history = notes, evidence, history
+        self.notes, self.evidence, self.history, self.snapshots = notes, evidence, history, list(snapshots)
         self._rebuild_monitors()
         self.state = state if monitors else replace(state, replies=self.state.replies)
         if monitors:
             self.monitors.restore(monitors)
+
+    def fork(self, other: "GuardCore", key: str, sync: SyncState) -> None:
+        """Become a copy of another core as it was after the reply with that key."""
+        keys = [checkpoint.key for checkpoint in other.history.checkpoints]
+        history = HistorySync(other.history.checkpoints[: len(keys) - keys[::-1].index(key)], sync)
+        evidence = Evidence(other.evidence.between(0, history.head.evidence), history.head.evidence)
+        notes = replace(other.notes, written=dict(other.notes.written))
+        self.restore(self.state, notes, evidence, history, snapshots=[replace(s) for s in other.snapshots])
+        self.stand_at(history.head.standing)
+
+    def count_on_from(self, other: GuardState) -> None:
+        """Take the numbers of a run's turns and interventions from another of its branches."""
+        state, standing = self.state, self._standing().at_turn(other.turns)
+        if not state.turns:
+            state.progress_turn = other.progress_turn
+        state.ladder, state.turns, state.interventions = standing.ladder, other.turns, other.interventions
+
+    def take_snapshot(self, key: str) -> bool:
+        """Save the monitors after the reply with that key, unless one of them is out of action."""
+        states = self.monitors.save()
+        if states.progress is None or states.turn is None:
+            return False
+        try:
+            saved = SavedMonitors(
+                Raw(msgspec.json.encode(states.progress)), Raw(msgspec.json.encode(states.turn))
+            )
+        except ValueError:  # A lone surrogate.
+            return False
+        self.snapshots[:] = [*self.snapshots[-1:], Snapshot(key, self.evidence.total, self.policy, saved)]
+        return True
 
     # Prompts
 
@@ -340,7 +374,8 @@ class GuardCore:
         self.health.reset()
 
     def _rebuild_monitors(self) -> None:
-        self.monitors = Monitors(self.policy, self.evidence, self.health)
+        self.snapshots = [each for each in self.snapshots if each.evidence <= self.evidence.total]
+        self.monitors = Monitors(self.policy, self.evidence, self.health, self.snapshots)
         self.state.replies = None if self.evidence.kept else ()
 
     def _standing(self) -> Standing:

@@ -101,6 +101,8 @@ class News(Struct, frozen=True):
     """Where the run must go back to first."""
     interrupted: bool = False
     """The owner heard only part of the last reply, so the model may say it again."""
+    skipped: int = 0
+    """How many more messages before these are new, but too old for the monitors."""
 
 
 class HistorySync(Struct):
@@ -133,7 +135,8 @@ class HistorySync(Struct):
         interrupted = theirs is not None and (
             is_cut_short(ours, theirs) or (unanswered and last_reply >= start and not theirs.tool_calls)
         )
-        start = max(_after_seen(messages, start, seen), len(messages) - REPLAYED)
+        unseen = _after_seen(messages, start, seen)
+        start = max(unseen, len(messages) - REPLAYED)
         goes_on = unanswered and all(message.role != "user" for message in messages[start:])
         first_request = self.state.first_request if goes_on else keys[-1]
         instructions = digest(*(message.text for message in messages if message.role == "system"))
@@ -147,7 +150,7 @@ class HistorySync(Struct):
         if recognised and (ours := evidence.last_reply(fork.evidence) if fork else ours):
             own = {call.id: call for call in ours.tool_calls}
             calls = own if calls.keys() <= own.keys() else calls | own
-        return News(messages[start:], tuple(calls.values()), fork, interrupted)
+        return News(messages[start:], tuple(calls.values()), fork, interrupted, start - unseen)
 
     def mark_seen(self, messages: Sequence[Message]) -> None:
         """Remember that the monitors have had these messages, in case the next request holds them too."""

@@ -1,8 +1,11 @@
 """The turn, signature and progress monitors: each is a detector that is restarted when it crashes."""
 
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from supervisor._guard.health import Health
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
@@ -13,6 +16,8 @@ from supervisor.policy import Policy
 
 EVIDENCE = 512
 """How many observations are kept, for a monitor that must be rebuilt."""
+STATE_VERSION = "1"
+"""Change it with the meaning of the detectors' state, so that no older snapshot is used."""
 
 
 class Evidence(Struct):
@@ -34,12 +39,19 @@ class Evidence(Struct):
         self.kept = self.between(0, total)
         self.total = total
 
-    def trim(self, chars: int) -> None:
-        """Keep about that much of the newest observations, and always the last."""
-        count = 1
-        while count < len(self.kept) and (chars := chars - _size(self.kept[-count - 1])) > 0:
-            count += 1
-        del self.kept[:-count]
+    def trim(self, chars: int, keep_from: int | None = None) -> int:
+        """Keep about that much of the newest observations, and return how much that is.
+
+        The last always stays, as do all from number `keep_from` on.
+        """
+        least, count, size = 1 if keep_from is None else self.total - keep_from, 0, 0
+        for seen in reversed(self.kept):
+            more = _size(seen) if count or keep_from is not None else 0
+            if count >= least and size + more >= chars:
+                break
+            count, size = count + 1, size + more
+        del self.kept[: len(self.kept) - count]
+        return size
 
     def last_reply(self, before: int) -> Message | None:
         newest_first = reversed(self.between(0, before))
@@ -67,12 +79,15 @@ class Query(Struct, frozen=True):
 
 
 class Monitor:
-    """Owns one detector, which it builds from the evidence at first and again after a crash."""
+    """Owns one detector, which it builds at first and again after a crash.
 
-    __slots__ = ("_build", "_evidence", "_health", "_read", "detector", "name", "reader")
+    `build` returns a detector, and the number of the first observation that it has yet to read.
+    """
+
+    __slots__ = ("__weakref__", "_build", "_evidence", "_health", "_read", "detector", "name", "reader")
 
     def __init__(
-        self, name: str, build: Callable[[], StepDetector], evidence: Evidence, health: Health
+        self, name: str, build: Callable[[], tuple[StepDetector, int]], evidence: Evidence, health: Health
     ) -> None:
         self.name = name
         self._build = build
@@ -102,8 +117,9 @@ class Monitor:
 
     def _answer(self, query: Query) -> list[Reading]:
         if (detector := self.detector) is None:
-            self.adopt(detector := self._build())
-            self._read = 0
+            detector, read = self._build()
+            self.adopt(detector)
+            self._read = read
         readings = [detector.observe(seen) for seen in self._evidence.between(self._read, query.upto)]
         self._read = query.upto
         if isinstance(query.subject, Draft):
@@ -118,14 +134,57 @@ class MonitorStates(Struct, frozen=True):
     turn: TurnState | None
 
 
-class Monitors:
-    """One run's monitors, other than the stream's. A query goes to them in the order of `each`."""
+class SavedMonitors(Struct, frozen=True):
+    """The states as JSON, which unlike the states themselves can be shared."""
 
-    def __init__(self, policy: Policy, evidence: Evidence, health: Health) -> None:
+    progress: Raw
+    turn: Raw
+
+    @property
+    def size(self) -> int:
+        return len(self.progress) + len(self.turn)
+
+    def read_progress(self) -> ProgressState:
+        return msgspec.json.decode(self.progress, type=ProgressState)
+
+    def read_turn(self) -> TurnState:
+        return msgspec.json.decode(self.turn, type=TurnState)
+
+    def is_whole(self) -> bool:
+        try:
+            self.read_progress(), self.read_turn()
+        except ValueError:
+            return False
+        return True
+
+
+class Snapshot(Struct):
+    """The monitors after the reply with that `key`, when they had read that much `evidence`.
+
+    It spares reading all the evidence again after a fork. `stored` is for its owner to set.
+    """
+
+    key: str
+    evidence: int
+    policy: Policy
+    monitors: SavedMonitors
+    stored: bool = False
+
+
+class Monitors:
+    """One run's monitors, other than the stream's. A query goes to them in the order of `each`.
+
+    Each is built from the last of the `snapshots`, if there is one, and from the evidence since.
+    """
+
+    def __init__(
+        self, policy: Policy, evidence: Evidence, health: Health, snapshots: Sequence[Snapshot] = ()
+    ) -> None:
         self._policy = policy
-        self._progress = Monitor("progress", lambda: ProgressDetector(policy), evidence, health)
-        self._turn = Monitor("turn", lambda: TurnDetector(policy), evidence, health)
-        self._signature = Monitor("signature", self._build_signature, evidence, health)
+        self._progress = Monitor("progress", partial(_progress, policy, snapshots), evidence, health)
+        self._turn = Monitor("turn", partial(_turn, policy, snapshots), evidence, health)
+        build_signature = partial(_signature, policy, snapshots, weakref.ref(self._progress))
+        self._signature = Monitor("signature", build_signature, evidence, health)
         self._progress.reader = self._signature
         self.each = (self._progress, self._turn, self._signature)
 
@@ -145,7 +204,23 @@ class Monitors:
         self._progress.adopt(states.progress.detector(self._policy) if states.progress else None)
         self._turn.adopt(states.turn.detector(self._policy) if states.turn else None)
 
-    def _build_signature(self) -> StepDetector:
-        if isinstance(self._progress.detector, ProgressDetector):
-            return SignatureDetector._beside(self._progress.detector, self._policy)
-        return SignatureDetector(self._policy)
+
+def _progress(policy: Policy, snapshots: Sequence[Snapshot]) -> tuple[StepDetector, int]:
+    if not snapshots:
+        return ProgressDetector(policy), 0
+    return snapshots[-1].monitors.read_progress().detector(policy), snapshots[-1].evidence
+
+
+def _turn(policy: Policy, snapshots: Sequence[Snapshot]) -> tuple[StepDetector, int]:
+    if not snapshots:
+        return TurnDetector(policy), 0
+    return snapshots[-1].monitors.read_turn().detector(policy), snapshots[-1].evidence
+
+
+def _signature(
+    policy: Policy, snapshots: Sequence[Snapshot], progress: Callable[[], Monitor | None]
+) -> tuple[StepDetector, int]:
+    """`progress` is a weak reference, so that the monitors' memory is freed as soon as they are dropped."""
+    if (monitor := progress()) and isinstance(monitor.detector, ProgressDetector):
+        return SignatureDetector._beside(monitor.detector, policy), snapshots[-1].evidence if snapshots else 0
+    return SignatureDetector(policy), 0

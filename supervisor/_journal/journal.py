@@ -2,19 +2,24 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
 
+from supervisor._journal.changes import Batch
 from supervisor._journal.codec import encode
+from supervisor._journal.health import Health
 from supervisor._journal.location import Location, check_location, is_url, open_store, passwords
-from supervisor._journal.store import Batch, Store
-from supervisor._journal.thread import StoreThread
+from supervisor._journal.lookup import Lookup
+from supervisor._journal.store import Store
+from supervisor._journal.thread import Callback, StoreThread
+from supervisor._journal.write_queue import WriteQueue, Writer
 from supervisor._secrets import SHORTEST_PASSWORD, Secrets
 from supervisor.errors import JournalError
 
@@ -23,24 +28,17 @@ T = TypeVar("T")
 _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may be put off, so that it can share a commit."""
 _CLOSED = "the journal is closed, because its Supervisor has ended"
-_FENCED = "another process has taken this run over, or it was pruned"
-
-
-class Writer(Protocol):
-    """One run's side of the journal."""
-
-    def seal(self) -> None:
-        """Submit the pending changes, unless more that belong with them are still to come."""
-
-    def written(self) -> None:
-        """The oldest of its submitted batches is durable."""
-
-    def fail(self, error: JournalError) -> None:
-        """None of its submitted batches will be written."""
+_STALL_SECONDS = 5.0
+"""A store that has been at one job for this long counts as failing."""
+_WATCH_SECONDS = 0.5
+_PROBE_BYTES = 256 * 2**10
+"""A disk has recovered only if it has room for a request or two."""
+_BACKLOG_TRIES = 3
+_LOOK_SECONDS = 1.0
 
 
 class Journal:
-    """Writes whatever was submitted during one transaction in the next, so that runs share a sync."""
+    """Its `health` says whether it can be written."""
 
     _store: Store
     _thread: StoreThread
@@ -55,9 +53,15 @@ class Journal:
         self._notice: Callable[[str], None] | None = None
         self._secrets = secrets or Secrets()
         self._lazy: dict[Writer, None] = {}
-        self._queue: list[tuple[Writer, Batch]] = []
+        self.health = Health()
+        self.patient = False
+        """Whether a gateway goes on while it cannot be written."""
+        self._queue = WriteQueue(self._write, self.health)
+        self._starting = False
+        self._probe: asyncio.Future[None] | None = None
+        self._probed_at = self._unreadable_until = 0.0
+        self._watching: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._writing = False
         self._secrets.add(password for password in passwords(given) if len(password) >= SHORTEST_PASSWORD)
 
     async def open(self) -> None:
@@ -75,8 +79,10 @@ class Journal:
         with anyio.CancelScope(shield=True):
             try:
                 self._seal_lazy()
-                while self._writing:
+                self._queue.start()
+                while self._queue.is_writing:
                     await self._thread.run(lambda: None)  # It waits behind the write.
+                self._queue.drop_backlog()
             finally:
                 closed = self._close()
             await closed
@@ -110,6 +116,42 @@ class Journal:
         self._ensure_open()
         return await self._thread.loop.run_in_executor(self._browsing, work)
 
+    async def look(self, use: Callable[[Lookup], T]) -> T:
+        """Read for a gateway's request. A `patient` journal gives what it can, and never fails or stalls."""
+        if not self.patient:
+            return await self.call(lambda store: use(Lookup(store)))
+        unwritten = self._queue.unwritten
+        with suppress(JournalError, TimeoutError), anyio.fail_after(_STALL_SECONDS):
+            if not self.health.fault:
+                self._ensure_open()
+                return await self._thread.run(lambda: use(Lookup(self._store, unwritten)))
+        if time.monotonic() > self._unreadable_until:
+            with suppress(JournalError, TimeoutError), anyio.fail_after(_LOOK_SECONDS):
+                return await self.browse(lambda store: use(Lookup(store, unwritten)))
+            self._unreadable_until = time.monotonic() + _STALL_SECONDS
+        return use(Lookup(None, self._queue.unwritten))
+
+    def watch(self, *, patient: bool) -> None:
+        """From now on, log faults, notice a store that stalls, and keep trying one that has failed."""
+        self.patient, self.health.loud = patient, True
+        self._watching = self._watching or self._thread.loop.create_task(self._watch())
+
+    async def probe(self) -> None:
+        """Write something, and raise `JournalError` if that fails. Callers at one time share the write."""
+        self._ensure_open()
+        if self._probe is None:
+            size = _PROBE_BYTES if self.health.fault else 1
+            self._probe = self._thread.run(partial(self._store.probe, size))
+            self._probe.add_done_callback(self._probed)
+        await asyncio.shield(self._probe)
+
+    async def is_writable(self) -> bool:
+        """It writes at most once in a while, and never waits long."""
+        if time.monotonic() - self._probed_at > _WATCH_SECONDS:
+            with suppress(JournalError), anyio.move_on_after(_LOOK_SECONDS):
+                await self.probe()
+        return self.health.fault is None
+
     def listen(self, notice: Callable[[str], None]) -> None:
         """Call `notice`, four times a second, with each of our runs that has an unanswered order."""
         self._notice = notice
@@ -126,13 +168,13 @@ class Journal:
 
     def submit(self, writer: Writer, batch: Batch) -> None:
         """Batches that are submitted with no `await` between them are written together or not at all."""
-        self._queue.append((writer, batch))
+        is_awaited = self._queue.add(writer, batch)
         self._lazy.pop(writer, None)
         if not self._lazy:
             self._cancel_timer()
-        if not self._writing:
-            self._writing = True
-            self._thread.loop.call_soon(self._write)
+        if is_awaited and not (self._starting or self._queue.is_writing):
+            self._starting = True
+            self._thread.loop.call_soon(self._start_writing)
 
     def _ensure_open(self) -> None:
         if self.closed:
@@ -146,7 +188,9 @@ class Journal:
                     self._thread.loop.call_soon_threadsafe(self._notice, run)
 
     def _close(self) -> asyncio.Future[None]:
-        self.closed = True
+        self.closed, self.health.loud = True, False
+        if self._watching:
+            self._watching.cancel()
         # The last to close folds the log into the file, and only the writer can.
         reader_closed = self._browsing.submit(lambda: self._reader.close() if self._reader else None)
         self._thread.run(reader_closed.result)
@@ -166,29 +210,40 @@ class Journal:
         for writer in writers:
             writer.seal()
 
-    def _write(self) -> None:
-        group, self._queue = self._queue, []
-        if self.closed:
-            self._written(group, set(), JournalError(_CLOSED))
-        else:
-            write = partial(self._store.write, [batch for _, batch in group])
-            self._thread.submit(write, partial(self._written, group))
+    def _start_writing(self) -> None:
+        self._starting = False
+        self._queue.start()
 
-    def _written(
-        self, group: list[tuple[Writer, Batch]], fenced: set[str], error: BaseException | None
-    ) -> None:
-        failed: dict[Writer, JournalError] = {}
-        for writer, batch in group:
-            if error is not None:
-                known = isinstance(error, JournalError)
-                failed[writer] = JournalError(str(error) if known else f"the journal failed: {error!r}")
-            elif batch.run in fenced:
-                failed[writer] = JournalError(_FENCED)
-            else:
-                writer.written()
-        self._queue = [entry for entry in self._queue if entry[0] not in failed]
-        for writer, fault in failed.items():
-            writer.fail(fault)
-        self._writing = bool(self._queue)
-        if self._writing:
-            self._write()
+    def _write(self, batches: Sequence[Batch], written: Callback) -> None:
+        if self.closed:
+            written(None, JournalError(_CLOSED))
+        else:
+            self._thread.submit(partial(self._store.write, batches), written)
+
+    def _probed(self, probe: asyncio.Future[None]) -> None:
+        self._probe, self._probed_at = None, time.monotonic()
+        if error := probe.exception():
+            self._fail(JournalError(str(error)))
+        elif not self._queue.has_backlog:
+            self.health.recovered()
+
+    def _fail(self, error: JournalError) -> None:
+        self.health.failed(error)
+        self._queue.stop_waiting()
+
+    async def _watch(self) -> None:
+        tries = 0
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self._thread.busy_seconds > _STALL_SECONDS:
+                self._fail(JournalError(f"it has not answered for {_STALL_SECONDS:g} seconds"))
+            elif self.health.fault and not (self._probe or self._queue.is_writing):
+                with suppress(JournalError):
+                    await self.probe()
+                    # A backlog that fails while other writes succeed would keep the fault for ever.
+                    tries = tries + 1 if self._queue.has_backlog else 0
+                    if tries > _BACKLOG_TRIES:
+                        self._queue.drop_backlog()
+                    self._queue.start()
+            elif not self.health.fault:
+                tries = 0

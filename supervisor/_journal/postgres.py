@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from supervisor._journal import postgres_schema
+from supervisor._journal.changes import Answer, Batch, Drop, Fork, Put, SharedText
 from supervisor._journal.postgres_link import Connection, Link
-from supervisor._journal.store import Answer, Batch, Drop, Put, Store, storable
+from supervisor._journal.store import Store, storable
 from supervisor.errors import JournalError
 
 T = TypeVar("T")
@@ -38,9 +39,6 @@ class PostgresStore(Store):
         query = "SELECT pg_temp.write(?, ?, ?::jsonb, %b::bytea[])"
         payload = msgspec.json.encode(steps).decode()
         return set(self._query(query, self._token, self._serial, payload, bodies)[0][0])
-
-    def links(self, keys: Sequence[str]) -> dict[str, bytes]:
-        return dict(self._query("SELECT key, body FROM links WHERE key = ANY (?)", list(map(storable, keys))))
 
     def position(self, *, seconds: float = 0.0) -> int:
         """Writers commit out of order. They share a lock, so whoever gets it alone has outwaited them."""
@@ -70,7 +68,7 @@ class PostgresStore(Store):
         self._link.close()
 
     def _prepare(self, db: Connection) -> None:
-        postgres_schema.bring_up_to_date(db, self._name, create=self._token is not None)
+        self.format = postgres_schema.bring_up_to_date(db, self._name, create=self._token is not None)
         if self._token:
             db.execute(postgres_schema.WRITE)
             # Shared, because the server may not yet have noticed that our last connection is gone.
@@ -95,6 +93,9 @@ class PostgresStore(Store):
         dead = others.difference(token for (token,) in self._query(_HELD)) if others else set()
         return set(tokens) - dead
 
+    def _lock_texts(self) -> None:
+        self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.TEXTS_LOCK})")
+
     def _now(self) -> float:
         return float(self._query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
 
@@ -105,14 +106,20 @@ class PostgresStore(Store):
 
         columns = self._columns(batch)
         yield step("head", batch.head, batch.state, name=columns.pop("agent"), **columns)
-        for change in batch.changes:
+        for change in batch.stored_changes():
             if isinstance(change, Put):
                 yield step("put", change.body, name=change.kind, key=change.key)
             elif isinstance(change, Drop):
                 yield step("drop", name=change.kind, key=change.start, stop=change.stop)
             elif isinstance(change, Answer):
                 yield step("answer", change.body, key=change.order)
+            elif isinstance(change, SharedText):
+                yield step("text", change.body, name=change.digest)
+            elif isinstance(change, Fork):
+                yield step("fork", name=change.base, key=change.length)
             else:
+                if change.replaces:
+                    yield step("unlink", name=change.replaces)
                 yield step("link", change.body, name=storable(change.key))
         for seq, kind, body in batch.events:
             yield step("event", body, name=kind, key=seq)

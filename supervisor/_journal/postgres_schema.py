@@ -1,11 +1,12 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
 from supervisor._journal.postgres_link import Connection
-from supervisor._journal.sqlite_file import APPLICATION_ID, check_format
+from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format
 from supervisor.errors import JournalError
 
 MIGRATION_LOCK = f"{APPLICATION_ID}, 1"
 EVENTS_LOCK = f"{APPLICATION_ID}, 2"
+TEXTS_LOCK = f"{APPLICATION_ID}, 3"
 
 MIGRATIONS: list[str] = [
     """
@@ -41,6 +42,19 @@ MIGRATIONS: list[str] = [
     );
     CREATE TABLE writers (
         token text PRIMARY KEY, serial bigint NOT NULL, fenced text[] NOT NULL, updated timestamptz NOT NULL
+    );
+    """,
+    """
+    CREATE TABLE texts (digest text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
+    CREATE TABLE text_uses (run text COLLATE "C", digest text COLLATE "C", PRIMARY KEY (run, digest));
+    CREATE INDEX text_uses_by_digest ON text_uses (digest);
+    CREATE TABLE forks (
+        run text COLLATE "C" PRIMARY KEY, base text COLLATE "C" NOT NULL, length bigint NOT NULL
+    );
+    CREATE INDEX forks_by_base ON forks (base);
+    CREATE TABLE recordings (
+        run text COLLATE "C", intervention bigint, pruned float8, verdict text, body bytea NOT NULL,
+        PRIMARY KEY (run, intervention, pruned)
     );
     """,
 ]
@@ -80,6 +94,14 @@ BEGIN
         WHEN 'link' THEN
             INSERT INTO links VALUES (s.name, s.run, bodies[s.body])
                 ON CONFLICT (key) DO UPDATE SET run = excluded.run, body = excluded.body;
+        WHEN 'unlink' THEN
+            DELETE FROM links WHERE key = s.name;
+        WHEN 'text' THEN
+            PERFORM pg_advisory_xact_lock_shared({TEXTS_LOCK});
+            INSERT INTO texts VALUES (s.name, bodies[s.body]) ON CONFLICT DO NOTHING;
+            INSERT INTO text_uses VALUES (s.run, s.name) ON CONFLICT DO NOTHING;
+        WHEN 'fork' THEN
+            INSERT INTO forks SELECT s.run, id, s.key FROM runs WHERE id = s.name FOR SHARE;
         WHEN 'answer' THEN
             UPDATE orders SET answer = bodies[s.body] WHERE id = s.key;
         WHEN 'spend' THEN
@@ -108,12 +130,13 @@ END $$ LANGUAGE plpgsql
 """
 
 
-def bring_up_to_date(db: Connection, name: str, *, create: bool) -> None:
+def bring_up_to_date(db: Connection, name: str, *, create: bool) -> int:
+    """Return the journal's format version. A reader, which does not `create`, may leave it at an older one."""
     version = _format(db, name)
-    if version == len(MIGRATIONS):
-        return
     if not (version or create):
         raise JournalError(f"{name}: there is no journal here")
+    if version == len(MIGRATIONS) or (version in READ_AS_THEY_ARE and not create):
+        return version
     db.execute(f"SELECT pg_advisory_lock({MIGRATION_LOCK})")
     with db.transaction():
         if db.execute("SELECT to_regnamespace('loop_supervisor')").fetchall() == [(None,)]:
@@ -122,6 +145,7 @@ def bring_up_to_date(db: Connection, name: str, *, create: bool) -> None:
             db.execute(statements)
         db.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
     db.execute(f"SELECT pg_advisory_unlock({MIGRATION_LOCK})")
+    return len(MIGRATIONS)
 
 
 def _format(db: Connection, name: str) -> int:

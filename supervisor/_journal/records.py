@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from supervisor._guard.history import Standing, SyncState
 from supervisor._guard.ladder import Ladder, Source
@@ -125,6 +125,8 @@ class State(Struct, frozen=True):
     saved_at: float | None = None
     sync: SyncState | None = None
     """For a history that a caller or a client owns."""
+    main_halt: tuple[HaltReason, str] | None = None
+    """A gateway's run is halted, though the rest of this state may be that of a later side request."""
 
     @property
     def standing(self) -> Standing:
@@ -135,12 +137,33 @@ class State(Struct, frozen=True):
         return self.clock + max(0.0, time.time() - saved_at)
 
 
-class Node(Struct, frozen=True):
-    """A gateway's response, linked by the history that it ends. Nodes form a tree, and none ever changes.
+class Segment(Struct, frozen=True):
+    """Messages at consecutive positions, of which the first follows the one at `parent`.
+
+    `keys` are digests of their content. An `aside` is on no line: a note, or a client's version of the past.
+    """
+
+    parent: int | None
+    keys: tuple[str, ...]
+    aside: bool = False
+
+
+class Patch(Struct, frozen=True):
+    """What a response adds to its client's history, for providers.
 
     `notes` went on the client's last message, and `messages` followed it: any hidden turns, and the reply.
-    `evidence` is what the monitors saw since the `parent`. A history that went on from no known reply
-    has a `stem`: the key of its own last reply, or "" if it had none.
+    """
+
+    notes: tuple[str, ...]
+    messages: tuple[Message, ...]
+
+
+class Node(Struct, frozen=True):
+    """A gateway's response, linked by the history that it ends; or a halt, which has no `messages`.
+
+    Nodes form a tree. `notes` and `messages` are its `Patch`, and `evidence` is what the monitors saw since
+    the `parent`. A history that went on from no known reply has a `stem`: the key of its own last reply, or
+    "" if it had none.
     """
 
     run: str
@@ -153,13 +176,26 @@ class Node(Struct, frozen=True):
     evidence: tuple[Observation, ...]
     stored_as: str | None = None
     stem: str | None = None
+    stored_key: str | None = None
+    """The link of the response whose id is `stored_as`."""
+    position: int | None = None
+    """That of its last message, among its run's."""
+    first: str | None = None
+    """The request of its earliest ancestor."""
+    snapshot: bool = False
+    """The monitors' state after it may be in the journal."""
 
 
 class StoredResponse(Struct, frozen=True):
-    """The items, as the client has them, that a response of the Responses API added to the one before."""
+    """The items, as the client has them, that a response of the Responses API added to the one before.
+
+    `previous` is that one's id, and `after` its link. `opening` takes the place of the chain's first items.
+    """
 
     previous: str | None
-    items: list[dict[str, Any]]
+    items: list[Raw]
+    after: str | None = None
+    opening: list[Raw] = []
 
 
 class Order(Struct, frozen=True):

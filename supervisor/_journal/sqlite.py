@@ -1,17 +1,21 @@
 """The store in a SQLite file."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 from supervisor._journal import owners, sqlite_file
+from supervisor._journal.changes import Answer, Batch, Change, Drop, Fork, Link, Put, SharedText
 from supervisor._journal.sqlite_file import faults, transaction
-from supervisor._journal.store import Answer, Batch, Link, Put, Store, storable
+from supervisor._journal.store import Store, storable
 
 T = TypeVar("T")
+
+_ROWS_PER_INSERT = 128
+"""After each statement, this thread has to wait for the interpreter's lock again."""
 
 
 class SqliteStore(Store):
@@ -20,6 +24,7 @@ class SqliteStore(Store):
         self._owner: owners.Owner | None = None
         self._token = None
         self._db = (sqlite_file.open_to_read if read_only else sqlite_file.open_to_write)(self.path)
+        [(self.format,)] = self._query("PRAGMA user_version")
         if not read_only:
             try:
                 with faults(self.path), transaction(self._db):
@@ -39,10 +44,6 @@ class SqliteStore(Store):
                 else:
                     fenced.add(batch.run)
         return fenced
-
-    def links(self, keys: Sequence[str]) -> dict[str, bytes]:
-        query = "SELECT key, body FROM links WHERE key IN (SELECT value FROM json_each(?))"
-        return dict(self._query(query, json.dumps(list(keys))))
 
     def position(self, *, seconds: float = 0.0) -> int:
         query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
@@ -71,6 +72,9 @@ class SqliteStore(Store):
     def _alive(self, tokens: Collection[str]) -> set[str]:
         return {token for token in tokens if owners.is_alive(self.path, token)}
 
+    def _lock_texts(self) -> None:
+        """Any transaction has the whole file."""
+
     def _now(self) -> float:
         return time.time()
 
@@ -87,20 +91,39 @@ class SqliteStore(Store):
 
     def _write_rest(self, batch: Batch) -> None:
         execute, run = self._db.execute, batch.run
-        for change in batch.changes:
-            if isinstance(change, Put):
-                query = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
-                execute(query, (run, change.kind, change.key, change.body))
-            elif isinstance(change, Link):
-                execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?)", (change.key, run, change.body))
-            elif isinstance(change, Answer):
-                self.answer(change.order, change.body)
+        for kind, changes in groupby(batch.stored_changes(), type):
+            if kind is Put:
+                self._put(run, [change for change in changes if isinstance(change, Put)])
             else:
-                query = "DELETE FROM records WHERE run = ? AND kind = ? AND key >= ? AND key < ?"
-                execute(query, (run, change.kind, change.start, change.stop))
+                for change in changes:
+                    self._apply(run, change)
         for event in batch.events:
             execute("INSERT INTO events (run, seq, type, body) VALUES (?, ?, ?, ?)", (run, *event))
         for provider, hour, cost in batch.spend:
             query = """INSERT INTO spend (provider, hour, cost) VALUES (?, ?, ?)
                 ON CONFLICT (hour, provider) DO UPDATE SET cost = cost + excluded.cost"""
             execute(query, (storable(provider), hour, cost))
+
+    def _put(self, run: str, puts: list[Put]) -> None:
+        for at in range(0, len(puts), _ROWS_PER_INSERT):
+            page = puts[at : at + _ROWS_PER_INSERT]
+            query = f"INSERT OR REPLACE INTO records VALUES {', '.join(['(?, ?, ?, ?)'] * len(page))}"
+            self._db.execute(query, [value for put in page for value in (run, put.kind, put.key, put.body)])
+
+    def _apply(self, run: str, change: Change | SharedText) -> None:
+        execute = self._db.execute
+        match change:
+            case Link(key, body, replaces):
+                if replaces:
+                    execute("DELETE FROM links WHERE key = ?", (replaces,))
+                execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?)", (key, run, body))
+            case Drop(kind, start, stop):
+                query = "DELETE FROM records WHERE run = ? AND kind = ? AND key >= ? AND key < ?"
+                execute(query, (run, kind, start, stop))
+            case SharedText(digest, body):
+                if execute("INSERT OR IGNORE INTO text_uses VALUES (?, ?)", (run, digest)).rowcount:
+                    execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (digest, body))
+            case Fork(base, length):
+                execute("INSERT INTO forks SELECT ?, id, ? FROM runs WHERE id = ?", (run, length, base))
+            case Answer(order, body):
+                self.answer(order, body)

@@ -43,8 +43,21 @@ MIGRATIONS: list[tuple[str, ...]] = [
             taken INTEGER NOT NULL, body BLOB NOT NULL, answer BLOB
         )""",
     ),
+    (
+        "CREATE TABLE texts (digest TEXT PRIMARY KEY, body BLOB NOT NULL)",
+        "CREATE TABLE text_uses (run TEXT, digest TEXT, PRIMARY KEY (run, digest)) WITHOUT ROWID",
+        "CREATE INDEX text_uses_by_digest ON text_uses (digest)",
+        "CREATE TABLE forks (run TEXT PRIMARY KEY, base TEXT NOT NULL, length INTEGER NOT NULL)",
+        "CREATE INDEX forks_by_base ON forks (base)",
+        """CREATE TABLE recordings (
+            run TEXT NOT NULL, intervention INTEGER NOT NULL, pruned REAL NOT NULL, verdict TEXT,
+            body BLOB NOT NULL, PRIMARY KEY (run, intervention, pruned)
+        )""",
+    ),
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""
+READ_AS_THEY_ARE = (1,)
+"""Older formats that a reader does not migrate, so that the release which wrote one can go on with it."""
 
 
 def open_to_write(path: Path) -> sqlite3.Connection:
@@ -76,7 +89,7 @@ def open_to_read(path: Path) -> sqlite3.Connection:
             raise JournalError(f"{path}: there is no journal here")
         with closing(_connect_gently(path)) as db:
             version = _format(db, path)
-        if version == len(MIGRATIONS):
+        if version in (len(MIGRATIONS), *READ_AS_THEY_ARE):
             return _connect_gently(path)
     if not version:
         raise JournalError(f"{path}: this file is empty, so it holds no runs")

@@ -1,6 +1,8 @@
 """What the journal keeps in a database, and the SQL for it that is the same in SQLite and PostgreSQL."""
 
+import os
 import re
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -8,28 +10,20 @@ from typing import Any, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
+from supervisor._journal import shared_texts
+from supervisor._journal.changes import INHERITED, Batch, Kind
 from supervisor._journal.codec import decode
+from supervisor._journal.marks import MarkTable
 from supervisor._journal.orders import OrderTable
 from supervisor.errors import JournalError, UsageError
 from supervisor.events import Status
 from supervisor.messages import Usage
 
-Kind = Literal[
-    "message",  # the history as it was first sent, by position
-    "view",  # what stands for the start of that history since it was compacted
-    "evidence",  # the monitors' latest observations
-    "call",  # the intents and results of the calls that the history has no result for yet
-    "quarantine",
-    "letter",  # the mailbox
-    "value",  # a run's task, checkpoint and output
-    "step",  # what a custom agent has done since its checkpoint
-    "mirror",  # where each of a conversation's messages ends in the history
-    "reply",  # the checkpoint of each of a conversation's latest replies
-]
 StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
 UNFINISHED = ("queued", "running", "waiting", "paused")
-STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted")
-Verdict = Literal["right", "wrong"]
+STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted", "idle")
+QUIET_SECONDS = 600.0
+"""After this long without a request, a conversation that was waiting for results is idle."""
 T = TypeVar("T")
 
 _RUNS = """SELECT id, head, created, updated, version,
@@ -38,11 +32,22 @@ _IS_UNFINISHED = f"status IN {UNFINISHED}"
 _FAMILY = """WITH RECURSIVE family (id) AS (
     SELECT id FROM runs WHERE id = ? UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
 ) SELECT id FROM family"""
+# A run and the runs that it was forked from, each with the key before which its records count.
+_BASES = """WITH RECURSIVE bases (run, stop) AS (
+    SELECT id, CAST(? AS bigint) FROM runs WHERE id = ?
+    UNION ALL SELECT base, CASE WHEN length < stop THEN length ELSE stop END
+    FROM forks JOIN bases ON forks.run = bases.run WHERE length > ?
+)"""
+_KEYS_PER_QUERY = 500
 _LOCK = "UPDATE runs SET version = version WHERE id = ?"
 
 
 class Unreachable(JournalError):
     """The database is down, and may come back."""
+
+
+class Fenced(JournalError):
+    """A run's changes were not written, because the stored run is no longer as its writer knew it."""
 
 
 class Head(Struct, frozen=True):
@@ -63,6 +68,8 @@ class Head(Struct, frozen=True):
     interventions: int = 0
     saved_tokens: int = 0
     saved_cost: float = 0.0
+    answered: bool = False
+    """A gateway's conversation has given an answer, and so expects no results."""
 
 
 class StoredRun(Struct, frozen=True):
@@ -79,10 +86,14 @@ class StoredRun(Struct, frozen=True):
     seq: int
     owned: bool
     queue: str | None = None
+    ours: bool = False
+    """This store is its owner."""
 
     @property
     def status(self) -> str:
         """One of `STATUSES`. A paused run waits for a person, so it is never interrupted."""
+        if self.head.conversation and self.head.status == "waiting":
+            return "idle" if self.head.answered or self.updated < time.time() - QUIET_SECONDS else "waiting"
         active = ("running",) if self.head.conversation else ("running", "waiting")
         return "interrupted" if self.head.status in active and not self.owned else self.head.status
 
@@ -96,59 +107,7 @@ class Selection(Struct, frozen=True):
     before: tuple[float, str] | None = None
 
 
-class Put(Struct, frozen=True):
-    kind: Kind
-    key: int
-    body: bytes
-
-
-class Drop(Struct, frozen=True):
-    """Deletes the records from `start`, up to but without `stop`."""
-
-    kind: Kind
-    start: int = 0
-    stop: int = 2**62
-
-    def deletes(self, change: "Change") -> bool:
-        """Whether `change` puts one of those records."""
-        return type(change) is Put and change.kind == self.kind and self.start <= change.key < self.stop
-
-
-class Link(Struct, frozen=True):
-    """A record that is found by its key alone, and goes when its run does."""
-
-    key: str
-    body: bytes
-
-
-class Answer(Struct, frozen=True):
-    """An order's answer. It is written with the order's effect, so that an order is carried out just once."""
-
-    order: int
-    body: bytes
-
-
-Change = Put | Drop | Link | Answer
-
-
-class Batch(Struct, frozen=True):
-    """One run's changes. They apply only if the stored run still has `version`, which is 0 for a new one."""
-
-    run: str
-    version: int
-    head: bytes
-    state: bytes
-    changes: Sequence[Change] = ()
-    events: Sequence[tuple[int, str, bytes]] = ()
-    """Each one's `seq`, type and JSON."""
-    spend: Sequence[tuple[str, int, float]] = ()
-    """A provider, an hour since the epoch, and a cost to add."""
-    parent_version: int = 0
-    """What a new child's parent must have, so that a process that has lost a run can give it no child."""
-    queue: str | None = None
-
-
-class Store(OrderTable):
+class Store(OrderTable, MarkTable):
     """Every method blocks, and raises `JournalError` for any trouble. One thread uses a store at a time.
 
     A statement that was cut off may be sent again, so each is safe to repeat.
@@ -157,9 +116,6 @@ class Store(OrderTable):
     @abstractmethod
     def write(self, batches: Sequence[Batch]) -> set[str]:
         """Apply all in one durable transaction, except those of runs that were fenced off; return those."""
-
-    @abstractmethod
-    def links(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
     @abstractmethod
     def position(self, *, seconds: float = 0.0) -> int:
@@ -175,6 +131,17 @@ class Store(OrderTable):
 
     @abstractmethod
     def _alive(self, tokens: Collection[str]) -> set[str]: ...
+
+    @abstractmethod
+    def _lock_texts(self) -> None:
+        """Wait for the writes that use shared texts, and hold off others until this transaction ends."""
+
+    def probe(self, size: int) -> None:
+        """Write that many bytes and delete them, to find out whether the journal can be written."""
+        self.write([])
+        query = "INSERT INTO links VALUES (?, '', ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
+        self._query(query, f"probe {self._token}", os.urandom(size))
+        self._query("DELETE FROM links WHERE run = ''")
 
     # Runs
 
@@ -238,15 +205,15 @@ class Store(OrderTable):
         if among.before:
             terms.append(("(created, id) < (?, ?)", *among.before))
         if among.statuses:
-            status, *owners = self._status()
-            terms.append((f"{status} IN {places(among.statuses)}", *owners, *among.statuses))
+            status, *values = self._status()
+            terms.append((f"{status} IN {places(among.statuses)}", *values, *among.statuses))
         clause = f"WHERE {' AND '.join(term[0] for term in terms)} ORDER BY created DESC, id DESC LIMIT ?"
         return self._runs(clause, *(v for term in terms for v in term[1:]), 2**62 if limit is None else limit)
 
     def counts(self) -> dict[str, int]:
         """Return how many runs have each of `STATUSES`."""
-        status, *owners = self._status()
-        return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *owners))
+        status, *values = self._status()
+        return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *values))
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         """Delete each run that had ended by then, with its children. Return their ids."""
@@ -261,28 +228,82 @@ class Store(OrderTable):
                 return []
             family = [run for (run,) in self._query(_FAMILY, root)]
             for run in () if dry_run else family:
-                for table in ("records", "links", "events", "marks", "orders"):
+                self._hand_down(run)
+                self._detach_marks(run, self._now())
+                for table in ("records", "links", "events", "orders", "forks", "text_uses"):
                     self._query(f"DELETE FROM {table} WHERE run = ?", run)
                 self._query("DELETE FROM runs WHERE id = ?", run)
             return family
 
-        # A transaction for each, so that live runs never wait long.
-        roots = self._query(old, before)
-        return [run for (root,) in roots for run in self._atomically(partial(prune_family, root))]
+        def delete_unused_texts() -> None:
+            self._lock_texts()
+            self._query(
+                "DELETE FROM texts WHERE NOT EXISTS (SELECT 1 FROM text_uses WHERE digest = texts.digest)"
+            )
+
+        # A transaction for each, so that live runs never wait long. Forks go before their bases.
+        roots = self._query(f"{old} ORDER BY created DESC", before)
+        families = [self._atomically(partial(prune_family, root)) for (root,) in roots]
+        if not dry_run:
+            self._atomically(delete_unused_texts)
+        return [run for family in reversed(families) for run in family]
+
+    def _hand_down(self, run: str) -> None:
+        """Give a run's forks the records that they have of it, and make them forks of its own base."""
+        own = self._query("SELECT base, length FROM forks WHERE run = ?", run)
+        for fork, length in self._query("DELETE FROM forks WHERE base = ? RETURNING run, length", run):
+            query = f"""INSERT INTO records SELECT ?, kind, key, body FROM records
+                WHERE run = ? AND kind IN {INHERITED} AND key < ? RETURNING body"""
+            for digest in {
+                d for (body,) in self._query(query, fork, run, length) for d in shared_texts.digests(body)
+            }:
+                self._query("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", fork, digest)
+            for base, inherited in own:
+                self._query("INSERT INTO forks VALUES (?, ?, ?)", fork, base, min(length, inherited))
 
     # What a run holds
 
     def records(self, run: str, kind: Kind, start: int = 0, stop: int = 2**62) -> list[tuple[int, bytes]]:
         """Return keys and bodies, in the order of the keys."""
+        if kind in INHERITED and self.format > 1:
+            query = f"""{_BASES} SELECT key, body FROM bases CROSS JOIN records
+                WHERE records.run = bases.run AND kind = ? AND key >= ? AND key < stop ORDER BY key"""
+            return self._whole(self._query(query, stop, run, start, kind, start))
         query = (
             "SELECT key, body FROM records WHERE run = ? AND kind = ? AND key >= ? AND key < ? ORDER BY key"
         )
-        return self._query(query, run, kind, start, stop)
+        return self._whole(self._query(query, run, kind, start, stop))
 
     def extent(self, run: str, kind: Kind) -> int:
         """Return one more than the last key, or 0 if there is no record of that kind."""
         query = "SELECT coalesce(max(key), -1) + 1 FROM records WHERE run = ? AND kind = ?"
-        return int(self._query(query, run, kind)[0][0])
+        rows = self._query(query, run, kind)
+        if kind == "message" and self.format > 1:
+            rows += self._query("SELECT length FROM forks WHERE run = ?", run)
+        return int(max(rows)[0])
+
+    def links(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return dict(self._whole(self._by_keys("SELECT key, body FROM links WHERE key", keys)))
+
+    def linked(self, keys: Sequence[str]) -> set[str]:
+        """Return the keys that have a link."""
+        return {key for (key,) in self._by_keys("SELECT key FROM links WHERE key", keys)}
+
+    def links_under(self, prefix: str) -> dict[str, bytes]:
+        """Return the links whose keys are that prefix, or it and more letters and digits."""
+        query = "SELECT key, body FROM links WHERE key >= ? AND key < ?"
+        return dict(self._whole(self._query(query, prefix, f"{prefix}~")))
+
+    def _by_keys(self, query: str, keys: Sequence[str]) -> list[Any]:
+        pages = (keys[at : at + _KEYS_PER_QUERY] for at in range(0, len(keys), _KEYS_PER_QUERY))
+        return [row for page in pages for row in self._query(f"{query} IN {places(page)}", *page)]
+
+    def _whole(self, rows: list[tuple[T, bytes]]) -> list[tuple[T, bytes]]:
+        """Put the shared texts back into these records."""
+        if not (wanted := {digest for _, body in rows for digest in shared_texts.digests(body)}):
+            return rows
+        texts = dict(self._by_keys("SELECT digest, body FROM texts WHERE digest", list(wanted)))
+        return [(key, shared_texts.put_back(body, texts)) for key, body in rows]
 
     def events(self, run: str, after: int, limit: int, types: Sequence[str] = ()) -> list[bytes]:
         query = f"SELECT body FROM events WHERE run = ? AND seq > ? {_of_types(types)} ORDER BY seq LIMIT ?"
@@ -302,26 +323,13 @@ class Store(OrderTable):
         query = "SELECT provider, hour, sum(cost) FROM spend WHERE hour >= ? GROUP BY 1, 2"
         return self._query(query, since_hour)
 
-    def mark(self, run: str, intervention: int, verdict: Verdict | None) -> None:
-        if verdict is None:
-            self._query("DELETE FROM marks WHERE run = ? AND intervention = ?", run, intervention)
-        else:
-            query = """INSERT INTO marks SELECT id, ?, ? FROM runs WHERE id = ?
-                ON CONFLICT (run, intervention) DO UPDATE SET verdict = excluded.verdict"""
-            self._query(query, intervention, verdict, run)
-
-    def marks(self, run: str | None = None) -> list[tuple[str, int, Verdict]]:
-        if run is None:
-            return self._query("SELECT run, intervention, verdict FROM marks ORDER BY 1, 2")
-        return self._query("SELECT run, intervention, verdict FROM marks WHERE run = ? ORDER BY 2", run)
-
     def _columns(self, batch: Batch) -> dict[str, Any]:
         head = decode(batch.head, Head)
         # Between two requests, a conversation is free for any gateway to take up.
         free = head.status == "queued" or (head.conversation and head.status == "waiting")
         return {
             "parent": head.parent,
-            "status": head.status,
+            "status": "idle" if head.answered and head.status == "waiting" else head.status,
             "version": batch.version,
             "parent_version": batch.parent_version,
             "owner": self._token if head.status in UNFINISHED and not free else None,
@@ -332,19 +340,23 @@ class Store(OrderTable):
 
     def _runs(self, clause: str, *values: object) -> list[StoredRun]:
         rows = self._query(f"{_RUNS} {clause}", *values)
-        alive = self._alive({row[-1] for row in rows if row[-1]})
+        alive, ours = self._alive({row[-1] for row in rows if row[-1]}), self._token or ""
         return [
-            StoredRun(run, decode(head, Head), created, updated, version, seq, owner in alive, queue)
+            StoredRun(
+                run, decode(head, Head), created, updated, version, seq, owner in alive, queue, owner == ours
+            )
             for run, head, created, updated, version, seq, queue, owner in rows
         ]
 
-    def _status(self) -> tuple[str, ...]:
+    def _status(self) -> tuple[Any, ...]:
         """An expression for `StoredRun.status`, and its values."""
         rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
         alive = ["-", *self._alive([owner for (owner,) in rows])]
         active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
         lost = f"coalesce(owner, '') NOT IN {places(alive)}"
-        return f"CASE WHEN {active} AND {lost} THEN 'interrupted' ELSE status END", *alive
+        quiet = "status = 'waiting' AND conversation = 1 AND updated < ?"
+        cases = f"WHEN {active} AND {lost} THEN 'interrupted' WHEN {quiet} THEN 'idle'"
+        return f"CASE {cases} ELSE status END", *alive, time.time() - QUIET_SECONDS
 
 
 def storable(name: str) -> str:

@@ -28,7 +28,14 @@ class StoreThread:
         self.loop = asyncio.get_running_loop()
         self._poll = poll
         self._jobs: SimpleQueue[tuple[Callable[[], object], Callback] | None] = SimpleQueue()
+        self._began: float | None = None
         threading.Thread(target=self._serve, name="supervisor journal", daemon=True).start()
+
+    @property
+    def busy_seconds(self) -> float:
+        """How long it has been at its present job."""
+        began = self._began
+        return 0.0 if began is None else time.monotonic() - began
 
     def submit(self, job: Callable[[], object], callback: Callback) -> None:
         """Queue a job. The event loop calls `callback` when it has ended."""
@@ -59,10 +66,12 @@ class StoreThread:
             self._work(*entry)
 
     def _work(self, job: Callable[[], object], callback: Callback) -> None:
+        self._began = time.monotonic()
         try:
             result, error = job(), None
         except BaseException as raised:
             result, error = None, raised
+        self._began = None
         with suppress(RuntimeError):  # The loop has closed, so no one is waiting.
             self.loop.call_soon_threadsafe(callback, result, error)
 

@@ -1,4 +1,4 @@
-"""From a journal to recordings, one for each run."""
+"""From a journal to recordings."""
 
 import os
 from collections.abc import Iterator
@@ -8,9 +8,10 @@ from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.location import open_store, shown
 from supervisor._journal.records import stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
+from supervisor._journal.tree import Tree
 from supervisor._scan.recording import Problem, Recording
 from supervisor.errors import JournalError, SupervisorError
-from supervisor.events import ToolBlocked, ToolFinished, TurnCommitted
+from supervisor.events import LoopDetected, ToolBlocked, ToolFinished, TurnCommitted
 from supervisor.tools._workspace_journals import SQLITE_MAGIC
 
 
@@ -23,12 +24,12 @@ def is_database(path: str) -> bool:
 
 
 def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
-    """Yield a recording for each run, oldest first, or a problem for a run that cannot be read."""
+    """Yield the recordings of each run, oldest first, or a problem for a run that cannot be read."""
     try:
         with closing(open_store(path, read_only=True)) as store:
             for run in reversed(store.runs()):
                 try:
-                    yield _recording(store, run, name)
+                    yield from _recordings(store, run, name)
                 except JournalError as error:
                     yield Problem(f"{name}, run {run.id}", _cause(error, path))
     except SupervisorError as error:
@@ -39,37 +40,52 @@ def _cause(error: SupervisorError, path: str) -> str:
     return str(error).removeprefix(f"{os.path.realpath(path)}: ").removeprefix(f"{shown(path)}: ")
 
 
-def _recording(store: Store, run: StoredRun, name: str) -> Recording:
+def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
+    """The first is the run's longest line. Another branch needs two replies, or an intervention."""
     # The history first: if the run is at work, the events then cover all of it.
     messages = tuple(map(without_notes, whole_history(store, run.id)))
-    turns: list[tuple[float, str]] = []
+    tree = Tree(store, run.id, stop=len(messages))
+    turns: list[TurnCommitted] = []
     answered: dict[str, float] = {}
     blocked: set[str] = set()
+    suspect: set[int] = set()
     for event in stored_events(store, run.id):
         if isinstance(event, TurnCommitted):
-            turns.append((event.time, event.finish))
+            turns.append(event)
         elif isinstance(event, ToolFinished):
             answered[event.call_id] = event.time
         elif isinstance(event, ToolBlocked):
             blocked.add(event.call_id)
+        elif isinstance(event, LoopDetected):
+            suspect.add(event.position)
 
     replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-    # A conversation's caller may have added or dropped replies, so that they do not pair with its turns.
-    paired = not run.head.conversation or len(replies) == len(turns)
-    committed = dict(zip(replies, turns if paired else (), strict=False))
-    times, now = [], run.created
-    for at, message in enumerate(messages):
-        now = max(now, committed[at][0] if at in committed else answered.get(message.tool_call_id or "", now))
-        times.append(now)
-    return Recording(
-        run.id,
-        f"{name}, agent {run.head.agent}",
-        messages,
-        tuple(times),
-        finishes={at: finish for at, (_, finish) in committed.items()},
-        supervised=frozenset(
-            at
-            for at, message in enumerate(messages)
-            if message.tool_call_id in blocked or (message.role != "assistant" and is_note(message.text))
-        ),
-    )
+    if store.extent(run.id, "segment"):
+        committed = {turn.position: turn for turn in turns}
+    else:
+        # A conversation's caller may have added or dropped replies, so that they do not pair with its turns.
+        paired = not run.head.conversation or len(replies) == len(turns)
+        committed = dict(zip(replies, turns if paired else (), strict=False))
+
+    def is_supervisors(at: int) -> bool:
+        message = messages[at]
+        return message.tool_call_id in blocked or (message.role != "assistant" and is_note(message.text))
+
+    longest, *others = list(tree.lines(len(messages))) or [[]]
+    branches = [part for part in others if len(committed.keys() & part) > 1 or suspect.intersection(part)]
+    for number, part in enumerate([longest, *sorted(branches)], 1):
+        line = tree.line(part[-1]) if part else []
+        times, now = [], run.created
+        for at in line:
+            turn = committed.get(at)
+            times.append(
+                now := max(now, turn.time if turn else answered.get(messages[at].tool_call_id or "", now))
+            )
+        yield Recording(
+            run.id if number == 1 else f"{run.id}#{number}",
+            f"{name}, agent {run.head.agent}",
+            tuple(messages[at] for at in line),
+            tuple(times),
+            finishes={place: committed[at].finish for place, at in enumerate(line) if at in committed},
+            supervised=frozenset(place for place, at in enumerate(line) if is_supervisors(at)),
+        )

@@ -9,8 +9,7 @@ from aiohttp import web
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.headers import is_token
 from supervisor._wire.registry import KEY_HEADERS
-from supervisor._wire.text import loads
-from supervisor._wire.types import ApiError, Json
+from supervisor._wire.types import ApiError
 
 MAX_BODY_BYTES = 64 * 2**20
 _BODY_SECONDS = 60.0
@@ -66,13 +65,3 @@ async def read_body(request: web.BaseRequest, limit: int | None = None) -> bytes
             400, "invalid_body", "the body cannot be decoded; check its Content-Encoding"
         ) from None
     return b"".join(pieces)
-
-
-def parse(body: bytes) -> Json:
-    try:
-        value = loads(body)
-    except ValueError as error:
-        raise ApiError(400, "invalid_json", f"the body is not usable JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise ApiError(400, "invalid_json", "the body must be a JSON object")
-    return value

@@ -11,11 +11,12 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway import placing, stored
-from supervisor._gateway.call import Call, Client, Target
-from supervisor._gateway.conversation import is_ours
+from supervisor._gateway.call import Call, Client, Inherited, Target
+from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.exchange import Exchange, unavailable
 from supervisor._gateway.headers import read_client
+from supervisor._gateway.reading import HistoryReader, parse_body
 from supervisor._gateway.targets import Targets
 from supervisor._guard.keys import digest
 from supervisor._server import access, forwarding
@@ -23,6 +24,7 @@ from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
 from supervisor._server.responding import respond
 from supervisor._turn import compaction
+from supervisor._views import marks
 from supervisor._wire.registry import find_route
 from supervisor._wire.served import Api, Incoming
 from supervisor._wire.text import dumps
@@ -53,6 +55,8 @@ async def serving(
     for endpoint in supervisor._runtime.registry.endpoints.values():
         if isinstance(endpoint.provider, HttpProvider):
             await endpoint.provider.prepare()
+    if journal := supervisor._runtime.journal:
+        await journal.call(marks.keep_recordings)
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
     try:
@@ -88,8 +92,10 @@ class Gateway:
         self._journal = self._runtime.journal
         if config.token:
             self._runtime.secrets.add([config.token])
+        self._journal.watch(patient=config.pass_unrecorded)
         self._targets = Targets(self._runtime, config)
         self._conversations = GatewayConversations(self._runtime, self._journal)
+        self._reader = HistoryReader()
         self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
@@ -133,7 +139,7 @@ class Gateway:
 
     async def _own_route(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path == _HEALTH:
-            return _json({"status": "ok"})
+            return await self._health()
         if request.path == "/" or request.path.startswith("/api/"):
             return await self._operations.handle(request)
         if request.path == _METRICS and self._metrics:
@@ -142,6 +148,14 @@ class Gateway:
         raise ApiError(
             404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
         )
+
+    async def _health(self) -> web.Response:
+        """It needs no token, so it does not say what is wrong with the journal. The log does."""
+        if await self._journal.is_writable():
+            return _json({"status": "ok"})
+        if self._config.pass_unrecorded:
+            return _json({"status": "unrecorded"})
+        return _json({"status": "journal_failed"}, 503)
 
     async def _model_route(self, request: web.BaseRequest, api: Api, route: str) -> web.StreamResponse:
         if request.headers.get("upgrade", "").lower() == "websocket":
@@ -153,9 +167,9 @@ class Gateway:
         body = await access.read_body(request)
         known, implied = api.read_route(route)
         if request.method == "POST" and known == api.route:
-            return await self._supervise(request, api, client, implied | access.parse(body), len(body))
+            return await self._supervise(request, api, client, implied | await parse_body(api, body))
         if request.method == "POST" and known in (api.counting_route, api.compacting_route):
-            return await self._measure(request, api, known, client, implied | access.parse(body))
+            return await self._measure(request, api, known, client, implied | await parse_body(api, body))
         target = self._targets.default(api.name)
         lists_models = request.method == "GET" and api.root + route == _MODELS
         if lists_models and (self._config.named or self._config.aliases):
@@ -163,26 +177,29 @@ class Gateway:
         return await forwarding.forward(request, route, body, client, target)
 
     async def _supervise(
-        self, request: web.BaseRequest, api: Api, client: Client, given: Json, size: int
+        self, request: web.BaseRequest, api: Api, client: Client, given: Json
     ) -> web.StreamResponse:
         target = self._targets.pick(api.name, given.get("model"))
         settings, modes = self._targets.settings(target, request.headers)
-        incoming = await self._read(api, client, given)
-        unanswerable = all(entry.message.role == "assistant" for entry in incoming.entries)
+        name = self._name(request)
+        incoming, history, inherited = await self._read(api, client, given, name)
+        unanswerable = all(message.role == "assistant" for message in history.messages)
         if (incoming.unsupervised or unanswerable) and _speaks(target, api):
-            return await _pass_on(request, api, api.route, incoming, client, target)
-        if "previous_response_id" in incoming.body and incoming.previous and not _speaks(target, api):
+            body = placing.without_ours(api, incoming, history)
+            return await _pass_on(request, api, api.route, body, client, target)
+        if "previous_response_id" in incoming.body and inherited.previous and not _speaks(target, api):
             raise ApiError(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
             )
         if unanswerable:
             raise BadRequest(f"{api.history_key}: there is no message to answer")
-        placing.set_prefill_aside(api, incoming)
+        if self._journal.health.fault and not self._config.pass_unrecorded:
+            await self._journal.probe()
+        history = placing.set_prefill_aside(api, incoming, history)
         buffered = "buffered" in modes or (
             "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
         )
-        weight = size + 1024 * incoming.inherited
-        call = Call(api, incoming, client, target, settings, self._name(request), buffered, weight)
+        call = Call(api, incoming, history, inherited, client, target, settings, name, buffered)
         exchange = Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
         self._exchanges.add(exchange)
         try:
@@ -196,20 +213,22 @@ class Gateway:
         """Serve a route that counts or compacts a history, and gives no reply."""
         target = self._targets.pick(api.name, body.get("model"))
         if _speaks(target, api) or route == api.compacting_route:
-            incoming = Incoming(body)
             with suppress(BadRequest):  # It is for the upstream to refuse.
-                incoming = await self._read(api, client, body)
-            return await _pass_on(request, api, route, incoming, client, target)
-        incoming = await self._read(api, client, body)
-        tokens = compaction.tokens(entry.message for entry in incoming.entries)
+                incoming, history, _ = await self._read(api, client, body, self._name(request))
+                body = placing.without_ours(api, incoming, history)
+            return await _pass_on(request, api, route, body, client, target)
+        incoming, history, _ = await self._read(api, client, body, self._name(request))
+        tokens = compaction.tokens(history.messages)
         return _json({"input_tokens": tokens + compaction.schema_tokens(incoming.tools)})
 
-    async def _read(self, api: Api, client: Client, body: Json) -> Incoming:
-        previous, inherited = None, 0
+    async def _read(
+        self, api: Api, client: Client, body: Json, name: str | None
+    ) -> tuple[Incoming, ClientHistory, Inherited]:
+        inherited = Inherited()
         if api.stores_responses:
-            body, previous, inherited = await stored.expand(self._journal, client.identity, body)
+            body, inherited = await stored.expand(self._journal, api, body, client.identity, name)
         try:
-            incoming = api.read(body)
+            incoming, history = await self._reader.read(api, body, client.identity)
             api.splicer(incoming)  # It reads the body too, and must not fail once the turn has begun.
             reply_format = api.export(body)[0].get("response_format") or {}
             incoming.structured = reply_format.get("type") in ("json_object", "json_schema")
@@ -217,8 +236,8 @@ class Gateway:
             raise BadRequest(f"a message, tool or option lacks its {error} field") from None
         except (TypeError, AttributeError, ValueError) as error:
             raise BadRequest(f"a message, tool or option has a field of the wrong type: {error}") from None
-        incoming.previous, incoming.inherited = previous, inherited
-        return incoming
+        incoming.previous = inherited.previous
+        return incoming, history, inherited
 
     def _name(self, request: web.BaseRequest) -> str | None:
         def first(headers: tuple[str, ...]) -> str:
@@ -235,12 +254,9 @@ def _speaks(target: Target, api: Api) -> bool:
 
 
 async def _pass_on(
-    request: web.BaseRequest, api: Api, route: str, incoming: Incoming, client: Client, target: Target
+    request: web.BaseRequest, api: Api, route: str, body: Json, client: Client, target: Target
 ) -> web.StreamResponse:
-    """Forward a history unsupervised, without the markers and signatures that the gateway added."""
-    body = incoming.body
-    if any(map(is_ours, incoming.entries)):
-        body = placing.without_ours(api, body, incoming.entries)
+    """Forward a history unsupervised."""
     model = target.model or getattr(target.chain[0].provider, "model", None)
     route, body = api.write_route(route, body | {"model": model})
     return await forwarding.forward(request, route, dumps(body), client, target)

@@ -138,6 +138,12 @@ class Metrics(Collector):
             runs.add_metric([status], statuses.count(status))
         yield runs
 
+        if journal := self._runtime.journal:
+            meaning = "1 while the journal can be written, and 0 while it cannot."
+            yield GaugeMetricFamily("supervisor_journal_writable", meaning, journal.health.fault is None)
+            meaning = "Times that the journal could no longer be written."
+            yield CounterMetricFamily("supervisor_journal_outages", meaning, journal.health.outages)
+
         breakers = GaugeMetricFamily(
             "supervisor_provider_breaker", "1 for a circuit breaker's state.", labels=["provider", "state"]
         )

@@ -37,24 +37,24 @@ _UNSET = Policy()
 class Session:
     """Shared by launched agents, a caller's own loop and the gateway. It works between `open` and `close`.
 
-    The gateway stores evidence with each response, so its sessions do not `record_evidence` themselves.
+    The gateway gives a `transcript` of its own, and stores the evidence itself, with each response.
     """
 
     settings: Settings
 
-    def __init__(self, reporter: Reporter, *, record_evidence: bool = True) -> None:
+    def __init__(self, reporter: Reporter, transcript: Transcript | None = None) -> None:
         self.reporter = reporter
         self.recorder = reporter.recorder
         self.parent: Session | None = None
         self.guard = GuardCore(_UNSET, reporter.emit)
         self.clock = RunClock()
-        self.transcript = Transcript(self.recorder)
+        self.transcript = transcript or Transcript(self.recorder)
         self.window = Window(self.transcript, reporter)
         self.intents = PendingToolCalls(self.recorder)
         self.quarantine = Quarantine(self.recorder)
         self.budget = Budget()
         self.totals = Totals()
-        self._record_evidence = record_evidence
+        self._record_evidence = transcript is None
         self._actors: Actors | None = None
 
     @property
@@ -84,6 +84,11 @@ class Session:
     def close(self) -> None:
         self.rest()
         self._actors = None
+
+    def take_over(self, other: "Session") -> None:
+        """Go on with the counts of another session of the same run, which is for another branch of it."""
+        self.budget, self.totals, self.quarantine = other.budget, other.totals, other.quarantine
+        self.guard.count_on_from(other.guard.state)
 
     # Budgets
 
@@ -122,14 +127,21 @@ class Session:
     # The history
 
     def add_message(self, message: Message) -> None:
-        """Add to the history. A tool's text is clipped if the policy says so, and cannot pass for a note."""
-        if message.role == "tool" and not self.policy.observe_only:
-            disarm, given = self.guard.notes.disarm, message.parts
-            parts = tuple(
-                Text(disarm(clipped(p.text, self.policy))) if isinstance(p, Text) else p for p in given
+        self.transcript.add(self.as_sent(message))
+
+    def as_sent(self, message: Message) -> Message:
+        """A tool's text is clipped if the policy says so, and cannot pass for a note."""
+        if message.role != "tool" or self.policy.observe_only:
+            return message
+        disarm, policy = self.guard.notes.disarm, self.policy
+        if isinstance(text := message.content, str):
+            return (
+                message
+                if (safe := disarm(clipped(text, policy))) == text
+                else replace(message, content=(Text(safe),))
             )
-            message = message if parts == given else replace(message, content=parts)
-        self.transcript.add(message)
+        parts = tuple(Text(disarm(clipped(p.text, policy))) if isinstance(p, Text) else p for p in text)
+        return message if parts == message.parts else replace(message, content=parts)
 
     async def add_prompt(self, message: Message, source: Source) -> None:
         """Add a launched run's prompt. Unlike in a caller's history, it is known who wrote it."""
@@ -223,6 +235,7 @@ class Session:
             saved = savings_estimate.of_halt(budgets, self.totals.last_request) or saved
         saved = None if intervention.action in (None, "steer") else saved
         self.totals.add_saving(saved)
+        self.transcript.store_context(intervention.number)
         self.reporter.emit_for(
             intervention,
             LoopDetected,
@@ -233,7 +246,7 @@ class Session:
             offset=intervention.finding.offset,
             onset=intervention.finding.onset,
             since=intervention.since,
-            position=self.transcript.length,
+            position=self.transcript.position,
             saved=saved,
         )
 

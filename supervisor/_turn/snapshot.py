@@ -11,6 +11,7 @@ from supervisor._guard.history import Checkpoint as ReplyCheckpoint
 from supervisor._guard.history import HistorySync, SyncState
 from supervisor._guard.monitors import Evidence
 from supervisor._journal import records
+from supervisor._journal.changes import Kind
 from supervisor._journal.codec import decode
 from supervisor._journal.records import (
     AgentState,
@@ -23,7 +24,7 @@ from supervisor._journal.records import (
     StoredLetter,
     View,
 )
-from supervisor._journal.store import Head, Kind, Store, StoredRun, StoredStatus
+from supervisor._journal.store import Head, Store, StoredRun, StoredStatus
 from supervisor._turn import quarantine
 from supervisor._turn.session import Session
 from supervisor._turn.totals import Totals

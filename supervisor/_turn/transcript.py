@@ -44,6 +44,11 @@ class Transcript:
         self.unanswered: dict[str, ToolCall] = {}
         self.notes_on_last = 0
 
+    @property
+    def position(self) -> int:
+        """Where the journal will have the next message."""
+        return self.length
+
     def add(self, message: Message) -> None:
         if message.role != "tool":
             self._close_calls()
@@ -56,16 +61,18 @@ class Transcript:
         self.tokens += tokens([message])
         self.length += 1
         self.notes_on_last = 0
-        self._recorder.put("message", self.length - 1, message)
+        self._store_added(message)
 
     def rewind(self, length: int) -> None:
         """Drop all but the first `length` messages. That must be none, or all that were compacted."""
         assert not 0 < length < self.compacted
-        kept = self.messages[: len(self.messages) - (self.length - length)] if length else []
-        self._recorder.drop_from("message", length)
-        if self.compacted > length:
-            self._record_view((), 0)
-        self.restore(kept, length, min(self.compacted, length))
+        count = len(self.messages) - (self.length - length) if length else 0
+        left = self.tokens - tokens(self.messages[count:]) if count else 0
+        self._store_rewound(length)
+        self.restore(self.messages[:count], length, min(self.compacted, length), left)
+
+    def copy(self, other: "Transcript") -> None:
+        self.restore(other.messages, other.length, other.compacted, other.tokens)
 
     def compact(self, messages: Sequence[Message]) -> None:
         """Let `messages` stand for all so far."""
@@ -82,8 +89,11 @@ class Transcript:
                 self._recorder.put("message", self.compacted + at - in_view, messages[at])
         self.restore(messages, self.length, self.compacted)
 
-    def restore(self, messages: Sequence[Message], length: int, compacted: int) -> None:
-        self.messages, self.tokens = list(messages), tokens(messages)
+    def restore(
+        self, messages: Sequence[Message], length: int, compacted: int, size: int | None = None
+    ) -> None:
+        """`size` is the messages' tokens, if those are known."""
+        self.messages, self.tokens = list(messages), tokens(messages) if size is None else size
         self.length, self.compacted = length, compacted
         answered = set()
         self.unanswered = {}
@@ -107,10 +117,24 @@ class Transcript:
         self.messages[-1] = noted = replace(last, content=(*last.parts, *map(Text, notes)))
         self.tokens += tokens([noted]) - tokens([last])
         self.notes_on_last += len(notes)
+        self._store_notes(notes)
+
+    def store_context(self, intervention: int) -> None:
+        """Record which messages led to an intervention. Here, its event's position says it all."""
+
+    def _store_added(self, message: Message) -> None:
+        self._recorder.put("message", self.length - 1, message)
+
+    def _store_notes(self, notes: Sequence[str]) -> None:
         if self.compacted == self.length:
             self._record_view(self.messages, self.length)
         else:
-            self._recorder.put("message", self.length - 1, noted)
+            self._recorder.put("message", self.length - 1, self.messages[-1])
+
+    def _store_rewound(self, length: int) -> None:
+        self._recorder.drop_from("message", length)
+        if self.compacted > length:
+            self._record_view((), 0)
 
     def _record_view(self, messages: Sequence[Message], length: int) -> None:
         self._recorder.put("view", 0, View(tuple(messages), length))

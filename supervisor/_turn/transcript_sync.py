@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from supervisor._guard.history import after_last_reply
-from supervisor._journal.records import Node
+from supervisor._journal.records import Patch
 from supervisor._turn.session import Session
 from supervisor.messages import Message
 
@@ -23,32 +23,43 @@ class TranscriptSync:
         """One for each of the owner's messages."""
         self.ends = [end for _, end in entries]
         """The length of the session's history after each of them."""
+        self._edited = False
 
-    def follow(self, messages: Sequence[Message], keys: Sequence[str], nodes: Mapping[str, Node] = {}) -> int:
-        """Return the position from which the messages were added anew.
+    def follow(self, messages: Sequence[Message], keys: Sequence[str]) -> None:
+        start = self.go_back(messages, keys)
+        self.extend(messages[start:], keys[start:])
 
-        `nodes` has, by key, the notes and hidden turns of replies that are no longer in memory.
+    def go_back(self, messages: Sequence[Message], keys: Sequence[str], patched: int = 0) -> int:
+        """Drop what the owner has changed, and return the position from which to `extend`.
+
+        The replies before position `patched` have patches of their own.
         """
-        transcript = self._session.transcript
-        pairs = enumerate(zip(keys, self.keys, strict=False))
-        same = next((at for at, (new, old) in pairs if new != old), min(len(keys), len(self.keys)))
-        start, changed = same, same < len(self.keys)
-        if changed and self._is_edited_reply(messages, same) and keys[same] not in nodes:
+        start = same = min(len(keys), len(self.keys))
+        if keys[:same] != self.keys[:same]:
+            start = same = next(at for at in range(same) if keys[at] != self.keys[at])
+        self._edited = same < len(self.keys)
+        if self._edited and self._is_edited_reply(messages, same) and same >= patched:
             self._rewind(same, self.ends[same] - 1)  # The notes and hidden turns that led to it stay.
-        elif changed:
+        elif self._edited:
             self.truncate(start := after_last_reply(messages, same))
-        start = min(start, len(self.keys))
+        return min(start, len(self.keys))
 
-        for message, key in zip(messages[start:], keys[start:], strict=True):
-            if node := nodes.get(key):
-                if node.notes and transcript.messages:
-                    transcript.append_to_last(node.notes)
-                for each in node.messages:
+    def extend(
+        self, messages: Sequence[Message], keys: Sequence[str], patches: Mapping[str, Patch] = {}
+    ) -> None:
+        """`patches` has, by key, the notes and hidden turns of replies that are no longer in memory."""
+        transcript = self._session.transcript
+        for message, key in zip(messages, keys, strict=True):
+            if patch := patches.get(key):
+                if patch.notes and transcript.messages:
+                    transcript.append_to_last(patch.notes)
+                for each in patch.messages:
                     transcript.add(each)
-            else:  # Signed thinking is bound to all that came before it.
-                self._session.add_message(replace(message, origin=None) if changed else message)
+            elif self._edited and message.origin:  # Signed thinking is bound to all that came before it.
+                self._session.add_message(replace(message, origin=None))
+            else:
+                self._session.add_message(message)
             self.mark(key)
-        return start
 
     def replace_instructions(self, messages: Sequence[Message], keys: Sequence[str]) -> None:
         """Take a changed system prompt, such as one with a clock in it, and keep all that follows it."""

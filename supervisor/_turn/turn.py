@@ -254,7 +254,7 @@ class SupervisedTurn:
     async def _commit(self, endpoint: Endpoint, done: Done) -> None:
         session, message, spent = self._session, done.message, self._spent
         session.transcript.add(message)
-        position, self._provisional = session.transcript.length - 1, None
+        position, self._provisional = session.transcript.position - 1, None
         session.guard.count_turn()
         session.charge(turns=1)
         session.budget.replied(message.text)

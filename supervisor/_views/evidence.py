@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from supervisor._journal.codec import decode, decode_event
 from supervisor._journal.records import Quarantined, stored_events
 from supervisor._journal.store import Store
+from supervisor._journal.tree import Tree
 from supervisor._views import transcript
 from supervisor._views.runs import history
 from supervisor._views.timeline import number_of
@@ -21,15 +22,19 @@ _ACTS = ("turn_committed", "tool_blocked", "tool_finished")
 
 
 class Evidence(NamedTuple):
-    """`messages` end with the reply at fault, unless that was `dropped`. `missing` says why there is none."""
+    """`messages` end with the reply at fault, unless that was `dropped`. `missing` says why there is none.
+
+    `positions` are those of the messages in their run.
+    """
 
     messages: Sequence[Message] = ()
+    positions: Sequence[int] = ()
     dropped: Quarantined | None = None
     missing: str | None = None
 
 
 def intervention_page(store: Store, found: LoopDetected) -> dict[str, Any]:
-    messages, dropped, missing = evidence_of(store, found, transcript.LOOK_BACK)
+    messages, _, dropped, missing = evidence_of(store, found, transcript.LOOK_BACK)
     return {"number": number_of(found), **transcript.repeated(found, messages, dropped), "missing": missing}
 
 
@@ -38,20 +43,26 @@ def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
     act = next(map(decode_event, store.events(found.run, found.seq, 1, _ACTS)), None)
     commit = next(map(decode_event, store.events(found.run, found.seq, 1, ["turn_committed"])), None)
     committed = not dropped and _is_at(commit, found)
-    messages = history(store, found.run, max(found.position - look_back, 0), found.position + committed)
+    if context := store.records(found.run, "context", number_of(found), number_of(found) + 1):
+        tree = Tree(store, found.run, stop=found.position + 1)
+        last = found.position if committed else decode(context[0][1], int | None)
+        messages = tree.messages(positions := tree.line(last, look_back + committed))
+    else:
+        positions = list(range(first := max(found.position - look_back, 0), found.position + committed))
+        messages = history(store, found.run, first, found.position + committed)
     run = store.run(found.run)
     blocked_copy = act.call_id if found.kind == "duplicate_calls" and isinstance(act, ToolBlocked) else None
     if blocked_copy is not None and blocked_copy not in _last_calls(messages):
         return Evidence(missing=_SHORTENED)
-    if run and run.head.conversation and _rewritten(store, found, act, bool(dropped)):
+    if run and run.head.conversation and not context and _rewritten(store, found, act, bool(dropped)):
         return Evidence(dropped=dropped, missing=None if dropped else _REWRITTEN)
     if dropped:
-        return Evidence(messages, dropped)
+        return Evidence(messages, positions, dropped)
     if found.monitor == "stream" and not committed:
         return Evidence(missing=_UNCOMMITTED)
     if (call := _call_at_fault(store, found, act)) and call not in _last_calls(messages):
         return Evidence(missing=_FROM_CODE)
-    return Evidence(messages)
+    return Evidence(messages, positions)
 
 
 def _is_at(event: Event | None, found: LoopDetected) -> bool:
@@ -75,7 +86,10 @@ def _call_at_fault(store: Store, found: LoopDetected, act: Event | None) -> str 
 
 
 def _rewritten(store: Store, found: LoopDetected, act: Event | None, dropped: bool) -> bool:
-    """Whether other messages now have those positions. The journal keeps only a client's latest history."""
+    """Whether other messages now have those positions.
+
+    Only the latest history is kept of a program's own loop, and of a gateway's client in format 1.
+    """
     commits = [e for e in stored_events(store, found.run, ["turn_committed"]) if isinstance(e, TurnCommitted)]
     # After a halt, the turn that comes next answers another request.
     halted = dropped and found.action == "halt"

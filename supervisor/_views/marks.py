@@ -1,49 +1,96 @@
 """Interventions that an operator has marked, as labelled recordings for `supervisor calibrate`."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from supervisor._guard.notes import is_note, without_notes
+from supervisor._journal.codec import decode, encode
+from supervisor._journal.marks import StoredMark
 from supervisor._journal.records import Quarantined
 from supervisor._journal.store import Store
 from supervisor._views.evidence import evidence_of
 from supervisor._views.runs import interventions
+from supervisor._views.timeline import number_of
 from supervisor._views.transcript import by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
-from supervisor.messages import Message, Reasoning, Text, ToolCall
+from supervisor.errors import JournalError
+from supervisor.events import LoopDetected
+from supervisor.messages import Image, Message, Reasoning, Text, ToolCall
 
 _MESSAGES = 1000
 """The monitors remember no more than this."""
 
 
-def recording(store: Store, run: str, number: int) -> dict[str, Any] | None:
-    """What the monitors had seen, up to the reply at fault. None if the run no longer holds that."""
+class Recorded(Struct, frozen=True):
+    """What a mark is about. A mark keeps a copy, since its run may be rewritten or pruned.
+
+    `stops` are the run's earlier interventions that did more than steer.
+    """
+
+    found: LoopDetected
+    stops: Sequence[LoopDetected]
+    messages: Sequence[Message]
+    positions: Sequence[int]
+    dropped: Quarantined | None
+
+
+def record(store: Store, run: str, number: int) -> Recorded | str:
+    """Copy what the monitors had seen, up to the reply at fault, or else say why that cannot be done."""
     found = interventions(store, run)
-    verdicts = {marked: verdict for _, marked, verdict in store.marks(run)}
-    if number not in found or number not in verdicts:
-        return None
-    this, right = found[number], verdicts[number] == "right"
+    if (this := found.get(number)) is None:
+        return "its run has no such intervention"
+    seen, positions, dropped, missing = evidence_of(store, this, _MESSAGES)
+    if not (dropped or any(message.role == "assistant" for message in seen)):
+        return missing or "no reply led to it"
+    stops = [each for each in found.values() if each.turn < this.since and each.action != "steer"]
+    return Recorded(this, stops, [_without_images(without_notes(each)) for each in seen], positions, dropped)
+
+
+def keep_recordings(store: Store) -> None:
+    """Give a recording to each mark that has none yet, such as one from a journal of format 1."""
+    for run, number in store.unrecorded_marks():
+        with suppress(JournalError):  # A damaged run must not keep the journal from being used or pruned.
+            if isinstance(recorded := record(store, run, number), Recorded):
+                store.keep_recording(run, number, encode(recorded))
+
+
+def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, Any] | str | None:
+    """Return a mark's labelled recording, or why it has none, or None if it is of no use in calibration.
+
+    `wrong` has the numbers of the same run's interventions that are marked so.
+    """
+    kept = store.recording(mark)
+    recorded = decode(kept, Recorded) if kept else record(store, mark.run, mark.intervention)
+    if isinstance(recorded, str):
+        return recorded
+    this, dropped, right = recorded.found, recorded.dropped, mark.verdict == "right"
     if right and this.action == "steer":
         return None  # It ends before any stop, so it would count as a loop that the policy missed.
-    seen, dropped, _ = evidence_of(store, this, _MESSAGES)
-    messages = [*map(without_notes, seen), *([_attempt(dropped)] if dropped else [])]
-    if not any(message.role == "assistant" for message in messages):
-        return None
-    first = max(this.position - _MESSAGES, 0)
+    messages = [*recorded.messages, *([_attempt(dropped)] if dropped else [])]
     if this.monitor == "stream":
         prompts = [m for m in messages if m.role in ("system", "user") and not is_note(m.text)]
         messages = [*prompts, messages[-1]]
         onset = None if this.onset is None else max(this.onset - (dropped.start if dropped else 0), 0)
     else:
         # An earlier, true loop would be a stop in this recording too, and be blamed on this mark.
-        earlier = (e for n, e in found.items() if e.turn < this.since and verdicts.get(n) != "wrong")
-        after = max((e.position - first for e in earlier if e.action != "steer"), default=0)
+        earlier = (each.position for each in recorded.stops if number_of(each) not in wrong)
+        after = bisect_right(recorded.positions, max(earlier, default=0)) - 1
         messages = _history_after(messages, after) if after > 0 else messages
         replies = sum(message.role == "assistant" for message in messages)
         onset = max(replies - 1 - (this.turn - this.since), 0) if replies > 1 else None
-    record = {"id": this.intervention, "label": "stuck" if right else "productive"}
-    return record | ({"onset": onset} if right and onset is not None else {}) | {"messages": _dicts(messages)}
+    fields = {"id": this.intervention, "label": "stuck" if right else "productive"}
+    return fields | ({"onset": onset} if right and onset is not None else {}) | {"messages": _dicts(messages)}
+
+
+def _without_images(message: Message) -> Message:
+    parts = tuple(part for part in message.parts if not isinstance(part, Image))
+    return message if len(parts) == len(message.parts) else replace(message, content=parts)
 
 
 def _attempt(dropped: Quarantined) -> Message:

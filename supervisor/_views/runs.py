@@ -8,6 +8,7 @@ from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import OUTPUT, TASK, Packed, StoredLetter, stored_events
 from supervisor._journal.store import Store, StoredRun
+from supervisor._journal.tree import Tree
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
 from supervisor.events import _TYPES, LoopDetected
@@ -23,7 +24,7 @@ _TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run
 def run_fields(run: StoredRun) -> Json:
     return {
         "id": run.id,
-        **asdict(run.head),
+        **{name: value for name, value in asdict(run.head).items() if name != "answered"},
         "status": run.status,
         "tokens": run.head.usage.input_tokens + run.head.usage.output_tokens,
         "created": run.created,
@@ -48,13 +49,17 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
     answer = None if output is None else output.data
     if not isinstance(answer, str | None):
         answer = encode(answer).decode()
+    tree = Tree(store, run.id, start, start + limit)
     return run_fields(run) | {
         "task": transcript.clip(task_of(store, run.id) or "") or None,
         "output": answer and transcript.clip(answer),
         "children": [run_fields(child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
         "length": length,
         "start": start,
-        "messages": transcript.message_fields(history(store, run.id, start, start + limit), start),
+        "messages": [
+            fields | {"follows": tree.parent(fields["position"]), "aside": fields["position"] in tree.asides}
+            for fields in transcript.message_fields(history(store, run.id, start, start + limit), start)
+        ],
     }
 
 

@@ -39,8 +39,6 @@ class Incoming(Struct):
     prefill: Sequence[Json] = ()
     previous: str | None = None
     """The earlier response whose history was put before the request's own."""
-    inherited: int = 0
-    """How many of the history's items came from `previous`."""
     structured: bool = False
     """Whether the reply must be JSON, in which a marker would do harm."""
     unsupervised: bool = False

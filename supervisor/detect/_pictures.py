@@ -10,6 +10,7 @@ Sketch = tuple[int, ...]
 """A checksum for each band of a picture, from top to bottom."""
 
 _PNG_IN_BASE64 = "iVBORw0KGgo"
+_SKETCH = "sketch:"
 _BANDS = 512
 _LEAST_BAND_BYTES = 8
 _MOST_BYTES = 64 << 20
@@ -21,12 +22,19 @@ _STRAY_BANDS = 4
 def sketch(url: str) -> Sketch:
     """Only a PNG is looked into. Any other picture is one band, and so equals only an exact copy."""
     try:
+        if url.startswith(_SKETCH):
+            return tuple(int(band, 16) for band in url.removeprefix(_SKETCH).split())
         rows = _png_rows(url)
     except (ValueError, zlib.error):
         rows = b""
     size = max(_LEAST_BAND_BYTES, -(-len(rows) // _BANDS))
     view = memoryview(rows)
     return tuple(zlib.crc32(view[at : at + size]) for at in range(0, len(rows), size)) or (checksum(url),)
+
+
+def sketch_url(url: str) -> str:
+    """Return a small stand-in for a picture, which has the same sketch."""
+    return _SKETCH + " ".join(f"{band:x}" for band in sketch(url))
 
 
 def look_alike(a: Sketch, b: Sketch) -> bool:

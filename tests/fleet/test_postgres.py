@@ -11,9 +11,10 @@ import pytest
 from supervisor import Agent, JournalError, Supervisor
 from supervisor._journal import postgres as store_module
 from supervisor._journal import postgres_schema
+from supervisor._journal.changes import Batch
 from supervisor._journal.codec import encode
 from supervisor._journal.location import open_store
-from supervisor._journal.store import Batch, Head
+from supervisor._journal.store import Head
 from supervisor.testing import Scripted
 from tests import servers
 from tests.fleet import postgres

@@ -25,7 +25,7 @@ named_or_not = pytest.mark.parametrize("headers", [None, NAMED], ids=["unnamed",
 @pytest.fixture(params=["in memory", "evicted"])
 def memory(request, monkeypatch):
     if request.param == "evicted":
-        monkeypatch.setattr(conversations, "KEPT", 0)
+        monkeypatch.setattr(conversations, "KEPT_BYTES", 0)
 
 
 def until_noted(request):

@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 import openai
 import pytest
 
-from supervisor._gateway import conversations
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.errors import JournalError
 from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
@@ -110,8 +109,7 @@ async def test_a_conversation_goes_on_as_soon_as_the_journal_works_again(journal
 
 
 @named_or_not
-async def test_a_conversation_goes_on_after_it_is_pruned(journal, headers, monkeypatch):
-    monkeypatch.setattr(conversations, "_FRESH_SECONDS", 0)
+async def test_a_conversation_goes_on_after_it_is_pruned(journal, headers):
     async with (
         serve(STORY, Reply("One.", "Hm."), "Two.") as server,
         gateway(journal, server.provider("anthropic")) as running,

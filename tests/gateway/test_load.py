@@ -13,8 +13,8 @@ import aiohttp
 import anyio
 import pytest
 
-from supervisor._gateway.conversation import GatewayConversation
 from supervisor._gateway.exchange import Exchange
+from supervisor._gateway.run import GatewayRun
 from supervisor.detect import ProgressDetector, SignatureDetector, TurnDetector
 from supervisor.detect._types import Committed, Results
 from tests.gateway.kit import ANSWER, KEY, Said, User, gateway
@@ -172,9 +172,7 @@ async def test_concurrent_streams_stay_apart_and_leave_nothing_behind(journal):
                 await provider.aclose()
             await until(lambda: asyncio.all_tasks() <= tasks, "a task leaked")
             await until(lambda: open_files() <= files, "a socket or a file leaked")
-            assert not alive(
-                GatewayConversation, lambda t: t.session.recorder.journal is host.journal and t.busy
-            )
+            assert not alive(GatewayRun, lambda t: t.recorder.journal is host.journal and t.busy)
             assert not alive(Exchange, lambda exchange: exchange._runtime is host)
 
     committed = sorted((event.run, event.text) for event in running.of("turn_committed"))

@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 
 from supervisor import Agent, JournalError, Supervisor, UsageError
+from supervisor._journal.changes import Batch
 from supervisor._journal.codec import encode
 from supervisor._journal.location import open_store
 from supervisor._journal.records import whole_history
-from supervisor._journal.store import Batch, Head
+from supervisor._journal.store import Head
 from supervisor.providers import OpenAI
 from supervisor.testing import Scripted, call
 from tests.journal.kit import AGENT, WAITER, crash_image, fill, reading, seem_dead, stored_bytes, until

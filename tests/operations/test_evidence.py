@@ -48,18 +48,17 @@ async def converse(served, task, turns):
 
 @pytest.mark.parametrize("observe_only", [False, True])
 @pytest.mark.parametrize("turns", [1, 6])
-async def test_a_rewritten_history_is_not_taken_for_the_evidence(journal, observe_only, turns):
+async def test_the_evidence_and_its_mark_outlast_a_rewrite(journal, observe_only, turns):
     script = [call("look", place=place) for place in ("shed", "shed", "shed", *PLACES[1:])]
     async with server(journal, Scripted(script), policy=Policy(observe_only=observe_only)) as served:
         await converse(served, "Find the dog", 4)
         await mark(served, "chat", 1, "right")
         before = (await interventions(served, "chat"))[0]
         assert (before["calls"][0]["times"], before["missing"]) == (3, None)
-        assert list(await export(served, journal)) == ["chat/1"]
+        assert list(exported := await export(served, journal)) == ["chat/1"]
         await converse(served, "A summary so far. Go on.", turns)
-        after = (await interventions(served, "chat"))[0]
-        assert (after["calls"], after["text"], "rewritten" in after["missing"]) == ([], "", True)
-        assert await export(served, journal) == {}
+        assert (await interventions(served, "chat"))[0] == before
+        assert await export(served, journal) == exported
 
 
 async def test_a_dropped_reply_outlasts_a_rewrite_and_is_not_given_another_prompt(journal):
@@ -71,7 +70,7 @@ async def test_a_dropped_reply_outlasts_a_rewrite_and_is_not_given_another_promp
         [found] = await interventions(served, "chat")
         [record] = (await export(served, journal)).values()
     assert (LOOP * 3 in found["text"], found["missing"]) == (True, None)
-    assert [message["role"] for message in record["messages"]] == ["assistant"]
+    assert [message["content"] for message in record["messages"][:-1]] == ["Write a story"]
 
 
 @pytest.mark.parametrize("observe_only", [False, True])

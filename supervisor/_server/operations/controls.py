@@ -23,6 +23,7 @@ _BY_STATUS = {
     "failed": ("message", "continue"),
     "cancelled": ("message", "continue"),
     "completed": (),
+    "idle": (),
 }
 _ALREADY_SO = {("pause", "paused"), ("continue", "running"), ("continue", "waiting"), ("cancel", "cancelled")}
 

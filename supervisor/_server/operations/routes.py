@@ -17,12 +17,13 @@ from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import check_choices
 from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
+from supervisor._journal.marks import Verdict
 from supervisor._journal.records import Order, OrderAction
-from supervisor._journal.store import STATUSES, Selection, Store, StoredRun, Verdict
+from supervisor._journal.store import STATUSES, Selection, Store, StoredRun
 from supervisor._server.operations import asking, providers, streams
 from supervisor._server.operations.asking import answer, check_query, number
 from supervisor._server.operations.controls import Controls, Dispatcher
-from supervisor._views import evidence, following, page, runs
+from supervisor._views import evidence, following, marks, page, runs
 from supervisor._wire.types import ApiError, BadRequest
 from supervisor.errors import ConfigError, UsageError
 from supervisor.events import LoopDetected
@@ -162,9 +163,24 @@ class Operations:
     async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
         check_query(request)
         verdict = (await asking.body(request, _Mark)).verdict
+        journal, number = self._journal, int(which)
+        marked = {"number": number, "verdict": verdict}
+
+        def forget(store: Store) -> bool:
+            return not store.run(run) and store.forget_pruned_mark(run, number)
+
+        if verdict is None and asking.is_storable(run) and await journal.call(forget):
+            return answer(marked)
         await self._found(run, which)
-        await self._journal.call(lambda store: store.mark(run, int(which), verdict))
-        return answer({"number": int(which), "verdict": verdict})
+        recorded = await journal.browse(lambda store: marks.record(store, run, number)) if verdict else None
+
+        def mark(store: Store) -> bool:
+            store.mark(run, number, verdict)
+            if isinstance(recorded, marks.Recorded):
+                store.keep_recording(run, number, encode(recorded))
+            return (run, number) in store.unrecorded_marks()
+
+        return answer(marked | ({"missing": recorded} if await journal.call(mark) else {}))
 
     async def _events(self, request: web.BaseRequest) -> web.StreamResponse:
         self._subscribers.add(scope := anyio.CancelScope())

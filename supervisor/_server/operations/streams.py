@@ -1,5 +1,6 @@
 """The answers that are written bit by bit: events, and the export of marks."""
 
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
 
@@ -7,6 +8,7 @@ import anyio
 from aiohttp import web
 
 from supervisor._journal.codec import decode_event, encode
+from supervisor._journal.health import log
 from supervisor._journal.journal import Journal
 from supervisor._server.operations import asking
 from supervisor._views import marks
@@ -53,7 +55,12 @@ def _undamaged(body: bytes) -> bytes:
 
 async def marked(request: web.BaseRequest, journal: Journal) -> web.StreamResponse:
     asking.check_query(request)
-    found = await journal.browse(lambda store: store.marks())
+    found = await journal.browse(lambda store: store.all_marks())
+    wrong = defaultdict[tuple[str, float], set[int]](set)
+    for mark in found:
+        if mark.verdict == "wrong":
+            wrong[mark.run, mark.pruned].add(mark.intervention)
+    ids = Counter[str]()
     download = {
         "content-type": "application/jsonl",
         "content-disposition": "attachment; filename=marks.jsonl",
@@ -61,8 +68,15 @@ async def marked(request: web.BaseRequest, journal: Journal) -> web.StreamRespon
     response = web.StreamResponse(headers=asking.PRIVATE | download)
     try:
         await response.prepare(request)
-        for run, number, _ in found:
-            if record := await journal.browse(partial(marks.recording, run=run, number=number)):
+        for mark in found:
+            record = await journal.browse(
+                partial(marks.export, mark=mark, wrong=wrong[mark.run, mark.pruned])
+            )
+            if isinstance(record, str):
+                log.warning("the mark on %s/%d is not exported: %s", mark.run, mark.intervention, record)
+            elif record:
+                ids[name := record["id"]] += 1  # A name may be used again once its run is pruned.
+                record["id"] = name if ids[name] == 1 else f"{name}#{ids[name]}"
                 await response.write(encode(record) + b"\n")
     except (ConnectionError, JournalError):
         if request.transport:

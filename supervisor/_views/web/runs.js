@@ -2,7 +2,7 @@
 
 const ROWS = 50;
 const GROUPS = source.live
-  ? { All: "", "Needs attention": "halted,failed,paused,interrupted", Active: "queued,running,waiting", Completed: "completed", Cancelled: "cancelled" }
+  ? { All: "", "Needs attention": "halted,failed,paused,interrupted", Active: "queued,running,waiting", Idle: "idle", Completed: "completed", Cancelled: "cancelled" }
   : { All: "", "Would stop": "stopped", "Would steer": "steered", Clean: "clean" };
 const SAVED_METHOD = source.live
   ? "Saved is an upper estimate: a cut reply could have run on to its token limit, and a halted run to the end of its budget. Retries are not deducted."

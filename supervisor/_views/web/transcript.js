@@ -15,6 +15,19 @@ function turnsByPosition(turns) {
   return found;
 }
 
+/** Why a message does not simply follow the one above it, in a gateway's run whose client edits its history. */
+function branchingOf({ position, follows, aside, by_supervisor }, messages) {
+  if (follows === undefined || position === 0 || (aside && by_supervisor)) return null;
+  const above = messages.filter((each) => each.position < position);
+  if (aside) return above.at(-1)?.aside ? null : "The client rewrote its earlier history, which now holds this:";
+  if (follows === null) return "The client began another history here.";
+  const between = above.filter((each) => each.position > follows);
+  if (between.length < position - follows - 1 || between.some((each) => !each.aside)) {
+    return `The client went back ${count(position - follows - 1, "message")}, and went on from message ${whole(follows + 1)}.`;
+  }
+  return between.some((each) => !each.by_supervisor) ? "The conversation goes on:" : null;
+}
+
 /** The page's messages and interventions, in order. Text is compared only in the turns that were suspect. */
 function transcriptItems(run, timeline) {
   const turns = turnsByPosition(timeline.turns);
@@ -33,6 +46,8 @@ function transcriptItems(run, timeline) {
       return calls.set(tool + given, (calls.get(tool + given) ?? 0) + 1).get(tool + given);
     });
     const tool = message.tool ?? tools.get(message.call_id);
+    const branch = branchingOf(message, run.messages);
+    if (branch) items.push({ order: message.position - 0.1, branch });
     items.push({ order: message.position, message, turn, tool, ...(suspect && { times, earlier: replies.slice(-8) }) });
     if (message.role === "assistant" && message.text) replies.push(message.text.slice(0, 4000));
   }
@@ -106,7 +121,7 @@ function transcript(page) {
     },
     show(run, timeline) {
       const items = transcriptItems(run, timeline);
-      const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted", "No messages yet."));
+      const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted.branching", item.branch ?? "No messages yet."));
       drawEach(list, items.length ? items : [{}], make);
       pager(above, "above", run);
       pager(below, "below", run);

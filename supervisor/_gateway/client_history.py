@@ -1,0 +1,148 @@
+"""A client's history, as one request holds it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Self
+
+import msgspec
+from msgspec import Raw, Struct
+
+from supervisor._gateway import images
+from supervisor._guard.history import after_last_reply
+from supervisor._guard.keys import digest, history_keys
+from supervisor._guard.markers import without_markers
+from supervisor._wire.served import Api, Entry, Incoming
+from supervisor._wire.types import Json
+from supervisor.messages import Message
+
+
+class Block(Struct, frozen=True):
+    """What was read from some items of a history, which any request that has the same bytes can use.
+
+    `messages` have no markers, and only digests for images. A block with images keeps no `entries`.
+    """
+
+    key: str
+    count: int
+    """Of items, which are the JSON values in a request's history. One may hold several messages, or part."""
+    messages: Sequence[Message] = ()
+    keys: Sequence[str] = ()
+    entries: Sequence[Entry] | None = ()
+    ours: bool = False
+    """Whether the client's copy of some reply holds something that the gateway put there."""
+    signed: int = 0
+    """How many entries there are up to the last that an upstream has signed, before any that is ours."""
+    extras: Incoming | None = None
+    """Any tools that the items offer, and what in them cannot be translated."""
+
+    @classmethod
+    def of(cls, key: str, entries: Sequence[Entry], before: str, extras: Incoming | None = None) -> Self:
+        """`before` is the key of the history up to these entries."""
+        whole = [without_markers(entry.message) for entry in entries]
+        messages = list(map(images.shrunk, whole))
+        ours, signed = False, 0
+        for at, entry in enumerate(entries):
+            if entry.message.role == "assistant" and not ours:
+                ours = entry.signed_by_us or whole[at] is not entry.message
+                if not ours and any(raw.get("signature") for raw in entry.raw):
+                    signed = at + 1
+        kept = entries if messages == whole else None
+        count = len(own_items(entries))
+        return cls(key, count, messages, history_keys(whole, before), kept, ours, signed, extras)
+
+
+class Span:
+    """A block in one request. `start` is the position of its first message."""
+
+    def __init__(
+        self, api: Api, block: Block, start: int, items: Sequence[Raw], entries: Sequence[Entry] | None
+    ) -> None:
+        self._api, self._entries = api, block.entries if entries is None else entries
+        self.block, self.start, self.items = block, start, items
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.block.keys)
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        """With their images, which means reading the items again if there are any."""
+        if self._entries is None:
+            self._entries = read_items(self._api, self.items).entries
+        return self._entries
+
+    @cached_property
+    def image_urls(self) -> dict[str, str]:
+        """By the digests that stand for them."""
+        both = zip(self.block.messages, self.entries, strict=True) if self.block.entries is None else ()
+        return dict(pair for small, entry in both for pair in images.pairs(small, entry.message))
+
+
+class ClientHistory:
+    """`messages` and `keys` are those of all the spans. `credential` keeps each client's keys apart."""
+
+    def __init__(self, credential: str, spans: Sequence[Span]) -> None:
+        self.credential, self.spans = credential, spans
+        self.messages: list[Message] = []
+        self.keys: list[str] = []
+        for span in spans:
+            self.messages += span.block.messages
+            self.keys += span.block.keys
+        self.last_reply = after_last_reply(self.messages) - 1
+        """Its position, or -1."""
+
+    @cached_property
+    def instructions(self) -> str:
+        """A digest of the opening system messages. The keys ignore their numbers, and this does not."""
+        opening = takewhile(lambda message: message.role == "system", self.messages)
+        return digest(*(message.text for message in opening))[:12]
+
+    def replies(self, start: int = 0, stop: int | None = None) -> list[int]:
+        return [at for at, each in enumerate(self.messages[start:stop], start) if each.role == "assistant"]
+
+    def entry(self, position: int) -> Entry:
+        span = self._span_at(position)
+        return span.entries[position - span.start]
+
+    def with_images(self, message: Message, position: int) -> Message:
+        """Put the images back into a version of the message at that position."""
+        return images.with_urls(message, lambda url: self._span_at(position).image_urls.get(url, url))
+
+    def items_through(self, position: int) -> int:
+        """Count the items that hold the messages up to and with that position."""
+        span = self._span_at(position)
+        before = sum(each.block.count for each in self.spans if each.stop <= span.start)
+        return before + len(own_items(span.entries[: position - span.start + 1]))
+
+    def replies_of_ours(self, start: int) -> Iterator[tuple[str, Message]]:
+        """Yield the key and the client's copy of each reply from `start` on that the gateway added to."""
+        for span in self.spans:
+            for at, entry in enumerate(span.entries, span.start) if span.block.ours else ():
+                if at >= start and is_ours(entry):
+                    yield self.keys[at], entry.message
+
+    def _span_at(self, position: int) -> Span:
+        return self.spans[bisect_right(self.spans, position, key=lambda span: span.start) - 1]
+
+
+def read_items(api: Api, items: Sequence[Raw]) -> Incoming:
+    """Raises ValueError if the items are not strict JSON."""
+    return api.read({api.history_key: msgspec.json.decode(b"[%b]" % b",".join(items))})
+
+
+def own_items(entries: Sequence[Entry]) -> list[Json]:
+    """Return the client's JSON that these entries were read from."""
+    items: list[Json] = []
+    for entry in entries:
+        if entry.source is None:
+            items += entry.raw
+        elif not items or items[-1] is not entry.source:
+            items.append(entry.source)
+    return items
+
+
+def is_ours(entry: Entry) -> bool:
+    """Whether the client's copy of a reply holds something that the gateway put there."""
+    return entry.signed_by_us or without_markers(entry.message) is not entry.message

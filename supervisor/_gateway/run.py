@@ -1,0 +1,175 @@
+"""A gateway's run while it is in memory: its branches, and what it stores of each response and halt."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from supervisor._events.reporter import Reporter
+from supervisor._gateway import finding
+from supervisor._gateway.branch import Branch
+from supervisor._gateway.client_history import ClientHistory
+from supervisor._gateway.finding import Found, RunName
+from supervisor._gateway.history_tree import HistoryTree
+from supervisor._gateway.loading import snapshot_key
+from supervisor._gateway.placing import notes_on
+from supervisor._guard.history import CHECKPOINTS, Checkpoint
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import Node, Patch, State
+from supervisor._journal.store import Head, StoredStatus
+from supervisor._turn import snapshot
+from supervisor.errors import HaltReason
+from supervisor.messages import Message
+from supervisor.policy import Policy
+
+BRANCHES = 4
+"""How many a run keeps in memory. The journal has the others."""
+SNAPSHOT_EVERY = 6
+"""Observations, of which a turn usually has two."""
+_EVIDENCE_CHARS = 1_000_000
+
+
+class GatewayRun:
+    """It serves one request at a time, on its `current` branch. A side request has a branch of its own.
+
+    A branch has its own ladder, evidence and halt. All share the run's events, budget and tree of messages.
+    """
+
+    def __init__(
+        self, journal: Journal, reporter: Reporter, policy: Policy, found: Found | None = None
+    ) -> None:
+        """With `found`, go on with the stored run."""
+        self._journal, self.reporter, self.recorder = journal, reporter, reporter.recorder
+        self.id = reporter.run
+        self.name: RunName | None = None
+        self.tree = HistoryTree(journal, self.recorder, self.id, found.length if found else 0)
+        self.current = Branch(journal, reporter, self.tree, policy)
+        self.branches: list[Branch] = []
+        """Those that have served a request. The latest is first."""
+        self.head = found.head if found else None
+        """The key of the node that the latest response or halt left the run at."""
+        self.busy = False
+        self.failure: tuple[str, str] | None = None
+        """Why the latest request failed."""
+        self.halt: tuple[HaltReason, str] | None = None
+        """That of the branch on which the client's work goes on, which a side request leaves as it is."""
+        self._side_halt: tuple[HaltReason, str] | None = None
+        self._answered = False
+        if found and found.run and found.state:
+            snapshot.restore_counts(self.current.session, found.run, found.state)
+            self.halt = found.state.main_halt or (None if found.state.sync else found.state.halt)
+            self._side_halt = found.state.halt
+        self.recorder.snapshot = self._snapshot
+        reporter.feed.backlog = None
+
+    @property
+    def size(self) -> int:
+        return self.tree.size + sum(branch.size for branch in self.branches)
+
+    @property
+    def is_halted(self) -> bool:
+        return bool(self.halt or self._side_halt)
+
+    def switch_to(self, branch: Branch) -> None:
+        if branch is not self.current:
+            branch.session.take_over(self.current.session)
+        self.current = branch
+        self.branches = [branch, *(each for each in self.branches if each is not branch)][:BRANCHES]
+
+    def new_branch(self, policy: Policy) -> Branch:
+        return Branch(self._journal, self.reporter, self.tree, policy) if self.branches else self.current
+
+    def release(self) -> None:
+        """Let its memory be freed at once, and not at the next garbage collection."""
+        last = self._snapshot()
+        self.recorder.snapshot = lambda: last
+
+    def went_on(self) -> None:
+        """Note that the current branch has taken a request, which may have lifted its halt."""
+        self.failure, self._answered = None, False
+        if not self.current.session.guard.state.halt:
+            self._side_halt = None
+            self.halt = None if self.current.stem is None else self.halt
+
+    def answered(self, history: ClientHistory, stored_as: tuple[str, str] | None) -> None:
+        """Store the node of the reply that ends the current branch. `stored_as` is its id and link."""
+        branch, link = self.current, self.recorder.link
+        guard, sent, last = branch.session.guard, branch.transcript.messages, history.messages[-1]
+        parent, reply, end = guard.history.head, sent[-1], branch.sync.ends[-1]
+        checkpoint = guard.replied(reply, branch.session.clock())
+        key, patch = checkpoint.key, Patch(notes_on(sent[end - 1], last), tuple(sent[end:]))
+        node = self._node(parent, checkpoint.request, patch.messages)
+        response, stored_key = stored_as or (None, None)
+        node = replace(node, notes=patch.notes, stored_as=response, stored_key=stored_key)
+        node = replace(
+            node, parent=None if node.parent == key else node.parent, snapshot=self._save_monitors(key)
+        )
+        link(key, node)
+        link(finding.patch_key(key, history.instructions), patch)
+        for pointer in (
+            finding.head_key(self.id),
+            *finding.aliases(history.credential, node.request, last, reply),
+        ):
+            link(pointer, key)
+        branch.sync.mark(key)
+        branch.node, branch.stem, branch.positions[key] = node, None, self.tree.length - 1
+        if len(branch.positions) > CHECKPOINTS:
+            del branch.positions[next(iter(branch.positions))]
+        self.head, self._answered = key, not reply.tool_calls
+
+    def halted(self, history: ClientHistory, *, changed: bool) -> None:
+        """Store the current branch's halt, if it has `changed`, where a client's resend will find it."""
+        branch = self.current
+        guard = branch.session.guard
+        if branch.stem is None and branch.head:
+            self.halt, self.head, key = guard.state.halt, branch.head, finding.halt_key(branch.head)
+            self.recorder.link(finding.head_key(self.id), branch.head)
+        else:
+            self._side_halt, head = guard.state.halt, self.head if self.name else None
+            key = finding.request_halt_key(self.name, history.keys[-1], history.messages[-1], head)
+            if history.messages[-1].role != "user":
+                self.halt = guard.state.halt
+        if changed:
+            self.recorder.link(key, self._node(guard.history.head, history.keys[-1], ()))
+
+    def _node(self, parent: Checkpoint, request: str, messages: Sequence[Message]) -> Node:
+        branch = self.current
+        guard = branch.session.guard
+        opening = guard.history.checkpoints[0].request if guard.history.checkpoints else request
+        return Node(
+            run=self.id,
+            parent=parent.key or None,
+            request=request,
+            time=time.time(),
+            state=self._snapshot()[1],
+            notes=(),
+            messages=tuple(messages),
+            evidence=tuple(guard.evidence.between(parent.evidence, guard.evidence.total)),
+            stem=branch.stem,
+            position=branch.transcript.tip,
+            first=branch.node.first if branch.node and branch.node.first and parent.key else opening,
+        )
+
+    def _save_monitors(self, key: str) -> bool:
+        """Take a snapshot if one is due, and say whether it was.
+
+        One is stored only when the branch goes on from it, and then takes the place of the one before.
+        """
+        branch = self.current
+        guard = branch.session.guard
+        if guard.snapshots and not (latest := guard.snapshots[-1]).stored:
+            old = [snapshot_key(each.key, each.policy) for each in guard.snapshots[:-1]]
+            self.recorder.cache(snapshot_key(latest.key, latest.policy), latest.monitors, "".join(old[-1:]))
+            latest.stored = True
+        since = guard.snapshots[-1].evidence if guard.snapshots else 0
+        if guard.evidence.total - since < SNAPSHOT_EVERY or not guard.take_snapshot(key):
+            return False
+        branch.evidence_bytes = guard.evidence.trim(_EVIDENCE_CHARS, guard.snapshots[0].evidence)
+        return True
+
+    def _snapshot(self) -> tuple[Head, State]:
+        halt = self.halt or self._side_halt
+        status: StoredStatus = "halted" if halt else "failed" if self.failure else "waiting"
+        why = halt or self.failure or (None, None)
+        head, state = snapshot.snapshot(self.current.session, "running" if self.busy else status, why)
+        return replace(head, answered=self._answered), replace(state, main_halt=self.halt)
