@@ -1,1 +1,1 @@
-"""The gateway's cost, beside bare proxies and LiteLLM's."""
+"""The gateway's CPU, storage and fairness, measured from outside its process."""

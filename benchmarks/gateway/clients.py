@@ -1,23 +1,18 @@
-"""The two loads: many paced streams, and one long conversation."""
+"""A Chat Completions client, and its load of paced streams."""
 
 import asyncio
 import json
 import random
-import statistics
 import time
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
 
 from benchmarks.gateway.processes import KEY, Server
-from benchmarks.gateway.texts import CHUNKS, prose, story
+from benchmarks.gateway.texts import prose, story
 
-STREAMS = 100
-ARRIVAL_SECONDS = 4.0
-"""Shorter than a stream, so that all are open at once."""
-RESULT_CHARS = 500
+ROUTE = "/v1/chat/completions"
 
 Json = dict[str, Any]
 
@@ -25,91 +20,71 @@ _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 _TOOLS = [{"type": "function", "function": {"name": "read", "parameters": _SCHEMA}}]
 
 
-@dataclass(frozen=True)
-class Streamed:
-    cpu_per_chunk: float
+class Timing(NamedTuple):
     first_token: float
-    """The median. Both are in seconds."""
+    """Seconds from the request to its first text."""
+    reads: list[float]
+    """When each read arrived, from that one on."""
 
 
-def _session(server: Server) -> aiohttp.ClientSession:
+def connect(server: Server) -> aiohttp.ClientSession:
     headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
-    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=180)
+    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=300)
     return aiohttp.ClientSession(
         server.url, connector=connector, headers=headers, timeout=timeout, raise_for_status=True
     )
 
 
-def _opening(tag: str) -> list[Json]:
-    prompt = f"{prose(tag, 200)} <{tag}>"
-    return [{"role": "system", "content": prose("system", 1000)}, {"role": "user", "content": prompt}]
+def opening(tag: str, system_chars: int = 1000) -> list[Json]:
+    system, prompt = prose("system", system_chars), f"{prose(tag, 200)} <{tag}>"
+    return [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
 
 
-def _body(messages: list[Json]) -> bytes:
+def request_body(messages: list[Json] | msgspec.Raw) -> bytes:
     return msgspec.json.encode({"model": "bench", "stream": True, "messages": messages, "tools": _TOOLS})
 
 
 def _deltas(stream: bytes) -> list[Json]:
-    chunks = (json.loads(line[6:]) for line in stream.splitlines() if line.startswith(b"data: {"))
-    return [choice["delta"] for chunk in chunks for choice in chunk["choices"]]
+    lines = stream.rpartition(b"\n\n")[0].splitlines()
+    chunks = (json.loads(line[6:]) for line in lines if line.startswith(b"data: {"))
+    return [choice["delta"] for chunk in chunks for choice in chunk.get("choices", ())]
 
 
-def _text(stream: bytes) -> str:
+def text_of(stream: bytes) -> str:
+    """The text of the whole events in `stream`."""
     return "".join(delta.get("content") or "" for delta in _deltas(stream))
 
 
-async def _ask(session: aiohttp.ClientSession, body: bytes, delay: float = 0.0) -> tuple[float, bytes]:
-    """The time to the first text, and the whole response."""
-    await asyncio.sleep(delay)
-    began, first, stream = time.perf_counter(), 0.0, b""
-    async with session.post("/v1/chat/completions", data=body) as response:
-        async for data in response.content.iter_any():
-            now, stream = time.perf_counter(), stream + data
-            if not first and _text(stream.rpartition(b"\n\n")[0]):
-                first = now - began
-    return first, stream
+def reply_of(stream: bytes) -> Json:
+    """The assistant's message, which has one call."""
+    (call,) = (call for delta in _deltas(stream) for call in delta.get("tool_calls", ()))
+    return {"role": "assistant", "content": text_of(stream), "tool_calls": [call]}
 
 
-async def paced_streams(server: Server) -> Streamed:
+async def warm_up(server: Server) -> None:
+    """Send one request, so that whatever is imported on first use is not counted."""
+    async with connect(server) as session, session.post(ROUTE, data=request_body(opening("turn 0"))) as got:
+        await got.read()
+
+
+async def paced_streams(server: Server, count: int, arrival_seconds: float) -> list[Timing]:
     """Each stream arrives at a random moment, on a new connection. Its text must come through whole."""
-    async with _session(server) as session:
-        await _ask(session, _body(_opening("turn 0")))  # Whatever is imported on first use is not counted.
-    rng, bodies = random.Random(0), [_body(_opening(f"story {number}")) for number in range(STREAMS)]
-    async with _session(server) as session:
-        before = server.cpu_seconds()
-        asked = [_ask(session, body, rng.uniform(0, ARRIVAL_SECONDS)) for body in bodies]
-        answers = await asyncio.gather(*asked)
-        used = server.cpu_seconds() - before
+
+    async def ask(body: bytes, delay: float) -> tuple[Timing, bytes]:
+        await asyncio.sleep(delay)
+        began, stream = time.perf_counter(), b""
+        reads: list[float] = []
+        async with session.post(ROUTE, data=body) as response:
+            async for data in response.content.iter_any():
+                now, stream = time.perf_counter(), stream + data
+                if reads or text_of(stream):
+                    reads.append(now)
+        assert reads, f"a stream had no text: {stream[-500:]!r}"
+        return Timing(reads[0] - began, reads), stream
+
+    rng, bodies = random.Random(0), [request_body(opening(f"story {number}")) for number in range(count)]
+    async with connect(server) as session:
+        answers = await asyncio.gather(*(ask(body, rng.uniform(0, arrival_seconds)) for body in bodies))
     for number, (_, stream) in enumerate(answers):
-        assert _text(stream) == story(number), f"stream {number} was changed"
-    return Streamed(used / (STREAMS * CHUNKS), statistics.median(first for first, _ in answers))
-
-
-class Conversation:
-    """An agent that reads a new file in each turn."""
-
-    def __init__(self) -> None:
-        self.messages = _opening("turn 1")
-        self.turns = 0
-        self.request_bytes = 0
-        self.runs: set[str] = set()
-
-    async def go_on(self, server: Server, turns: int) -> list[float]:
-        """Return the server's CPU seconds for each request."""
-        costs = []
-        async with _session(server) as session:
-            for _ in range(turns):
-                body, before = _body(self.messages), server.cpu_seconds()
-                async with session.post("/v1/chat/completions", data=body) as response:
-                    stream = await response.read()
-                costs.append(server.cpu_seconds() - before)
-                self.runs.add(response.headers["x-supervisor-run"])
-                self.request_bytes, self.turns = len(body), self.turns + 1
-                (call,) = (call for delta in _deltas(stream) for call in delta.get("tool_calls", ()))
-                result = f"{prose(f'result {self.turns}', RESULT_CHARS)} <turn {self.turns + 1}>"
-                self.messages += [
-                    {"role": "assistant", "content": _text(stream), "tool_calls": [call]},
-                    {"role": "tool", "tool_call_id": call["id"], "content": result},
-                ]
-        assert len(self.runs) == 1, "the gateway lost track of the conversation"
-        return costs
+        assert text_of(stream) == story(number), f"stream {number} was changed"
+    return [timing for timing, _ in answers]

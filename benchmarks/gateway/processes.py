@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import resource
 import secrets
 import socket
 import subprocess
@@ -15,10 +16,11 @@ from pathlib import Path
 
 KEY = f"sk-{secrets.token_hex(32)}"
 """Every client sends it. LiteLLM does not start without one."""
+ROOT = Path(__file__).parents[2]
 _START_SECONDS = 90
 _ENVIRONMENT = {
     "PATH": os.defpath,
-    "PYTHONPATH": str(Path(__file__).parents[2]),
+    "PYTHONPATH": str(ROOT),
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_LOCAL_BLOG_POSTS": "True",
@@ -50,17 +52,37 @@ class Server:
 Started = AbstractContextManager[Server]
 
 
-def upstream(folder: Path, stories: int) -> Started:
-    return _running([sys.executable, "-m", "benchmarks.gateway.upstream", "PORT", str(stories)], folder)
+@dataclass(frozen=True)
+class Bench:
+    """What each part of the benchmark is given. The gateway runs from the tree at `source`."""
+
+    folder: Path
+    upstream: Server
+    source: Path
+    litellm: Path | None
+
+    def gateway(self, journal: str = "runs") -> Started:
+        options = ["--upstream", f"{self.upstream.url}/v1", "--port", "PORT", "--journal", f"{journal}.db"]
+        return _running(
+            [sys.executable, "-m", "supervisor", "serve", *options], self.folder, source=self.source
+        )
+
+    def stored_bytes(self, journal: str = "runs") -> int:
+        """Of the journal, and of any file that SQLite keeps beside it."""
+        return sum(file.stat().st_size for file in self.folder.glob(f"{journal}.db*"))
+
+
+def allow_open_files() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def upstream(folder: Path) -> Started:
+    return _running([sys.executable, "-m", "benchmarks.gateway.upstream", "PORT"], folder)
 
 
 def bare(folder: Path, base: str, kind: str) -> Started:
     return _running([sys.executable, "-m", "benchmarks.gateway.bare", kind, "PORT", base], folder)
-
-
-def gateway(folder: Path, base: str) -> Started:
-    options = ["--upstream", f"{base}/v1", "--port", "PORT", "--journal", "runs.db"]
-    return _running([sys.executable, "-m", "supervisor", "serve", *options], folder)
 
 
 def litellm(folder: Path, base: str, program: Path) -> Started:
@@ -72,13 +94,31 @@ def litellm(folder: Path, base: str, program: Path) -> Started:
 
 
 @contextmanager
-def _running(command: Sequence[str], folder: Path, health: str = "/healthz") -> Iterator[Server]:
+def heavy_client(server: Server, kind: str) -> Iterator[list[bytes]]:
+    """Enter once it has had its first answer. On leaving, the list gets an item for each later one."""
+    command = [sys.executable, "-m", "benchmarks.gateway.heavy", kind, server.url]
+    answered: list[bytes] = []
+    with subprocess.Popen(command, env=_ENVIRONMENT, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout
+            assert process.stdout.readline(), "the heavy client had no answer"
+            yield answered
+            assert process.poll() is None, "the heavy client stopped early"
+        finally:
+            process.kill()
+        answered += process.stdout
+
+
+@contextmanager
+def _running(
+    command: Sequence[str], folder: Path, health: str = "/healthz", source: Path = ROOT
+) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, log = [str(port) if word == "PORT" else word for word in command], folder / f"{port}.log"
-    began = time.perf_counter()
+    environment, began = _ENVIRONMENT | {"PYTHONPATH": str(source)}, time.perf_counter()
     with log.open("wb") as output:
-        process = subprocess.Popen(command, cwd=folder, env=_ENVIRONMENT, stdout=output, stderr=output)
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
     try:
         while not _is_healthy(port, health):
             if process.poll() is not None or time.perf_counter() - began > _START_SECONDS:

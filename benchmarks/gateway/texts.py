@@ -8,6 +8,9 @@ from itertools import accumulate
 CHUNK_CHARS = 4
 CHUNKS = 200
 CHUNK_SECONDS = 0.025
+STORIES = 100
+NOTES_HEADER = "x-notes"
+"""In it the upstream says how many of the supervisor's notes a request held."""
 
 
 @cache
@@ -27,3 +30,7 @@ def prose(seed: str, chars: int) -> str:
 
 def story(number: int) -> str:
     return prose(f"story {number}", CHUNKS * CHUNK_CHARS)
+
+
+def answer(number: int) -> str:
+    return prose(f"answer {number}", 80)

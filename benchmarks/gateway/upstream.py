@@ -1,6 +1,7 @@
 """A Chat Completions server. The last `<kind number>` in a request says what to answer.
 
-A `story` is paced. A `turn` is a sentence and a tool call, sent at once.
+A `story` is paced. A `turn` is a sentence and a tool call, and an `answer` is a sentence; both are sent
+at once. A `held` answer stops half way, until a request says `release`.
 """
 
 import asyncio
@@ -8,11 +9,17 @@ import json
 import re
 import sys
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
-from benchmarks.gateway.texts import CHUNK_CHARS, CHUNK_SECONDS, prose, story
+from benchmarks.gateway.processes import allow_open_files
+from benchmarks.gateway.texts import CHUNK_CHARS, CHUNK_SECONDS, NOTES_HEADER, STORIES, answer, prose, story
 
-_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n"
+_EMPTY = b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n"
+_NOTE = b"(Note "
+_TAG = re.compile(rb"(?s).*<(story|turn|answer|held|release) (\d+)>")
+_call_ids = count()
 _CHUNK = {"id": "chatcmpl-0", "object": "chat.completion.chunk", "created": 1, "model": "bench"}
 
 
@@ -37,38 +44,53 @@ def _end(finish: str) -> bytes:
 def _turn(number: int) -> bytes:
     path = prose(f"path {number}", 30).lower().replace(" ", "/") + "txt"
     function = {"name": "read", "arguments": json.dumps({"path": path})}
-    call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+    call = {"index": 0, "id": f"call_{next(_call_ids)}", "type": "function", "function": function}
     return b"".join([*_pieces(prose(f"turn {number}", 100)), _delta(tool_calls=[call]), _end("tool_calls")])
 
 
-async def serve(port: int, count: int) -> None:
-    stories = [_pieces(story(number)) for number in range(count)]
-    opening, loop = _HEAD + _delta(role="assistant", content=""), asyncio.get_running_loop()
+async def serve(port: int) -> None:
+    stories = [_pieces(story(number)) for number in range(STORIES)]
+    loop, released = asyncio.get_running_loop(), asyncio.Event()
 
-    async def answer(body: bytes, writer: asyncio.StreamWriter) -> None:
-        if not body:
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+    async def respond(body: bytes, writer: asyncio.StreamWriter) -> None:
+        tag = _TAG.match(body)
+        if tag is None or tag[1] == b"release":
+            if tag:
+                released.set()
+            writer.write(_EMPTY)
             return
-        kind, number = body[body.rindex(b"<") + 1 : body.rindex(b">")].split()
+        kind, number = tag[1], int(tag[2])
+        notes = f"{NOTES_HEADER}: {body.count(_NOTE)}\r\n\r\n".encode()
+        opening = _HEAD + notes + _delta(role="assistant", content="")
         if kind == b"turn":
-            writer.write(opening + _turn(int(number)))
-            return
-        writer.write(opening)
-        start = loop.time()
-        for sent, piece in enumerate(stories[int(number)], 1):
-            writer.write(piece)
-            await asyncio.sleep(start + sent * CHUNK_SECONDS - loop.time())
-        writer.write(_end("stop"))
+            # A model that has just been given a note makes some other call.
+            writer.write(opening + _turn(-number if _NOTE in body[tag.end() :] else number))
+        elif kind == b"answer":
+            writer.write(b"".join([opening, *_pieces(answer(number)), _end("stop")]))
+        elif kind == b"held":
+            pieces = _pieces(answer(number))
+            half = len(pieces) // 2
+            writer.write(b"".join([opening, *pieces[:half]]))
+            await released.wait()
+            writer.write(b"".join([*pieces[half:], _end("stop")]))
+        else:
+            writer.write(opening)
+            start = loop.time()
+            for sent, piece in enumerate(stories[number], 1):
+                writer.write(piece)
+                await asyncio.sleep(start + sent * CHUNK_SECONDS - loop.time())
+            writer.write(_end("stop"))
 
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
                 length = re.search(rb"(?i)content-length: *(\d+)", await reader.readuntil(b"\r\n\r\n"))
-                await answer(await reader.readexactly(int(length[1]) if length else 0), writer)
+                await respond(await reader.readexactly(int(length[1]) if length else 0), writer)
         writer.close()
 
     await (await asyncio.start_server(converse, "127.0.0.1", port, backlog=1024)).serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), int(sys.argv[2])))
+    allow_open_files()
+    asyncio.run(serve(int(sys.argv[1])))

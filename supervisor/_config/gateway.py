@@ -33,7 +33,7 @@ class GatewayTable(Struct, frozen=True, kw_only=True):
         "x-opencode-session",
     )
     agent_headers: tuple[str, ...] = ("X-Supervisor-Agent", "X-Claude-Code-Agent-Id", "x-openai-subagent")
-    max_connections: Annotated[int, Meta(ge=1)] = 4096
+    max_connections: Annotated[int, Meta(ge=1)] = 8192
     keep_alive_seconds: Annotated[float, Meta(gt=0, le=3600)] = 5.0
     default: str | None = None
     upstream: str | None = None
