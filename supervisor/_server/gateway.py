@@ -227,15 +227,7 @@ class Gateway:
         inherited = Inherited()
         if api.stores_responses:
             body, inherited = await stored.expand(self._journal, api, body, client.identity, name)
-        try:
-            incoming, history = await self._reader.read(api, body, client.identity)
-            api.splicer(incoming)  # It reads the body too, and must not fail once the turn has begun.
-            reply_format = api.export(body)[0].get("response_format") or {}
-            incoming.structured = reply_format.get("type") in ("json_object", "json_schema")
-        except KeyError as error:
-            raise BadRequest(f"a message, tool or option lacks its {error} field") from None
-        except (TypeError, AttributeError, ValueError) as error:
-            raise BadRequest(f"a message, tool or option has a field of the wrong type: {error}") from None
+        incoming, history = await self._reader.read(api, body, client.identity)
         incoming.previous = inherited.previous
         return incoming, history, inherited
 

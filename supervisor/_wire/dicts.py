@@ -124,6 +124,6 @@ def load_schemas(given: Sequence[ToolSchema | Mapping[str, Any]]) -> tuple[ToolS
                 raise ConfigError(f"tools[{index}] is not an OpenAI-style function schema: {error}") from None
             if "input_schema" in inner:
                 raise ConfigError(f"tools[{index}] has input_schema; name that key parameters")
-            entry = read_function(msgspec.structs.asdict(raw))
+            entry = read_function(msgspec.structs.asdict(raw), foreign=[])
         schemas.append(entry)
     return tuple(schemas)

@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from supervisor._wire.checked import string_at
 from supervisor._wire.text import dumps, loads
-from supervisor._wire.types import BadRequest, Json, SseEvent
+from supervisor._wire.types import Json, SseEvent
 from supervisor.messages import Text, ToolCall, ToolSchema
 
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")  # The monitors mask whatever looks like an id.
@@ -35,12 +36,6 @@ def payloads(events: Sequence[SseEvent]) -> Iterator[Json]:
     return ({"type": name.decode()} | loads(data) for name, data in events if data.startswith(b"{"))
 
 
-def objects(value: Any, where: str) -> list[Json]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadRequest(f"{where}: expected a list of objects")
-    return value
-
-
 def leftovers(options: Json, known: Iterable[str], defaults: Json = {}) -> Iterator[str]:  # noqa: B006
     """Name the options that are not `known`, except those that are empty or have their default."""
     for key, value in options.items():
@@ -61,11 +56,20 @@ def with_notes(content: Any, notes: Sequence[str], kind: str = "text") -> Any:
     return "\n\n".join((content, *notes) if content else notes)
 
 
-def read_function(fields: Json, schema_key: str = "parameters") -> ToolSchema:
+def read_schema(fields: Json, key: str, foreign: list[str]) -> Json:
+    """Read a tool's schema. One that is not an object is left to an upstream of the same API to judge."""
+    if isinstance(schema := fields.get(key), dict) and schema:
+        return schema
+    if schema:
+        foreign.append(f"the {key} of the tool {fields.get('name')!r}")
+    return {"type": "object", "properties": {}}
+
+
+def read_function(fields: Json, foreign: list[str], schema_key: str = "parameters") -> ToolSchema:
     return ToolSchema(
-        name=string(fields["name"]),
-        description=string(fields.get("description")),
-        parameters=fields.get(schema_key) or {"type": "object", "properties": {}},
+        name=string_at(fields, "name", required=True),
+        description=string_at(fields, "description"),
+        parameters=read_schema(fields, schema_key, foreign),
         strict=fields.get("strict"),
     )
 

@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from supervisor._wire.checked import naming_fields, object_at
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.history import PLAIN_ID
 from supervisor._wire.sse import frame
-from supervisor._wire.types import ApiError, Done, Json, Request, SseEvent
+from supervisor._wire.types import ApiError, BadRequest, Done, Json, Request, SseEvent
+from supervisor.errors import ProviderError
 from supervisor.messages import Channel, Message, ToolSchema
 
 OURS = "supervisor."
@@ -172,9 +174,25 @@ class Api(ABC):
     def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
         """Return a request's body and a decoder for its reply. `settings` are the provider class's own."""
 
-    @abstractmethod
     def read(self, body: Json) -> Incoming:
-        """Read a client's request. A malformed field raises `BadRequest`, or the error that using it does."""
+        """Read a client's request, or raise `BadRequest` with the path of a malformed field.
+
+        Once a body has passed, the other methods raise nothing but `ProviderError` for it. It may be
+        partial: some of a history's items with no other field, or the other fields with an empty history.
+        """
+        try:
+            with naming_fields(body):
+                request = self._read(body)
+                self.splicer(request)  # It reads the body too, and must not fail once the turn has begun.
+                reply_format = object_at(self.export(body)[0], "response_format")
+        except (RecursionError, ProviderError):
+            raise BadRequest("the body is nested too deeply") from None
+        request.structured = reply_format.get("type") in ("json_object", "json_schema")
+        return request
+
+    @abstractmethod
+    def _read(self, body: Json) -> Incoming:
+        """Read the history and the tools. Take each field through `checked`, here and in `export`."""
 
     @abstractmethod
     def write_history(self, body: Json, placed: Sequence[Placed], dialect: Any) -> None:

@@ -4,8 +4,9 @@ A request is `POST /api/talk/MODEL` with `{"turns": [{"who": ..., "say": ...}]}`
 A reply is JSON lines: some `{"say": ...}`, and then `{"over": true}`.
 """
 
+from supervisor._wire.checked import objects_at
 from supervisor._wire.decoder import Decoder
-from supervisor._wire.fields import leftovers, objects
+from supervisor._wire.fields import leftovers
 from supervisor._wire.history import normalise
 from supervisor._wire.served import Api, Entry, Incoming, Renderer, Splicer, Vendor
 from supervisor._wire.text import dumps, loads
@@ -95,8 +96,8 @@ class Toy(Api):
         turns = [_turn(message) for message in normalise(request, origin, self.valid_id)]
         return {"model": model, "turns": turns, **request.options}, ToyDecoder(origin)
 
-    def read(self, body):
-        turns = objects(body.get("turns"), "turns")
+    def _read(self, body):
+        turns = objects_at(body, "turns", required=True)
         return Incoming(body, entries=[Entry(Message(turn["who"], turn["say"]), (turn,)) for turn in turns])
 
     def write_history(self, body, placed, dialect):

@@ -13,13 +13,22 @@ from supervisor._wire.anthropic.request import (
     encode_request,
 )
 from supervisor._wire.anthropic.stream import AnthropicDecoder
+from supervisor._wire.checked import (
+    Malformed,
+    choice_at,
+    number_at,
+    object_at,
+    objects_at,
+    parts_at,
+    string_at,
+)
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import ERROR_TYPES
-from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
+from supervisor._wire.fields import leftovers, read_function, stand_in, with_notes
 from supervisor._wire.served import OURS, Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import ApiError, BadRequest, Json, Request
+from supervisor._wire.types import ApiError, Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
 # Later versions refuse `temperature` for every model. A provider's `headers` can choose one.
@@ -30,6 +39,7 @@ _ADVISORY = (
     *("model", "messages", "system", "tools", "stream"),
     *("metadata", "service_tier", "cache_control", "context_management"),
 )
+_ROLES = ("user", "assistant", "system")
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
@@ -63,17 +73,15 @@ class Messages(Api):
         body, binding = encode_request(request, model=model, origin=origin, **settings)
         return body, AnthropicDecoder(origin, binding)
 
-    def read(self, body: Json) -> Incoming:
+    def _read(self, body: Json) -> Incoming:
         request = Incoming(body)
-        if system := body.get("system"):
-            request.entries.append(Entry(Message("system", _content(_blocks(system), request.foreign))))
-        for at, raw in enumerate(objects(body.get("messages"), "messages")):
-            if raw.get("role") not in ("user", "assistant", "system"):
-                raise BadRequest(f"messages[{at}].role: expected user or assistant")
+        if system := _blocks(body, "system"):
+            request.entries.append(Entry(Message("system", _content(system, request.foreign))))
+        for raw in objects_at(body, "messages", required=True):
             request.entries += _entries(raw, request.foreign)
-        for tool in objects(body.get("tools") or [], "tools"):
+        for tool in objects_at(body, "tools"):
             if "input_schema" in tool:
-                request.tools.append(read_function(tool, "input_schema"))
+                request.tools.append(read_function(tool, request.foreign, "input_schema"))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         return request
@@ -86,7 +94,7 @@ class Messages(Api):
             group = list(members)
             blocks = [block for each in group for block in _written(each)]
             source = next((each.entry.source for each in group if each.entry), None)
-            if source and blocks == _blocks(source["content"]):
+            if source and blocks == _blocks(source, "content", required=True):
                 messages.append(source)
             elif any(block["type"] not in THINKING for block in blocks):
                 role = "assistant" if group[0].message.role == "assistant" else "user"
@@ -94,25 +102,27 @@ class Messages(Api):
         body["messages"] = messages
 
     def fit_options(self, body: Json, newest_first: Iterable[Json]) -> None:
-        as_blocks = (message | {"content": _blocks(message["content"])} for message in newest_first)
-        if (body.get("thinking") or {}).get("type") == "enabled" and began_unthinking(as_blocks):
+        as_blocks = (
+            message | {"content": _blocks(message, "content", required=True)} for message in newest_first
+        )
+        if object_at(body, "thinking").get("type") == "enabled" and began_unthinking(as_blocks):
             del body["thinking"]
 
     def export(self, body: Json) -> tuple[Json, list[str]]:
         options = {key: body[key] for key in _SAME if body.get(key) is not None}
         if stop := body.get("stop_sequences"):
             options["stop"] = stop
-        if choice := body.get("tool_choice"):
+        if choice := object_at(body, "tool_choice"):
             named = {"type": "function", "function": {"name": choice.get("name")}}
-            options["tool_choice"] = _CHOICES.get(choice.get("type"), named)
+            options["tool_choice"] = _CHOICES.get(string_at(choice, "type"), named)
             if choice.get("disable_parallel_tool_use"):
                 options["parallel_tool_calls"] = False
-        config = body.get("output_config") or {}
+        config, thinking = object_at(body, "output_config"), object_at(body, "thinking")
         if effort := config.get("effort"):
             options["reasoning_effort"] = effort if effort in ("low", "medium") else "high"
-        elif budget := (body.get("thinking") or {}).get("budget_tokens"):
+        elif budget := number_at(thinking, "budget_tokens"):
             options["reasoning_effort"] = "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
-        if form := config.get("format") or body.get("output_format"):
+        if form := object_at(config, "format") or object_at(body, "output_format"):
             schema = {"name": "response", "schema": form.get("schema")}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         refused = [f"output_config.{key}" for key in leftovers(config, ("effort", "format"))]
@@ -123,22 +133,26 @@ class Messages(Api):
         body = {key: rest.pop(key) for key in (*_SAME, "stop") if key in rest}
         choice = rest.pop("tool_choice", None) or "auto"
         alone = rest.pop("parallel_tool_calls", None) is False
-        if isinstance(choice, str):
-            own: Json = {"type": "any" if choice == "required" else choice}
-        elif "function" in choice:
-            own = {"type": "tool", "name": choice["function"]["name"]}
-        else:
-            return body, ["tool_choice"]
+        match choice:
+            case str():
+                own: Json = {"type": "any" if choice == "required" else choice}
+            case {"function": {"name": name}}:
+                own = {"type": "tool", "name": name}
+            case _:
+                return body, ["tool_choice"]
         if alone and choice != "none":
             own["disable_parallel_tool_use"] = True
         if own != {"type": "auto"}:
             body["tool_choice"] = own
         config: Json = {}
-        if (effort := rest.pop("reasoning_effort", None)) not in (None, "none"):
-            config["effort"] = {"minimal": "low", "xhigh": "high"}.get(effort, effort)
-        if (rest.get("response_format") or {}).get("type") == "json_schema":
-            schema = rest.pop("response_format")["json_schema"].get("schema")
-            config["format"] = {"type": "json_schema", "schema": schema}
+        if isinstance(effort := rest.get("reasoning_effort"), str):
+            del rest["reasoning_effort"]
+            if effort != "none":
+                config["effort"] = {"minimal": "low", "xhigh": "high"}.get(effort, effort)
+        match rest.get("response_format"):
+            case {"type": "json_schema", "json_schema": dict(form)}:
+                del rest["response_format"]
+                config["format"] = {"type": "json_schema", "schema": form.get("schema")}
         return body | ({"output_config": config} if config else {}), list(rest)
 
     def error(self, failure: ApiError) -> Json:
@@ -150,22 +164,32 @@ class Messages(Api):
 API = Messages()
 
 
-def _blocks(content: Any) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else objects(content, "content")
+def _blocks(holder: Json, key: str, *, required: bool = False) -> list[Json]:
+    """Read content as blocks, each of which has a `type`."""
+    if isinstance(content := holder.get(key), str):
+        return [{"type": "text", "text": content}] if content or required else []
+    blocks = parts_at(holder, key, required=required)
+    for block in blocks:
+        if "type" not in block:
+            raise Malformed(block, "type", "a string")
+    return blocks
 
 
 def _entries(raw: Json, foreign: list[str]) -> Iterator[Entry]:
-    blocks = _blocks(raw["content"])
-    if raw["role"] == "assistant":
-        signed = (string(b.get("signature") or b.get("data")) for b in blocks if b["type"] in THINKING)
+    role = choice_at(raw, "role", _ROLES)
+    blocks = _blocks(raw, "content", required=True)
+    if role == "assistant":
+        signed = [string_at(b, "signature") or string_at(b, "data") for b in blocks if b["type"] in THINKING]
         message = Message("assistant", tuple(_output(block, foreign) for block in blocks))
         yield Entry(message, blocks, raw, any(signature.startswith(OURS) for signature in signed))
         return
     rest = []
     for block in blocks:
         if block["type"] == "tool_result":
-            content = _content(_blocks(block.get("content") or []), foreign)
-            message = Message("tool", content, string(block["tool_use_id"]), bool(block.get("is_error")))
+            content = _content(_blocks(block, "content"), foreign)
+            message = Message(
+                "tool", content, string_at(block, "tool_use_id", required=True), bool(block.get("is_error"))
+            )
             yield Entry(message, (block,), raw)
         else:
             rest.append(block)
@@ -176,13 +200,14 @@ def _entries(raw: Json, foreign: list[str]) -> Iterator[Entry]:
 def _content(blocks: list[Json], foreign: list[str]) -> tuple[Part, ...]:
     parts: list[Part] = []
     for block in blocks:
-        source = block["source"] if block["type"] == "image" else {}
+        source = object_at(block, "source", required=True) if block["type"] == "image" else {}
         if block["type"] == "text":
-            parts.append(Text(string(block["text"])))
+            parts.append(Text(string_at(block, "text", required=True)))
         elif source.get("type") == "base64":
-            parts.append(Image(f"data:{source['media_type']};base64,{source['data']}"))
+            media_type, data = (string_at(source, key, required=True) for key in ("media_type", "data"))
+            parts.append(Image(f"data:{media_type};base64,{data}"))
         elif source.get("type") == "url":
-            parts.append(Image(string(source["url"])))
+            parts.append(Image(string_at(source, "url", required=True)))
         else:
             parts.append(stand_in(block, foreign))
     return tuple(parts)
@@ -190,9 +215,13 @@ def _content(blocks: list[Json], foreign: list[str]) -> tuple[Part, ...]:
 
 def _output(block: Json, foreign: list[str]) -> Part:
     if block["type"] == "text":
-        return Text(without_thinking(string(block["text"])))
+        return Text(without_thinking(string_at(block, "text", required=True)))
     if block["type"] == "tool_use":
-        return ToolCall(string(block["id"]), string(block["name"]), dumps(block.get("input") or {}).decode())
+        return ToolCall(
+            string_at(block, "id", required=True),
+            string_at(block, "name", required=True),
+            dumps(block.get("input") or {}).decode(),
+        )
     if block["type"] not in THINKING:
         stand_in(block, foreign)
     return Reasoning("")
@@ -213,6 +242,6 @@ def _written(placed: Placed) -> Iterator[Json]:
     elif placed.notes and placed.entry.message.role == "tool":
         result = placed.entry.raw[0]
         # Always as blocks: a client may write one result as a string now and as a block later.
-        yield result | {"content": with_notes(_blocks(result.get("content") or []), placed.notes)}
+        yield result | {"content": with_notes(_blocks(result, "content"), placed.notes)}
     else:
         yield from with_notes(list(placed.entry.raw), placed.notes)

@@ -6,13 +6,20 @@ from typing import Any
 from supervisor._wire.chat import outgoing
 from supervisor._wire.chat.request import VALID_ID, encode_inputs, encode_reply, encode_request
 from supervisor._wire.chat.stream import ChatDecoder
+from supervisor._wire.checked import (
+    choice_at,
+    object_at,
+    objects_at,
+    parts_at,
+    string_at,
+)
 from supervisor._wire.decoder import Decoder
-from supervisor._wire.fields import leftovers, objects, read_function, stand_in, string, with_notes
+from supervisor._wire.fields import leftovers, read_function, stand_in, with_notes
 from supervisor._wire.options import OPENAI_ADVISORY, RETRY_SAMPLING
 from supervisor._wire.served import OPENAI, Api, Entry, Incoming, Placed
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.types import BadRequest, Json, Request
+from supervisor._wire.types import Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolCall
 
 _ROLES: dict[str, Role] = {
@@ -55,15 +62,13 @@ class Chat(Api):
     def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
         return encode_request(request, model=model, origin=origin, **settings), ChatDecoder(origin)
 
-    def read(self, body: Json) -> Incoming:
+    def _read(self, body: Json) -> Incoming:
         request = Incoming(body)
-        for at, raw in enumerate(objects(body.get("messages"), "messages")):
-            if raw.get("role") not in _ROLES:
-                raise BadRequest(f"messages[{at}].role: expected one of {', '.join(_ROLES)}")
+        for raw in objects_at(body, "messages", required=True):
             request.entries.append(Entry(_message(raw, request.foreign), (raw,)))
-        for tool in objects(body.get("tools") or [], "tools"):
-            if function := tool.get("function"):
-                request.tools.append(read_function(function))
+        for tool in objects_at(body, "tools"):
+            if function := object_at(tool, "function"):
+                request.tools.append(read_function(function, request.foreign))
             else:
                 request.foreign.append(f"a tool of type {tool.get('type')!r}")
         several = body.get("n") not in (None, 1)
@@ -101,34 +106,37 @@ def _items(placed: Placed, dialect: Any) -> Iterator[Json]:
 
 
 def _message(raw: Json, foreign: list[str]) -> Message:
-    role, content = _ROLES[raw["role"]], raw.get("content")
+    role, content = _ROLES[choice_at(raw, "role", _ROLES)], raw.get("content")
     if role != "assistant" and isinstance(content, str):
-        return Message(role, content, string(raw.get("tool_call_id")) or None)
+        return Message(role, content, string_at(raw, "tool_call_id") or None)
     parts: list[Part] = []
     if any(raw.get(key) for key in ("reasoning_content", "reasoning", "reasoning_details", "extra_content")):
         parts.append(Reasoning(""))
     if isinstance(content, str):
         parts.append(Text(without_thinking(content)))
     elif content is not None:
-        parts += (_part(part, foreign) for part in objects(content, "content"))
+        parts += (_part(part, foreign) for part in parts_at(raw, "content", required=True))
     if isinstance(raw.get("refusal"), str):
         parts.append(Text(raw["refusal"]))
-    for call in raw.get("tool_calls") or ():
-        function = call.get("function") or call["custom"]
+    for call in objects_at(raw, "tool_calls"):
+        kind = "custom" if "custom" in call and not call.get("function") else "function"
+        function = object_at(call, kind, required=True)
         arguments = function.get("arguments", {"input": function.get("input")}) or "{}"
         text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
         opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
-        parts.append(ToolCall(string(call.get("id")), string(function["name"]), text, opaque))
-    return Message(role, tuple(parts), string(raw.get("tool_call_id")) or None)
+        parts.append(
+            ToolCall(string_at(call, "id"), string_at(function, "name", required=True), text, opaque)
+        )
+    return Message(role, tuple(parts), string_at(raw, "tool_call_id") or None)
 
 
 def _part(part: Json, foreign: list[str]) -> Part:
     kind = part.get("type")
     if kind in ("text", "refusal"):
-        return Text(string(part[kind]))
+        return Text(string_at(part, kind, required=True))
     if kind == "image_url":
-        image = part[kind]
-        if isinstance(image, str):
-            return Image(image)
-        return Image(string(image["url"]), string(image.get("detail")) or None)
+        if isinstance(url := part.get(kind), str):
+            return Image(url)
+        image = object_at(part, kind, required=True)
+        return Image(string_at(image, "url", required=True), string_at(image, "detail") or None)
     return stand_in(part, foreign)

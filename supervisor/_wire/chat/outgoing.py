@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from supervisor._wire.chat.calls import CallAssembler
+from supervisor._wire.checked import (
+    object_at,
+)
 from supervisor._wire.fields import write_call
 from supervisor._wire.served import Incoming, Renderer, Splicer
 from supervisor._wire.text import dumps, loads, mend
@@ -56,7 +59,7 @@ class ChatRenderer(Renderer):
 class ChatSplicer(Splicer):
     def __init__(self, request: Incoming) -> None:
         super().__init__(request)
-        asked = (request.body.get("stream_options") or {}).get("include_usage")
+        asked = object_at(request.body, "stream_options").get("include_usage")
         self._wants_usage = bool(asked) or not request.stream
         self._first: Json | None = None
 

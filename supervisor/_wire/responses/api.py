@@ -4,8 +4,16 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from supervisor._wire.checked import (
+    choice_at,
+    naming_fields,
+    object_at,
+    objects_at,
+    parts_at,
+    string_at,
+)
 from supervisor._wire.decoder import Decoder
-from supervisor._wire.fields import leftovers, objects, stand_in, string, with_notes
+from supervisor._wire.fields import leftovers, read_schema, stand_in, with_notes
 from supervisor._wire.options import OPENAI_ADVISORY
 from supervisor._wire.responses import outgoing
 from supervisor._wire.responses.items import call_of, is_call, text_of
@@ -13,10 +21,15 @@ from supervisor._wire.responses.request import encode_message, encode_request
 from supervisor._wire.responses.stream import ResponsesDecoder
 from supervisor._wire.served import OPENAI, Api, Entry, Incoming, Placed
 from supervisor._wire.text import dumps
-from supervisor._wire.types import BadRequest, Json, Request
+from supervisor._wire.types import Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Role, Text, ToolSchema
 
-_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user"}
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+}
 _SAME = ("temperature", "top_p", "parallel_tool_calls")
 _TRANSLATED = ("max_output_tokens", "tool_choice", "text", "reasoning")
 _ADVISORY = (*OPENAI_ADVISORY, "input", "instructions", "include", "truncation", "client_metadata")
@@ -40,17 +53,17 @@ class Responses(Api):
     def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
         return encode_request(request, model=model, origin=origin), ResponsesDecoder(origin)
 
-    def read(self, body: Json) -> Incoming:
+    def _read(self, body: Json) -> Incoming:
         request = Incoming(body)
-        if instructions := string(body.get("instructions")):
+        if instructions := string_at(body, "instructions"):
             request.entries.append(Entry(Message("system", instructions)))
         for is_reply, group in groupby(items := input_items(body), _is_model_output):
             if is_reply:
                 request.entries.append(_reply(list(group), request.foreign))
             else:
                 request.entries += (Entry(_input(item, request.foreign), (item,)) for item in group)
-        for tools in (body, *(item for item in items if item.get("type") == "additional_tools")):
-            _offer(request, tools.get("tools") or [], {})
+        for holder in (body, *(item for item in items if item.get("type") == "additional_tools")):
+            _offer(request, objects_at(holder, "tools"), {})
         request.unsupervised = bool(body.get("background") or body.get("conversation"))
         return request
 
@@ -65,13 +78,14 @@ class Responses(Api):
             options["max_tokens"] = limit
         if isinstance(choice := body.get("tool_choice"), str):
             options["tool_choice"] = choice
-        elif choice and choice.get("type") == "function":
-            options["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}}
+        elif choice and object_at(body, "tool_choice").get("type") == "function":
+            name = string_at(choice, "name", required=True)
+            options["tool_choice"] = {"type": "function", "function": {"name": name}}
         elif choice:
             refused.append("tool_choice")
-        if effort := (body.get("reasoning") or {}).get("effort"):
+        if effort := object_at(body, "reasoning").get("effort"):
             options["reasoning_effort"] = effort
-        form = dict((body.get("text") or {}).get("format") or {})
+        form = dict(object_at(object_at(body, "text"), "format"))
         if (kind := form.pop("type", "text")) != "text":
             options["response_format"] = {"type": kind} | ({"json_schema": form} if form else {})
         return options, refused
@@ -79,14 +93,18 @@ class Responses(Api):
     def adopt(self, options: Json) -> tuple[Json, list[str]]:
         rest = dict(options)
         body = {key: rest.pop(key) for key in (*_SAME, "max_tokens") if key in rest}
-        if isinstance(choice := rest.get("tool_choice"), str):
-            body["tool_choice"] = rest.pop("tool_choice")
-        elif choice and "function" in choice:
-            body["tool_choice"] = {"type": "function", "name": rest.pop("tool_choice")["function"]["name"]}
+        match rest.get("tool_choice"):
+            case str():
+                body["tool_choice"] = rest.pop("tool_choice")
+            case {"function": {"name": name}}:
+                del rest["tool_choice"]
+                body["tool_choice"] = {"type": "function", "name": name}
         if effort := rest.pop("reasoning_effort", None):
             body["reasoning"] = {"effort": effort}
-        if form := rest.pop("response_format", None):
-            body["text"] = {"format": {"type": form["type"], **(form.get("json_schema") or {})}}
+        match rest.get("response_format"):
+            case {"type": kind, **form} if isinstance(schema := form.get("json_schema") or {}, dict):
+                del rest["response_format"]
+                body["text"] = {"format": {"type": kind, **schema}}
         return body, list(rest)
 
 
@@ -94,28 +112,31 @@ API = Responses()
 
 
 def input_items(body: Json) -> list[Json]:
-    given = body.get("input")
-    return [{"role": "user", "content": given}] if isinstance(given, str) else objects(given or [], "input")
+    """Return a request's history as a list, or raise `BadRequest`."""
+    if isinstance(given := body.get("input"), str):
+        return [{"role": "user", "content": given}]
+    with naming_fields(body):
+        return parts_at(body, "input")
 
 
-def _offer(request: Incoming, tools: Any, namespace: Json) -> None:
+def _offer(request: Incoming, tools: list[Json], namespace: Json) -> None:
     """Other APIs have no namespaces, so a function goes to them under its bare name."""
-    for tool in objects(tools, "tools"):
+    for tool in tools:
         if tool.get("type") == "namespace":
-            _offer(request, tool["tools"], tool)
+            _offer(request, objects_at(tool, "tools", required=True), tool)
         elif tool.get("type") == "function":
-            name, space = string(tool["name"]), string(namespace.get("name"))
+            name, space = string_at(tool, "name", required=True), string_at(namespace, "name")
             if request.namespaces.setdefault(name, space) != space:
                 request.foreign.append(f"the tool name {name!r} in two namespaces")
-            schema = tool.get("parameters") or {"type": "object", "properties": {}}
-            described = "\n\n".join(filter(None, (string(t.get("description")) for t in (namespace, tool))))
+            schema = read_schema(tool, "parameters", request.foreign)
+            described = "\n\n".join(filter(None, (string_at(t, "description") for t in (namespace, tool))))
             request.tools.append(ToolSchema(name, described, schema, tool.get("strict") or None))
         else:
             request.foreign.append(f"a tool of type {tool.get('type')!r}")
 
 
 def _is_model_output(item: Json) -> bool:
-    kind = string(item.get("type"))
+    kind = string_at(item, "type")
     if kind == "tool_search_output":  # Without a call's id, the server made it.
         return not item.get("call_id")
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith(("_call", "_list_tools"))
@@ -132,38 +153,38 @@ def _reply(items: list[Json], foreign: list[str]) -> Entry:
             parts.append(Reasoning(""))
             if item["type"] != "reasoning":
                 stand_in(item, foreign)
-    ours = any(outgoing.OUR_ID in string(item.get("id")) for item in items)
+    ours = any(outgoing.OUR_ID in string_at(item, "id") for item in items)
     return Entry(Message("assistant", tuple(parts)), items, signed_by_us=ours)
 
 
 def _input(item: Json, foreign: list[str]) -> Message:
-    kind = string(item.get("type"))
+    kind = string_at(item, "type")
     if kind == "additional_tools":
         return Message("system", "")
     if kind == "tool_search_output" and item.get("call_id"):
         found = stand_in({"type": kind, "tools": item.get("tools")}, foreign)
-        return Message("tool", (found,), string(item["call_id"]))
+        return Message("tool", (found,), string_at(item, "call_id", required=True))
     if kind.endswith("_call_output"):
         output = item.get("output")
         readable = isinstance(output, str) or kind in ("function_call_output", "custom_tool_call_output")
-        content = _content(output, foreign) if readable else dumps(output).decode()
-        return Message("tool", content, string(item.get("call_id") or item.get("id")))
+        content = _content(item, "output", foreign) if readable else dumps(output).decode()
+        return Message("tool", content, string_at(item, "call_id") or string_at(item, "id"))
     if "role" not in item or (kind not in ("", "message") and "content" not in item):
         return Message("system", (stand_in({"type": "item_reference"} | item, foreign),))
-    if item["role"] not in _ROLES:
-        raise BadRequest("input: a message's role must be user, assistant, system or developer")
-    return Message(_ROLES[item["role"]], _content(item["content"], foreign))
+    return Message(_ROLES[choice_at(item, "role", _ROLES)], _content(item, "content", foreign))
 
 
-def _content(content: Any, foreign: list[str]) -> str | tuple[Part, ...]:
-    if isinstance(content, str):
+def _content(item: Json, key: str, foreign: list[str]) -> str | tuple[Part, ...]:
+    if isinstance(content := item.get(key), str):
         return content
     parts: list[Part] = []
-    for part in objects(content, "content"):
+    for part in parts_at(item, key, required=True):
         if part.get("type") in ("input_text", "output_text", "text"):
-            parts.append(Text(string(part["text"])))
+            parts.append(Text(string_at(part, "text", required=True)))
         elif part.get("type") == "input_image" and part.get("image_url"):
-            parts.append(Image(string(part["image_url"]), string(part.get("detail")) or None))
+            parts.append(
+                Image(string_at(part, "image_url", required=True), string_at(part, "detail") or None)
+            )
         else:
             parts.append(stand_in(part, foreign))
     return tuple(parts)
@@ -177,14 +198,16 @@ def _items(placed: Placed, kinds: dict[str, str]) -> Iterator[Json]:
     ):
         yield from encode_message(placed.message, kinds)
         return
-    calls = filter(is_call, placed.entry.raw)
-    kinds |= {item["call_id"]: item["type"] for item in calls if "call_id" in item}
+    calls = (item for item in placed.entry.raw if is_call(item) and isinstance(item.get("call_id"), str))
+    kinds |= {item["call_id"]: item["type"] for item in calls}
     if not placed.notes:
         yield from placed.entry.raw
         return
     [item] = placed.entry.raw
     key = "content" if "content" in item else "output"
-    if isinstance(item.get(key), str) or item.get("type", "message") in ("message", "function_call_output"):
-        yield item | {key: with_notes(item.get(key), placed.notes, "input_text")}
+    content = item.get(key)
+    takes_parts = item.get("type", "message") in ("message", "function_call_output")
+    if isinstance(content, str) or (takes_parts and isinstance(content, list)):
+        yield item | {key: with_notes(content, placed.notes, "input_text")}
     else:
         yield from (item, {"role": "user", "content": with_notes("", placed.notes)})
