@@ -35,7 +35,8 @@ def dumps(value: Any) -> bytes:
         try:
             return msgspec.json.encode(value)
         except UnicodeEncodeError:
-            return mend(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+            # The standard library writes NaN and Infinity, which are not JSON, so it only helps to mend.
+            return msgspec.json.encode(json.loads(mend(json.dumps(value, ensure_ascii=False))))
     except (TypeError, ValueError, RecursionError) as error:
         raise ProviderError("bad_request", f"the request cannot be written as JSON: {error}") from None
 

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from tests.gateway.kit import ANSWER, LOOP, ROUTES, fetch, gateway
+from tests.gateway.kit import ANSWER, LOOP, ROUTES, asking, fetch, gateway
 from tests.servers import APIS, Raw, Reply, serve
 from tests.wire.mutations import ENDINGS, mutated, names_field, paths, valid, values_for
 
@@ -61,6 +61,14 @@ def outcome(answer, changed):
         if UNTRANSLATABLE.search(message):
             return "untranslatable"
     return None
+
+
+async def test_a_lone_surrogate_beside_a_number_that_json_lacks_is_answered(journal):
+    async with serve(ANSWER) as server, gateway(journal, server.provider("openai")) as running:
+        answer = await fetch(running, "openai", asking("openai", "Dog \ud83d", top_p=float("nan")))
+    assert answer.status == 200
+    assert server.requests[0].body["messages"][0]["content"] == "Dog \ufffd"
+    assert server.requests[0].body["top_p"] is None
 
 
 @pytest.mark.parametrize("upstream", APIS)
