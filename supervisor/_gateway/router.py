@@ -15,7 +15,8 @@ class OneRoundRouter(Router):
     """
 
     def __init__(self, call: Call, relay: Relay, reporter: Reporter) -> None:
-        super().__init__(call.settings.chain, reporter)
+        chain = call.settings.chain
+        super().__init__(chain, [call.target.model if each is chain[0] else None for each in chain], reporter)
         self._call, self._relay = call, relay
         self._again: set[Endpoint] = set()
 
@@ -45,4 +46,4 @@ class OneRoundRouter(Router):
         if not left:
             raise ProvidersUnavailable({each.name: self._errors[each] for each in self._chain})
         now = loop_time()
-        return min(left, key=lambda each: (each.breaker.ready_at(now) > now, each in self._errors))
+        return min(left, key=lambda each: (self.health[each].ready_at(now) > now, each in self._errors))

@@ -148,8 +148,9 @@ class Metrics(Collector):
             "supervisor_provider_breaker", "1 for a circuit breaker's state.", labels=["provider", "state"]
         )
         for name, endpoint in self._runtime.registry.endpoints.items():
+            present = endpoint.health.overall(now := loop_time()).state(now)
             for state in ("closed", "open", "half_open"):
-                breakers.add_metric([name, state], endpoint.breaker.state(loop_time()) == state)
+                breakers.add_metric([name, state], present == state)
         yield breakers
 
         messages = CounterMetricFamily(

@@ -1,8 +1,10 @@
-"""A provider's circuit breaker. It counts faults only: a loop is the model's, not the provider's."""
+"""A circuit breaker. It counts faults only: a loop is the model's doing, not the provider's."""
 
 from typing import Literal
 
 from supervisor.errors import FaultKind, ProviderError
+
+BreakerState = Literal["closed", "open", "half_open"]
 
 REQUEST_FAULTS: frozenset[FaultKind] = frozenset({"bad_request", "context_overflow", "spend_cap"})
 """The provider is well, but will never take this request."""
@@ -26,7 +28,7 @@ class Breaker:
         self._open_until: float | None = None
         self._probing = False
 
-    def state(self, now: float) -> Literal["closed", "open", "half_open"]:
+    def state(self, now: float) -> BreakerState:
         if self._open_until is None:
             return "closed"
         return "open" if now < self._open_until else "half_open"

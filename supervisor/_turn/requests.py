@@ -54,9 +54,12 @@ class TranscriptRequests:
 
     def router(self) -> Router:
         """Return the router that goes with these requests, which waits out an outage."""
-        session, own_model = self._session, "model" in self._options
+        session, model = self._session, self._options.get("model")
         return WaitingRouter(
-            session.settings.chain, session.reporter, session.policy.outage_seconds, own_model
+            session.settings.chain,
+            session.reporter,
+            session.policy.outage_seconds,
+            str(model) if model else None,
         )
 
     async def prepare(self) -> None:

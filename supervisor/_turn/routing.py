@@ -13,6 +13,7 @@ import anyio
 from supervisor._events.reporter import Reporter
 from supervisor._turn.breaker import LASTING_FAULTS, REQUEST_FAULTS, Breaker
 from supervisor._turn.clock import loop_time
+from supervisor._turn.health import ProviderHealth
 from supervisor.errors import ConfigError, ProviderError, ProvidersUnavailable
 from supervisor.events import ProviderFailed, RunWaiting
 from supervisor.providers import Provider
@@ -28,9 +29,8 @@ class Endpoint:
         self.name = name
         self.provider = provider
         self.fallbacks = fallbacks
-        self.breaker = Breaker()
+        self.health = ProviderHealth(provider)
         self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
-        self.takes_retry_options = True
         self.spend: dict[int, float] = {}
         """Its cost in each hour since the epoch."""
 
@@ -80,16 +80,21 @@ class Registry:
 
 
 class Router(ABC):
-    """One turn's way through a chain. It keeps what has failed, and a subclass chooses whom to ask next."""
+    """One turn's way through a chain. It keeps what has failed, and a subclass chooses whom to ask next.
 
-    def __init__(self, chain: tuple[Endpoint, ...], reporter: Reporter) -> None:
+    `models` has the model to be asked for at each provider, or `None` for the provider's own.
+    """
+
+    def __init__(self, chain: tuple[Endpoint, ...], models: Sequence[str | None], reporter: Reporter) -> None:
+        now = loop_time()
+        self.health = {each: each.health.of(model, now) for each, model in zip(chain, models, strict=True)}
         self._chain = chain
         self._reporter = reporter
         self._errors: dict[Endpoint, ProviderError] = {}
         self._faults: Counter[Endpoint] = Counter()
         self._deadline = math.inf
         """Until when the turn may wait for a provider."""
-        self._probing = False
+        self._probing: list[Breaker] = []
 
     @asynccontextmanager
     async def take(self, rung: int) -> AsyncIterator[Endpoint]:
@@ -101,34 +106,34 @@ class Router(ABC):
                 now = loop_time()
                 if not self._usable(endpoint, order, now):
                     continue  # it broke while we queued
-                self._probing = endpoint.breaker.begin(now)
+                self._probing = self.health[endpoint].begin(now)
                 try:
                     yield endpoint
                 finally:
-                    if self._probing:
-                        endpoint.breaker.end_probe()
+                    while self._probing:
+                        self._probing.pop().end_probe()
                 return
 
     def extend_deadline(self, seconds: float) -> None:
         """A pause is no part of the time that a turn may wait for a provider."""
         self._deadline += seconds
 
-    def answering(self, endpoint: Endpoint) -> None:
-        if self._probing:
-            self._probing = False
-            endpoint.breaker.end_probe()
-            endpoint.breaker.answering()
+    def answering(self) -> None:
+        while self._probing:
+            breaker = self._probing.pop()
+            breaker.end_probe()
+            breaker.answering()
 
     def answered(self, endpoint: Endpoint) -> None:
-        endpoint.breaker.succeeded(loop_time())
+        self.health[endpoint].succeeded(loop_time())
         self._errors.pop(endpoint, None)
         self._deadline = math.inf
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
-        """A `shared` fault counts against the provider's breaker."""
+        """A `shared` fault counts against the model's breaker."""
         now = loop_time()
         if shared:
-            endpoint.breaker.failed(error, now)
+            self.health[endpoint].failed(error, now)
         self._errors[endpoint] = error
         self._faults[endpoint] += 1
         self._reporter.emit(
@@ -138,7 +143,7 @@ class Router(ABC):
             detail=str(error),
             status=error.status,
             retry_after=error.retry_after,
-            breaker=endpoint.breaker.state(now),
+            breaker=self.health[endpoint].state(now),
         )
 
     @abstractmethod
@@ -153,15 +158,14 @@ class Router(ABC):
 class WaitingRouter(Router):
     """Tries providers again with a backoff, for up to `outage_seconds` while all are down.
 
-    The faults of a model that an agent chose for itself (`own_model`) say nothing of the provider's own.
+    `model` is the one that an agent chose for itself, which every provider is asked for.
     """
 
     def __init__(
-        self, chain: tuple[Endpoint, ...], reporter: Reporter, outage_seconds: float, own_model: bool
+        self, chain: tuple[Endpoint, ...], reporter: Reporter, outage_seconds: float, model: str | None
     ) -> None:
-        super().__init__(chain, reporter)
+        super().__init__(chain, [model] * len(chain), reporter)
         self._outage_seconds = outage_seconds
-        self._own_model = own_model
         self._not_before: dict[Endpoint, float] = {}
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
@@ -170,7 +174,7 @@ class WaitingRouter(Router):
         hopeless = error.kind in LASTING_FAULTS | REQUEST_FAULTS
         self._not_before[endpoint] = math.inf if hopeless else now + backoff * random.uniform(0.75, 1)
         self._deadline = min(self._deadline, now + self._outage_seconds)
-        super().failed(endpoint, error, shared=shared and not self._own_model)
+        super().failed(endpoint, error, shared=shared)
 
     async def _wait_for_one(self, order: tuple[Endpoint, ...]) -> Endpoint:
         announced = False
@@ -181,7 +185,9 @@ class WaitingRouter(Router):
                 return endpoint
             self._deadline = min(self._deadline, now + self._outage_seconds)
             if ready_at > self._deadline or ready_at == math.inf:
-                errors = ((each.name, self._errors.get(each, each.breaker.error)) for each in self._chain)
+                errors = (
+                    (each.name, self._errors.get(each, self.health[each].error)) for each in self._chain
+                )
                 raise ProvidersUnavailable({name: error for name, error in errors if error})
             if not announced:
                 self._reporter.emit(RunWaiting, waiting_for="provider", seconds=round(ready_at - now, 3))
@@ -195,7 +201,7 @@ class WaitingRouter(Router):
         if self._ready_at(best, now) > now:
             # Nothing else can answer, so see whether someone has mended a key or a quota.
             for each in order:
-                error = each.breaker.error
+                error = self.health[each].error
                 if error and error.kind in LASTING_FAULTS and each not in self._errors:
                     return each, now
         return best, self._ready_at(best, now)
@@ -206,4 +212,4 @@ class WaitingRouter(Router):
     def _ready_at(self, endpoint: Endpoint, now: float) -> float:
         if endpoint in self._errors and now > self._deadline:
             return math.inf
-        return max(now, endpoint.breaker.ready_at(now), self._not_before.get(endpoint, now))
+        return max(now, self.health[endpoint].ready_at(now), self._not_before.get(endpoint, now))

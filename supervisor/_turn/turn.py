@@ -99,8 +99,8 @@ class SupervisedTurn:
         """Return None if the provider failed."""
         session, aborted = self._session, self._session.guard.state.aborted
         self._announce(endpoint)
-        retry_options = {}
-        if aborted and endpoint.takes_retry_options and endpoint not in self._plain:
+        health, retry_options = self._router.health[endpoint], {}
+        if aborted and health.takes_retry_options and endpoint not in self._plain:
             retry_options = aborted.sampling(endpoint.provider.retry_options)
         try:
             request, tokens = await self._requests.build(endpoint, retry_options)
@@ -121,7 +121,7 @@ class SupervisedTurn:
         if not isinstance(outcome, Failed):
             self._router.answered(endpoint)
             if aborted and endpoint in self._plain:
-                endpoint.takes_retry_options = False  # Some models refuse a temperature or a penalty.
+                health.takes_retry_options = False  # Some models refuse a temperature or a penalty.
             return review, outcome
 
         too_long = outcome.error.kind == "context_overflow"
@@ -154,7 +154,7 @@ class SupervisedTurn:
         model = request.options.get("model") or getattr(provider, "model", None)
         spent.model = model if isinstance(model, str) else None
         spent.began = loop_time() if spent.began is None else spent.began
-        attempt = Attempt(review, session.policy, lambda: self._router.answering(endpoint), on_stop)
+        attempt = Attempt(review, session.policy, self._router.answering, on_stop)
         try:
             outcome = await attempt.run(provider, request)
         finally:

@@ -14,20 +14,22 @@ from supervisor.events import ProviderFailed
 
 _RECENT_EVENTS = 20_000
 _DETAIL_CHARS = 500
-_ONLY_LOCAL = ("model", "breaker", "retry_seconds", "failing", "in_flight", "spend_cap")
+_ONLY_LOCAL = ("model", "breaker", "retry_seconds", "failing", "failing_models", "in_flight", "spend_cap")
 _UNKNOWN: dict[str, Any] = dict.fromkeys(_ONLY_LOCAL) | {"fallbacks": (), "spent": 0.0, "last_fault": None}
 
 
 def local_status(endpoint: Endpoint) -> dict[str, Any]:
-    """Describe a provider as this process sees it, since each process has its own breaker."""
-    now, breaker = loop_time(), endpoint.breaker
+    """Describe a provider as this process sees it, since each process has its own breakers."""
+    now = loop_time()
+    health = endpoint.health.overall(now)
     model = getattr(endpoint.provider, "model", None)
     return {
         "model": model if isinstance(model, str) else None,
         "fallbacks": endpoint.fallbacks,
-        "breaker": breaker.state(now),
-        "retry_seconds": round(breaker.ready_at(now) - now, 1),
-        "failing": breaker.error and breaker.error.kind,
+        "breaker": health.state(now),
+        "retry_seconds": round(health.ready_at(now) - now, 1),
+        "failing": health.error and health.error.kind,
+        "failing_models": endpoint.health.failing_models(now),
         "in_flight": endpoint.provider.max_concurrency - endpoint.slots.value,
         "spend_cap": endpoint.provider.spend_cap,
     }

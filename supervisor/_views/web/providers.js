@@ -19,6 +19,7 @@ function providerCard(provider) {
     h(
       "dl.facts",
       fact("Model", provider.model),
+      fact("Failing models", Object.keys(provider.failing_models ?? {}).join(", ") || null),
       fact("Falls back to", provider.breaker && (provider.fallbacks.join(", ") || "nothing")),
       fact("In flight", provider.in_flight),
       (provider.spent > 0 || provider.spend_cap !== null) &&
