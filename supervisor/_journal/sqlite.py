@@ -100,9 +100,7 @@ class SqliteStore(Store):
         for event in batch.events:
             execute("INSERT INTO events (run, seq, type, body) VALUES (?, ?, ?, ?)", (run, *event))
         for provider, hour, cost in batch.spend:
-            query = """INSERT INTO spend (provider, hour, cost) VALUES (?, ?, ?)
-                ON CONFLICT (hour, provider) DO UPDATE SET cost = cost + excluded.cost"""
-            execute(query, (storable(provider), hour, cost))
+            self.add_spend(provider, hour, cost)
 
     def _put(self, run: str, puts: list[Put]) -> None:
         for at in range(0, len(puts), _ROWS_PER_INSERT):
