@@ -40,6 +40,13 @@ class PostgresStore(Store):
         payload = msgspec.json.encode(steps).decode()
         return set(self._query(query, self._token, self._serial, payload, bodies)[0][0])
 
+    def add_spend(self, provider: str, hour: int, cost: float) -> None:
+        """It is numbered as a write is, so that it counts once even if it is sent again."""
+        step = {"op": "spend", "run": "", "name": storable(provider), "key": hour, "cost": cost}
+        self._serial += 1
+        query = "SELECT pg_temp.write(?, ?, ?::jsonb, '{}')"
+        self._query(query, self._token, self._serial, msgspec.json.encode([step]).decode())
+
     def position(self, *, seconds: float = 0.0) -> int:
         """Writers commit out of order. They share a lock, so whoever gets it alone has outwaited them."""
         settled, when = self._settled

@@ -45,6 +45,11 @@ class SqliteStore(Store):
                     fenced.add(batch.run)
         return fenced
 
+    def add_spend(self, provider: str, hour: int, cost: float) -> None:
+        query = """INSERT INTO spend (provider, hour, cost) VALUES (?, ?, ?)
+            ON CONFLICT (hour, provider) DO UPDATE SET cost = cost + excluded.cost"""
+        self._query(query, storable(provider), hour, cost)
+
     def position(self, *, seconds: float = 0.0) -> int:
         query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
         return int(self._query(query)[0][0])

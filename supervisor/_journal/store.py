@@ -118,6 +118,10 @@ class Store(OrderTable, MarkTable):
         """Apply all in one durable transaction, except those of runs that were fenced off; return those."""
 
     @abstractmethod
+    def add_spend(self, provider: str, hour: int, cost: float) -> None:
+        """Add a cost that is no run's to what a provider has cost in that hour since the epoch."""
+
+    @abstractmethod
     def position(self, *, seconds: float = 0.0) -> int:
         """Return the last event's position, as of up to `seconds` ago. New events always come after it."""
 
