@@ -51,7 +51,7 @@ class Runtime:
         )
         """The result of a run that a shutdown stops."""
         self.log_content = log_content
-        self.registry = Registry()
+        self.registry = Registry(self.journal)
         self.events = reporter.event_feed(0)
         self.tasks: TaskGroup | None = None
         self.closing = False

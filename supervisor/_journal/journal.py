@@ -131,6 +131,14 @@ class Journal:
             self._unreadable_until = time.monotonic() + _STALL_SECONDS
         return use(Lookup(None, self._queue.unwritten))
 
+    async def add_spend(self, provider: str, hour: int, cost: float) -> None:
+        """Store a cost that is no run's, even if cancelled. A `patient` journal waits for no outage."""
+        self._ensure_open()
+        if self.patient and self.health.fault:
+            raise JournalError(str(self.health.fault))
+        with anyio.move_on_after(_STALL_SECONDS if self.patient else None):
+            await self._thread.run(lambda: self._store.add_spend(provider, hour, cost))
+
     def watch(self, *, patient: bool) -> None:
         """From now on, log faults, notice a store that stalls, and keep trying one that has failed."""
         self.patient, self.health.loud = patient, True

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.call import Client, Target
+from supervisor._gateway.charges import Charge
 from supervisor._gateway.headers import response_headers
 from supervisor._wire.text import loads
 from supervisor._wire.types import ApiError, Json
@@ -21,24 +22,38 @@ _LIST_SECONDS = 5.0
 async def forward(
     request: web.BaseRequest, route: str, body: bytes, client: Client, target: Target
 ) -> web.StreamResponse:
-    """Send a request to the first provider as it is, and stream the answer back."""
-    async with await _open(request, route, body, client, target) as upstream:
-        response = web.StreamResponse(status=upstream.status, headers=response_headers(upstream.headers))
-        response.headers["content-type"] = upstream.headers.get("content-type", "application/octet-stream")
-        response.headers["x-supervisor-mode"] = "unsupervised"
-        provider = target.chain[0].provider
-        assert isinstance(provider, HttpProvider)
+    """Send a request to the first provider as it is, stream the answer back, and charge for it."""
+    provider, charge = target.chain[0].provider, Charge(target.chain[0], request.method, route, body)
+    # The response ends only once it is returned, so a client that has it whole has been charged.
+    async with charge.incurring():
         try:
-            await response.prepare(request)
-            async for data in upstream.content.iter_any():
-                await response.write(
-                    provider._endpoint.without_keys(data) if upstream.status >= 400 else data
-                )
-            await response.write_eof()
-        except (aiohttp.ClientError, ConnectionError):
-            if request.transport:  # A body that was cut short must not look whole.
-                request.transport.abort()
-        return response
+            upstream = await _open(request, route, body, client, target)
+        except ApiError as error:
+            if error.code != "stall":
+                charge.waive()
+            raise
+        assert isinstance(provider, HttpProvider)
+        if upstream.status >= 300:
+            charge.waive()
+        async with upstream:
+            return await _relay(request, upstream, provider, charge)
+
+
+async def _relay(
+    request: web.BaseRequest, upstream: aiohttp.ClientResponse, provider: HttpProvider, charge: Charge
+) -> web.StreamResponse:
+    response = web.StreamResponse(status=upstream.status, headers=response_headers(upstream.headers))
+    response.headers["content-type"] = upstream.headers.get("content-type", "application/octet-stream")
+    response.headers["x-supervisor-mode"] = "unsupervised"
+    try:
+        await response.prepare(request)
+        async for data in upstream.content.iter_any():
+            charge.feed(data)
+            await response.write(provider._endpoint.without_keys(data) if upstream.status >= 400 else data)
+    except (aiohttp.ClientError, ConnectionError):
+        if request.transport:  # A body that was cut short must not look whole.
+            request.transport.abort()
+    return response
 
 
 async def list_models(

@@ -8,7 +8,7 @@ from supervisor._guard.notes import is_note
 from supervisor.messages import Image, Message, Reasoning, Text, ToolCall, ToolSchema
 
 BYTES_PER_TOKEN = 4
-_IMAGE_TOKENS = 1200
+IMAGE_TOKENS = 1200
 _MESSAGE_TOKENS = 4
 _SHORT_RESULT_TOKENS = 60
 
@@ -35,7 +35,7 @@ def tokens(messages: Iterable[Message]) -> int:
             continue
         for part in message.content:
             if isinstance(part, Image):
-                total += _IMAGE_TOKENS
+                total += IMAGE_TOKENS
             else:
                 total += estimate(part.name + part.arguments if isinstance(part, ToolCall) else part.text)
     return total

@@ -11,9 +11,11 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from supervisor._events.reporter import Reporter
+from supervisor._journal.journal import Journal
 from supervisor._turn.breaker import LASTING_FAULTS, REQUEST_FAULTS, Breaker
 from supervisor._turn.clock import loop_time
 from supervisor._turn.health import ProviderHealth
+from supervisor._turn.spend_cap import Spend
 from supervisor.errors import ConfigError, ProviderError, ProvidersUnavailable
 from supervisor.events import ProviderFailed, RunWaiting
 from supervisor.providers import Provider
@@ -25,20 +27,22 @@ _MAX_BACKOFF = 8.0
 class Endpoint:
     """A registered provider, with the state that all runs share."""
 
-    def __init__(self, name: str, provider: Provider, fallbacks: tuple[str, ...]) -> None:
+    def __init__(
+        self, name: str, provider: Provider, fallbacks: tuple[str, ...], journal: Journal | None
+    ) -> None:
         self.name = name
         self.provider = provider
         self.fallbacks = fallbacks
         self.health = ProviderHealth(provider)
         self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
-        self.spend: dict[int, float] = {}
-        """Its cost in each hour since the epoch."""
+        self.spend = Spend(name, provider, journal)
 
 
 class Registry:
     """Providers by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
         self.endpoints: dict[str, Endpoint] = {}
 
     def add(self, name: str, provider: Provider, fallbacks: Sequence[str]) -> None:
@@ -50,7 +54,7 @@ class Registry:
             raise ConfigError(f"provider {name!r} must be a Provider instance, not {type(provider).__name__}")
         if isinstance(fallbacks, str) or not all(isinstance(other, str) for other in fallbacks):
             raise ConfigError(f"fallbacks of {name!r} must be a list of provider names")
-        self.endpoints[name] = Endpoint(name, provider, tuple(fallbacks))
+        self.endpoints[name] = Endpoint(name, provider, tuple(fallbacks), self._journal)
 
     async def aclose(self) -> None:
         for endpoint in self.endpoints.values():

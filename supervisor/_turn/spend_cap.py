@@ -2,39 +2,55 @@
 
 import time
 
-from supervisor._turn.routing import Endpoint
-from supervisor._turn.session import Session
+from supervisor._events.recorder import Recorder
+from supervisor._journal.journal import Journal
 from supervisor.errors import ProviderError
-from supervisor.messages import Usage
-from supervisor.providers._price import cost_of
+from supervisor.providers import Provider
 
 CAP_HOURS = 24
 
 
-def charge(session: Session, endpoint: Endpoint, usage: Usage) -> float:
-    """Count an attempt, and return its cost."""
-    cost = cost_of(usage, endpoint.provider.price)
-    session.charge(usage=usage, cost=cost)
-    if cost:
+class Spend:
+    """One provider's costs. They count at once in this process, and in others once they are stored."""
+
+    def __init__(self, name: str, provider: Provider, journal: Journal | None) -> None:
+        self._name, self._provider, self._journal = name, provider, journal
+        self._by_hour: dict[int, float] = {}
+        self.unsettled: dict[str, float] = {}
+        """What has been charged so far for each response that goes on in the background, by its id."""
+
+    def add(self, cost: float, recorder: Recorder) -> None:
+        """Count a run's cost, which is stored with the run's next write."""
+        if cost:
+            recorder.spend(self._name, self._count(cost), cost)
+
+    async def add_without_run(self, cost: float) -> None:
+        """Count a cost and store it, even if cancelled. After a `JournalError` it counts only here."""
+        if cost:
+            hour = self._count(cost)
+            if self._journal:
+                await self._journal.add_spend(self._name, hour, cost)
+
+    async def over_cap(self) -> ProviderError | None:
+        if (cap := self._provider.spend_cap) is None:
+            return None
+        since = _hour() - CAP_HOURS
+        if self._journal:
+            for name, hour, cost in await self._journal.look(lambda lookup: lookup.spend(since)):
+                if name == self._name:
+                    self._by_hour[hour] = max(cost, self._by_hour.get(hour, 0.0))
+        self._by_hour = {hour: cost for hour, cost in self._by_hour.items() if hour >= since}
+        if (spent := sum(self._by_hour.values())) < cap:
+            return None
+        return ProviderError(
+            "spend_cap", f"it has cost {spent:.4g} in 24 hours, and its spend_cap is {cap:g}"
+        )
+
+    def _count(self, cost: float) -> int:
+        """Add a cost to the present hour, and return that hour."""
         hour = _hour()
-        endpoint.spend[hour] = endpoint.spend.get(hour, 0.0) + cost
-        session.recorder.spend(endpoint.name, hour, cost)
-    return cost
-
-
-async def over_cap(session: Session, endpoint: Endpoint) -> ProviderError | None:
-    if (cap := endpoint.provider.spend_cap) is None:
-        return None
-    since = _hour() - CAP_HOURS
-    if journal := session.recorder.journal:
-        stored = await journal.call(lambda store: store.spend(since))
-        for name, hour, cost in stored:
-            if name == endpoint.name:
-                endpoint.spend[hour] = max(cost, endpoint.spend.get(hour, 0.0))
-    endpoint.spend = {hour: cost for hour, cost in endpoint.spend.items() if hour >= since}
-    if (spent := sum(endpoint.spend.values())) < cap:
-        return None
-    return ProviderError("spend_cap", f"it has cost {spent:.4g} in 24 hours, and its spend_cap is {cap:g}")
+        self._by_hour[hour] = self._by_hour.get(hour, 0.0) + cost
+        return hour
 
 
 def _hour() -> int:

@@ -9,7 +9,7 @@ from supervisor._guard import markers
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.review import Review
 from supervisor._guard.stream_monitor import StreamMonitor
-from supervisor._turn import savings_estimate, spend_cap
+from supervisor._turn import savings_estimate
 from supervisor._turn.attempt import Attempt, Cut, Failed, Finished
 from supervisor._turn.clock import loop_time
 from supervisor._turn.requests import RequestBuilder
@@ -20,6 +20,7 @@ from supervisor.detect._types import Committed
 from supervisor.errors import Halted, ProviderError
 from supervisor.events import TokensQuarantined, TurnAborted, TurnCommitted
 from supervisor.messages import Item, Marker, Message, Retraction, ToolCall, Usage
+from supervisor.providers._price import cost_of
 
 
 class Sink(Struct, frozen=True):
@@ -82,7 +83,7 @@ class SupervisedTurn:
                 session.ensure_running(new_turn=True)
                 router.extend_deadline(loop_time() - started)
                 async with router.take(session.guard.rung) as endpoint:
-                    if error := await spend_cap.over_cap(session, endpoint):
+                    if error := await endpoint.spend.over_cap():
                         router.failed(endpoint, error, shared=False)
                     if error or self._requests.is_overdue():
                         continue
@@ -159,7 +160,9 @@ class SupervisedTurn:
             outcome = await attempt.run(provider, request)
         finally:
             spent.usage += (usage := attempt.usage(tokens))
-            spent.cost += spend_cap.charge(session, endpoint, usage)
+            spent.cost += (cost := cost_of(usage, provider.price))
+            session.charge(usage=usage, cost=cost)
+            endpoint.spend.add(cost, session.recorder)
         if usage.input_tokens and not usage.estimated:
             session.window.measured(endpoint, tokens, usage.input_tokens)
         return outcome

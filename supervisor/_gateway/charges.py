@@ -1,0 +1,71 @@
+"""Holds the requests that are forwarded unsupervised to their provider's spend cap."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from supervisor._gateway.metering import Meter
+from supervisor._turn.routing import Endpoint
+from supervisor._wire.registry import APIS
+from supervisor._wire.types import ApiError
+from supervisor.errors import JournalError
+from supervisor.providers._price import cost_of
+
+_KEPT_RESPONSES = 4096
+_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
+_FREE_ROUTES = re.compile(r"/(moderations|tokenize|detokenize|.+/cancel)")
+_log = logging.getLogger("supervisor")
+
+
+class Charge:
+    """What one forwarded request costs."""
+
+    def __init__(self, endpoint: Endpoint, method: str, route: str, body: bytes) -> None:
+        self._endpoint = endpoint
+        self._free = method in _FREE_METHODS or _is_free(route)
+        # A free request may be the one that fetches a background response, and with it the usage.
+        awaited = self._free and any(part in endpoint.spend.unsettled for part in route.split("/"))
+        priced = endpoint.provider.price is not None
+        self._meter = Meter(body) if priced and (awaited or not self._free) else None
+
+    def feed(self, data: bytes) -> None:
+        """Take the next part of the response's body."""
+        if self._meter:
+            self._meter.feed(data)
+
+    def waive(self) -> None:
+        """The provider refused the request, or never got it."""
+        self._meter = None
+
+    @asynccontextmanager
+    async def incurring(self) -> AsyncIterator[None]:
+        """Raise a 402 if the provider is over its cap. Otherwise, charge it however the block ends."""
+        endpoint = self._endpoint
+        if not self._free and (error := await endpoint.spend.over_cap()):
+            raise ApiError(402, error.kind, str(error))
+        try:
+            yield
+        finally:
+            try:
+                await endpoint.spend.add_without_run(self._cost())
+            except JournalError as failure:  # The money is spent, so the client may as well have its answer.
+                _log.error("the cost of a request to %s could not be stored: %s", endpoint.name, failure)
+
+    def _cost(self) -> float:
+        if (meter := self._meter) is None:
+            return 0.0
+        usage, unsettled = meter.end(), self._endpoint.spend.unsettled
+        cost = cost_of(usage, self._endpoint.provider.price)
+        if self._free:
+            return 0.0 if meter.unfinished else max(cost - unsettled.pop(meter.id or "", cost), 0.0)
+        if meter.id and meter.unfinished:
+            unsettled[meter.id] = cost
+            if len(unsettled) > _KEPT_RESPONSES:
+                del unsettled[next(iter(unsettled))]
+        return cost
+
+
+def _is_free(route: str) -> bool:
+    counts = any(api.read_route(route)[0] == api.counting_route for api in APIS.values())
+    return counts or bool(_FREE_ROUTES.fullmatch(route))
