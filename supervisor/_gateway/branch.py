@@ -110,7 +110,7 @@ class Branch:
 
     def fork(self, source: "Branch", key: str, node: Node, sync: SyncState) -> None:
         """Become a copy of another branch as it was after the response with that key and node."""
-        self.session.guard.fork(source.session.guard, key, sync)
+        self.session.guard.fork(source.session.guard, key, node.state.notes, sync)
         self.node, self.evidence_bytes = node, source.evidence_bytes
         if source._tree is self._tree:
             self.positions = dict(source.positions)

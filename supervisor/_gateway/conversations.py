@@ -52,7 +52,8 @@ class GatewayConversations:
         at = history.last_reply
         key = named.key if named else finding.patch_key(history.keys[at], history.instructions)
         if (run := self._index.get(key)) and not apart and not run.busy and self._is_current(run):
-            for branch in run.branches:
+            # Without a name, only the journal says whether a halt is this client's.
+            for branch in run.branches if named or not run.is_halted else ():
                 if branch.policy == policy and branch.goes_on_to(history):
                     self._hold(run).switch_to(branch)
                     return Taken(run, Found(exact=at if branch.stem is None else -1), shared=True)

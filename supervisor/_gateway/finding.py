@@ -84,6 +84,11 @@ def aliases(credential: str, request: str, before: Message, reply: Message) -> l
     return [tail, content_key(reply, request), digest(extended(credential, before), ids_key(reply))]
 
 
+def calls_key(credential: str, reply: Message) -> str:
+    """Return the start of the keys that lead to each node whose reply has these calls, with these ids."""
+    return extended(digest(credential, "calls"), reply)
+
+
 def find(lookup: Lookup, history: ClientHistory, name: RunName | None) -> Found:
     found, keys, at = Found(), history.keys, history.last_reply
     if at >= 0 and node_of(lookup, found, keys[at]):
@@ -137,7 +142,9 @@ def _find_by_alias(lookup: Lookup, history: ClientHistory, found: Found) -> str 
             found.edited = _renumbered(node, theirs)
         if alias == keys[0] or theirs.tool_calls or is_cut_short(node.messages[-1], theirs):
             return key
-    return None
+    # Calls that were only ever given once are this client's, whatever now comes before them.
+    given = lookup.links_under(calls_key(history.credential, theirs)) if theirs.tool_calls else {}
+    return decode(given.popitem()[1], str) if len(given) == 1 else None
 
 
 def _go_on_by_name(found: Found, history: ClientHistory, head: Node, recognised: bool) -> None:

@@ -111,6 +111,8 @@ class GatewayRun:
             *finding.aliases(history.credential, node.request, last, reply),
         ):
             link(pointer, key)
+        if reply.tool_calls:
+            link(finding.calls_key(history.credential, reply) + key[:8], key)
         branch.sync.mark(key)
         branch.node, branch.stem, branch.positions[key] = node, None, self.tree.length - 1
         if len(branch.positions) > CHECKPOINTS:

@@ -111,12 +111,11 @@ class GuardCore:
         if monitors:
             self.monitors.restore(monitors)
 
-    def fork(self, other: "GuardCore", key: str, sync: SyncState) -> None:
-        """Become a copy of another core as it was after the reply with that key."""
+    def fork(self, other: "GuardCore", key: str, notes: Notes, sync: SyncState) -> None:
+        """Become a copy of another core as it was after the reply with that key, with the notes of then."""
         keys = [checkpoint.key for checkpoint in other.history.checkpoints]
         history = HistorySync(other.history.checkpoints[: len(keys) - keys[::-1].index(key)], sync)
         evidence = Evidence(other.evidence.between(0, history.head.evidence), history.head.evidence)
-        notes = replace(other.notes, written=dict(other.notes.written))
         self.restore(self.state, notes, evidence, history, snapshots=[replace(s) for s in other.snapshots])
         self.stand_at(history.head.standing)
 

@@ -131,7 +131,7 @@ END $$ LANGUAGE plpgsql
 
 
 def bring_up_to_date(db: Connection, name: str, *, create: bool) -> int:
-    """Return the journal's format version. A reader, which does not `create`, may leave it at an older one."""
+    """Return the journal's format version. A reader, which does not `create`, may leave it older."""
     version = _format(db, name)
     if not (version or create):
         raise JournalError(f"{name}: there is no journal here")

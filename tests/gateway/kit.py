@@ -6,6 +6,7 @@ import itertools
 import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 import aiohttp
 import anthropic
@@ -250,3 +251,8 @@ async def fetch(running, path, body=None, headers=None, method=None):
         return Answer(
             response.status, {k.lower(): v for k, v in response.headers.items()}, await response.read()
         )
+
+
+async def page(running, run):
+    """A run with all its messages."""
+    return (await fetch(running, f"/api/runs/{quote(run, safe='')}?start=0&limit=500")).json
