@@ -41,14 +41,14 @@ def _cause(error: SupervisorError, path: str) -> str:
 
 
 def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
-    """The first is the run's longest line. Another branch needs two replies, or an intervention."""
+    """The first is the run's longest line. Another branch needs two replies, or one that looped."""
     # The history first: if the run is at work, the events then cover all of it.
     messages = tuple(map(without_notes, whole_history(store, run.id)))
     tree = Tree(store, run.id, stop=len(messages))
     turns: list[TurnCommitted] = []
     answered: dict[str, float] = {}
     blocked: set[str] = set()
-    suspect: set[int] = set()
+    looped: set[int] = set()
     for event in stored_events(store, run.id):
         if isinstance(event, TurnCommitted):
             turns.append(event)
@@ -56,8 +56,8 @@ def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
             answered[event.call_id] = event.time
         elif isinstance(event, ToolBlocked):
             blocked.add(event.call_id)
-        elif isinstance(event, LoopDetected):
-            suspect.add(event.position)
+        elif isinstance(event, LoopDetected) and event.monitor == "stream":
+            looped.add(event.position)
 
     replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
     if store.extent(run.id, "segment"):
@@ -72,7 +72,7 @@ def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
         return message.tool_call_id in blocked or (message.role != "assistant" and is_note(message.text))
 
     longest, *others = list(tree.lines(len(messages))) or [[]]
-    branches = [part for part in others if len(committed.keys() & part) > 1 or suspect.intersection(part)]
+    branches = [part for part in others if len(committed.keys() & part) > 1 or looped.intersection(part)]
     for number, part in enumerate([longest, *sorted(branches)], 1):
         line = tree.line(part[-1]) if part else []
         times, now = [], run.created
