@@ -1,7 +1,9 @@
 """The CPU for each chunk of a paced stream, beside that of proxies that only relay bytes, and LiteLLM's."""
 
 import statistics
-from dataclasses import dataclass
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
 
 from benchmarks.gateway import processes
 from benchmarks.gateway.clients import paced_streams, warm_up
@@ -11,10 +13,11 @@ from benchmarks.gateway.texts import CHUNKS, STORIES
 
 ARRIVAL_SECONDS = 4.0
 """Shorter than a stream, so that all are open at once."""
+ROUNDS = 3
+"""The proxies take turns, so that a change in the machine's load falls on them all."""
 
 
-@dataclass(frozen=True)
-class Figures:
+class Figures(NamedTuple):
     chunk_us: float
     first_token_ms: float
     idle_mb: float
@@ -34,29 +37,35 @@ async def _measure(server: Server) -> Figures:
     )
 
 
-async def compare_proxies(bench: Bench) -> None:
-    async def row(name: str, started: Started) -> Figures:
-        with started as server:
-            got = await _measure(server)
-        added = got.first_token_ms - direct
-        print(
-            f"{name:16}{got.chunk_us:12.0f} µs{added:16.1f} ms{got.idle_mb:8.0f} MB{got.start_seconds:8.2f} s"
-        )
-        return got
+async def _medians(proxies: dict[str, Callable[[], Started]]) -> dict[str, Figures]:
+    rounds: dict[str, list[Figures]] = {name: [] for name in proxies}
+    for _ in range(ROUNDS):
+        for name, start in proxies.items():
+            with start() as server:
+                rounds[name].append(await _measure(server))
+    return {name: Figures(*map(statistics.median, zip(*got, strict=True))) for name, got in rounds.items()}
 
-    folder, base = bench.folder, bench.upstream.url
+
+async def compare_proxies(bench: Bench) -> None:
+    folder, base, journals = bench.folder, bench.upstream.url, count()
+    proxies: dict[str, Callable[[], Started]] = {
+        "supervisor serve": lambda: bench.gateway(f"round-{next(journals)}"),
+        "bare aiohttp": lambda: processes.bare(folder, base, "aiohttp"),
+        "bare Starlette": lambda: processes.bare(folder, base, "starlette"),
+    }
+    if program := bench.litellm:
+        proxies["LiteLLM"] = lambda: processes.litellm(folder, base, program)
     direct = (await _measure(bench.upstream)).first_token_ms
     print(f"{STORIES} streams. With no proxy, the median first token takes {direct:.1f} ms.\n")
+    figures = await _medians(proxies)
     print(f"{'':16}{'CPU per chunk':>15}{'first token added':>19}{'idle':>11}{'start':>10}")
-    ours = await row("supervisor serve", bench.gateway())
-    barest = await row("bare, aiohttp", processes.bare(folder, base, "aiohttp"))
-    bare = await row("bare, Starlette", processes.bare(folder, base, "starlette"))
-    peer = await row("LiteLLM", processes.litellm(folder, base, bench.litellm)) if bench.litellm else None
+    for name, (chunk, first_token, idle, start) in figures.items():
+        print(f"{name:16}{chunk:12.0f} µs{first_token - direct:16.1f} ms{idle:8.0f} MB{start:8.2f} s")
     print()
-    at_most("CPU over the bare aiohttp proxy's", ours.chunk_us / barest.chunk_us, 1.5)
-    at_most("CPU over the bare Starlette proxy's", ours.chunk_us / bare.chunk_us, 2)
-    if peer:
-        at_most("CPU over LiteLLM's", ours.chunk_us / peer.chunk_us, 1 / 8)
+    ours = figures["supervisor serve"]
+    for name, limit in (("bare aiohttp", 1.5), ("bare Starlette", 2), ("LiteLLM", 1 / 8)):
+        if name in figures:
+            at_most(f"CPU per chunk, over that of {name}", ours.chunk_us / figures[name].chunk_us, limit)
     at_most("Milliseconds added to the first token", ours.first_token_ms - direct, 5)
     at_most("Megabytes when idle", ours.idle_mb, 100)
     at_most("Seconds to start", ours.start_seconds, 2)
