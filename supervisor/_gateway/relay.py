@@ -96,7 +96,7 @@ class Relay:
 
     def release(self, item: Item | Message) -> None:
         upstream = self.upstream
-        if not isinstance(item, Text | Reasoning):
+        if not isinstance(item, (Text, Reasoning)):
             if isinstance(item, Marker) and item.provider:
                 self._marker = item
             self.repeats = self.repeats or item is markers.REPEAT

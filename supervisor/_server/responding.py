@@ -22,12 +22,14 @@ async def respond(exchange: Exchange, request: web.BaseRequest) -> web.StreamRes
             response = web.StreamResponse(status=status, headers=headers)
         else:
             response = web.Response(status=status, headers=headers, body=body)
-        with suppress(ConnectionError), _ReaderWatch(request, relay):
+        with suppress(ConnectionError), _ReaderWatch(request, relay) as watch:
             await response.prepare(request)
             while body is None and await relay.wait():
                 data, relay.out, relay.shortcut = b"".join(relay.out), [], None
+                watch.start()
                 await response.write(data)
                 relay.shortcut = _shortcut(request, response)
+            watch.start()
             await response.write_eof()
         return response
     finally:
@@ -54,7 +56,7 @@ def _shortcut(request: web.BaseRequest, response: web.StreamResponse) -> Callabl
 
 
 class _ReaderWatch:
-    """Drops a client that has stopped reading.
+    """Drops a client that has stopped reading. Call `start` before each write that may have to wait.
 
     The upstream is not slowed to the client's pace, because the stall limit would then blame the provider.
     """
@@ -62,14 +64,22 @@ class _ReaderWatch:
     def __init__(self, request: web.BaseRequest, relay: Relay) -> None:
         self._request, self._relay = request, relay
         self._taken = self._stalled = 0
+        self._timer: asyncio.TimerHandle | None = None
 
-    def __enter__(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
+    def __enter__(self) -> "_ReaderWatch":
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
+        if self._timer:
+            self._timer.cancel()
+
+    def start(self) -> None:
+        """Watch until the client has taken all that was written."""
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
 
     def _check(self) -> None:
+        self._timer = None
         if (transport := self._request.transport) is None:
             return
         waiting = transport.get_write_buffer_size()
@@ -78,5 +88,5 @@ class _ReaderWatch:
         self._taken = taken
         if self._stalled >= STALLED_CHECKS or (waiting and sum(map(len, self._relay.out)) > UNREAD_BYTES):
             transport.abort()  # The server then cancels the handler, as for any client that leaves.
-        else:
-            self.__enter__()
+        elif waiting:
+            self.start()

@@ -104,15 +104,17 @@ class Decoder(ABC):
         self._dispatch(self._parser.feed(data))
 
     def _dispatch(self, events: list[SseEvent]) -> None:
-        for name, data in events:
+        chunks = self.chunks
+        for event in events:
+            name, data = event
             if name == b"error":
                 raise stream_fault(read_error(data))
             if data:
-                known = len(self.chunks)
+                known = len(chunks)
                 self._on_event(name, data)
                 if self.tap:
-                    new = [self.chunks[at] for at in range(known - len(self.chunks), 0)]
-                    self.tap.event((name, data), new, self._finish is not None)
+                    new = [chunks[at] for at in range(known - len(chunks), 0)] if known else [*chunks]
+                    self.tap.event(event, new, self._finish is not None)
             if self.ended:
                 return
 

@@ -6,12 +6,13 @@ from supervisor._wire.types import SseEvent
 from supervisor.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 2**20
-_ONE_EVENT = re.compile(rb"(?:event: ([\w.]{1,99})\n)?data: ([^\r\n]{1,9999})\n\n")
+_ONE_EVENT = re.compile(rb"(?:event: ([\w.]{1,99})\n)?data: (.{1,9999})\n\n")
+_CR, _LF = b"\r\n"  # As numbers, which `in` finds several times faster than it does bytes.
 
 
 def frame(event: SseEvent) -> bytes:
     name, data = event
-    if b"\n" in data:
+    if _LF in data:
         data = data.replace(b"\n", b"\ndata: ")
     return b"event: %b\ndata: %b\n\n" % (name, data) if name else b"data: %b\n\n" % data
 
@@ -31,13 +32,13 @@ class EventParser:
             return []
         # Nearly every read of a live stream is one whole event on one line.
         if (whole := _ONE_EVENT.fullmatch(data)) and not (
-            self._line or self._data or self._name or self._after_cr
+            self._line or self._data or self._name or self._after_cr or _CR in data
         ):
             return [(whole[1] or b"", whole[2])]
         if self._after_cr and data.startswith(b"\n"):
             data = data[1:]
         self._after_cr = data.endswith(b"\r")
-        if b"\r" in data:
+        if _CR in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, rest = data.split(b"\n")
         if lines and self._line:

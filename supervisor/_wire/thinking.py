@@ -23,6 +23,11 @@ class ThinkingSplitter:
     def feed(self, text: str) -> list[Delta]:
         return self._step(text)
 
+    @property
+    def is_past(self) -> bool:
+        """Whether all that follows is text, and need not be fed."""
+        return self._step == self._plain
+
     def flush(self) -> list[Delta]:
         """Give up what was held because it might have been part of a tag."""
         held, self._held = self._held, ""

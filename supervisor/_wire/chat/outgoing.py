@@ -65,7 +65,7 @@ class ChatSplicer(Splicer):
 
     def rewrite(self, event: SseEvent) -> SseEvent | None:
         name, data = event
-        unasked = not self._wants_usage and b'"prompt_tokens"' in data
+        unasked = not self._wants_usage and data.find(b'"prompt_tokens"') >= 0
         if (self._first is None and not unasked) or not data.startswith(b"{"):
             return event
         chunk = loads(data)

@@ -1,7 +1,8 @@
 """Reads a Chat Completions reply, in any dialect, without being told which."""
 
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from supervisor._wire.chat.calls import CallAssembler
@@ -19,6 +20,28 @@ _FINISH = {"content_filter": "refusal", "function_call": "stop", "tool_calls": "
 _GROWING = ("text", "summary")
 
 
+class _TextDelta(msgspec.Struct, forbid_unknown_fields=True):
+    content: str
+
+
+class _TextChoice(msgspec.Struct):
+    delta: _TextDelta
+    finish_reason: None = None
+    error: None = None
+
+
+class _TextChunk(msgspec.Struct):
+    """A chunk that brings more text and nothing else, as nearly all do."""
+
+    choices: tuple[_TextChoice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    error: None = None
+
+
+_read_text_chunk = msgspec.json.Decoder(_TextChunk).decode
+
+
 class ChatDecoder(Decoder):
     def __init__(self, origin: str) -> None:
         super().__init__(origin)
@@ -29,8 +52,18 @@ class ChatDecoder(Decoder):
         self._details: list[dict[str, Any]] = []
         self._usage: Usage | None = None
         self._began = self._has_content = self._refused = False
+        self._expects_text = False
 
     def _on_event(self, name: bytes, data: bytes) -> None:
+        if self._expects_text and not name:
+            try:
+                text = _read_text_chunk(data).choices[0].delta.content
+            except (ValueError, RecursionError):
+                self._expects_text = False
+            else:
+                if text:
+                    self.chunks.append(Delta(self._channels["text"].add(text)))
+                return
         if data.startswith(b"[DONE]"):
             self._complete()
         elif not name or data.startswith(b"{"):
@@ -65,8 +98,9 @@ class ChatDecoder(Decoder):
 
     def _on_delta(self, delta: dict[str, Any], *, whole: bool) -> None:
         content = delta.get("content")
-        if len(delta) == 1 and isinstance(content, str):  # Nearly every chunk is just this.
+        if len(delta) == 1 and isinstance(content, str):
             self._on_content(content)
+            self._expects_text = self._thinking.is_past
             return
         self._on_reasoning(delta)
         google = (delta.get("extra_content") or {}).get("google") or {}
