@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import tempfile
 from collections.abc import AsyncIterable
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -66,6 +67,8 @@ async def _serve(
     connections = gateway.max_connections if gateway else 0
     _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
     _tune_garbage_collector()
+    # While a thread computes, each of the loop's system calls waits this long for the GIL.
+    sys.setswitchinterval(0.001)
     logging.getLogger("supervisor.journal").addHandler(_WarningHandler())
     agents = [entry.agent for entry in config.agents]
     until_stopped = anyio.CancelScope()

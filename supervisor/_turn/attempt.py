@@ -17,6 +17,7 @@ from supervisor.errors import ProviderError, describe
 from supervisor.messages import Message, Part, ToolCall, Usage
 from supervisor.policy import Policy
 from supervisor.providers import Provider
+from supervisor.providers._chunks import HttpChunks
 
 _CHUNKS_PER_YIELD = 64  # a provider with a full buffer never awaits, and other agents need the loop
 _LATE_CHUNKS = 256
@@ -114,29 +115,39 @@ class Attempt:
         self._timer = self._loop.call_at(wake_at, self._watch_clock, stall_seconds, scope)
 
     async def _read(self, chunks: AsyncIterator[Chunk], scope: anyio.CancelScope) -> None:
-        review, time, observing = self._review, self._loop.time, self._policy.observe_only
         count = 0
         async for chunk in chunks:
             if not isinstance(chunk, Delta):
                 self._outcome = Finished(replace(chunk, message=_with_distinct_ids(chunk.message)))
                 return
-            self._last_content = now = time()
             if not count:
                 self._on_first_chunk()
-            if chunk.text and (stop := review.feed(chunk, now)):
-                self._on_stop(stop)
-            if review.cut:
+                if isinstance(chunks, HttpChunks):
+                    chunks.shortcut = self._take
+            if not self._take(chunk):
                 # In a cancelled scope, only what has already arrived can still be read.
                 scope.cancel()
                 await self._drain(chunks)
                 return
-            if observing and review.monitor.chars > self._policy.max_reply_chars:
-                raise ProviderError("context_overflow", "the reply grew past max_reply_chars")
             count += 1
             if not count % _CHUNKS_PER_YIELD:
                 await anyio.lowlevel.checkpoint()
 
+    def _take(self, delta: Delta) -> bool:
+        """Judge a delta, and return whether the rest of the stream is wanted."""
+        review = self._review
+        self._last_content = now = self._loop.time()
+        if delta.text and (stop := review.feed(delta, now)):
+            self._on_stop(stop)
+        if review.cut:
+            return False
+        if self._policy.observe_only and review.monitor.chars > self._policy.max_reply_chars:
+            raise ProviderError("context_overflow", "the reply grew past max_reply_chars")
+        return True
+
     async def _drain(self, chunks: AsyncIterator[Chunk]) -> None:
+        if isinstance(chunks, HttpChunks):
+            chunks.shortcut = None
         self._outcome = cut = Cut()
         for _ in range(_LATE_CHUNKS):
             chunk = await anext(chunks, None)

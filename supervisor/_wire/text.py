@@ -36,9 +36,16 @@ def dumps(value: Any) -> bytes:
             return msgspec.json.encode(value)
         except UnicodeEncodeError:
             # The standard library writes NaN and Infinity, which are not JSON, so it only helps to mend.
-            return msgspec.json.encode(json.loads(mend(json.dumps(value, ensure_ascii=False))))
+            text = json.dumps(value, ensure_ascii=False, default=_parse_raw)
+            return msgspec.json.encode(json.loads(mend(text)))
     except (TypeError, ValueError, RecursionError) as error:
         raise ProviderError("bad_request", f"the request cannot be written as JSON: {error}") from None
+
+
+def _parse_raw(value: object) -> Any:
+    if not isinstance(value, msgspec.Raw):
+        raise TypeError(f"{type(value).__name__} is not JSON")
+    return loads(bytes(value))
 
 
 def json_object(text: str) -> dict[str, Any] | None:

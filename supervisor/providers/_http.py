@@ -3,7 +3,7 @@
 import asyncio
 import io
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -21,6 +21,8 @@ from supervisor._wire.text import dumps
 from supervisor._wire.types import Chunk, ProxyOptions, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
+from supervisor.providers._body import write_body
+from supervisor.providers._chunks import HttpChunks
 from supervisor.providers._endpoint import Endpoint, proxy_for
 from supervisor.providers._price import Price
 
@@ -32,6 +34,8 @@ _ERROR_BODY_SECONDS = 5.0
 _ERROR_BODY_BYTES = 2**16
 _LINGER_SECONDS = 0.1
 _STALE_RETRIES = 2
+_MESSAGES_ON_LOOP = 1000
+"""A longer history takes over 5 ms to encode, so a thread does it."""
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # A compressor holds small chunks back.
@@ -118,16 +122,9 @@ class HttpProvider(Provider):
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
         proxy = request._proxy or ProxyOptions()
-        origin = self._origin(request.options.get("model"))
         scrubbed = partial(self._endpoint.scrubbed, other_key=proxy.key)
         try:
-            if proxy.body is None:
-                body, decoder = self._api.encode(request, model=self.model, origin=origin, **self._settings())
-            else:
-                body, decoder = proxy.body, self._api.decoder(origin)
-                decoder.tap = proxy.tap
-            route, body = self._api.write_route(self._api.route, body)
-            response = await self._send("POST", route, dumps(body), proxy)
+            response, decoder = await self._post(request, proxy)
         except ProviderError as error:
             raise scrubbed(error) from None
         try:
@@ -138,7 +135,7 @@ class HttpProvider(Provider):
                 if tap:
                     tap.whole(self._endpoint.without_keys(said))
                 raise scrubbed(response_fault(response.status, response.headers, said, time.time()))
-            yield _Chunks(response, decoder, scrubbed)
+            yield HttpChunks(response, decoder, scrubbed)
             if decoder.ended and not response.content.is_eof():
                 # The end of the body may trail the last event, and only then can the connection be reused.
                 await _read_rest(response, _LINGER_SECONDS)
@@ -147,6 +144,20 @@ class HttpProvider(Provider):
             if response.connection and response.connection.transport:
                 response.connection.transport.abort()
             response.close()
+
+    async def _post(self, request: Request, proxy: ProxyOptions) -> "tuple[aiohttp.ClientResponse, Decoder]":
+        api, origin = self._api, self._origin(request.options.get("model"))
+        if proxy.body is None:
+            encode = partial(api.encode, request, model=self.model, origin=origin, **self._settings())
+            if len(request.messages) > _MESSAGES_ON_LOOP:
+                body, decoder = await anyio.to_thread.run_sync(encode, abandon_on_cancel=True)
+            else:
+                body, decoder = encode()
+        else:
+            body, decoder = proxy.body, api.decoder(origin)
+            decoder.tap = proxy.tap
+        route, body = api.write_route(api.route, body)
+        return await self._send("POST", route, await write_body(body, api.history_key), proxy), decoder
 
     async def _send(
         self, method: str, route: str, body: bytes, proxy: ProxyOptions
@@ -198,37 +209,6 @@ class HttpProvider(Provider):
                 trust_env=False,  # It would read .netrc, and send loopback traffic to a proxy.
             )
         return self._sessions[loop]
-
-
-class _Chunks:
-    """Reads the socket only when nothing is decoded and waiting, so buffered chunks need no await."""
-
-    def __init__(
-        self,
-        response: "aiohttp.ClientResponse",
-        decoder: Decoder,
-        scrubbed: Callable[[ProviderError], ProviderError],
-    ) -> None:
-        self._read = response.content.readany
-        self._decoder = decoder
-        self._scrubbed = scrubbed
-
-    def __aiter__(self) -> "_Chunks":
-        return self
-
-    async def __anext__(self) -> Chunk:
-        decoder = self._decoder
-        while not decoder.chunks:
-            if decoder.error:
-                raise self._scrubbed(decoder.error)
-            if decoder.ended:
-                raise StopAsyncIteration
-            try:
-                data = await self._read()
-            except Exception:  # However the body broke off, the decoder knows if the reply was whole.
-                data = b""
-            decoder.feed(data)
-        return decoder.chunks.popleft()
 
 
 async def _read_rest(response: "aiohttp.ClientResponse", seconds: float) -> bytes:
