@@ -149,7 +149,11 @@ class GatewayConversations:
         if last := found.halt or node:
             if not run.reporter.seq:
                 branch.session.budget.state = last.state.budget
-            if not run.tree.length and not run.name and last.position is not None:
+            if (
+                not (run.tree.length or run.name)
+                and last.position is not None
+                and last.position < found.length
+            ):
                 run.tree.inherit(last.run, last.position + 1)
                 branch.transcript.tip = last.position
             elif last.run == run.id and last.position is not None:

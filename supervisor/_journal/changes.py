@@ -56,7 +56,10 @@ class Link(Struct, frozen=True):
 
 
 class Fork(Struct, frozen=True):
-    """Gives a new run the first `length` messages of the run `base`, without copying them."""
+    """Gives a new run the first `length` messages of the run `base`, without copying them.
+
+    Its batch is fenced off if the journal does not have them, as when the base has just been pruned.
+    """
 
     base: str
     length: int
@@ -92,6 +95,14 @@ class Batch(Struct, frozen=True):
     parent_version: int = 0
     """What a new child's parent must have, so that a process that has lost a run can give it no child."""
     queue: str | None = None
+
+    @property
+    def links(self) -> list[Link]:
+        return [change for change in self.changes if type(change) is Link]
+
+    @property
+    def fork(self) -> Fork | None:
+        return next((change for change in self.changes if type(change) is Fork), None)
 
     @property
     def size(self) -> int:

@@ -19,6 +19,7 @@ from supervisor._journal.location import Location, check_location, is_url, open_
 from supervisor._journal.lookup import Lookup
 from supervisor._journal.store import Store
 from supervisor._journal.thread import Callback, StoreThread
+from supervisor._journal.watchdog import Watchdog
 from supervisor._journal.write_queue import WriteQueue, Writer
 from supervisor._secrets import SHORTEST_PASSWORD, Secrets
 from supervisor.errors import JournalError
@@ -28,13 +29,9 @@ T = TypeVar("T")
 _LAZY_SECONDS = 0.01
 """How long a change that no one waits for may be put off, so that it can share a commit."""
 _CLOSED = "the journal is closed, because its Supervisor has ended"
-_STALL_SECONDS = 5.0
-"""A store that has been at one job for this long counts as failing."""
-_WATCH_SECONDS = 0.5
-_PROBE_BYTES = 256 * 2**10
-"""A disk has recovered only if it has room for a request or two."""
-_BACKLOG_TRIES = 3
 _LOOK_SECONDS = 1.0
+_UNREADABLE_SECONDS = 5.0
+"""How long a `patient` journal does without a store that could not be read."""
 
 
 class Journal:
@@ -42,6 +39,7 @@ class Journal:
 
     _store: Store
     _thread: StoreThread
+    _watchdog: Watchdog
 
     def __init__(self, location: Location, secrets: Secrets | None = None) -> None:
         given = check_location(location)
@@ -58,8 +56,7 @@ class Journal:
         """Whether a gateway goes on while it cannot be written."""
         self._queue = WriteQueue(self._write, self.health)
         self._starting = False
-        self._probe: asyncio.Future[None] | None = None
-        self._probed_at = self._unreadable_until = 0.0
+        self._unreadable_until = 0.0
         self._watching: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._secrets.add(password for password in passwords(given) if len(password) >= SHORTEST_PASSWORD)
@@ -74,16 +71,20 @@ class Journal:
         except BaseException:
             self._close()
             raise
+        self._watchdog = Watchdog(self._store, self._thread, self._queue, self.health)
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
             try:
+                self._watchdog.closing = True
                 self._seal_lazy()
                 self._queue.start()
                 while self._queue.is_writing:
                     await self._thread.run(lambda: None)  # It waits behind the write.
-                self._queue.drop_backlog()
+                self._queue.drop_backlog("the journal could not be written before the shutdown")
             finally:
+                for store in filter(None, (self._store, self._reader)):
+                    store.stop_waiting()
                 closed = self._close()
             await closed
 
@@ -117,48 +118,44 @@ class Journal:
         return await self._thread.loop.run_in_executor(self._browsing, work)
 
     async def look(self, use: Callable[[Lookup], T]) -> T:
-        """Read for a gateway's request. A `patient` journal gives what it can, and never fails or stalls."""
-        if not self.patient:
-            return await self.call(lambda store: use(Lookup(store)))
-        unwritten = self._queue.unwritten
-        with suppress(JournalError, TimeoutError), anyio.fail_after(_STALL_SECONDS):
-            if not self.health.fault:
-                self._ensure_open()
-                return await self._thread.run(lambda: use(Lookup(self._store, unwritten)))
-        if time.monotonic() > self._unreadable_until:
+        """Read for a gateway's request. Raises `JournalError` if the store fails or stalls.
+
+        A `patient` journal gives what it can instead: through another connection, or else from memory.
+        """
+        self._ensure_open()
+        unwritten = self._queue.unwritten_links if self.patient else {}
+        if not (self.patient and self.health.fault):
+            try:
+                return await self._run(lambda: use(Lookup(self._store, unwritten)))
+            except JournalError:
+                if not self.patient:
+                    raise
+        if time.monotonic() > self._unreadable_until or not self.health.fault:
+            unwritten = self._queue.unwritten_links
             with suppress(JournalError, TimeoutError), anyio.fail_after(_LOOK_SECONDS):
                 return await self.browse(lambda store: use(Lookup(store, unwritten)))
-            self._unreadable_until = time.monotonic() + _STALL_SECONDS
-        return use(Lookup(None, self._queue.unwritten))
+            self._unreadable_until = time.monotonic() + _UNREADABLE_SECONDS
+        return use(Lookup(None, self._queue.known_links))
 
     async def add_spend(self, provider: str, hour: int, cost: float) -> None:
         """Store a cost that is no run's, even if cancelled. A `patient` journal waits for no outage."""
         self._ensure_open()
         if self.patient and self.health.fault:
             raise JournalError(str(self.health.fault))
-        with anyio.move_on_after(_STALL_SECONDS if self.patient else None):
-            await self._thread.run(lambda: self._store.add_spend(provider, hour, cost))
+        await self._run(lambda: self._store.add_spend(provider, hour, cost))
 
     def watch(self, *, patient: bool) -> None:
         """From now on, log faults, notice a store that stalls, and keep trying one that has failed."""
         self.patient, self.health.loud = patient, True
-        self._watching = self._watching or self._thread.loop.create_task(self._watch())
+        self._watching = self._watching or self._thread.loop.create_task(self._watchdog.watch())
 
     async def probe(self) -> None:
-        """Write something, and raise `JournalError` if that fails. Callers at one time share the write."""
+        """Write something, and raise `JournalError` if that fails or stalls."""
         self._ensure_open()
-        if self._probe is None:
-            size = _PROBE_BYTES if self.health.fault else 1
-            self._probe = self._thread.run(partial(self._store.probe, size))
-            self._probe.add_done_callback(self._probed)
-        await asyncio.shield(self._probe)
+        await self._watchdog.probe()
 
     async def is_writable(self) -> bool:
-        """It writes at most once in a while, and never waits long."""
-        if time.monotonic() - self._probed_at > _WATCH_SECONDS:
-            with suppress(JournalError), anyio.move_on_after(_LOOK_SECONDS):
-                await self.probe()
-        return self.health.fault is None
+        return not self.closed and await self._watchdog.is_writable()
 
     def listen(self, notice: Callable[[str], None]) -> None:
         """Call `notice`, four times a second, with each of our runs that has an unanswered order."""
@@ -187,6 +184,14 @@ class Journal:
     def _ensure_open(self) -> None:
         if self.closed:
             raise JournalError(_CLOSED)
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        """Do work in the store's thread, even if cancelled. A watched journal does not wait out a stall."""
+        job = self._thread.run(work)
+        try:
+            return await (self._watchdog.unless_stalled(job) if self._watching else job)
+        finally:
+            job.cancel()
 
     def _poll_orders(self) -> None:
         """Runs in the store's thread, so that the event loop is woken only when there is an order."""
@@ -227,31 +232,3 @@ class Journal:
             written(None, JournalError(_CLOSED))
         else:
             self._thread.submit(partial(self._store.write, batches), written)
-
-    def _probed(self, probe: asyncio.Future[None]) -> None:
-        self._probe, self._probed_at = None, time.monotonic()
-        if error := probe.exception():
-            self._fail(JournalError(str(error)))
-        elif not self._queue.has_backlog:
-            self.health.recovered()
-
-    def _fail(self, error: JournalError) -> None:
-        self.health.failed(error)
-        self._queue.stop_waiting()
-
-    async def _watch(self) -> None:
-        tries = 0
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            if self._thread.busy_seconds > _STALL_SECONDS:
-                self._fail(JournalError(f"it has not answered for {_STALL_SECONDS:g} seconds"))
-            elif self.health.fault and not (self._probe or self._queue.is_writing):
-                with suppress(JournalError):
-                    await self.probe()
-                    # A backlog that fails while other writes succeed would keep the fault for ever.
-                    tries = tries + 1 if self._queue.has_backlog else 0
-                    if tries > _BACKLOG_TRIES:
-                        self._queue.drop_backlog()
-                    self._queue.start()
-            elif not self.health.fault:
-                tries = 0

@@ -1,6 +1,7 @@
 """What a gateway reads from the journal in order to answer a request."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from supervisor._journal.changes import Kind
 from supervisor._journal.store import Store, StoredRun
@@ -14,17 +15,17 @@ class Lookup:
 
     def links(self, keys: Sequence[str]) -> dict[str, bytes]:
         stored = self._store.links(keys) if self._store else {}
-        return stored | {key: self._unwritten[key] for key in keys if key in self._unwritten}
+        return stored | self._in_memory(keys)
 
     def link(self, key: str) -> bytes | None:
         return self.links([key]).get(key)
 
     def linked(self, keys: Sequence[str]) -> set[str]:
-        return (self._store.linked(keys) if self._store else set()) | (self._unwritten.keys() & keys)
+        return (self._store.linked(keys) if self._store else set()) | self._in_memory(keys).keys()
 
     def links_under(self, prefix: str) -> dict[str, bytes]:
         stored = self._store.links_under(prefix) if self._store else {}
-        return stored | self.links([key for key in tuple(self._unwritten) if key.startswith(prefix)])
+        return stored | self._in_memory([key for key in tuple(self._unwritten) if key.startswith(prefix)])
 
     def state(self, run: str) -> tuple[StoredRun, bytes] | None:
         return self._store.state(run) if self._store else None
@@ -37,3 +38,11 @@ class Lookup:
 
     def spend(self, since_hour: int) -> list[tuple[str, int, float]]:
         return self._store.spend(since_hour) if self._store else []
+
+    def _in_memory(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """The event loop may remove a link at any moment, so each is looked up just once."""
+        found = {}
+        for key in keys if self._unwritten else ():
+            with suppress(KeyError):
+                found[key] = self._unwritten[key]
+        return found

@@ -31,8 +31,9 @@ class MarkTable(ABC):
         """Give a verdict, or with None take back the mark and its recording."""
         which = "run = ? AND intervention = ?"
         if verdict is None:
-            self._query(f"DELETE FROM marks WHERE {which}", run, intervention)
+            # In this order, a crash between the two leaves no recording for a later mark to take as its own.
             self._query(f"DELETE FROM recordings WHERE {which} AND pruned = 0", run, intervention)
+            self._query(f"DELETE FROM marks WHERE {which}", run, intervention)
         else:
             query = """INSERT INTO marks SELECT id, ?, ? FROM runs WHERE id = ?
                 ON CONFLICT (run, intervention) DO UPDATE SET verdict = excluded.verdict"""
@@ -76,4 +77,5 @@ class MarkTable(ABC):
             WHERE pruned = 0 AND recordings.run = ? AND marks.run = recordings.run
             AND marks.intervention = recordings.intervention"""
         self._query(query, now, run)
+        self._query("DELETE FROM recordings WHERE run = ? AND pruned = 0", run)
         self._query("DELETE FROM marks WHERE run = ?", run)

@@ -36,11 +36,14 @@ def is_alive(journal: Path, token: str) -> bool:
     return token.isalnum() and _is_locked(_lock_file(journal, token))
 
 
+def any_alive(journal: Path) -> bool:
+    return any(map(_is_locked, _lock_files(journal)))
+
+
 def sweep(journal: Path) -> None:
     """Remove the files of dead owners. The caller holds the journal's write lock, as does a new owner."""
-    prefix = _lock_file(journal, "").name
-    for file in journal.parent.iterdir():
-        if file.name.startswith(prefix) and not _is_locked(file):
+    for file in _lock_files(journal):
+        if not _is_locked(file):
             with suppress(OSError):
                 if not file.stat().st_size:
                     file.unlink()
@@ -48,6 +51,11 @@ def sweep(journal: Path) -> None:
 
 def _lock_file(journal: Path, token: str) -> Path:
     return journal.with_name(f"{journal.name}-owner-{token}")
+
+
+def _lock_files(journal: Path) -> list[Path]:
+    prefix = _lock_file(journal, "").name
+    return [file for file in journal.parent.iterdir() if file.name.startswith(prefix)]
 
 
 def _is_locked(file: Path) -> bool:

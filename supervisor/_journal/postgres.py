@@ -18,9 +18,6 @@ T = TypeVar("T")
 
 OUTAGE_SECONDS = 60.0
 _READER_OUTAGE_SECONDS = 5.0
-_HELD = """SELECT ((classid::bigint << 32) | objid::bigint)::text FROM pg_locks
-    WHERE locktype = 'advisory' AND objsubid = 1 AND granted
-    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 class PostgresStore(Store):
@@ -67,6 +64,9 @@ class PostgresStore(Store):
             self._query("DELETE FROM writers WHERE updated < clock_timestamp() - interval '7 days'")
         return super().prune(before, dry_run=dry_run)
 
+    def stop_waiting(self) -> None:
+        self._link.patience = 0.0
+
     def close(self) -> None:
         """The lock is given up first, since the server takes a moment to notice a closed connection."""
         with suppress(JournalError):
@@ -86,7 +86,9 @@ class PostgresStore(Store):
             cursor = db.execute(query.replace("?", "%s"), values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
-        return self._link.use(work)
+        rows = self._link.use(work)
+        self.progressed_at = time.monotonic()
+        return rows
 
     def _atomically(self, work: Callable[[], T]) -> T:
         def within(db: Connection) -> T:
@@ -97,11 +99,14 @@ class PostgresStore(Store):
 
     def _alive(self, tokens: Collection[str]) -> set[str]:
         others = set(tokens) - {self._token}
-        dead = others.difference(token for (token,) in self._query(_HELD)) if others else set()
-        return set(tokens) - dead
+        live = self._query(postgres_schema.LIVE_TOKENS) if others else []
+        return set(tokens) - others.difference(token for (token,) in live)
 
     def _lock_texts(self) -> None:
         self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.TEXTS_LOCK})")
+
+    def _lock_forks(self) -> None:
+        self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.FORKS_LOCK})")
 
     def _now(self) -> float:
         return float(self._query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
@@ -112,6 +117,8 @@ class PostgresStore(Store):
             return {"op": op, "run": batch.run, "body": len(bodies) - len(data) + 1, **fields}
 
         columns = self._columns(batch)
+        if fork := batch.fork:
+            yield step("base", name=fork.base, key=fork.length)
         yield step("head", batch.head, batch.state, name=columns.pop("agent"), **columns)
         for change in batch.stored_changes():
             if isinstance(change, Put):

@@ -38,7 +38,7 @@ class Link:
 
     def __init__(self, url: str, name: str, secrets: list[str], prepare: _Prepare, patience: float) -> None:
         self.name, self._secrets = name, secrets
-        self._url, self._prepare, self._patience = url, prepare, patience
+        self._url, self._prepare, self.patience = url, prepare, patience
         self._db: Connection | None = None
         self._down_since: float | None = None
         self._inside = False
@@ -62,7 +62,7 @@ class Link:
                 passing = down or isinstance(error, psycopg.errors.DeadlockDetected)
                 if passing:
                     self._down_since = self._down_since or time.monotonic()
-                if not (passing and patient and time.monotonic() - (self._down_since or 0) < self._patience):
+                if not (passing and patient and time.monotonic() - (self._down_since or 0) < self.patience):
                     kind = Unreachable if passing else JournalError
                     raise kind(f"{self.name}: {self._cause(error)}") from None
                 time.sleep(_RETRY_SECONDS)

@@ -1,12 +1,16 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
 from supervisor._journal.postgres_link import Connection
-from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format
+from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format, in_use_by_older
 from supervisor.errors import JournalError
 
 MIGRATION_LOCK = f"{APPLICATION_ID}, 1"
 EVENTS_LOCK = f"{APPLICATION_ID}, 2"
 TEXTS_LOCK = f"{APPLICATION_ID}, 3"
+FORKS_LOCK = f"{APPLICATION_ID}, 4"
+LIVE_TOKENS = """SELECT ((classid::bigint << 32) | objid::bigint)::text FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 MIGRATIONS: list[str] = [
     """
@@ -100,8 +104,17 @@ BEGIN
             PERFORM pg_advisory_xact_lock_shared({TEXTS_LOCK});
             INSERT INTO texts VALUES (s.name, bodies[s.body]) ON CONFLICT DO NOTHING;
             INSERT INTO text_uses VALUES (s.run, s.name) ON CONFLICT DO NOTHING;
+        WHEN 'base' THEN
+            PERFORM FROM runs WHERE id = s.name FOR SHARE;
+            IF s.key > greatest(
+                0,
+                (SELECT max(key) + 1 FROM records WHERE run = s.name AND kind = 'message'),
+                (SELECT length FROM forks WHERE run = s.name)
+            ) THEN
+                lost := lost || s.run;
+            END IF;
         WHEN 'fork' THEN
-            INSERT INTO forks SELECT s.run, id, s.key FROM runs WHERE id = s.name FOR SHARE;
+            INSERT INTO forks SELECT s.run, id, s.key FROM runs WHERE id = s.name;
         WHEN 'answer' THEN
             UPDATE orders SET answer = bodies[s.body] WHERE id = s.key;
         WHEN 'spend' THEN
@@ -141,7 +154,10 @@ def bring_up_to_date(db: Connection, name: str, *, create: bool) -> int:
     with db.transaction():
         if db.execute("SELECT to_regnamespace('loop_supervisor')").fetchall() == [(None,)]:
             db.execute("CREATE SCHEMA loop_supervisor")
-        for statements in MIGRATIONS[_format(db, name) :]:
+        writers = f"SELECT 1 FROM writers WHERE token IN ({LIVE_TOKENS})"
+        if 0 < (version := _format(db, name)) < len(MIGRATIONS) and db.execute(writers).fetchall():
+            raise in_use_by_older(name, version)
+        for statements in MIGRATIONS[version:]:
             db.execute(statements)
         db.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
     db.execute(f"SELECT pg_advisory_unlock({MIGRATION_LOCK})")

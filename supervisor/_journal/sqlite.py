@@ -1,8 +1,10 @@
 """The store in a SQLite file."""
 
 import os
+import sqlite3
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +18,8 @@ T = TypeVar("T")
 
 _ROWS_PER_INSERT = 128
 """After each statement, this thread has to wait for the interpreter's lock again."""
+_TRY_MILLISECONDS = 250
+"""SQLite's own wait for a lock cannot be ended from another thread, so it is done in pieces."""
 
 
 class SqliteStore(Store):
@@ -23,11 +27,13 @@ class SqliteStore(Store):
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self._owner: owners.Owner | None = None
         self._token = None
+        self._patience = sqlite_file.BUSY_SECONDS
         self._db = (sqlite_file.open_to_read if read_only else sqlite_file.open_to_write)(self.path)
+        self._query(f"PRAGMA busy_timeout = {_TRY_MILLISECONDS}")
         [(self.format,)] = self._query("PRAGMA user_version")
         if not read_only:
             try:
-                with faults(self.path), transaction(self._db):
+                with self._transaction():
                     owners.sweep(self.path)
                     self._owner = owners.Owner(self.path)
                     self._token = self._owner.token
@@ -37,9 +43,10 @@ class SqliteStore(Store):
 
     def write(self, batches: Sequence[Batch]) -> set[str]:
         fenced: set[str] = set()
-        with faults(self.path), transaction(self._db):
+        with self._transaction():
             for batch in batches:
-                if batch.run not in fenced and self._write_head(batch):
+                self.progressed_at = time.monotonic()
+                if batch.run not in fenced and self._has_base(batch) and self._write_head(batch):
                     self._write_rest(batch)
                 else:
                     fenced.add(batch.run)
@@ -57,9 +64,13 @@ class SqliteStore(Store):
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         pruned = super().prune(before, dry_run=dry_run)
         if pruned and not dry_run:
-            with faults(self.path):
-                self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
+            self._patiently(
+                lambda: self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
+            )
         return pruned
+
+    def stop_waiting(self) -> None:
+        self._patience = 0.0
 
     def close(self) -> None:
         self._db.close()
@@ -67,12 +78,31 @@ class SqliteStore(Store):
             self._owner.close()
 
     def _query(self, query: str, *values: object) -> list[Any]:
-        with faults(self.path):
-            return self._db.execute(query, values).fetchall()
+        return self._patiently(lambda: self._db.execute(query, values).fetchall())
 
     def _atomically(self, work: Callable[[], T]) -> T:
-        with faults(self.path), transaction(self._db):
+        with self._transaction():
             return work()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with faults(self.path), self._patiently(lambda: transaction(self._db)):
+            yield
+
+    def _patiently(self, work: Callable[[], T]) -> T:
+        began = time.monotonic()
+        with faults(self.path):
+            while True:
+                try:
+                    result = work()
+                except sqlite3.OperationalError as error:
+                    is_locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                    if not is_locked or time.monotonic() - began >= self._patience:
+                        raise
+                    time.sleep(0.01)
+                else:
+                    self.progressed_at = time.monotonic()
+                    return result
 
     def _alive(self, tokens: Collection[str]) -> set[str]:
         return {token for token in tokens if owners.is_alive(self.path, token)}
@@ -80,8 +110,14 @@ class SqliteStore(Store):
     def _lock_texts(self) -> None:
         """Any transaction has the whole file."""
 
+    def _lock_forks(self) -> None:
+        """Any transaction has the whole file."""
+
     def _now(self) -> float:
         return time.time()
+
+    def _has_base(self, batch: Batch) -> bool:
+        return (fork := batch.fork) is None or self.extent(fork.base, "message") >= fork.length
 
     def _write_head(self, batch: Batch) -> bool:
         values = dict(self._columns(batch), id=batch.run, now=time.time(), head=batch.head, state=batch.state)
@@ -111,7 +147,7 @@ class SqliteStore(Store):
         for at in range(0, len(puts), _ROWS_PER_INSERT):
             page = puts[at : at + _ROWS_PER_INSERT]
             query = f"INSERT OR REPLACE INTO records VALUES {', '.join(['(?, ?, ?, ?)'] * len(page))}"
-            self._db.execute(query, [value for put in page for value in (run, put.kind, put.key, put.body)])
+            self._query(query, *(value for put in page for value in (run, put.kind, put.key, put.body)))
 
     def _apply(self, run: str, change: Change | SharedText) -> None:
         execute = self._db.execute

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from supervisor._journal import owners
 from supervisor.errors import JournalError
 
 APPLICATION_ID = 0x4C6F6F70
@@ -162,6 +163,12 @@ def check_format(name: str, version: int, newest: int) -> int:
     return version
 
 
+def in_use_by_older(name: str, version: int) -> JournalError:
+    """Return the refusal to migrate under a writer, which would take the new format's records for damaged."""
+    found = f"this journal has format {version}, and a process of an older release is using it"
+    return JournalError(f"{name}: {found}; stop it, so that this release can upgrade the journal")
+
+
 def _migrate(db: sqlite3.Connection, path: Path) -> None:
     deadline = time.monotonic() + BUSY_SECONDS
     if not _format(db, path):
@@ -178,7 +185,9 @@ def _migrate(db: sqlite3.Connection, path: Path) -> None:
     if _format(db, path) == len(MIGRATIONS):
         return
     with transaction(db):
-        for statements in MIGRATIONS[_format(db, path) :]:
+        if 0 < (version := _format(db, path)) < len(MIGRATIONS) and owners.any_alive(path):
+            raise in_use_by_older(str(path), version)
+        for statements in MIGRATIONS[version:]:
             for statement in statements:
                 db.execute(statement)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

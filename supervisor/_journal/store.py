@@ -113,6 +113,9 @@ class Store(OrderTable, MarkTable):
     A statement that was cut off may be sent again, so each is safe to repeat.
     """
 
+    progressed_at = 0.0
+    """When a statement last ended, by the monotonic clock. Another thread may read it."""
+
     @abstractmethod
     def write(self, batches: Sequence[Batch]) -> set[str]:
         """Apply all in one durable transaction, except those of runs that were fenced off; return those."""
@@ -124,6 +127,10 @@ class Store(OrderTable, MarkTable):
     @abstractmethod
     def position(self, *, seconds: float = 0.0) -> int:
         """Return the last event's position, as of up to `seconds` ago. New events always come after it."""
+
+    @abstractmethod
+    def stop_waiting(self) -> None:
+        """From now on, fail instead of waiting out an outage. Another thread may call it."""
 
     @abstractmethod
     def close(self) -> None:
@@ -139,6 +146,10 @@ class Store(OrderTable, MarkTable):
     @abstractmethod
     def _lock_texts(self) -> None:
         """Wait for the writes that use shared texts, and hold off others until this transaction ends."""
+
+    @abstractmethod
+    def _lock_forks(self) -> None:
+        """Hold off other prunes until this transaction ends, since each rearranges the chains of forks."""
 
     def probe(self, size: int) -> None:
         """Write that many bytes and delete them, to find out whether the journal can be written."""
@@ -220,18 +231,24 @@ class Store(OrderTable, MarkTable):
         return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *values))
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
-        """Delete each run that had ended by then, with its children. Return their ids."""
+        """Delete each run that had ended by then, with its children. Return their ids.
+
+        A dry run writes nothing, so a store that was opened only to read can do it.
+        """
         # No one resumes a conversation that was open when its process died.
         over = f"NOT {_IS_UNFINISHED} OR conversation = 1"
         old = f"SELECT id FROM runs WHERE parent IS NULL AND ({over}) AND updated < ?"
 
-        def prune_family(root: str) -> list[str]:
-            self._query(_LOCK, root)
+        def family_if_over(root: str) -> list[str]:
             is_still_old = self._query(f"{old} AND id = ?", before, root)
-            if not is_still_old or self._runs("WHERE id = ?", root)[0].owned:
+            if not is_still_old or any(run.owned for run in self._runs("WHERE id = ?", root)):
                 return []
-            family = [run for (run,) in self._query(_FAMILY, root)]
-            for run in () if dry_run else family:
+            return [run for (run,) in self._query(_FAMILY, root)]
+
+        def prune_family(root: str) -> list[str]:
+            self._lock_forks()
+            self._query(_LOCK, root)
+            for run in (family := family_if_over(root)):
                 self._hand_down(run)
                 self._detach_marks(run, self._now())
                 for table in ("records", "links", "events", "orders", "forks", "text_uses"):
@@ -247,8 +264,10 @@ class Store(OrderTable, MarkTable):
 
         # A transaction for each, so that live runs never wait long. Forks go before their bases.
         roots = self._query(f"{old} ORDER BY created DESC", before)
-        families = [self._atomically(partial(prune_family, root)) for (root,) in roots]
-        if not dry_run:
+        if dry_run:
+            families = [family_if_over(root) for (root,) in roots]
+        else:
+            families = [self._atomically(partial(prune_family, root)) for (root,) in roots]
             self._atomically(delete_unused_texts)
         return [run for family in reversed(families) for run in family]
 

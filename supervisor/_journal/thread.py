@@ -33,7 +33,7 @@ class StoreThread:
 
     @property
     def busy_seconds(self) -> float:
-        """How long it has been at its present job."""
+        """How long it has been at its present job or poll."""
         began = self._began
         return 0.0 if began is None else time.monotonic() - began
 
@@ -55,7 +55,9 @@ class StoreThread:
         poll_at = 0.0
         while True:
             if time.monotonic() >= poll_at:
+                self._began = time.monotonic()
                 self._poll()
+                self._began = None
                 poll_at = time.monotonic() + _POLL_SECONDS
             try:
                 entry = self._jobs.get(timeout=max(0.0, poll_at - time.monotonic()))
