@@ -15,6 +15,7 @@ from supervisor._journal.location import open_store
 
 PASSWORD = "a-test-password"
 _TABLES = ("runs", "records", "events", "links", "spend", "marks", "orders")
+_TABLES += ("texts", "text_uses", "forks", "recordings")
 
 
 def free_port():
@@ -84,6 +85,13 @@ def sql(url, statement):
 def new_database(url):
     sql(url, f"CREATE DATABASE {(name := f'd{secrets.token_hex(6)}')}")
     return f"{url.rpartition('/')[0]}/{name}"
+
+
+def clone(url):
+    """Copy a database that no one is connected to."""
+    server, _, source = url.rpartition("/")
+    sql(f"{server}/postgres", f"CREATE DATABASE {(name := f'd{secrets.token_hex(6)}')} TEMPLATE {source}")
+    return f"{server}/{name}"
 
 
 def _dump(url):

@@ -12,6 +12,7 @@ from tests.fleet import postgres
 from tests.gateway.kit import User
 from tests.operations.kit import ANSWER, Stepper, fixer, server
 from tests.release.journal import FOLDER, Page, printer, read_all
+from tests.release.kit import only
 
 pytestmark = pytest.mark.anyio
 
@@ -28,15 +29,6 @@ def sample(request, folder, tmp_path):
     else:
         postgres.sql(journal := request.getfixturevalue("database"), (folder / "postgres.sql").read_text())
     return journal, json.loads((folder / f"{request.param}.json").read_text())
-
-
-def only(now, then):
-    """`now`, without the fields that were added since `then`."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: only(value, then[key]) for key, value in now.items() if key in then}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(only, now, then))
-    return now
 
 
 def id_of(contents, agent):
