@@ -57,9 +57,10 @@ class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
 Part = Text | Image | Reasoning | ToolCall
 
 
-class Message(Struct, frozen=True, tag="message", omit_defaults=True):
+class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
     """One entry of a history. `origin` identifies the endpoint and model that wrote a reply."""
 
+    # A long history would make each garbage collection long, and a frozen message is in no cycle.
     role: Role
     content: str | tuple[Part, ...] = ""
     tool_call_id: str | None = None

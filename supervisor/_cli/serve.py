@@ -116,9 +116,9 @@ async def _show(events: AsyncIterable[Event], output: Output, stop: anyio.Cancel
 
 
 def _tune_garbage_collector() -> None:
-    """Collect garbage less often, since each long history is tens of thousands of short-lived objects."""
+    """Keep collections short, and full ones rare: each stops all streams, and a history is many objects."""
     gc.freeze()
-    gc.set_threshold(50_000, 2, 5)
+    gc.set_threshold(5000, 4, 40)
 
 
 def _allow_open_files(count: int) -> None:

@@ -51,6 +51,10 @@ class Branch:
         """For the node of the response that is being made."""
         self.instructions = ""
         self.evidence_bytes = 0
+        self._kept: tuple[str | None, int] = None, 0
+        """The last request's base, and how many of its first messages the tree already had by that node."""
+        self._stored = 0
+        """How many of the first messages in `sync` this branch's tree has."""
 
     @property
     def head(self) -> str | None:
@@ -121,6 +125,8 @@ class Branch:
         self.transcript.copy(source.transcript)
         self.sync.keys, self.sync.ends = list(source.sync.keys), list(source.sync.ends)
         self.placer, self.instructions = source.placer.copy(), source.instructions
+        base, count = source._kept
+        self._stored = source._stored if source._tree is self._tree else count if base == self.head else 0
 
     # A request
 
@@ -137,10 +143,13 @@ class Branch:
             return history.with_images(session.as_sent(history.messages[at]), at)
 
         start, length = len(history.messages) - len(news.messages), self._tree.length
-        stored = max(same, found.exact + 1)
-        transcript.tip = await self._tree.add_request(
+        stored = max(min(same, self._stored), found.exact + 1)
+        transcript.tip, kept = await self._tree.add_request(
             history, stored, start - news.skipped, transcript.tip, as_stored
         )
+        if self._kept[0] == self.head:  # What an earlier try stored came after the base too.
+            kept = min(kept, self._kept[1])
+        self._kept, self._stored = (self.head, kept), len(history.keys) + 1
         is_newest = transcript.tip is not None and transcript.tip >= length
         transcript.begin_turn(as_stored(len(history.messages) - 1) if is_newest else None)
 

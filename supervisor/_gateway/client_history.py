@@ -21,7 +21,7 @@ from supervisor.messages import Message
 class Block(Struct, frozen=True):
     """What was read from some items of a history, which any request that has the same bytes can use.
 
-    `messages` have no markers, and only digests for images. A block with images keeps no `entries`.
+    `messages` have no markers, and only digests for images.
     """
 
     key: str
@@ -29,7 +29,7 @@ class Block(Struct, frozen=True):
     """Of items, which are the JSON values in a request's history. One may hold several messages, or part."""
     messages: Sequence[Message] = ()
     keys: Sequence[str] = ()
-    entries: Sequence[Entry] | None = ()
+    has_images: bool = False
     ours: bool = False
     """Whether the client's copy of some reply holds something that the gateway put there."""
     signed: int = 0
@@ -48,9 +48,8 @@ class Block(Struct, frozen=True):
                 ours = entry.signed_by_us or whole[at] is not entry.message
                 if not ours and any(raw.get("signature") for raw in entry.raw):
                     signed = at + 1
-        kept = entries if messages == whole else None
         count = len(own_items(entries))
-        return cls(key, count, messages, history_keys(whole, before), kept, ours, signed, extras)
+        return cls(key, count, messages, history_keys(whole, before), messages != whole, ours, signed, extras)
 
 
 class Span:
@@ -59,7 +58,7 @@ class Span:
     def __init__(
         self, api: Api, block: Block, start: int, items: Sequence[Raw], entries: Sequence[Entry] | None
     ) -> None:
-        self._api, self._entries = api, block.entries if entries is None else entries
+        self._api, self._entries = api, entries
         self.block, self.start, self.items = block, start, items
 
     @property
@@ -68,7 +67,7 @@ class Span:
 
     @property
     def entries(self) -> Sequence[Entry]:
-        """With their images, which means reading the items again if there are any."""
+        """With their images and their JSON, which means reading the items again if the block was known."""
         if self._entries is None:
             self._entries = read_items(self._api, self.items).entries
         return self._entries
@@ -76,7 +75,7 @@ class Span:
     @cached_property
     def image_urls(self) -> dict[str, str]:
         """By the digests that stand for them."""
-        both = zip(self.block.messages, self.entries, strict=True) if self.block.entries is None else ()
+        both = zip(self.block.messages, self.entries, strict=True) if self.block.has_images else ()
         return dict(pair for small, entry in both for pair in images.pairs(small, entry.message))
 
 
@@ -102,10 +101,6 @@ class ClientHistory:
     def replies(self, start: int = 0, stop: int | None = None) -> list[int]:
         return [at for at, each in enumerate(self.messages[start:stop], start) if each.role == "assistant"]
 
-    def entry(self, position: int) -> Entry:
-        span = self._span_at(position)
-        return span.entries[position - span.start]
-
     def with_images(self, message: Message, position: int) -> Message:
         """Put the images back into a version of the message at that position."""
         return images.with_urls(message, lambda url: self._span_at(position).image_urls.get(url, url))
@@ -119,7 +114,9 @@ class ClientHistory:
     def replies_of_ours(self, start: int) -> Iterator[tuple[str, Message]]:
         """Yield the key and the client's copy of each reply from `start` on that the gateway added to."""
         for span in self.spans:
-            for at, entry in enumerate(span.entries, span.start) if span.block.ours else ():
+            for at, entry in (
+                enumerate(span.entries, span.start) if span.block.ours and span.stop > start else ()
+            ):
                 if at >= start and is_ours(entry):
                     yield self.keys[at], entry.message
 
@@ -127,9 +124,14 @@ class ClientHistory:
         return self.spans[bisect_right(self.spans, position, key=lambda span: span.start) - 1]
 
 
+def parse_items(items: Sequence[Raw]) -> list[Json]:
+    """Raises ValueError if they are not strict JSON."""
+    parsed: list[Json] = msgspec.json.decode(b"[%b]" % b",".join(items))
+    return parsed
+
+
 def read_items(api: Api, items: Sequence[Raw]) -> Incoming:
-    """Raises ValueError if the items are not strict JSON."""
-    return api.read({api.history_key: msgspec.json.decode(b"[%b]" % b",".join(items))})
+    return api.read({api.history_key: parse_items(items)})
 
 
 def own_items(entries: Sequence[Entry]) -> list[Json]:

@@ -142,7 +142,7 @@ class GatewayConversations:
                 await self._journal.look(lambda lookup: load_line(lookup, found, policy)) if node else Line()
             )
             branch.restore(line, found, sync)
-        if passed and found.exact >= 0:
+        if passed and found.stem is None:
             branch.copy_history(passed)
         run.switch_to(branch)
 

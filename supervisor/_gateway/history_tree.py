@@ -56,8 +56,10 @@ class HistoryTree:
 
     async def add_request(
         self, history: ClientHistory, stored: int, news: int, tip: int | None, read: Callable[[int], Message]
-    ) -> int | None:
-        """Store whatever a request holds that the tree lacks, and return the end of its line.
+    ) -> tuple[int | None, int]:
+        """Store whatever a request holds that the tree lacks.
+
+        Return the end of its line, and how many of its first messages were there already.
 
         The messages before position `stored` need no looking at. Those from `news` on go on from `tip`. Any
         other that is unknown is the client's own version of the past, such as a summary, and is set aside.
@@ -84,6 +86,7 @@ class HistoryTree:
         elif unknown[-1:] == [news - 1] and messages[news - 1].tool_calls and tip in self._parents:
             # The results answer the client's version of the calls, so that takes the place of ours.
             tip, news = self._parents[tip], news - 1
+        kept = min([news, *unknown[:1]])
         while news < len(messages) and (tip, keys[news]) in self._children:
             tip, news = self._children[tip, keys[news]], news + 1
 
@@ -94,7 +97,7 @@ class HistoryTree:
         for page in _pages(range(news, len(messages))):
             tip = self.add([read(at) for at in page], tip, [keys[at] for at in page])
             await pace()
-        return tip
+        return tip, kept
 
     def _store(self, messages: Sequence[Message], segment: Segment) -> int:
         for position, message in enumerate(messages, self.length):

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from supervisor._gateway import images
-from supervisor._gateway.client_history import Block, ClientHistory, Span, is_ours, own_items
+from supervisor._gateway.client_history import Block, ClientHistory, Span, is_ours, own_items, parse_items
 from supervisor._gateway.pacing import Pace
 from supervisor._guard.markers import without_markers
 from supervisor._guard.notes import is_note
@@ -82,7 +82,7 @@ class Placement(Struct, frozen=True):
 
     def newest_first(self) -> Iterator[Json]:
         for span, part in zip(reversed(self.spans), reversed(self.parts), strict=True):
-            yield from reversed(own_items(span.entries) if part.written is None else part.written)
+            yield from reversed(parse_items(span.items) if part.written is None else part.written)
 
 
 class Placer:
@@ -132,7 +132,7 @@ def without_ours(api: Api, request: Incoming, history: ClientHistory) -> Json:
     items = [
         item
         for span in history.spans
-        for item in (_items_without_ours(api, span.entries) if span.block.ours else own_items(span.entries))
+        for item in (_items_without_ours(api, span.entries) if span.block.ours else parse_items(span.items))
     ]
     body = request.body | {api.history_key: items}
     api.fit_options(body, reversed(items))
@@ -171,7 +171,7 @@ def _place(span: Span, given: _Given, ends: Sequence[int], earlier: set[str], to
     unchanged, renamed = given.carried.unchanged, given.carried.renamed
     start = ends[given.plain - 1] if given.plain else 0
     for position, message in enumerate(given.sent[start:], start):
-        if span.block.entries is None:
+        if span.block.has_images:
             message = images.restored(message, span.image_urls)
         entry = entries.get(position)
         source = entry.source if entry else None
@@ -210,7 +210,7 @@ def _place(span: Span, given: _Given, ends: Sequence[int], earlier: set[str], to
 
 def _without_images(span: Span, part: _Part, to: Recipient) -> _Part:
     """Return a part as it may be remembered. One that needs its images can never be used again."""
-    if span.block.entries is not None:
+    if not span.block.has_images:
         return part
     if to.origin and part.written is None:
         return replace(part, messages=part.given.sent)  # The client's own items go, and these are not read.

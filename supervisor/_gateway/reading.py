@@ -24,7 +24,7 @@ from supervisor._wire.types import ApiError, BadRequest, Json
 KEPT_BYTES = 96 * 2**20
 BLOCK_ITEMS = 32
 BLOCK_BYTES = 64 * 2**10
-_BYTES_PER_MESSAGE = 800
+_BYTES_PER_MESSAGE = 400
 """What the objects for one take, besides its text."""
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -105,7 +105,7 @@ class HistoryReader:
         extras = Incoming({}, [], read.tools, read.foreign, read.namespaces)
         block = Block.of(key, entries, before, extras if read.tools or read.foreign else None)
         if not is_last:
-            text = sum(len(each.text) for each in block.messages) if block.entries is None else len(data)
+            text = sum(len(each.text) for each in block.messages) if block.has_images else len(data)
             self._keep(block, text + _BYTES_PER_MESSAGE * (len(entries) + 1))
         return block, entries
 
