@@ -10,12 +10,13 @@ from supervisor._gateway import images
 from supervisor._gateway.branch_transcript import BranchTranscript
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found
+from supervisor._gateway.history_copy import Copied
 from supervisor._gateway.history_tree import ELSEWHERE, HistoryTree
 from supervisor._gateway.loading import Line, load_patches
 from supervisor._gateway.pacing import Pace
-from supervisor._gateway.placing import Placer
+from supervisor._gateway.placing import Placer, Recipient
 from supervisor._guard.history import Checkpoint, HistorySync, News, SyncState, after_last_reply
-from supervisor._guard.monitors import Evidence, Snapshot
+from supervisor._guard.monitors import Evidence, Query, Snapshot
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Node, Patch
 from supervisor._turn.compaction import BYTES_PER_TOKEN
@@ -41,6 +42,7 @@ class Branch:
         self.policy = policy
         self.transcript = BranchTranscript(reporter.recorder, tree)
         self.session = Session(reporter, self.transcript)
+        self.session.guard.configure(policy)
         self.sync = TranscriptSync(self.session)
         self.placer = Placer()
         self.node: Node | None = None
@@ -51,6 +53,7 @@ class Branch:
         """For the node of the response that is being made."""
         self.instructions = ""
         self.evidence_bytes = 0
+        self.copied = Copied()
         self._kept: tuple[str | None, int] = None, 0
         """The last request's base, and how many of its first messages the tree already had by that node."""
         self._stored = 0
@@ -125,8 +128,15 @@ class Branch:
         self.transcript.copy(source.transcript)
         self.sync.keys, self.sync.ends = list(source.sync.keys), list(source.sync.ends)
         self.placer, self.instructions = source.placer.copy(), source.instructions
-        base, count = source._kept
+        self.copied, (base, count) = source.copied, source._kept
         self._stored = source._stored if source._tree is self._tree else count if base == self.head else 0
+
+    async def prepare(self, history: ClientHistory, to: Recipient) -> None:
+        """Do ahead of time what the next request needs done, if it starts with this history."""
+        guard = self.session.guard
+        await self._follow_for_providers(history, Found(exact=history.last_reply), quiet=True)
+        await self.placer.place(history, self.transcript.messages, self.sync.ends, to)
+        guard.take_replies(guard.monitors.answer(Query(guard.evidence.total)))
 
     # A request
 
@@ -157,7 +167,9 @@ class Branch:
         await session.observe_news(replace(news, messages=sketched))
         return news
 
-    async def _follow_for_providers(self, history: ClientHistory, found: Found) -> int:
+    async def _follow_for_providers(
+        self, history: ClientHistory, found: Found, *, quiet: bool = False
+    ) -> int:
         """Return how many messages at the start are those of the last request."""
         sync, messages, keys = self.sync, history.messages, history.keys
         if found.own_patch and self.instructions != history.instructions:
@@ -172,7 +184,7 @@ class Branch:
 
         patches = await self._patches(history, start, found)
         unknown = (reply for key, reply in history.replies_of_ours(start) if key not in patches)
-        if dropped := sum(Reasoning in map(type, reply.parts) for reply in unknown):
+        if not quiet and (dropped := sum(Reasoning in map(type, reply.parts) for reply in unknown)):
             self.session.reporter.emit(ThinkingDropped, replies=dropped)
         pace = Pace()
         for at in range(start, len(messages), _MESSAGES_PER_STEP):

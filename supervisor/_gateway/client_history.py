@@ -36,6 +36,8 @@ class Block(Struct, frozen=True):
     """How many entries there are up to the last that an upstream has signed, before any that is ours."""
     extras: Incoming | None = None
     """Any tools that the items offer, and what in them cannot be translated."""
+    size: int = 0
+    """The bytes in its items, if it is kept."""
 
     @classmethod
     def of(cls, key: str, entries: Sequence[Entry], before: str, extras: Incoming | None = None) -> Self:

@@ -10,8 +10,10 @@ from supervisor._agents.runtime import Runtime
 from supervisor._gateway import finding
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
+from supervisor._gateway.history_copy import Copied
 from supervisor._gateway.history_tree import ELSEWHERE
 from supervisor._gateway.loading import Line, load_line
+from supervisor._gateway.placing import Recipient
 from supervisor._gateway.run import GatewayRun
 from supervisor._guard.history import SyncState
 from supervisor._guard.keys import digest
@@ -75,6 +77,21 @@ class GatewayConversations:
             patch = Patch(edited.notes, edited.messages)
             run.recorder.link(finding.patch_key(history.keys[at], history.instructions), patch)
         return Taken(run, found, shared)
+
+    async def preload(
+        self, found: Found, history: ClientHistory, to: Recipient, copied: Copied, policy: Policy
+    ) -> None:
+        """Put a stored run in memory at its base, ready for a request that starts with this history."""
+        assert found.run
+        run = self._hold(self._new(found.run.id, policy, found))
+        try:
+            await self._choose_branch(run, None, found, policy)
+            await run.current.prepare(history, to)
+        except BaseException:
+            self._forget(run)
+            raise
+        run.busy, run.current.copied = False, copied
+        self.give_back(run)
 
     def give_back(self, run: GatewayRun) -> None:
         """Call it once the run's changes are on their way to the journal."""
@@ -144,6 +161,8 @@ class GatewayConversations:
             branch.restore(line, found, sync)
         if passed and found.stem is None:
             branch.copy_history(passed)
+        elif found.state and found.state.copy and found.stem is None:
+            branch.copied = Copied(found.state.copy[0])
         run.switch_to(branch)
 
         if last := found.halt or node:

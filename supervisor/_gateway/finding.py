@@ -103,7 +103,7 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None) -> Found:
     found.stem = None if found.base else keys[at] if at >= 0 else ""
 
     base = node_of(lookup, found, found.base)
-    _read_run(lookup, found, _pointer(lookup, name.key) if name else base.run if base else None)
+    read_run(lookup, found, _pointer(lookup, name.key) if name else base.run if base else None)
     if name and not found.run:
         found.name_taken = lookup.state(name.text) is not None
     if name and (head := node_of(lookup, found, found.head)):
@@ -120,7 +120,7 @@ def node_of(lookup: Lookup, found: Found, key: str | None) -> Node | None:
     return found.nodes.get(key or "")
 
 
-def _read_run(lookup: Lookup, found: Found, run: str | None) -> None:
+def read_run(lookup: Lookup, found: Found, run: str | None) -> None:
     if run:
         found.run_id, found.head = run, _pointer(lookup, head_key(run))
         if stored := lookup.state(run):
@@ -183,13 +183,13 @@ def _find_halt(lookup: Lookup, found: Found, history: ClientHistory, name: RunNa
         found.halt = decode(body, Node)
         found.base = found.halt.parent if node_of(lookup, found, found.halt.parent) else None
         if not name:
-            _read_run(lookup, found, found.halt.run)
+            read_run(lookup, found, found.halt.run)
     elif halts:
         halt = decode(halts.popitem()[1], Node)
         if name or halt.request in keys or found.head == found.base:
             found.halt = halt
             if not name and halt.run != found.run_id:
-                _read_run(lookup, found, halt.run)
+                read_run(lookup, found, halt.run)
     elif found.run and found.state and found.state.halt and not found.state.sync and found.head == found.base:
         # The first release stored a halt only in its run's state.
         found.halt = Node(found.run.id, found.base, "", found.run.updated, found.state, (), (), ())

@@ -89,19 +89,19 @@ class Placer:
     """Places one branch's requests, and remembers how it placed the last."""
 
     def __init__(self) -> None:
-        self._recipient: Recipient | None = None
+        self.recipient: Recipient | None = None
         self._parts: Sequence[_Part] = ()
 
     def copy(self) -> "Placer":
         placer = Placer()
-        placer._recipient, placer._parts = self._recipient, self._parts
+        placer.recipient, placer._parts = self.recipient, self._parts
         return placer
 
     async def place(
         self, history: ClientHistory, sent: Sequence[Message], ends: Sequence[int], to: Recipient
     ) -> Placement:
         """`sent` is the session's history, and `ends` its length after each of the client's messages."""
-        known = self._parts if to == self._recipient else ()
+        known = self._parts if to == self.recipient else ()
         signed = _signed_prefix(history) if to.first and to.origin else 0
         parts: list[_Part] = []
         used: set[str] = set()
@@ -120,7 +120,7 @@ class Placer:
             used.update(part.ids)
             parts.append(part)
             carried, start = part.carried, stop
-        self._recipient = to
+        self.recipient = to
         self._parts = [_without_images(*each, to) for each in zip(history.spans, parts, strict=True)]
         return Placement(history.spans, parts)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from supervisor._gateway.client_history import Block, ClientHistory, Span, read_items
 from supervisor._gateway.pacing import Pace
@@ -68,8 +69,17 @@ class HistoryReader:
         items = history_items(api, body)
         request = api.read(body | {api.history_key: []})
         request.body = body
-        opening = Block.of("", request.entries, credential)
-        spans = [Span(api, opening, 0, (), request.entries)]
+        history = await self.read_history(api, request.entries, items, credential)
+        for span in history.spans:
+            if span.block.extras:
+                _add_extras(request, span.block.extras)
+        return request, history
+
+    async def read_history(
+        self, api: Api, outside: Sequence[Entry], items: list[Raw], credential: str
+    ) -> ClientHistory:
+        opening = Block.of("", outside, credential)
+        spans = [Span(api, opening, 0, (), outside)]
         ends, pace = list(accumulate(map(len, items), initial=0)), Pace()
         start, before = 0, opening.keys[-1] if opening.keys else credential
         while start < len(items):
@@ -80,10 +90,8 @@ class HistoryReader:
             block, entries = found
             spans.append(Span(api, block, spans[-1].stop, items[start : start + block.count], entries))
             start, before = start + block.count, block.keys[-1]
-            if block.extras:
-                _add_extras(request, block.extras)
             await pace()
-        return request, ClientHistory(credential, spans)
+        return ClientHistory(credential, spans)
 
     def _block(
         self, api: Api, items: list[Raw], start: int, stop: int, before: str
@@ -105,7 +113,8 @@ class HistoryReader:
         extras = Incoming({}, [], read.tools, read.foreign, read.namespaces)
         block = Block.of(key, entries, before, extras if read.tools or read.foreign else None)
         if not is_last:
-            text = sum(len(each.text) for each in block.messages) if block.has_images else len(data)
+            block = replace(block, size=sum(map(len, items[start : start + block.count])))
+            text = sum(len(each.text) for each in block.messages) if block.has_images else block.size
             self._keep(block, text + _BYTES_PER_MESSAGE * (len(entries) + 1))
         return block, entries
 

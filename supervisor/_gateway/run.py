@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from supervisor._events.reporter import Reporter
-from supervisor._gateway import finding
+from supervisor._gateway import finding, history_copy
 from supervisor._gateway.branch import Branch
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
@@ -113,6 +113,9 @@ class GatewayRun:
             link(pointer, key)
         if reply.tool_calls:
             link(finding.calls_key(history.credential, reply) + key[:8], key)
+        # A history that its client keeps editing would be copied again and again, and never be the same.
+        if history.keys[history.last_reply] == parent.key and (to := branch.placer.recipient):
+            branch.copied = history_copy.refresh(self.recorder, branch.copied, history, to)
         branch.sync.mark(key)
         branch.node, branch.stem, branch.positions[key] = node, None, self.tree.length - 1
         if len(branch.positions) > CHECKPOINTS:
@@ -174,4 +177,6 @@ class GatewayRun:
         status: StoredStatus = "halted" if halt else "failed" if self.failure else "waiting"
         why = halt or self.failure or (None, None)
         head, state = snapshot.snapshot(self.current.session, "running" if self.busy else status, why)
-        return replace(head, answered=self._answered), replace(state, main_halt=self.halt)
+        copies = ((each.copied.key, each.head) for each in self.branches if each.copied.key and each.head)
+        state = replace(state, main_halt=self.halt, copy=next(copies, None))
+        return replace(head, answered=self._answered), state

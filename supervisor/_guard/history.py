@@ -75,7 +75,7 @@ class Delivered(Struct, frozen=True):
     time: float = 0.0
 
 
-class SyncState(Struct, frozen=True):
+class SyncState(Struct, frozen=True, omit_defaults=True):
     """What has happened since the latest checkpoint."""
 
     request: str = ""

@@ -29,7 +29,7 @@ Both count as a person's only while they are new, since a program can alternate 
 """
 
 
-class Ladder(Struct, frozen=True):
+class Ladder(Struct, frozen=True, omit_defaults=True):
     """Where a run stands."""
 
     strikes: int = 0

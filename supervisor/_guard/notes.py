@@ -52,7 +52,7 @@ def without_notes(message: Message) -> Message:
     return replace(message, content=tuple(parts))
 
 
-class Notes(Struct):
+class Notes(Struct, omit_defaults=True):
     """Writes one run's notes. `secret` must be random, since it is what makes the mark unforgeable."""
 
     secret: str

@@ -1,4 +1,7 @@
-"""What a run's records hold. With the tables, this is the journal's format: add only fields with defaults."""
+"""What a run's records hold. With the tables, this is the journal's format.
+
+Add only fields with defaults, and change no default: most are not stored.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -80,7 +83,7 @@ class Checkpoint(Struct, frozen=True):
     """The task had been put to the model."""
 
 
-class BudgetState(Struct, frozen=True):
+class BudgetState(Struct, frozen=True, omit_defaults=True):
     """What was spent since a person last wrote. All but `own_turns` includes the children's."""
 
     turns: int = 0
@@ -105,7 +108,7 @@ class AgentState(Struct, frozen=True):
     restarts: tuple[float, ...] = ()
 
 
-class State(Struct, frozen=True):
+class State(Struct, frozen=True, omit_defaults=True):
     """The small, changing part of a run. Each write replaces it. `saved_at` is the system's time then."""
 
     ladder: Ladder
@@ -127,6 +130,8 @@ class State(Struct, frozen=True):
     """For a history that a caller or a client owns."""
     main_halt: tuple[HaltReason, str] | None = None
     """A gateway's run is halted, though the rest of this state may be that of a later side request."""
+    copy: tuple[str, str] | None = None
+    """The link of a copy of a gateway's long history, and the node that this history has reached since."""
 
     @property
     def standing(self) -> Standing:
@@ -137,7 +142,7 @@ class State(Struct, frozen=True):
         return self.clock + max(0.0, time.time() - saved_at)
 
 
-class Segment(Struct, frozen=True):
+class Segment(Struct, frozen=True, omit_defaults=True):
     """Messages at consecutive positions, of which the first follows the one at `parent`.
 
     `keys` are digests of their content. An `aside` is on no line: a note, or a client's version of the past.
@@ -158,7 +163,7 @@ class Patch(Struct, frozen=True):
     messages: tuple[Message, ...]
 
 
-class Node(Struct, frozen=True):
+class Node(Struct, frozen=True, omit_defaults=True):
     """A gateway's response, linked by the history that it ends; or a halt, which has no `messages`.
 
     Nodes form a tree. `notes` and `messages` are its `Patch`, and `evidence` is what the monitors saw since
@@ -186,7 +191,7 @@ class Node(Struct, frozen=True):
     """The monitors' state after it may be in the journal."""
 
 
-class StoredResponse(Struct, frozen=True):
+class StoredResponse(Struct, frozen=True, omit_defaults=True):
     """The items, as the client has them, that a response of the Responses API added to the one before.
 
     `previous` is that one's id, and `after` its link. `opening` takes the place of the chain's first items.

@@ -50,7 +50,7 @@ class Fenced(JournalError):
     """A run's changes were not written, because the stored run is no longer as its writer knew it."""
 
 
-class Head(Struct, frozen=True):
+class Head(Struct, frozen=True, omit_defaults=True):
     """A summary of a run. Each write replaces it. `trend` is the `loopy_value` of its latest turns."""
 
     agent: str
@@ -224,6 +224,12 @@ class Store(OrderTable, MarkTable):
             terms.append((f"{status} IN {places(among.statuses)}", *values, *among.statuses))
         clause = f"WHERE {' AND '.join(term[0] for term in terms)} ORDER BY created DESC, id DESC LIMIT ?"
         return self._runs(clause, *(v for term in terms for v in term[1:]), 2**62 if limit is None else limit)
+
+    def resting_conversations(self, since: float) -> list[str]:
+        """List the conversations that are between two requests and had one since then, the latest first."""
+        query = """SELECT id FROM runs WHERE conversation = 1 AND status IN ('waiting', 'idle')
+            AND updated > ? ORDER BY updated DESC"""
+        return [run for (run,) in self._query(query, since)]
 
     def counts(self) -> dict[str, int]:
         """Return how many runs have each of `STATUSES`."""

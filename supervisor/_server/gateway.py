@@ -16,6 +16,7 @@ from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.exchange import Exchange, unavailable
 from supervisor._gateway.headers import read_client
+from supervisor._gateway.preloading import preload
 from supervisor._gateway.reading import HistoryReader, parse_body
 from supervisor._gateway.targets import Targets
 from supervisor._guard.keys import digest
@@ -25,7 +26,7 @@ from supervisor._server.operations.routes import Operations
 from supervisor._server.responding import respond
 from supervisor._turn import compaction
 from supervisor._views import marks
-from supervisor._wire.registry import find_route
+from supervisor._wire.registry import DEFAULT_API, find_route
 from supervisor._wire.served import Api, Incoming
 from supervisor._wire.text import dumps
 from supervisor._wire.types import ApiError, BadRequest, Json
@@ -55,8 +56,7 @@ async def serving(
     for endpoint in supervisor._runtime.registry.endpoints.values():
         if isinstance(endpoint.provider, HttpProvider):
             await endpoint.provider.prepare()
-    if journal := supervisor._runtime.journal:
-        await journal.call(marks.keep_recordings)
+    await gateway.prepare()
     runner = web.ServerRunner(gateway.server, shutdown_timeout=1.0)
     await runner.setup()
     try:
@@ -103,6 +103,11 @@ class Gateway:
         self.server = web.Server(
             self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=_IDLE_SECONDS
         )
+
+    async def prepare(self) -> None:
+        await self._journal.call(marks.keep_recordings)
+        settings, _ = self._targets.settings(self._targets.default(DEFAULT_API.name), {})
+        await preload(self._journal, self._reader, self._conversations, settings.policy)
 
     async def drain(self) -> None:
         self._stopping = True

@@ -3,14 +3,15 @@
 import json
 import random
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
-from supervisor._gateway import conversations, reading, run
+from supervisor._gateway import conversations, history_copy, reading, run
+from supervisor._journal.sqlite import SqliteStore
 from supervisor._wire.registry import APIS as WIRE
 from supervisor.detect import ProgressDetector
-from tests.gateway.kit import LOOP, Said, User, asking, fetch, gateway, history_of
+from tests.gateway.kit import LOOP, Said, User, asking, assert_extends, fetch, gateway, history_of
 from tests.gateway.test_conversations import NAMED, named_or_not
 from tests.gateway.test_load import made_up_call, prose
 from tests.gateway.test_nothing_lost import REFUSED, reader
@@ -133,3 +134,31 @@ async def test_memory_is_bounded_by_bytes(journal, monkeypatch):
                 await user.say("Well?").ask(running)
             kept.append(len(made[0]._runs))
     assert (kept[0], 1 <= kept[1] <= 5, 1 <= len(made[1]._blocks) <= 2) == (20, True, True)
+
+
+@named_or_not
+@pytest.mark.parametrize("api", APIS)
+async def test_a_gateway_that_starts_knows_a_long_conversation_that_was_under_way(
+    journal, monkeypatch, api, headers
+):
+    monkeypatch.setattr(reading, "BLOCK_ITEMS", 4)
+    monkeypatch.setattr(history_copy, "SHORTEST_BYTES", 1000)
+    user, script, read = User(api, headers=headers).say("Read it all."), [Reply("Once ", loop=LOOP)], []
+    options = {"openai": {}, "anthropic": {"system": "Be brief."}, "responses": {"instructions": "Be brief."}}
+    async with serve(lambda request: script.pop() if script else reader(request)) as server:
+        async with gateway(journal, server.provider(api)) as running:
+            for turn in range(20):
+                user.give(await user.ask(running, **options[api]), prose(turn, 12))
+        async with gateway(journal, server.provider(api)) as restarted:
+            wire, real = WIRE[api], type(WIRE[api]).read
+            monkeypatch.setattr(
+                type(wire), "read", lambda _, body: read.extend(body[wire.history_key]) or real(wire, body)
+            )
+            await user.ask(restarted, **options[api])
+    assert 0 < len(read) < len(user.history) / 2
+    assert_extends(server.requests[1:])
+    assert [(event.type, event.run) for event in restarted.events] == [
+        ("turn_committed", running.events[0].run)
+    ]
+    with closing(SqliteStore(journal, read_only=True)) as store:
+        assert len(store.links_under("copy ")) == 1
