@@ -62,7 +62,8 @@ def prune_runs(source: str | None, journal: str | None, json: bool, older_than: 
     before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
     open_store(path, read_only=True).close()  # A writable store would create a missing file.
     with closing(open_store(path)) as store:
-        marks.keep_recordings(store)
+        if not dry_run:
+            marks.keep_recordings(store)
         runs = store.prune(before, dry_run=dry_run)
     listed = "".join(f"{one_line(run)}\n" for run in runs) if dry_run else ""
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(runs), 'run')}.\n"

@@ -63,12 +63,15 @@ def halt_key(base: str) -> str:
     return digest("halt", base)
 
 
-def request_halt_key(name: RunName | None, request: str, last: Message, head: str | None) -> str:
+def request_halt_key(name: RunName | None, request: str, last: Message, head: str | None) -> str | None:
     """Return the key of a halt that goes on from no reply that the request holds.
 
-    If the request ends with a prompt, it is another job once the run has answered anything else.
+    A request that ends with a prompt has none without a name, since it could be anyone's. With one, it is
+    another job once the run has answered anything else.
     """
-    return digest("halt", name.key if name else "", request, (head or "") if last.role == "user" else "")
+    if last.role != "user":
+        return digest("halt", name.key if name else "", request)
+    return digest("halt", name.key, request, head or "") if name else None
 
 
 def aliases(credential: str, request: str, before: Message, reply: Message) -> list[str]:
@@ -177,7 +180,7 @@ def _find_halt(lookup: Lookup, found: Found, history: ClientHistory, name: RunNa
     """Without a name, a halt holds others who share its base only while no one has gone on from there."""
     keys, messages = history.keys, history.messages
     newest = range(len(keys) - 1, max(history.last_reply, len(keys) - 1 - _PROMPTS_AFTER_A_HALT), -1)
-    wanted = [request_halt_key(name, keys[at], messages[at], found.head if name else None) for at in newest]
+    wanted = [key for at in newest if (key := request_halt_key(name, keys[at], messages[at], found.head))]
     halts = lookup.links([*wanted, *([halt_key(found.base)] if found.base else [])])
     if body := next((halts[key] for key in wanted if key in halts), None):
         found.halt = decode(body, Node)

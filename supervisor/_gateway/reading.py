@@ -7,7 +7,6 @@ bytes, and the parsing of its last few items.
 
 import hashlib
 from bisect import bisect_left
-from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 
 from supervisor._gateway.client_history import Block, ClientHistory, Span, read_items
 from supervisor._gateway.pacing import Pace
+from supervisor._gateway.sized_cache import SizedCache
 from supervisor._wire.served import Api, Entry, Incoming
 from supervisor._wire.text import dumps, loads
 from supervisor._wire.types import ApiError, BadRequest, Json
@@ -60,9 +60,7 @@ def history_items(api: Api, body: Json) -> list[Raw]:
 
 class HistoryReader:
     def __init__(self) -> None:
-        self._blocks: OrderedDict[str, tuple[Block, int]] = OrderedDict()
-        """With the memory that each takes. The least recently used is first."""
-        self._bytes = 0
+        self._blocks = SizedCache[Block](KEPT_BYTES)
 
     async def read(self, api: Api, body: Json, credential: str) -> tuple[Incoming, ClientHistory]:
         """The request's own `entries` are only those from outside its list, such as a system prompt."""
@@ -104,9 +102,8 @@ class HistoryReader:
         hashed = hashlib.sha256(f"{api.name} {before} ".encode())
         hashed.update(b"" if is_last else data)
         key = "" if is_last else hashed.hexdigest()
-        if key in self._blocks:
-            self._blocks.move_to_end(key)
-            return self._blocks[key][0], None
+        if known := self._blocks.get(key):
+            return known, None
 
         read = _read_mended(api, items, start, stop)
         entries = read.entries if is_last else read.entries[: _last_boundary(read.entries)]
@@ -115,14 +112,8 @@ class HistoryReader:
         if not is_last:
             block = replace(block, size=sum(map(len, items[start : start + block.count])))
             text = sum(len(each.text) for each in block.messages) if block.has_images else block.size
-            self._keep(block, text + _BYTES_PER_MESSAGE * (len(entries) + 1))
+            self._blocks.put(key, block, text + _BYTES_PER_MESSAGE * (len(entries) + 1))
         return block, entries
-
-    def _keep(self, block: Block, size: int) -> None:
-        self._blocks[block.key] = block, size
-        self._bytes += size
-        while self._bytes > KEPT_BYTES:
-            self._bytes -= self._blocks.popitem(last=False)[1][1]
 
 
 def _read_mended(api: Api, items: list[Raw], start: int, stop: int) -> Incoming:

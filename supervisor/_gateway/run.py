@@ -81,6 +81,7 @@ class GatewayRun:
 
     def release(self) -> None:
         """Let its memory be freed at once, and not at the next garbage collection."""
+        self.busy = False
         last = self._snapshot()
         self.recorder.snapshot = lambda: last
 
@@ -126,15 +127,16 @@ class GatewayRun:
         """Store the current branch's halt, if it has `changed`, where a client's resend will find it."""
         branch = self.current
         guard = branch.session.guard
+        key: str | None
         if branch.stem is None and branch.head:
             self.halt, self.head, key = guard.state.halt, branch.head, finding.halt_key(branch.head)
             self.recorder.link(finding.head_key(self.id), branch.head)
         else:
-            self._side_halt, head = guard.state.halt, self.head if self.name else None
-            key = finding.request_halt_key(self.name, history.keys[-1], history.messages[-1], head)
+            self._side_halt = guard.state.halt
+            key = finding.request_halt_key(self.name, history.keys[-1], history.messages[-1], self.head)
             if history.messages[-1].role != "user":
                 self.halt = guard.state.halt
-        if changed:
+        if changed and key:
             self.recorder.link(key, self._node(guard.history.head, history.keys[-1], ()))
 
     def _node(self, parent: Checkpoint, request: str, messages: Sequence[Message]) -> Node:

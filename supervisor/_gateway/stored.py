@@ -13,6 +13,7 @@ from msgspec import Raw
 from supervisor._gateway.call import Call, Inherited
 from supervisor._gateway.reading import history_items
 from supervisor._gateway.run import GatewayRun
+from supervisor._gateway.sized_cache import SizedCache
 from supervisor._guard.keys import digest
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
@@ -22,11 +23,17 @@ from supervisor._wire.served import Api
 from supervisor._wire.text import dumps, loads
 from supervisor._wire.types import ApiError, BadRequest, Json
 
+KEPT_BYTES = 32 * 2**20
+_LARGEST_KEPT = 128 * 2**10
+"""A larger response is likely to hold an image."""
 _REFERENCE_BYTES = 512
+
+Responses = SizedCache[StoredResponse]
+"""By the keys of their links, so that a long chain is not read from the journal for each request."""
 
 
 async def expand(
-    journal: Journal, api: Api, body: Json, identity: str, name: str | None
+    journal: Journal, cache: Responses, api: Api, body: Json, identity: str, name: str | None
 ) -> tuple[Json, Inherited]:
     """Put the earlier items before the request's own, and each item in the place of a reference to it.
 
@@ -48,7 +55,7 @@ async def expand(
         if not previous:
             return body | {"input": items}, Inherited()
         candidates = _own(lookup, digest(identity, "response", previous), name)
-        chain = _choose(lookup, identity, candidates, items)
+        chain = _chain(lookup, cache, identity, _choose(candidates, items))
         responses = list(chain.values())[::-1]
         earlier = [item for response in responses for item in response.items]
         opening = next((each.opening for each in chain.values() if each.opening), ())
@@ -104,10 +111,8 @@ def _own(lookup: Lookup, id_key: str, name: str | None) -> dict[str, bytes]:
     return named or found
 
 
-def _choose(
-    lookup: Lookup, identity: str, candidates: Mapping[str, bytes], items: Sequence[Raw]
-) -> dict[str, StoredResponse]:
-    """Return the chain of the one response that a request can mean, newest first, by key.
+def _choose(candidates: Mapping[str, bytes], items: Sequence[Raw]) -> str | None:
+    """Return the key of the one response that a request can mean.
 
     A response that another with the same id went on from is not meant. Nor is one that lacks the calls
     which the request answers, if another has them.
@@ -119,10 +124,20 @@ def _choose(
         keys = {key for key in keys if answered and answered <= _call_ids(_output_of(responses[key]))}
         if len(keys) != 1:
             raise _ambiguous("previous_response_id", "response")
+    return next(iter(keys), None)
+
+
+def _chain(lookup: Lookup, cache: Responses, identity: str, key: str | None) -> dict[str, StoredResponse]:
+    """Return a response and all before it, newest first, by key."""
     chain: dict[str, StoredResponse] = {}
-    key = next(iter(keys), None)
-    while key and key not in chain and (body := lookup.link(key)):
-        chain[key] = response = decode(body, StoredResponse)
+    while key and key not in chain:
+        if (response := cache.get(key)) is None:
+            if (body := lookup.link(key)) is None:
+                break
+            response = decode(body, StoredResponse)
+            if len(body) <= _LARGEST_KEPT:
+                cache.put(key, response, len(body) + 500)
+        chain[key] = response
         key = response.after or (response.previous and digest(identity, "response", response.previous))
     return chain
 

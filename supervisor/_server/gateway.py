@@ -95,7 +95,7 @@ class Gateway:
         self._journal.watch(patient=config.pass_unrecorded)
         self._targets = Targets(self._runtime, config)
         self._conversations = GatewayConversations(self._runtime, self._journal)
-        self._reader = HistoryReader()
+        self._reader, self._responses = HistoryReader(), stored.Responses(stored.KEPT_BYTES)
         self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
@@ -231,7 +231,9 @@ class Gateway:
     ) -> tuple[Incoming, ClientHistory, Inherited]:
         inherited = Inherited()
         if api.stores_responses:
-            body, inherited = await stored.expand(self._journal, api, body, client.identity, name)
+            body, inherited = await stored.expand(
+                self._journal, self._responses, api, body, client.identity, name
+            )
         incoming, history = await self._reader.read(api, body, client.identity)
         incoming.previous = inherited.previous
         return incoming, history, inherited
