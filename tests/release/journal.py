@@ -8,11 +8,16 @@ import json
 import shutil
 import subprocess
 import tempfile
+import time
+from contextlib import closing
 from pathlib import Path
 
 import anyio
+import openai
+import pytest
 
 from supervisor import Agent
+from supervisor._journal.location import open_store
 from supervisor._journal.sqlite_file import MIGRATIONS
 from supervisor.providers import Price
 from supervisor.testing import Scripted, call
@@ -22,6 +27,8 @@ from tests.journal.kit import crash_image, until
 from tests.operations.kit import ANSWER, Stepper, fixer, recovering, server, stuck
 
 FOLDER = Path(__file__).with_name("journals")
+RULES = {"role": "system", "content": " ".join(f"Rule {number} is to be followed." for number in range(60))}
+"""It is long enough to be a shared text."""
 
 
 @dataclasses.dataclass
@@ -64,8 +71,48 @@ async def read_all(api):
     return found
 
 
+async def read_marks(api):
+    async with api.request("GET", "marks") as response:
+        return [json.loads(line) for line in (await response.text()).splitlines()]
+
+
+def instructed(name=None, history=(RULES,)):
+    user = User("openai", headers={"x-supervisor-run": name} if name else None)
+    user.history = list(history)
+    return user
+
+
+async def write_pruned_mark(journal):
+    async with server(journal, recovering()) as served:
+        run = await served.finished(Agent("forgotten", provider="p0"), "Tell of the garden.")
+        await served.api.post(f"runs/{run}/interventions/1/mark", {"verdict": "wrong"})
+    with closing(open_store(journal)) as store:
+        assert store.prune(time.time() + 60) == [run]
+
+
+async def write_trees(journal):
+    """Add a fork, and a halted run with a side request and a mark. Return their clients' histories."""
+    async with server(journal, Scripted(["In the hall.", "It slept.", "It was grey."])) as served:
+        await (base := instructed()).say("Where was the cat?").ask(served.api)
+        fork = instructed(history=base.history)
+        await base.say("What did it do?").ask(served.api)
+        await fork.say("What was it like?").ask(served.api)
+
+    def model(request):
+        return "A Title" if "title" in request.messages[-1].text else call("read", path="b.txt")
+
+    async with server(journal, Scripted([model])) as served:
+        with pytest.raises(openai.BadRequestError, match="halted this agent"):
+            await (halted := instructed("stuck")).say("Find the key.").work(served.api)
+        await instructed("stuck", ()).say("Write a title.").ask(served.api)
+        last = (await served.api.get("runs/stuck"))["interventions"]
+        await served.api.post(f"runs/stuck/interventions/{last}/mark", {"verdict": "right"})
+    return {"fork": fork.history, "halted": halted.history}
+
+
 async def write(journal):
     """Returns the journal as a killed process would leave it, and what is in it."""
+    await write_pruned_mark(journal)
     stepper = Stepper()
     providers = Scripted([call("step")]), recovering(), recovering(price=Price(3, 15)), stuck()
     async with server(journal, *providers[:3]) as served:
@@ -79,10 +126,12 @@ async def write(journal):
         await printing.send("No misprints.")
         await anyio.sleep(1)
         image = await anyio.to_thread.run_sync(crash_image, journal)
+    trees = await write_trees(image)
     async with server(image, Scripted([call("read", path="a.txt")] * 3 + [ANSWER])) as served:
         user = User("responses").say("Where was the dog?")
         await user.work(served.api)
-        return image, {"history": user.history, "runs": await read_all(served.api)}
+        runs, marks = await read_all(served.api), await read_marks(served.api)
+        return image, {"history": user.history, **trees, "runs": runs, "marks": marks}
 
 
 def main():
