@@ -58,9 +58,10 @@ class Recorder:
         if self.journal:
             self._change(Put(kind, key, self.journal.encode(value, self.secrets)))
 
-    def link(self, key: str, value: object) -> None:
+    def link(self, key: str, value: object, position: int | None = None) -> None:
+        """With a `position`, forks that have the message there need the link too."""
         if self.journal:
-            self._change(Link(key, self.journal.encode(value, self.secrets)))
+            self._change(Link(key, self.journal.encode(value, self.secrets), position=position))
 
     def cache(self, key: str, value: object, replaces: str) -> None:
         """Link a value that can be worked out again, in the place of another."""

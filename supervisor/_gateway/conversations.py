@@ -75,7 +75,9 @@ class GatewayConversations:
         if edited := found.edited:
             run.recorder.link(history.keys[at], edited)
             patch = Patch(edited.notes, edited.messages)
-            run.recorder.link(finding.patch_key(history.keys[at], history.instructions), patch)
+            run.recorder.link(
+                finding.patch_key(history.keys[at], history.instructions), patch, run.tree.length - 1
+            )
         return Taken(run, found, shared)
 
     async def preload(

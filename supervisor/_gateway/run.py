@@ -106,7 +106,7 @@ class GatewayRun:
             node, parent=None if node.parent == key else node.parent, snapshot=self._save_monitors(key)
         )
         link(key, node)
-        link(finding.patch_key(key, history.instructions), patch)
+        link(finding.patch_key(key, history.instructions), patch, self.tree.length - 1)
         for pointer in (
             finding.head_key(self.id),
             *finding.aliases(history.credential, node.request, last, reply),

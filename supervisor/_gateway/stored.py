@@ -89,10 +89,11 @@ def keep(run: GatewayRun, call: Call, response: Json) -> tuple[str, str] | None:
     output = response.get("output") or ()
     added = [*items[inherited.count :], *(Raw(dumps(item)) for item in output)]
     stored = StoredResponse(inherited.previous, added, inherited.key, list(opening))
-    run.recorder.link(key := _key(digest(identity, "response", response_id), call.name, stored), stored)
+    key, position = _key(digest(identity, "response", response_id), call.name, stored), run.tree.length - 1
+    run.recorder.link(key, stored, position)
     for item in output:
         if isinstance(item.get("id"), str):
-            run.recorder.link(_key(digest(identity, "item", item["id"]), call.name, item), item)
+            run.recorder.link(_key(digest(identity, "item", item["id"]), call.name, item), item, position)
     return response_id, key
 
 

@@ -47,12 +47,14 @@ class Drop(Struct, frozen=True):
 class Link(Struct, frozen=True):
     """A record that is found by its key alone, and goes when its run does.
 
-    One that `replaces` another is a cache: it is stored as it is, and the other is deleted.
+    One that `replaces` another is a cache: it is stored as it is, and the other is deleted. One with a
+    `position` belongs with the run's message there, and stays for as long as a fork has that message.
     """
 
     key: str
     body: bytes
     replaces: str | None = None
+    position: int | None = None
 
 
 class Fork(Struct, frozen=True):

@@ -134,7 +134,7 @@ class PostgresStore(Store):
             else:
                 if change.replaces:
                     yield step("unlink", name=change.replaces)
-                yield step("link", change.body, name=storable(change.key))
+                yield step("link", change.body, name=storable(change.key), key=change.position)
         for seq, kind, body in batch.events:
             yield step("event", body, name=kind, key=seq)
         for provider, hour, cost in batch.spend:

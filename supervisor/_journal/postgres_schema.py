@@ -49,6 +49,7 @@ MIGRATIONS: list[str] = [
     );
     """,
     """
+    ALTER TABLE links ADD COLUMN position bigint;
     CREATE TABLE texts (digest text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
     CREATE TABLE text_uses (run text COLLATE "C", digest text COLLATE "C", PRIMARY KEY (run, digest));
     CREATE INDEX text_uses_by_digest ON text_uses (digest);
@@ -96,8 +97,8 @@ BEGIN
             PERFORM pg_advisory_xact_lock_shared({EVENTS_LOCK});
             INSERT INTO events (run, seq, type, body) VALUES (s.run, s.key, s.name, bodies[s.body]);
         WHEN 'link' THEN
-            INSERT INTO links VALUES (s.name, s.run, bodies[s.body])
-                ON CONFLICT (key) DO UPDATE SET run = excluded.run, body = excluded.body;
+            INSERT INTO links VALUES (s.name, s.run, bodies[s.body], s.key)
+                ON CONFLICT (key) DO UPDATE SET run = s.run, body = excluded.body, position = s.key;
         WHEN 'unlink' THEN
             DELETE FROM links WHERE key = s.name;
         WHEN 'text' THEN

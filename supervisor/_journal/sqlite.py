@@ -152,10 +152,10 @@ class SqliteStore(Store):
     def _apply(self, run: str, change: Change | SharedText) -> None:
         execute = self._db.execute
         match change:
-            case Link(key, body, replaces):
+            case Link(key, body, replaces, position):
                 if replaces:
                     execute("DELETE FROM links WHERE key = ?", (replaces,))
-                execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?)", (key, run, body))
+                execute("INSERT OR REPLACE INTO links VALUES (?, ?, ?, ?)", (key, run, body, position))
             case Drop(kind, start, stop):
                 query = "DELETE FROM records WHERE run = ? AND kind = ? AND key >= ? AND key < ?"
                 execute(query, (run, kind, start, stop))

@@ -45,6 +45,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
     ),
     (
+        "ALTER TABLE links ADD COLUMN position INTEGER",
         "CREATE TABLE texts (digest TEXT PRIMARY KEY, body BLOB NOT NULL)",
         "CREATE TABLE text_uses (run TEXT, digest TEXT, PRIMARY KEY (run, digest)) WITHOUT ROWID",
         "CREATE INDEX text_uses_by_digest ON text_uses (digest)",

@@ -154,7 +154,9 @@ class Store(OrderTable, MarkTable):
     def probe(self, size: int) -> None:
         """Write that many bytes and delete them, to find out whether the journal can be written."""
         self.write([])
-        query = "INSERT INTO links VALUES (?, '', ?) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
+        query = (
+            "INSERT INTO links VALUES (?, '', ?, NULL) ON CONFLICT (key) DO UPDATE SET body = excluded.body"
+        )
         self._query(query, f"probe {self._token}", os.urandom(size))
         self._query("DELETE FROM links WHERE run = ''")
 
@@ -278,17 +280,23 @@ class Store(OrderTable, MarkTable):
         return [run for family in reversed(families) for run in family]
 
     def _hand_down(self, run: str) -> None:
-        """Give a run's forks the records that they have of it, and make them forks of its own base."""
-        own = self._query("SELECT base, length FROM forks WHERE run = ?", run)
-        for fork, length in self._query("DELETE FROM forks WHERE base = ? RETURNING run, length", run):
-            query = f"""INSERT INTO records SELECT ?, kind, key, body FROM records
-                WHERE run = ? AND kind IN {INHERITED} AND key < ? RETURNING body"""
-            for digest in {
-                d for (body,) in self._query(query, fork, run, length) for d in shared_texts.digests(body)
-            }:
-                self._query("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", fork, digest)
-            for base, inherited in own:
-                self._query("INSERT INTO forks VALUES (?, ?, ?)", fork, base, min(length, inherited))
+        """Give a run's longest fork what that has of it, and make that the base of its other forks."""
+        query = "SELECT run, length FROM forks WHERE base = ? ORDER BY length DESC, run LIMIT 1"
+        if not (longest := self._query(query, run)):
+            return
+        [(heir, length)] = longest
+        self._query("DELETE FROM forks WHERE run = ?", heir)
+        self._query("UPDATE forks SET base = ? WHERE base = ?", heir, run)
+        for base, inherited in self._query("SELECT base, length FROM forks WHERE run = ?", run):
+            self._query("INSERT INTO forks VALUES (?, ?, ?)", heir, base, min(length, inherited))
+
+        digests: set[str] = set()
+        for table, which in (("records", f"kind IN {INHERITED} AND key < ?"), ("links", "position < ?")):
+            query = f"UPDATE {table} SET run = ? WHERE run = ? AND {which} RETURNING body"
+            for (body,) in self._query(query, heir, run, length):
+                digests.update(shared_texts.digests(body))
+        for digest in digests:
+            self._query("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", heir, digest)
 
     # What a run holds
 

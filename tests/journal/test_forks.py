@@ -1,5 +1,6 @@
 """A fork has the start of another run's messages, whatever becomes of that run."""
 
+import copy
 import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,11 @@ import pytest
 from supervisor._journal.changes import Fork, Link, Put
 from supervisor._journal.codec import encode
 from supervisor._journal.location import open_store
+from tests.gateway.kit import history_of
 from tests.journal.batches import batch, count, fork, long, messages, prune, texts_of, write
 from tests.journal.kit import reading
+from tests.journal.serving import SEARCH, ChainingClient, Client, configure, model, notes_in, serving
+from tests.servers import serve_in_thread
 
 
 @pytest.fixture
@@ -55,6 +59,39 @@ def test_a_fork_has_only_the_messages_and_segments_of_its_base(store):
     assert [store.records("fork", kind) for kind in kinds] == expected
     assert (prune(store), [store.records("fork", kind) for kind in kinds]) == (["base"], expected)
     assert (count(store, "records"), count(store, "links")) == (2, 0)
+
+
+def test_a_link_with_a_position_stays_while_any_fork_has_that_message(store):
+    links = {str(at): encode(long(f"patch {at}")) for at in range(4)}
+    write(store, "base", *messages("abcd"), *(Link(key, links[key], position=int(key)) for key in links))
+    for run, length in (("short", 1), ("long", 3), ("longer", 3), ("middling", 2)):
+        fork(store, run, "base", length, [])
+    for run, kept in (("base", "012"), ("long", "012"), ("longer", "01"), ("middling", "0"), ("short", "")):
+        write(store, run)
+        assert (prune(store), store.links(list(links))) == ([run], {key: links[key] for key in kept})
+        assert count(store, "texts") == len(kept)
+
+
+@pytest.mark.parametrize("kind", [Client, ChainingClient])
+def test_a_gateways_fork_goes_on_with_its_notes_once_its_base_is_pruned(store, path, tmp_path, kind):
+    with serve_in_thread(model) as upstream, serving(configure(tmp_path, upstream, path)) as server:
+        base = kind()
+        assert base.say(f"{SEARCH} the garden.").work(server).status == 200
+        forked = copy.deepcopy(base)
+        assert base.say("A secret of the base's.").ask(server).status == 200
+        assert forked.say("Was she well?").ask(server).status == 200
+        assert store.prune(store.run(forked.run).created) == [base.run]
+
+        before = upstream.requests[-1]
+        assert forked.say("And the cat?").ask(server).status == 200
+        assert copy.deepcopy(forked).say("And the hen?").ask(server).status == 200
+        with serving(configure(tmp_path, upstream, path)) as restarted:
+            assert forked.say("And the cow?").ask(restarted).status == 200
+        for request in upstream.requests[-3:]:
+            assert history_of(request)[: len(history_of(before))] == history_of(before)
+            assert notes_in(request) == notes_in(before) != []
+    bodies = store._query("SELECT body FROM links UNION ALL SELECT body FROM records")
+    assert not any(b"A secret" in body for (body,) in bodies)
 
 
 @pytest.mark.parametrize("steps", ["base middle", "middle base", "base,middle", "last,early middle", "early"])

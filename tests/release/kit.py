@@ -28,11 +28,15 @@ def copy_of(journal, folder):
 
 
 def tables(journal):
-    """Each table's rows. A file's format version is given as the table `format`, as PostgreSQL has it."""
+    """Each table's rows, without their nulls, so that a new and empty column changes none.
+
+    A file's format version is given as the table `format`, as PostgreSQL has it.
+    """
     if is_url(journal):
         names = postgres.sql(journal, "SELECT tablename FROM pg_tables WHERE schemaname = 'loop_supervisor'")
         union = " UNION ALL ".join(
-            f"SELECT '{name}', t::text FROM loop_supervisor.{name} t" for (name,) in names
+            f"SELECT '{name}', json_strip_nulls(to_json(t))::text FROM loop_supervisor.{name} t"
+            for (name,) in names
         )
         rows = postgres.sql(journal, union)
         found = {name: sorted(row for table, row in rows if table == name) for (name,) in names}
@@ -40,7 +44,9 @@ def tables(journal):
     with closing(sqlite3.connect(journal)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        db.row_factory = lambda _, row: {at: value for at, value in enumerate(row) if value is not None}
         found = {name: db.execute(f"SELECT * FROM {name}").fetchall() for (name,) in names}
+        db.row_factory = None
         return found | {"format": db.execute("PRAGMA user_version").fetchall()}
 
 
