@@ -94,7 +94,7 @@ async def test_it_has_a_shared_text_a_fork_a_side_request_and_recordings(sample)
         assert (count(store, "forks"), count(store, "recordings"), len(contents["marks"])) == (1, 3, 3)
         texts = [body for (body,) in store._query("SELECT body FROM texts")]
     assert texts.count(RULES["content"].encode()) == 1
-    assert [message["follows"] for message in contents["runs"]["stuck"]["run"]["messages"]].count(None) == 2
+    assert contents["runs"]["stuck"]["run"]["messages"][-1]["text"] == "A Title"
 
 
 @since_format_2
