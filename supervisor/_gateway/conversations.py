@@ -53,12 +53,8 @@ class GatewayConversations:
         named = RunName(name, digest(history.credential, "name", name)) if name else None
         at = history.last_reply
         key = named.key if named else finding.patch_key(history.keys[at], history.instructions)
-        if (run := self._index.get(key)) and not apart and not run.busy and self._is_current(run):
-            # Without a name, only the journal says whether a halt is this client's.
-            for branch in run.branches if named or not run.is_halted else ():
-                if branch.policy == policy and branch.goes_on_to(history):
-                    self._hold(run).switch_to(branch)
-                    return Taken(run, Found(exact=at if branch.stem is None else -1), shared=True)
+        if not apart and (taken := await self._take_from_memory(key, history, policy)):
+            return taken
 
         found = Found(stem="")
         if named or at >= 0:
@@ -106,6 +102,25 @@ class GatewayConversations:
         while self._bytes > KEPT_BYTES:
             self._forget(self._runs[next(iter(self._resting))])
 
+    async def _take_from_memory(self, key: str, history: ClientHistory, policy: Policy) -> Taken | None:
+        """Serve a history that simply goes on from a branch, unless any run has been halted at that point."""
+        run = self._index.get(key)
+        branches = (each for each in run.branches if each.policy == policy) if run and not run.busy else ()
+        if run is None or (branch := next((b for b in branches if b.goes_on_to(history)), None)) is None:
+            return None
+        halted, version = branch.session.halt_error is not None, run.recorder.version
+        if halted and not run.name:
+            return None  # Only the journal says whether the halt is this client's.
+        halt = finding.halt_key(branch.head or "")
+        if not halted and await self._journal.look(lambda lookup: lookup.linked([halt])):
+            return None
+        if self._index.get(key) is not run or run.busy or not self._is_current(run):
+            return None
+        if run.recorder.version != version:
+            return None  # It served another request meanwhile.
+        self._hold(run).switch_to(branch)
+        return Taken(run, Found(exact=history.last_reply if branch.stem is None else -1), shared=True)
+
     def _is_current(self, run: GatewayRun) -> bool:
         """Whether it has all that the journal has. Another process's writes show only when ours fail."""
         return not run.recorder.error and (run.recorder.active or self._journal.health.fault is not None)
@@ -145,7 +160,8 @@ class GatewayConversations:
         base, node = found.base or "", found.nodes.get(found.base or "")
         known = [each for each in (source.branches if source else ()) if each.policy == policy]
         mains = (each for each in known if each.head == base and each.stem is None)
-        if source is run and found.stem is None and (branch := next(mains, None)):
+        branch = next(mains, None) if source is run and found.stem is None else None
+        if branch and (branch.session.halt_error or not found.halt):
             run.switch_to(branch)
             return
 

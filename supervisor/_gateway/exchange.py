@@ -136,7 +136,7 @@ class Exchange:
 
     async def _follow(self, taken: Taken) -> News:
         run, session = taken.run, taken.run.current.session
-        was_halted = run.is_halted or (session.halt_error is not None and session.reporter.seq > 0)
+        was_halted = run.is_halted
         session.open(self._runtime.task_group(), self._call.settings)
         session.budget.tick(True)
         session.recorder.touch()

@@ -70,7 +70,7 @@ def request_halt_key(name: RunName | None, request: str, last: Message, head: st
     another job once the run has answered anything else.
     """
     if last.role != "user":
-        return digest("halt", name.key if name else "", request)
+        return digest("halt", "", request)
     return digest("halt", name.key, request, head or "") if name else None
 
 
