@@ -21,10 +21,11 @@ from supervisor._wire.text import dumps
 from supervisor._wire.types import Chunk, ProxyOptions, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
-from supervisor.providers._body import write_body
 from supervisor.providers._chunks import HttpChunks
 from supervisor.providers._endpoint import Endpoint, proxy_for
 from supervisor.providers._price import Price
+from supervisor.providers._request_body import write_body
+from supervisor.providers._response_body import ResponseBody
 
 if TYPE_CHECKING:
     import aiohttp
@@ -135,7 +136,7 @@ class HttpProvider(Provider):
                 if tap:
                     tap.whole(self._endpoint.without_keys(said))
                 raise scrubbed(response_fault(response.status, response.headers, said, time.time()))
-            yield HttpChunks(response, decoder, scrubbed)
+            yield HttpChunks(ResponseBody(response), decoder, scrubbed)
             if decoder.ended and not response.content.is_eof():
                 # The end of the body may trail the last event, and only then can the connection be reused.
                 await _read_rest(response, _LINGER_SECONDS)

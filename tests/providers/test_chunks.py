@@ -2,8 +2,10 @@
 
 import asyncio
 import gzip
+import random
 import re
 from contextlib import asynccontextmanager
+from itertools import accumulate, pairwise
 
 import anyio
 import pytest
@@ -27,7 +29,7 @@ async def sending(*writes):
         await reader.readexactly(int(length[1]))
         for data in writes:
             writer.write(data)
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.002)
         writer.close()
         ended.set()
 
@@ -79,6 +81,21 @@ async def test_a_body_that_ends_with_its_connection_is_read_whole():
     finish = sse({"choices": [{"delta": {}, "finish_reason": "stop"}]})
     async with sending(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n", *pieces, finish) as provider:
         assert (await ask(provider)).message.text == "One two"
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_a_chunked_body_is_read_whole_wherever_it_is_cut(seed):
+    """Each event holds a comment that looks like a whole chunk, and a read may be just that."""
+    rng, words, decoy = random.Random(seed), [f"{word} " for word in TEXT.split()], b"3\r\n:no\r\n"
+    events = [b":" + decoy + sse(delta(content=word)) for word in words]
+    frames = [b"%x\r\n%b\r\n" % (len(event), event) for event in (*events, sse("[DONE]"), b"")]
+    body = b"".join(frames)
+    cuts = {0, len(body), *rng.sample(range(len(body)), 3)}
+    cuts |= {end for end in accumulate(map(len, frames)) if rng.random() < 0.9}
+    cuts |= set(rng.choice(list(re.finditer(decoy, body))).span())
+    head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+    async with sending(head, *(body[start:end] for start, end in pairwise(sorted(cuts)))) as provider:
+        assert (await ask(provider)).message.text == "".join(words)
 
 
 async def test_a_small_read_that_inflates_to_a_large_body_is_read_whole():

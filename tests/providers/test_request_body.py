@@ -5,7 +5,7 @@ import pytest
 
 from supervisor._wire.text import dumps
 from supervisor.messages import Message
-from supervisor.providers._body import write_body
+from supervisor.providers._request_body import write_body
 from tests.providers.asking import ask
 from tests.servers import APIS, serve
 
