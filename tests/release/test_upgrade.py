@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.cli.harness import wait_for
 from tests.fleet import postgres
 from tests.gateway.kit import history_of
 from tests.journal.serving import (
@@ -72,6 +73,8 @@ def original(request, released, upstream, tmp_path_factory):
         for number, client in enumerate([Client("stuck"), Client(), ChainingClient()]):
             assert client.say(f"{INSIST} on door {number}.").work(server).code == "supervisor_halted"
             halted.append(client)
+            # That release answered a halt before it had stored it.
+            wait_for(lambda run=client.run: server.api(run)["status"] == "halted")
             last = server.api(client.run)["interventions"]
             server.api(client.run, f"/interventions/{last}/mark", {"verdict": "right"})
         written = Written(journal, answered, halted, pages(server), marks(server))
