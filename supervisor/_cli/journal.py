@@ -61,7 +61,7 @@ def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -
 def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> None:
     before, path = time.time() - _seconds(older_than), _locate(source, journal)[0]
     open_store(path, read_only=True).close()  # A writable store would create a missing file.
-    with closing(open_store(path)) as store:
+    with closing(open_store(path, read_only=dry_run)) as store:
         if not dry_run:
             marks.keep_recordings(store)
         runs = store.prune(before, dry_run=dry_run)

@@ -112,7 +112,7 @@ class GatewayConversations:
         if halted and not run.name:
             return None  # Only the journal says whether the halt is this client's.
         halt = finding.halt_key(branch.head or "")
-        if not halted and await self._journal.look(lambda lookup: lookup.linked([halt])):
+        if not halted and await self._journal.look(lambda lookup: halt in lookup.linked([halt])):
             return None
         if self._index.get(key) is not run or run.busy or not self._is_current(run):
             return None
