@@ -76,7 +76,7 @@ class Branch:
 
     def goes_on_to(self, history: ClientHistory) -> bool:
         """Whether a history is its unanswered request again, or its whole history and no other reply."""
-        if self.instructions != history.instructions:
+        if self.instructions != history.instructions or self.session.halt_error:
             return False
         at, keys = history.last_reply, self.sync.keys
         extends = self.stem is None and len(keys) > at >= 0 and keys[at] == history.keys[at] == self.head
@@ -160,6 +160,8 @@ class Branch:
         if self._kept[0] == self.head:  # What an earlier try stored came after the base too.
             kept = min(kept, self._kept[1])
         self._kept, self._stored = (self.head, kept), len(history.keys) + 1
+        if history.prefill:
+            await self._tree.add_once(history.prefill)
         is_newest = transcript.tip is not None and transcript.tip >= length
         transcript.begin_turn(as_stored(len(history.messages) - 1) if is_newest else None)
 

@@ -84,8 +84,10 @@ class Span:
 class ClientHistory:
     """`messages` and `keys` are those of all the spans. `credential` keeps each client's keys apart."""
 
-    def __init__(self, credential: str, spans: Sequence[Span]) -> None:
+    def __init__(self, credential: str, spans: Sequence[Span], prefill: Message | None = None) -> None:
         self.credential, self.spans = credential, spans
+        self.prefill = prefill
+        """The start of a reply, which followed the history."""
         self.messages: list[Message] = []
         self.keys: list[str] = []
         for span in spans:
@@ -106,12 +108,6 @@ class ClientHistory:
     def with_images(self, message: Message, position: int) -> Message:
         """Put the images back into a version of the message at that position."""
         return images.with_urls(message, lambda url: self._span_at(position).image_urls.get(url, url))
-
-    def items_through(self, position: int) -> int:
-        """Count the items that hold the messages up to and with that position."""
-        span = self._span_at(position)
-        before = sum(each.block.count for each in self.spans if each.stop <= span.start)
-        return before + len(own_items(span.entries[: position - span.start + 1]))
 
     def replies_of_ours(self, start: int) -> Iterator[tuple[str, Message]]:
         """Yield the key and the client's copy of each reply from `start` on that the gateway added to."""

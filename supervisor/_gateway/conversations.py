@@ -4,18 +4,14 @@ import secrets
 from collections import OrderedDict
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from supervisor._agents.runtime import Runtime
-from supervisor._gateway import finding
+from supervisor._gateway import finding, halts
+from supervisor._gateway.branching import choose_branch
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
 from supervisor._gateway.history_copy import Copied
-from supervisor._gateway.history_tree import ELSEWHERE
-from supervisor._gateway.loading import Line, load_line
 from supervisor._gateway.placing import Recipient
 from supervisor._gateway.run import GatewayRun
-from supervisor._guard.history import SyncState
 from supervisor._guard.keys import digest
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Patch
@@ -50,23 +46,30 @@ class GatewayConversations:
 
     async def take(self, history: ClientHistory, name: str | None, policy: Policy, *, apart: bool) -> Taken:
         """Find a history's run and branch, and hold them until `give_back`. With `apart`, the run is new."""
-        named = RunName(name, digest(history.credential, "name", name)) if name else None
+        named = RunName(name, digest(history.credential, "name", name)) if name and not apart else None
+        if named and (holder := self._index.get(named.key)) and holder.busy:
+            named = None  # One history cannot have two requests at once, so this is another's.
         at = history.last_reply
         key = named.key if named else finding.patch_key(history.keys[at], history.instructions)
-        if not apart and (taken := await self._take_from_memory(key, history, policy)):
+        if not apart and (taken := await self._take_from_memory(key, history, name, policy)):
             return taken
 
-        found = Found(stem="")
-        if named or at >= 0:
-            found = await self._journal.look(lambda lookup: finding.find(lookup, history, named))
-        source = self._runs.get(found.run_id or "")
+        found = await self._find(history, named, name)
         run = None if apart else self._free_run(found, named, policy)
+        if named and run is None:
+            found = await self._find(history, None, name)
+            run = self._free_run(found, None, policy)
+        source = self._runs.get(found.run_id or "")
         shared, run = run is not None, self._hold(run or self._new(secrets.token_hex(6), policy))
         try:
-            await self._choose_branch(run, source, found, policy)
+            await choose_branch(self._journal, run, source, found, policy)
         except BaseException:
             self._forget(run)
             raise
+        if (
+            found.halt and not found.halt.request and run.current.node
+        ):  # It is from format 1, and has no link.
+            run.recorder.link(halts.in_run(run.id, run.current.node), found.halt)
         run.current.stem = found.stem
         if edited := found.edited:
             run.recorder.link(history.keys[at], edited)
@@ -83,7 +86,7 @@ class GatewayConversations:
         assert found.run
         run = self._hold(self._new(found.run.id, policy, found))
         try:
-            await self._choose_branch(run, None, found, policy)
+            await choose_branch(self._journal, run, None, found, policy)
             await run.current.prepare(history, to)
         except BaseException:
             self._forget(run)
@@ -102,17 +105,24 @@ class GatewayConversations:
         while self._bytes > KEPT_BYTES:
             self._forget(self._runs[next(iter(self._resting))])
 
-    async def _take_from_memory(self, key: str, history: ClientHistory, policy: Policy) -> Taken | None:
-        """Serve a history that simply goes on from a branch, unless any run has been halted at that point."""
+    async def _find(self, history: ClientHistory, named: RunName | None, name: str | None) -> Found:
+        if not named and history.last_reply < 0:
+            return Found(stem="")
+        return await self._journal.look(lambda lookup: finding.find(lookup, history, named, name))
+
+    async def _take_from_memory(
+        self, key: str, history: ClientHistory, name: str | None, policy: Policy
+    ) -> Taken | None:
+        """Serve a history that simply goes on from a branch, unless the journal has a halt at that point."""
         run = self._index.get(key)
         branches = (each for each in run.branches if each.policy == policy) if run and not run.busy else ()
         if run is None or (branch := next((b for b in branches if b.goes_on_to(history)), None)) is None:
             return None
-        halted, version = branch.session.halt_error is not None, run.recorder.version
-        if halted and not run.name:
-            return None  # Only the journal says whether the halt is this client's.
-        halt = finding.halt_key(branch.head or "")
-        if not halted and await self._journal.look(lambda lookup: halt in lookup.linked([halt])):
+        version, stops = (
+            run.recorder.version,
+            halts.after(branch.node, history, run.id, name) if branch.node else [],
+        )
+        if await self._journal.look(lambda lookup: bool(lookup.linked(stops))):
             return None
         if self._index.get(key) is not run or run.busy or not self._is_current(run):
             return None
@@ -129,7 +139,7 @@ class GatewayConversations:
         """Return the run that a request goes on in, or None if it needs one of its own."""
         kept = self._runs.get(found.run_id or "") or (self._index.get(named.key) if named else None)
         if kept and kept.busy:
-            return None  # One history cannot have two requests at once, so this is another's.
+            return None
         stored = found.run
         if kept and not (
             self._is_current(kept) and kept.recorder.version >= (stored.version if stored else 0)
@@ -138,7 +148,8 @@ class GatewayConversations:
             kept = None
         if stored and not kept and stored.owned and not stored.ours:
             return None
-        if not named and ((kept.head if kept else found.head) != found.base or (kept and kept.name)):
+        head = kept.head if kept and not found.halt else found.head
+        if not named and (head != found.base or (kept and kept.name)):
             return None
         if kept:
             run = kept
@@ -152,55 +163,6 @@ class GatewayConversations:
             return None
         run.name = named
         return run
-
-    async def _choose_branch(
-        self, run: GatewayRun, source: GatewayRun | None, found: Found, policy: Policy
-    ) -> None:
-        """Go on with a branch that stands at the base, or copy one that has passed it, or else load it."""
-        base, node = found.base or "", found.nodes.get(found.base or "")
-        known = [each for each in (source.branches if source else ()) if each.policy == policy]
-        mains = (each for each in known if each.head == base and each.stem is None)
-        branch = next(mains, None) if source is run and found.stem is None else None
-        if branch and (branch.session.halt_error or not found.halt):
-            run.switch_to(branch)
-            return
-
-        branch, sync = run.new_branch(policy), SyncState()
-        if found.state and found.state.sync and found.run_id == run.id and found.head == found.base:
-            # What the monitors saw of a request that got no response is not stored, so they see it again.
-            sync = replace(found.state.sync, seen=(), standing=None)
-        passed = next((each for each in known if each.has_passed(base)), None)
-        if passed and node and not found.halt:
-            branch.fork(passed, base, node, sync)
-        else:
-            line = (
-                await self._journal.look(lambda lookup: load_line(lookup, found, policy)) if node else Line()
-            )
-            branch.restore(line, found, sync)
-        if passed and found.stem is None:
-            branch.copy_history(passed)
-        elif found.state and found.state.copy and found.stem is None:
-            branch.copied = Copied(found.state.copy[0])
-        run.switch_to(branch)
-
-        if last := found.halt or node:
-            if not run.reporter.seq:
-                branch.session.budget.state = last.state.budget
-            if (
-                not (run.tree.length or run.name)
-                and last.position is not None
-                and last.position < found.length
-            ):
-                run.tree.inherit(last.run, last.position + 1)
-                branch.transcript.tip = last.position
-            elif last.run == run.id and last.position is not None:
-                branch.transcript.tip = last.position
-            elif last.run == run.id and found.head == found.base and run.tree.length:
-                branch.transcript.tip = run.tree.length - 1  # Format 1 holds only the latest history.
-            else:
-                branch.transcript.tip = ELSEWHERE
-            if node and not found.halt and branch.transcript.tip is not None:
-                branch.positions[base] = branch.transcript.tip
 
     def _hold(self, run: GatewayRun) -> GatewayRun:
         self._wake(run)

@@ -107,7 +107,6 @@ class Exchange:
         session, stood_halted = run.current.session, run.current.session.halt_error is not None
         self._run = {"x-supervisor-run": run.id}
         session.recorder.secrets = call.client.secrets
-        news = News((), ())
         try:
             try:
                 with anyio.CancelScope(shield=True):
@@ -120,7 +119,7 @@ class Exchange:
                 run.failure = "providers_unavailable", str(error)
                 raise
             finally:
-                self._close(run, newly_halted=not stood_halted, has_news=bool(news.messages))
+                self._close(run, newly_halted=not stood_halted)
         except Halted:
             await session.recorder.commit()
             raise
@@ -160,7 +159,7 @@ class Exchange:
         run.answered(call.history, stored.keep(run, call, whole))
         return rest, whole
 
-    def _close(self, run: GatewayRun, *, newly_halted: bool, has_news: bool) -> None:
+    def _close(self, run: GatewayRun, *, newly_halted: bool) -> None:
         session = run.current.session
         session.budget.tick(False)
         session.close()
@@ -169,7 +168,7 @@ class Exchange:
             if newly_halted or not run.is_halted:
                 totals = session.totals
                 report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
-            run.halted(self._call.history, changed=newly_halted or has_news)
+            run.halted(self._call.history, self._call.name)
         run.busy = False
         session.recorder.touch()
         session.recorder.seal()

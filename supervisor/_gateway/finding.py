@@ -6,18 +6,16 @@ This only chooses the run and the node. The Guard then follows the history as fo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor._gateway import aliases, halts
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._guard.history import is_cut_short, requests_gone_on_from
-from supervisor._guard.keys import content_key, digest, extended, ids_key
+from supervisor._guard.keys import digest, extended
 from supervisor._journal.codec import decode
 from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import Node, State
 from supervisor._journal.store import StoredRun
 from supervisor.detect._types import Results
 from supervisor.messages import Message, ToolCall
-
-_PROMPTS_AFTER_A_HALT = 16
-"""How many messages a client may add to a halted request, and still be known by that request alone."""
 
 
 class RunName(Struct, frozen=True):
@@ -28,6 +26,8 @@ class RunName(Struct, frozen=True):
 
 
 class Found(Struct):
+    """The fields from `run_id` on describe the run to go on in or fork from: the named one, or the base's."""
+
     nodes: dict[str, Node] = {}
     exact: int = -1
     """The position of the last reply that has a node for the whole history up to it."""
@@ -36,6 +36,7 @@ class Found(Struct):
     base: str | None = None
     """The key of the node that the request goes on from."""
     stem: str | None = None
+    """Is set if the history lacks the reply that it goes on from, as a side request does. See `Node`."""
     edited: Node | None = None
     """The last reply's node, to be stored under the key of the client's version of that reply."""
     halt: Node | None = None
@@ -59,40 +60,8 @@ def patch_key(node: str, instructions: str) -> str:
     return node + instructions
 
 
-def halt_key(base: str) -> str:
-    return digest("halt", base)
-
-
-def request_halt_key(name: RunName | None, request: str, last: Message, head: str | None) -> str | None:
-    """Return the key of a halt that goes on from no reply that the request holds.
-
-    A request that ends with a prompt has none without a name, since it could be anyone's. With one, it is
-    another job once the run has answered anything else.
-    """
-    if last.role != "user":
-        return digest("halt", "", request)
-    return digest("halt", name.key, request, head or "") if name else None
-
-
-def aliases(credential: str, request: str, before: Message, reply: Message) -> list[str]:
-    """Return the keys that lead to a reply's node from a history that its client has changed.
-
-    The first holds if earlier messages were dropped or edited. The others hold if the reply itself was: if
-    its calls got other ids or arguments, or its text was cut short. `request` is the key of the history
-    that the reply answers, and `before` is that history's last message.
-    """
-    tail = extended(digest(credential, "tail", before.tool_call_id or before.text), reply)
-    if not reply.tool_calls:
-        return [tail, digest(request, "text")]
-    return [tail, content_key(reply, request), digest(extended(credential, before), ids_key(reply))]
-
-
-def calls_key(credential: str, reply: Message) -> str:
-    """Return the start of the keys that lead to each node whose reply has these calls, with these ids."""
-    return extended(digest(credential, "calls"), reply)
-
-
-def find(lookup: Lookup, history: ClientHistory, name: RunName | None) -> Found:
+def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_name: str | None) -> Found:
+    """Without a `name`, the `given_name` is one that is busy."""
     found, keys, at = Found(), history.keys, history.last_reply
     if at >= 0 and node_of(lookup, found, keys[at]):
         found.exact, last = at, keys[at]
@@ -110,10 +79,10 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None) -> Found:
     if name and not found.run:
         found.name_taken = lookup.state(name.text) is not None
     if name and (head := node_of(lookup, found, found.head)):
-        _go_on_by_name(found, history, head, bool(last))
+        _go_on_by_name(lookup, found, history, head, bool(last))
     if not node_of(lookup, found, found.base):
         found.base = None
-    _find_halt(lookup, found, history, name)
+    _find_halt(lookup, found, history, given_name, named=name is not None)
     return found
 
 
@@ -124,8 +93,9 @@ def node_of(lookup: Lookup, found: Found, key: str | None) -> Node | None:
 
 
 def read_run(lookup: Lookup, found: Found, run: str | None) -> None:
-    if run:
+    if run and run != found.run_id:
         found.run_id, found.head = run, _pointer(lookup, head_key(run))
+        found.run, found.state, found.length = None, None, 0
         if stored := lookup.state(run):
             found.run, found.state = stored[0], decode(stored[1], State)
             found.length = lookup.extent(run, "message")
@@ -133,24 +103,21 @@ def read_run(lookup: Lookup, found: Found, run: str | None) -> None:
 
 def _find_by_alias(lookup: Lookup, history: ClientHistory, found: Found) -> str | None:
     """Return the key of the node of the history's last reply, if an alias leads to it."""
-    if (at := history.last_reply) < 1:
-        return None
-    theirs, request = history.messages[at], history.keys[at - 1]
-    keys = aliases(history.credential, request, history.messages[at - 1], theirs)
-    for alias in keys:
-        if (node := node_of(lookup, found, key := _pointer(lookup, alias))) is None:
+    at = history.last_reply
+    for key, edited in aliases.matches(lookup, history) if at >= 0 else ():
+        node, theirs = node_of(lookup, found, key), history.messages[at]
+        if node is None or (edited and not (theirs.tool_calls or is_cut_short(node.messages[-1], theirs))):
             continue
         # After any other history, the reply may be another user's, with ids that a server has reused.
-        if alias != keys[0] and theirs.tool_calls and node.request == request:
+        if edited and theirs.tool_calls and node.request == history.keys[at - 1]:
             found.edited = _renumbered(node, theirs)
-        if alias == keys[0] or theirs.tool_calls or is_cut_short(node.messages[-1], theirs):
-            return key
-    # Calls that were only ever given once are this client's, whatever now comes before them.
-    given = lookup.links_under(calls_key(history.credential, theirs)) if theirs.tool_calls else {}
-    return decode(given.popitem()[1], str) if len(given) == 1 else None
+        return key
+    return None
 
 
-def _go_on_by_name(found: Found, history: ClientHistory, head: Node, recognised: bool) -> None:
+def _go_on_by_name(
+    lookup: Lookup, found: Found, history: ClientHistory, head: Node, recognised: bool
+) -> None:
     """Choose the base by the named run's latest node. `recognised` says that the last reply has a node."""
     keys, reply = history.keys, head.messages[-1]
     theirs = history.messages[history.last_reply]
@@ -160,6 +127,7 @@ def _go_on_by_name(found: Found, history: ClientHistory, head: Node, recognised:
     )
     if head.request == keys[-1]:
         found.base, found.stem = found.head, head.stem
+        node_of(lookup, found, head.parent)  # The Guard will go back to it.
     elif dropped or (quoted and reply.tool_calls):
         found.base, found.stem = found.head, None
     elif recognised:
@@ -176,24 +144,26 @@ def _go_on_by_name(found: Found, history: ClientHistory, head: Node, recognised:
         found.base = found.head if head.stem is None else head.parent
 
 
-def _find_halt(lookup: Lookup, found: Found, history: ClientHistory, name: RunName | None) -> None:
-    """Without a name, a halt holds others who share its base only while no one has gone on from there."""
-    keys, messages = history.keys, history.messages
-    newest = range(len(keys) - 1, max(history.last_reply, len(keys) - 1 - _PROMPTS_AFTER_A_HALT), -1)
-    wanted = [key for at in newest if (key := request_halt_key(name, keys[at], messages[at], found.head))]
-    halts = lookup.links([*wanted, *([halt_key(found.base)] if found.base else [])])
-    if body := next((halts[key] for key in wanted if key in halts), None):
-        found.halt = decode(body, Node)
-        found.base = found.halt.parent if node_of(lookup, found, found.halt.parent) else None
-        if not name:
-            read_run(lookup, found, found.halt.run)
-    elif halts:
-        halt = decode(halts.popitem()[1], Node)
-        if name or halt.request in keys or found.head == found.base:
-            found.halt = halt
-            if not name and halt.run != found.run_id:
-                read_run(lookup, found, halt.run)
-    elif found.run and found.state and found.state.halt and not found.state.sync and found.head == found.base:
+def _find_halt(
+    lookup: Lookup, found: Found, history: ClientHistory, name: str | None, *, named: bool
+) -> None:
+    base, run = found.nodes.get(found.base or ""), found.run_id if named or found.head == found.base else None
+    by_request = halts.of_requests(history, name, found.head)
+    by_base = halts.after(base, history, run, name) if base else []
+    linked = lookup.links([*by_request, *by_base])
+    for key in filter(linked.__contains__, (*by_request, *by_base)):
+        halt = decode(linked[key], Node)
+        parent = node_of(lookup, found, halt.parent)
+        if key in by_request and parent and halt.stem is None:
+            continue  # That link is for when its parent has been pruned.
+        if base and key in by_base and halts.is_void(halt, base, own_run=named and halt.run == run):
+            continue
+        found.halt, found.base = halt, halt.parent if parent else None
+        if not named:
+            read_run(lookup, found, halt.run)
+            found.head = found.head if parent else None
+        return
+    if found.run and found.state and found.state.halt and not found.state.sync and found.head == found.base:
         # The first release stored a halt only in its run's state.
         found.halt = Node(found.run.id, found.base, "", found.run.updated, found.state, (), (), ())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from supervisor._events.recorder import Recorder
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.pacing import Pace
-from supervisor._guard.keys import extended
+from supervisor._guard.keys import digest, extended
 from supervisor._journal.changes import Fork
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
@@ -49,6 +49,12 @@ class HistoryTree:
 
     def add_aside(self, messages: Sequence[Message], keys: Sequence[str] = ()) -> None:
         self._store(messages, Segment(None, tuple(keys or map(_key, messages)), aside=True))
+
+    async def add_once(self, message: Message) -> None:
+        """Set a message aside, unless it was stored lately."""
+        await self._recall(self.length - _RECALLED)
+        if _key(message) not in self._positions:
+            self.add_aside([message])
 
     def add_notes(self, position: int, noted: Message) -> None:
         """Store a message of the request in hand again, since notes have joined it."""
@@ -133,7 +139,7 @@ class HistoryTree:
 
 
 def _key(message: Message) -> str:
-    return extended("", message)[:16]
+    return (digest(message.text) if message.role == "system" else extended("", message))[:16]
 
 
 def _pages(positions: Sequence[int]) -> list[Sequence[int]]:

@@ -152,7 +152,7 @@ def set_prefill_aside(api: Api, request: Incoming, history: ClientHistory) -> Cl
         request.body = request.body | {api.history_key: [*before, *request.prefill]}
     block = Block.of("", entries, history.keys[last.start - 1] if last.start else history.credential)
     rest = Span(api, block, last.start, last.items[: block.count], entries)
-    return ClientHistory(history.credential, [*spans, rest])
+    return ClientHistory(history.credential, [*spans, rest], history.messages[-1])
 
 
 def notes_on(sent: Message, given: Message) -> tuple[str, ...]:

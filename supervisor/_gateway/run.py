@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from supervisor._events.reporter import Reporter
-from supervisor._gateway import finding, history_copy
+from supervisor._gateway import aliases, finding, halts, history_copy
 from supervisor._gateway.branch import Branch
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
@@ -15,7 +15,7 @@ from supervisor._gateway.loading import snapshot_key
 from supervisor._gateway.placing import notes_on
 from supervisor._guard.history import CHECKPOINTS, Checkpoint
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Node, Patch, State
+from supervisor._journal.records import Kept, Node, Patch, State
 from supervisor._journal.store import Head, StoredStatus
 from supervisor._turn import snapshot
 from supervisor.errors import HaltReason
@@ -32,7 +32,7 @@ _EVIDENCE_CHARS = 1_000_000
 class GatewayRun:
     """It serves one request at a time, on its `current` branch. A side request has a branch of its own.
 
-    A branch has its own ladder, evidence and halt. All share the run's events, budget and tree of messages.
+    A branch has its own ladder, evidence, budget and halt. All share the run's events and tree of messages.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class GatewayRun:
         self.failure: tuple[str, str] | None = None
         """Why the latest request failed."""
         self.halt: tuple[HaltReason, str] | None = None
-        """That of the branch on which the client's work goes on, which a side request leaves as it is."""
+        """For the run's status only. It stays through side requests, while any request clears the next."""
         self._side_halt: tuple[HaltReason, str] | None = None
         self._answered = False
         if found and found.run and found.state:
@@ -92,28 +92,22 @@ class GatewayRun:
             self._side_halt = None
             self.halt = None if self.current.stem is None else self.halt
 
-    def answered(self, history: ClientHistory, stored_as: tuple[str, str] | None) -> None:
-        """Store the node of the reply that ends the current branch. `stored_as` is its id and link."""
+    def answered(self, history: ClientHistory, stored: Kept | None) -> None:
+        """Store the node of the reply that ends the current branch. `stored` is for the Responses API."""
         branch, link = self.current, self.recorder.link
         guard, sent, last = branch.session.guard, branch.transcript.messages, history.messages[-1]
         parent, reply, end = guard.history.head, sent[-1], branch.sync.ends[-1]
         checkpoint = guard.replied(reply, branch.session.clock())
         key, patch = checkpoint.key, Patch(notes_on(sent[end - 1], last), tuple(sent[end:]))
         node = self._node(parent, checkpoint.request, patch.messages)
-        response, stored_key = stored_as or (None, None)
-        node = replace(node, notes=patch.notes, stored_as=response, stored_key=stored_key)
+        node = replace(node, notes=patch.notes, stored=stored)
         node = replace(
             node, parent=None if node.parent == key else node.parent, snapshot=self._save_monitors(key)
         )
         link(key, node)
         link(finding.patch_key(key, history.instructions), patch, self.tree.length - 1)
-        for pointer in (
-            finding.head_key(self.id),
-            *finding.aliases(history.credential, node.request, last, reply),
-        ):
+        for pointer in (finding.head_key(self.id), *aliases.keys_for(history, reply, key, self.id)):
             link(pointer, key)
-        if reply.tool_calls:
-            link(finding.calls_key(history.credential, reply) + key[:8], key)
         # A history that its client keeps editing would be copied again and again, and never be the same.
         if history.keys[history.last_reply] == parent.key and (to := branch.placer.recipient):
             branch.copied = history_copy.refresh(self.recorder, branch.copied, history, to)
@@ -123,21 +117,23 @@ class GatewayRun:
             del branch.positions[next(iter(branch.positions))]
         self.head, self._answered = key, not reply.tool_calls
 
-    def halted(self, history: ClientHistory, *, changed: bool) -> None:
-        """Store the current branch's halt, if it has `changed`, where a client's resend will find it."""
-        branch = self.current
-        guard = branch.session.guard
-        key: str | None
-        if branch.stem is None and branch.head:
-            self.halt, self.head, key = guard.state.halt, branch.head, finding.halt_key(branch.head)
+    def halted(self, history: ClientHistory, name: str | None) -> None:
+        """Store the current branch's halt where a client's resend will find it."""
+        branch, request, last = self.current, history.keys[-1], history.messages[-1]
+        guard, keys = branch.session.guard, list[str | None]()
+        if base := branch.node if branch.stem is None and branch.head else None:
+            keys += (halts.in_run(self.id, base, last), halts.in_any_run(name, base, last))
+            self.head = branch.head
             self.recorder.link(finding.head_key(self.id), branch.head)
+        if last.role != "user" or (self.name and not base):
+            keys.append(halts.of_request(name, request, last, self.head))
+        if base or last.role != "user":
+            self.halt = guard.state.halt
         else:
             self._side_halt = guard.state.halt
-            key = finding.request_halt_key(self.name, history.keys[-1], history.messages[-1], self.head)
-            if history.messages[-1].role != "user":
-                self.halt = guard.state.halt
-        if changed and key:
-            self.recorder.link(key, self._node(guard.history.head, history.keys[-1], ()))
+        node = self._node(guard.history.head, request, ())
+        for key in filter(None, keys):
+            self.recorder.link(key, node if base or node.stem is not None else replace(node, parent=None))
 
     def _node(self, parent: Checkpoint, request: str, messages: Sequence[Message]) -> Node:
         branch = self.current

@@ -1,9 +1,11 @@
 """Resolves `previous_response_id` and `item_reference` from the responses that the gateway delivered.
 
-An upstream may give one id to several responses. So each is linked under its id, its run's name and a digest
-of its content, and an id that could mean more than one is refused.
+An upstream may give one id to several responses. So each is linked under its id, its run's name and a suffix
+of its own, and an id that could mean more than one is refused.
 """
 
+import hashlib
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -18,7 +20,7 @@ from supervisor._guard.keys import digest
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.lookup import Lookup
-from supervisor._journal.records import StoredResponse
+from supervisor._journal.records import Kept, StoredResponse
 from supervisor._wire.served import Api
 from supervisor._wire.text import dumps, loads
 from supervisor._wire.types import ApiError, BadRequest, Json
@@ -57,7 +59,9 @@ async def expand(
         candidates = _own(lookup, digest(identity, "response", previous), name)
         chain = _chain(lookup, cache, identity, _choose(candidates, items))
         responses = list(chain.values())[::-1]
-        earlier = [item for response in responses for item in response.items]
+        earlier: list[Raw] = []
+        for response in responses:
+            earlier[max(len(earlier) - response.replaced, 0) :] = response.items
         opening = next((each.opening for each in chain.values() if each.opening), ())
         expanded = body | {"input": [*opening, *earlier[len(opening) :], *items]}
         expanded["previous_response_id"] = responses[0].previous if responses else previous
@@ -72,33 +76,37 @@ def is_wanted(call: Call) -> bool:
     return call.api.stores_responses and call.request.body.get("store") is not False
 
 
-def keep(run: GatewayRun, call: Call, response: Json) -> tuple[str, str] | None:
-    """Store what this response adds to the last one that was stored. Return its id and its link's key."""
+def keep(run: GatewayRun, call: Call, response: Json) -> Kept | None:
+    """Store what this response adds to the last one that was stored."""
     if not is_wanted(call) or not isinstance(response_id := response.get("id"), str):
         return None
-    history, identity, branch = call.history, call.client.identity, run.current
-    items, inherited = history_items(call.api, call.request.body), call.inherited
-    opening: Sequence[Raw] = ()
-    at, node = history.last_reply, branch.node
-    if inherited.previous is None and node and node.stored_as and history.keys[at] == branch.head:
+    items, inherited, identity = (
+        history_items(call.api, call.request.body),
+        call.inherited,
+        call.client.identity,
+    )
+    output = [Raw(dumps(item)) for item in response.get("output") or ()]
+    stored = StoredResponse(inherited.previous, [*items[inherited.count :], *output], inherited.key)
+    hashed = hashlib.sha256()
+    if inherited.previous is None:
         # A client that sends its whole history each time would otherwise have it stored each time.
-        after = node.stored_key or digest(identity, "response", node.stored_as)
-        inherited = Inherited(node.stored_as, after, history.items_through(at))
-        system = sum(1 for _ in takewhile(lambda message: message.role == "system", history.messages))
-        opening = items[: system - len(call.request.entries)]
-    output = response.get("output") or ()
-    added = [*items[inherited.count :], *(Raw(dumps(item)) for item in output)]
-    stored = StoredResponse(inherited.previous, added, inherited.key, list(opening))
-    key, position = _key(digest(identity, "response", response_id), call.name, stored), run.tree.length - 1
+        system = sum(1 for _ in takewhile(lambda message: message.role == "system", call.history.messages))
+        opening, last = system - len(call.request.entries), run.current.node and run.current.node.stored
+        known = max(last.inputs if last else 0, opening)
+        hashed.update(b"%d,%b" % (opening, b"".join(items[opening:known])))
+        if last and hashed.hexdigest()[:32] == last.digest:
+            stored = StoredResponse(
+                last.id, [*items[known:], *output], last.key, items[:opening], last.outputs
+            )
+        hashed.update(b"".join(items[known:]))
+    position, named = run.tree.length - 1, _name_key(call.name)
+    key = digest(identity, "response", response_id) + named + secrets.token_hex(8)
     run.recorder.link(key, stored, position)
-    for item in output:
+    for item, raw in zip(response.get("output") or (), output, strict=True):
         if isinstance(item.get("id"), str):
-            run.recorder.link(_key(digest(identity, "item", item["id"]), call.name, item), item, position)
-    return response_id, key
-
-
-def _key(id_key: str, name: str | None, value: object) -> str:
-    return id_key + _name_key(name) + digest(dumps(value).decode())[:16]
+            content = hashlib.sha256(raw).hexdigest()[:16]
+            run.recorder.link(digest(identity, "item", item["id"]) + named + content, raw, position)
+    return Kept(response_id, key, len(items), len(output), hashed.hexdigest()[:32])
 
 
 def _name_key(name: str | None) -> str:

@@ -23,8 +23,8 @@ class Lookup:
     def linked(self, keys: Sequence[str]) -> set[str]:
         return (self._store.linked(keys) if self._store else set()) | self._in_memory(keys).keys()
 
-    def links_under(self, prefix: str) -> dict[str, bytes]:
-        stored = self._store.links_under(prefix) if self._store else {}
+    def links_under(self, prefix: str, limit: int = 2**31) -> dict[str, bytes]:
+        stored = self._store.links_under(prefix, limit) if self._store else {}
         return stored | self._in_memory([key for key in tuple(self._unwritten) if key.startswith(prefix)])
 
     def state(self, run: str) -> tuple[StoredRun, bytes] | None:

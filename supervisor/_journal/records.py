@@ -163,6 +163,19 @@ class Patch(Struct, frozen=True):
     messages: tuple[Message, ...]
 
 
+class Kept(Struct, frozen=True):
+    """A `StoredResponse`: its id, its link, and how many items its request and its output had.
+
+    `digest` is of the request's items, as the client wrote them, after any opening system messages.
+    """
+
+    id: str
+    key: str
+    inputs: int
+    outputs: int
+    digest: str
+
+
 class Node(Struct, frozen=True, omit_defaults=True):
     """A gateway's response, linked by the history that it ends; or a halt, which has no `messages`.
 
@@ -179,10 +192,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     notes: tuple[str, ...]
     messages: tuple[Message, ...]
     evidence: tuple[Observation, ...]
-    stored_as: str | None = None
     stem: str | None = None
-    stored_key: str | None = None
-    """The link of the response whose id is `stored_as`."""
+    stored: Kept | None = None
     position: int | None = None
     """That of its last message, among its run's."""
     first: str | None = None
@@ -194,13 +205,15 @@ class Node(Struct, frozen=True, omit_defaults=True):
 class StoredResponse(Struct, frozen=True, omit_defaults=True):
     """The items, as the client has them, that a response of the Responses API added to the one before.
 
-    `previous` is that one's id, and `after` its link. `opening` takes the place of the chain's first items.
+    `previous` is that one's id, and `after` its link. `opening` takes the place of the chain's first items,
+    and `items` that of its last `replaced`.
     """
 
     previous: str | None
     items: list[Raw]
     after: str | None = None
     opening: list[Raw] = []
+    replaced: int = 0
 
 
 class Order(Struct, frozen=True):

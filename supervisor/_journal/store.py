@@ -326,10 +326,10 @@ class Store(OrderTable, MarkTable):
         """Return the keys that have a link."""
         return {key for (key,) in self._by_keys("SELECT key FROM links WHERE key", keys)}
 
-    def links_under(self, prefix: str) -> dict[str, bytes]:
+    def links_under(self, prefix: str, limit: int = 2**31) -> dict[str, bytes]:
         """Return the links whose keys are that prefix, or it and more letters and digits."""
-        query = "SELECT key, body FROM links WHERE key >= ? AND key < ?"
-        return dict(self._whole(self._query(query, prefix, f"{prefix}~")))
+        query = "SELECT key, body FROM links WHERE key >= ? AND key < ? LIMIT ?"
+        return dict(self._whole(self._query(query, prefix, f"{prefix}~", limit)))
 
     def _by_keys(self, query: str, keys: Sequence[str]) -> list[Any]:
         pages = (keys[at : at + _KEYS_PER_QUERY] for at in range(0, len(keys), _KEYS_PER_QUERY))

@@ -87,7 +87,7 @@ class Session:
 
     def take_over(self, other: "Session") -> None:
         """Go on with the counts of another session of the same run, which is for another branch of it."""
-        self.budget, self.totals, self.quarantine = other.budget, other.totals, other.quarantine
+        self.totals, self.quarantine = other.totals, other.quarantine
         self.guard.count_on_from(other.guard.state)
 
     # Budgets

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.marks import StoredMark
-from supervisor._journal.records import Quarantined
+from supervisor._journal.records import Quarantined, stored_events
 from supervisor._journal.store import Store
 from supervisor._views.evidence import evidence_of
 from supervisor._views.runs import interventions
@@ -20,7 +20,7 @@ from supervisor._views.transcript import by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
 from supervisor.errors import JournalError
-from supervisor.events import LoopDetected
+from supervisor.events import LoopDetected, TurnCommitted
 from supervisor.messages import Image, Message, Reasoning, Text, ToolCall
 
 _MESSAGES = 1000
@@ -38,6 +38,8 @@ class Recorded(Struct, frozen=True):
     messages: Sequence[Message]
     positions: Sequence[int]
     dropped: Quarantined | None
+    stuck_for: int
+    """How many of the replies before the one at fault came after the last progress."""
 
 
 def record(store: Store, run: str, number: int) -> Recorded | str:
@@ -49,7 +51,10 @@ def record(store: Store, run: str, number: int) -> Recorded | str:
     if not (dropped or any(message.role == "assistant" for message in seen)):
         return missing or "no reply led to it"
     stops = [each for each in found.values() if each.turn < this.since and each.action != "steer"]
-    return Recorded(this, stops, [_without_images(without_notes(each)) for each in seen], positions, dropped)
+    commits = (e for e in stored_events(store, run, ["turn_committed"]) if isinstance(e, TurnCommitted))
+    since = {each.position for each in commits if this.since <= each.turn < this.turn}
+    messages = [_without_images(without_notes(each)) for each in seen]
+    return Recorded(this, stops, messages, positions, dropped, len(since.intersection(positions)))
 
 
 def keep_recordings(store: Store) -> None:
@@ -83,7 +88,7 @@ def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, A
         after = bisect_right(recorded.positions, max(earlier, default=0)) - 1
         messages = _history_after(messages, after) if after > 0 else messages
         replies = sum(message.role == "assistant" for message in messages)
-        onset = max(replies - 1 - (this.turn - this.since), 0) if replies > 1 else None
+        onset = max(replies - 1 - recorded.stuck_for, 0) if replies > 1 else None
     fields = {"id": this.intervention, "label": "stuck" if right else "productive"}
     return fields | ({"onset": onset} if right and onset is not None else {}) | {"messages": _dicts(messages)}
 
