@@ -151,6 +151,10 @@ class GatewayConversations:
         head = kept.head if kept and not found.halt else found.head
         if not named and (head != found.base or (kept and kept.name)):
             return None
+        if not (named or found.halt) and (
+            kept.is_halted if kept else stored and stored.head.status == "halted"
+        ):
+            return None  # That halt is of another request, which may be another user's.
         if kept:
             run = kept
         elif stored:

@@ -32,7 +32,7 @@ class Found(Struct):
     exact: int = -1
     """The position of the last reply that has a node for the whole history up to it."""
     own_patch: bool = False
-    """That reply was given to a request with these very instructions."""
+    """The last reply was given to a request with these very instructions."""
     base: str | None = None
     """The key of the node that the request goes on from."""
     stem: str | None = None
@@ -65,12 +65,12 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_nam
     found, keys, at = Found(), history.keys, history.last_reply
     if at >= 0 and node_of(lookup, found, keys[at]):
         found.exact, last = at, keys[at]
-        found.own_patch = bool(lookup.linked([patch_key(last, history.instructions)]))
     else:
         replies = history.replies()
         linked = lookup.linked([keys[each] for each in replies])
         found.exact = next((each for each in reversed(replies) if keys[each] in linked), -1)
         last = _find_by_alias(lookup, history, found) or ""
+    found.own_patch = bool(last and lookup.linked([patch_key(last, history.instructions)]))
     found.base = last or (keys[found.exact] if found.exact >= 0 else None)
     found.stem = None if found.base else keys[at] if at >= 0 else ""
 

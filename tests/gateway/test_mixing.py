@@ -6,8 +6,11 @@ import json
 import openai
 import pytest
 
+from supervisor.stop import Turns
 from tests.gateway.kit import ANSWER, User, gateway, history_of, page
-from tests.gateway.test_conversations import NAMED, STUCK, memory  # noqa: F401
+from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
+from tests.gateway.test_load import prose
+from tests.gateway.test_nothing_lost import halted, reader
 from tests.servers import Call, Raw, Reply, serve
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("memory")]
@@ -144,3 +147,154 @@ async def test_two_gateways_that_are_asked_under_one_name_at_once_both_answer(jo
         for event in (*first.of("turn_committed"), *second.of("turn_committed")):
             assert (await page(first, event.run))["messages"][event.position]["text"] == event.text
     assert len(server.requests) == 10 * (1 + earlier_turns)
+
+
+def shown(run):
+    return [message["text"] for message in run["messages"]]
+
+
+async def test_one_users_halt_holds_no_other_with_the_same_opening(journal):
+    looping = True
+
+    def model(request):
+        return "Hello." if len(history_of(request)) == 1 else STORY if looping else ANSWER
+
+    async with serve(model) as server, gateway(journal, server.provider("openai")) as running:
+        early, stuck, late = (User("openai").say("Hi.") for _ in range(3))
+        for user in (early, stuck):
+            await user.ask(running)
+        stuck.say("Tell me a story.")
+        [run] = {await halted(running, stuck) for _ in range(5)}
+        looping = False
+        assert (await early.say("Is it raining?").ask(running)).text == ANSWER
+        await late.ask(running)
+        assert (await late.say("Tell me a story.").ask(running)).text == ANSWER
+        after = await page(running, run)
+        other = await page(running, running.of("turn_committed")[2].run)
+    assert (after["status"], set(shown(after))) == ("halted", {"Hi.", "Hello.", "Tell me a story."})
+    assert shown(other) == ["Hi.", "Hello.", "Is it raining?", ANSWER]
+
+
+@named_or_not
+async def test_a_job_that_is_done_again_with_the_same_call_ids_does_not_meet_the_old_halt(journal, headers):
+    def model(request):
+        turn = len(history_of(request)) // 2
+        return Reply(calls=[Call("read", {"path": prose(turn, 1)}, f"call_{turn}")]) if turn < 6 else ANSWER
+
+    async with serve(model) as server:
+        async with gateway(journal, server.provider("openai"), stop=Turns(4)) as running:
+            await halted(running, User("openai", headers=headers).say("Read it all."))
+        async with gateway(journal, server.provider("openai")) as running:
+            assert (await User("openai", headers=headers).say("Read it all.").work(running)).text == ANSWER
+
+
+@named_or_not
+async def test_a_side_request_with_the_history_neither_shares_its_halt_nor_lifts_one(journal, headers):
+    def model(request):
+        last = json.dumps(history_of(request)[-1])
+        return STORY if "Summarise" in last else "A title." if "title" in last else STUCK
+
+    def beside(user, prompt):
+        side = User("openai", headers=headers)
+        side.history = list(user.history)
+        return side.say(prompt)
+
+    async with serve(model) as server, gateway(journal, server.provider("openai")) as running:
+        user = User("openai", headers=headers).say("Where is the dog?")
+        user.give(await user.ask(running))
+        await halted(running, beside(user, "Summarise this."))
+        user.give(await user.ask(running))
+        await halted(running, user)
+        assert (await beside(user, "Write a title.").ask(running)).text == "A title."
+        asked = len(server.requests)
+        await halted(running, user)
+    assert len(server.requests) == asked
+
+
+async def test_side_requests_do_not_renew_a_conversations_budget(journal):
+    async with (
+        serve(lambda request: "A title." if b"title" in request.raw else reader(request)) as server,
+        gateway(journal, server.provider("openai"), stop=Turns(4)) as running,
+    ):
+        user = User("openai", headers=NAMED).say("Read it all.")
+        for turn in range(4):
+            user.give(await user.ask(running), prose(turn, 9))
+            await User("openai", headers=NAMED).say(f"Write a title for {prose(turn, 2)}.").ask(running)
+        with pytest.raises(openai.BadRequestError, match="max_turns"):
+            await user.ask(running)
+
+
+@pytest.mark.parametrize("edit", ["other ids", "cut short"])
+async def test_a_reply_that_its_client_edits_is_not_taken_for_another_users(journal, edit):
+    def model(request):
+        account = "1111" if b"1111" in request.raw else "2222"
+        if account == "2222" and b"(Note " not in request.raw:
+            return STORY
+        calls = [Call("read", {"path": "balance"})] if edit == "other ids" else []
+        return Reply(f"Looking up {account}." if calls else "Let me look that up.", calls=calls)
+
+    async with serve(model) as server, gateway(journal, server.provider("anthropic")) as running:
+        users = [User("openai") for _ in range(2)]
+        for user, account in zip(users, ("1111", "2222"), strict=True):
+            user.history.append({"role": "system", "content": f"The account is {account}."})
+            await user.say("What is my balance?").ask(running)
+        user, reply = users[0], users[0].history[-1]
+        if edit == "other ids":
+            reply["tool_calls"][0]["id"] = "own_1"
+            user.history.append({"role": "tool", "tool_call_id": "own_1", "content": "Ten."})
+        else:
+            reply["content"] = "Let me"
+            user.say("Well?")
+        await user.ask(running)
+    assert (b"2222" in server.requests[-1].raw, b"(Note " in server.requests[-1].raw) == (False, False)
+
+
+async def test_a_stored_response_holds_its_own_clients_developer_messages(journal):
+    async with (
+        serve(lambda request: f"Answer {request.raw.count(b'Question')}.") as server,
+        gateway(journal, server.provider("responses")) as running,
+    ):
+        users = {account: User("responses").say("Question one?") for account in ("1111", "2222")}
+        for account, user in users.items():
+            user.history.append({"role": "developer", "content": f"The account is {account}."})
+            await user.say("Go on.").ask(running)
+        for user in users.values():
+            await user.say("Question two?").ask(running)
+        for account, user in users.items():
+            previous = follow_up(user)
+            await user.say("Question three?").ask(running, **previous)
+            sent = server.requests[-1]
+            assert ({each for each in users if each.encode() in sent.raw}, len(history_of(sent))) == (
+                {account},
+                7,
+            )
+
+
+async def test_a_response_that_two_users_got_leads_to_neithers_follow_up(journal):
+    async with (
+        serve(with_one_id(Reply("Hello."))) as server,
+        gateway(journal, server.provider("responses")) as running,
+    ):
+        users = [User("responses").say("Hi.") for _ in range(2)]
+        for user in users:
+            await user.ask(running)
+        previous = [follow_up(user) for user in users]
+        await users[0].say("I am Ines.").ask(running, **previous[0])
+        with pytest.raises(openai.BadRequestError, match="more than one"):
+            await users[1].say("Who am I?").ask(running, **previous[1])
+
+
+async def test_users_who_end_alike_are_not_joined_when_a_window_slides(journal):
+    async with (
+        serve(
+            lambda request: "You are welcome." if b"Thanks" in request.raw else prose(request.raw, 6)
+        ) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        users = {name: User("openai") for name in ("Ines", "Omar")}
+        for name, user in users.items():
+            for prompt in (f"I am {name}.", "Thanks."):
+                await user.say(prompt).ask(running)
+        del users["Ines"].history[:2]
+        await users["Ines"].say("One more thing.").ask(running)
+        assert "I am Omar." not in shown(await page(running, running.events[-1].run))

@@ -369,3 +369,83 @@ async def test_a_conversation_whose_upstream_failed_says_why(journal):
         await copy.copy(user).ask(running)
         assert await status() == ("idle", None, False)
         assert (await fetch(running, "/api/runs?status=queued,running,waiting")).json["runs"] == []
+
+
+@in_memory_or_not
+async def test_a_client_that_keeps_only_its_task_and_its_last_turn_is_halted(journal):
+    async with serve(STUCK) as server, gateway(journal, server.provider("openai")) as running:
+        user = User("openai").say(TASK)
+        with suppress(*REFUSED):
+            for _ in range(10):
+                del user.give(await user.ask(running)).history[1:-2]
+    assert (running.actions[-1:], len(running.of("run_started"))) == (["halt"], 1)
+
+
+async def test_a_forks_halt_outlasts_the_pruning_of_its_base(journal):
+    async with serve(model) as server, gateway(journal, server.provider("openai")) as running:
+        user, sibling = User("openai").say(TASK), User("openai")
+        user.give(await user.ask(running))
+        said = await user.ask(running)
+        sibling.history = list(user.history)
+        await sibling.give(said, "On the porch.").ask(running)
+        cut = time.time()
+        run, asked = await halted(running, user.give(said)), len(server.requests)
+        with closing(SqliteStore(journal)) as store:
+            assert len(store.prune(cut)) == 1
+        assert (await halted(running, user), len(server.requests)) == (run, asked)
+        assert (await page(running, run))["task"] == TASK
+
+
+async def test_a_client_whose_name_stays_busy_goes_on_in_one_run_of_its_own(journal):
+    async with (
+        serve(
+            lambda request: Reply(ANSWER).failing("stall", 2) if b"slowly" in request.raw else reader(request)
+        ) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        user = User("openai", headers=NAMED).say(TASK)
+        user.give(await user.ask(running), prose(-1, 9))
+        slow = asyncio.create_task(User("openai", headers=NAMED).say("Think slowly.").ask(running))
+        while len(server.requests) < 2:
+            await asyncio.sleep(0.01)
+        for turn in range(5):
+            user.give(await user.ask(running), prose(turn, 9))
+        slow.cancel()
+        await asyncio.wait([slow])
+        [_, own] = running.of("run_started")
+        assert [message["follows"] for message in (await page(running, own.run))["messages"]] == [
+            None,
+            *range(11),
+        ]
+
+
+async def test_a_prefill_and_each_jobs_instructions_are_stored(journal):
+    async with (
+        serve("Red.", allow_rejections=True) as server,
+        gateway(journal, server.provider("anthropic")) as running,
+    ):
+        for order in ("1001", "2002"):
+            user = User("anthropic", headers=NAMED).say(f"Name colour {prose(order, 1)}.")
+            user.history.append({"role": "assistant", "content": "I would say"})
+            with suppress(*REFUSED):
+                await user.ask(running, system=f"Order {order}.")
+        texts = [message["text"] for message in (await page(running, "job-7"))["messages"]]
+    assert [texts.count(text) for text in ("Order 1001.", "Order 2002.", "I would say")] == [1, 1, 1]
+
+
+async def test_a_marks_onset_counts_only_the_replies_on_its_line(journal):
+    onsets = []
+    for file, side_requests in (("plain.db", False), ("sides.db", True)):
+        async with (
+            serve(model) as server,
+            gateway(journal.with_name(file), server.provider("openai")) as running,
+        ):
+            user = User("openai", headers=NAMED).say(TASK)
+            for turn in range(2):
+                user.give(await user.ask(running))
+                if side_requests:
+                    await User("openai", headers=NAMED).say(f"A title for {prose(turn, 2)}.").ask(running)
+            await halted(running, user)
+            await fetch(running, "/api/runs/job-7/interventions/1/mark", {"verdict": "right"})
+            onsets += (record["onset"] for record in await marks(running))
+    assert onsets == [1, 1]
