@@ -1,5 +1,6 @@
 """Adds to a run's tree of messages, which only grows. `_journal/tree.py` describes it, and reads it."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 from supervisor._events.recorder import Recorder
@@ -99,11 +100,17 @@ class HistoryTree:
         asides = [at for at in unknown if at < news and keys[at] not in self._positions]
         for page in _pages(asides):
             self.add_aside([read(at) for at in page], [keys[at] for at in page])
-            await pace()
+            await self._let_others_write(page)
         for page in _pages(range(news, len(messages))):
             tip = self.add([read(at) for at in page], tip, [keys[at] for at in page])
-            await pace()
+            await self._let_others_write(page)
         return tip, kept
+
+    async def _let_others_write(self, page: Sequence[int]) -> None:
+        """A long history goes in many small transactions, since every run's commit waits behind each."""
+        if len(page) == SEGMENT_MESSAGES:
+            await self._recorder.commit()
+            await asyncio.sleep(0)
 
     def _store(self, messages: Sequence[Message], segment: Segment) -> int:
         for position, message in enumerate(messages, self.length):

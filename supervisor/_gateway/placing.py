@@ -18,6 +18,7 @@ from supervisor._guard.notes import is_note
 from supervisor._turn.transcript import GO_ON, NO_RESULT
 from supervisor._wire.history import make_portable
 from supervisor._wire.served import Api, Entry, Incoming, Placed
+from supervisor._wire.text import dumps
 from supervisor._wire.types import Json
 from supervisor.messages import Message, Reasoning, Text
 
@@ -113,7 +114,8 @@ class Placer:
             if given.block and at < len(known) and known[at].given == given:
                 part = known[at]
             else:
-                part = _place(span, given, [end - start for end in ends[span.start : span.stop]], used, to)
+                own_ends = [end - start for end in ends[span.start : span.stop]]
+                part = _as_it_is(span.block, given, to) or _place(span, given, own_ends, used, to)
                 if at < len(known) and known[at].ids != part.ids:
                     known = ()
                 await pace()
@@ -149,7 +151,7 @@ def set_prefill_aside(api: Api, request: Incoming, history: ClientHistory) -> Cl
     if is_ours(prefill):
         before = request.body[api.history_key][: -len(request.prefill)]
         request.prefill = _items_without_ours(api, [prefill])
-        request.body = request.body | {api.history_key: [*before, *request.prefill]}
+        request.body = request.body | {api.history_key: [*before, *map(Raw, map(dumps, request.prefill))]}
     block = Block.of("", entries, history.keys[last.start - 1] if last.start else history.credential)
     rest = Span(api, block, last.start, last.items[: block.count], entries)
     return ClientHistory(history.credential, [*spans, rest], history.messages[-1])
@@ -161,6 +163,20 @@ def notes_on(sent: Message, given: Message) -> tuple[str, ...]:
     return tuple(
         p.text for p in sent.parts if isinstance(p, Text) and is_note(p.text) and p not in given.parts
     )
+
+
+def _as_it_is(block: Block, given: _Given, to: Recipient) -> _Part | None:
+    """Place a block to which nothing was added, nor to any before it, without reading its items again."""
+    sent = given.sent
+    if block.ours or not (to.origin and given.carried.unchanged and 0 < len(sent) == len(block.messages)):
+        return None
+    for ours, theirs in zip(sent, block.messages, strict=True):
+        if not (
+            _is_from_server(ours, to.origin) and theirs.role == "assistant" if ours.origin else ours == theirs
+        ):
+            return None
+    ids = [call.id for message in sent for call in message.tool_calls]
+    return _Part(given, sent, None, True, ids, _Carried(True, after_entry=True))
 
 
 def _place(span: Span, given: _Given, ends: Sequence[int], earlier: set[str], to: Recipient) -> _Part:
@@ -260,12 +276,15 @@ def _signed_prefix(history: ClientHistory) -> int:
 def _goes_unchanged(entry: Entry, reply: Message, origin: str | None, first: bool) -> bool:
     if origin is None or is_ours(entry):
         return False
-    if (
-        reply.origin
-    ):  # It may be another model's, as it would be without the gateway, but not another server's.
-        return reply.origin.partition(" ")[0] == origin.partition(" ")[0]
+    if reply.origin:
+        return _is_from_server(reply, origin)
     signed = any(isinstance(part, Reasoning) for part in entry.message.parts)
     return first or not (signed or any(call.opaque for call in entry.message.tool_calls))
+
+
+def _is_from_server(reply: Message, origin: str) -> bool:
+    """It may be another model's, as it would be without the gateway."""
+    return (reply.origin or "").partition(" ")[0] == origin.partition(" ")[0]
 
 
 def _input(entry: Entry, sent: Message) -> Placed:

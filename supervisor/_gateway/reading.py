@@ -94,9 +94,10 @@ class HistoryReader:
     def _block(
         self, api: Api, items: list[Raw], start: int, stop: int, before: str
     ) -> tuple[Block, Sequence[Entry] | None]:
-        """Return the first block of these items, and its entries if they had to be read.
+        """Return the first block of these items, and its entries if it is the last.
 
-        The block is empty if none can end among them. The one that ends the history is not kept.
+        The block is empty if none can end among them. The one that ends the history is not kept. The entries
+        of the others are seldom needed, and those of a long history would take long to collect and to free.
         """
         is_last, data = stop >= len(items), b",".join(items[start:stop])
         hashed = hashlib.sha256(f"{api.name} {before} ".encode())
@@ -113,7 +114,7 @@ class HistoryReader:
             block = replace(block, size=sum(map(len, items[start : start + block.count])))
             text = sum(len(each.text) for each in block.messages) if block.has_images else block.size
             self._blocks.put(key, block, text + _BYTES_PER_MESSAGE * (len(entries) + 1))
-        return block, entries
+        return block, entries if is_last else None
 
 
 def _read_mended(api: Api, items: list[Raw], start: int, stop: int) -> Incoming:
