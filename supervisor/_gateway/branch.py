@@ -27,7 +27,7 @@ from supervisor.events import ThinkingDropped
 from supervisor.messages import Message, Reasoning
 from supervisor.policy import Policy
 
-_MESSAGES_PER_STEP = 256
+_MESSAGES_PER_STEP = 32
 _EMPTY_BYTES = 30_000
 _BYTES_PER_MESSAGE = 400
 _BYTES_PER_SAVED_BYTE = 8

@@ -82,8 +82,7 @@ class HistoryTree:
         keys = {}
         for at in range(min(stored, news), len(messages)):
             keys[at] = _key(messages[at])
-            if not at % SEGMENT_MESSAGES:
-                await pace()
+            await pace()
 
         unknown = [at for at in range(stored, news) if keys[at] not in self._positions]
         if tip is None or tip == ELSEWHERE:

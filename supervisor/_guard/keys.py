@@ -12,6 +12,7 @@ from supervisor._wire.text import json_object
 from supervisor.messages import Image, Message, ToolCall
 
 _HEX = b"0123456789abcdef"
+_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 _DIGITS = re.compile(r"\d+")
 
 
@@ -30,7 +31,7 @@ def extended(key: str, message: Message) -> str:
         return digest(key, "system", message.text.encode(errors="replace").translate(None, _HEX).decode())
     if message.role == "assistant":
         calls = [part for call in message.tool_calls for part in (call.id, call.name, _arguments(call))]
-        return digest(key, "assistant", "" if calls else "".join(own_words(message.text).split()), *calls)
+        return digest(key, "assistant", "" if calls else _unspaced(own_words(message.text)), *calls)
     return digest(key, message.role, message.tool_call_id or "", message.text, *image_urls(message))
 
 
@@ -54,6 +55,11 @@ def prompt_key(message: Message, *, mask_numbers: bool = False) -> str:
 
 def image_urls(message: Message) -> list[str]:
     return [part.url for part in message.parts if isinstance(part, Image)]
+
+
+def _unspaced(text: str) -> str:
+    """Both ways give the same, and the first is much faster."""
+    return text.encode().translate(None, _SPACES).decode() if text.isascii() else "".join(text.split())
 
 
 def _arguments(call: ToolCall) -> str:

@@ -18,6 +18,8 @@ from supervisor.policy import Policy
 
 KEPT_CHARS = 4_000
 _NORMALISED_CHARS = 16_000
+_NORMALISED_CHARS = 500_000
+"""A longer question is the same only if it is exactly so, since normalising it would stall other runs."""
 _QUESTION_TOKENS = 80
 _QUESTION_CHARS = 1_000
 _NO_CALL = read_call(ToolCall("", ""))
@@ -102,8 +104,10 @@ class Replies:
         if len(prompt.text) <= _QUESTION_CHARS:
             key, sequence = _normalise(prompt.text)
             asked = Question(key, " ".join(sequence) if len(sequence) <= _QUESTION_TOKENS else "")
-        else:
+        elif len(prompt.text) <= _NORMALISED_CHARS:
             asked = Question(digest(" ".join(prompt.text.casefold().split())), "")
+        else:
+            asked = Question(digest(prompt.text), "")
         state.question = asked
         said = plain(clip(prompt.text, _QUESTION_CHARS))
         length, asks = word_count(said), any(mark in prompt.text for mark in QUESTION_MARKS)
