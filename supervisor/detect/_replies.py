@@ -18,7 +18,7 @@ from supervisor.policy import Policy
 
 KEPT_CHARS = 4_000
 _NORMALISED_CHARS = 16_000
-_NORMALISED_CHARS = 500_000
+_RESPACED_CHARS = 500_000
 """A longer question is the same only if it is exactly so, since normalising it would stall other runs."""
 _QUESTION_TOKENS = 80
 _QUESTION_CHARS = 1_000
@@ -104,7 +104,7 @@ class Replies:
         if len(prompt.text) <= _QUESTION_CHARS:
             key, sequence = _normalise(prompt.text)
             asked = Question(key, " ".join(sequence) if len(sequence) <= _QUESTION_TOKENS else "")
-        elif len(prompt.text) <= _NORMALISED_CHARS:
+        elif len(prompt.text) <= _RESPACED_CHARS:
             asked = Question(digest(" ".join(prompt.text.casefold().split())), "")
         else:
             asked = Question(digest(prompt.text), "")
