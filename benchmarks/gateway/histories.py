@@ -1,7 +1,9 @@
 """The gateway's CPU for a request, as a history grows, is set aside, slides, or outlives the process."""
 
 import asyncio
+import sqlite3
 import statistics
+from contextlib import closing
 
 import aiohttp
 
@@ -41,8 +43,21 @@ async def _median_turn(server: Server, session: aiohttp.ClientSession, agent: Ag
     return statistics.median([await _timed_turn(server, session, agent) for _ in range(SAMPLE)])
 
 
+async def _after_restart(bench: Bench, agent: Agent, *, quiet: bool) -> float:
+    """With `quiet`, the conversation's last request is made to look an hour old."""
+    costs = []
+    for _ in range(RESTARTS):
+        for journal in bench.folder.glob("*.db") if quiet else ():
+            with closing(sqlite3.connect(journal, isolation_level=None)) as db:
+                db.execute("UPDATE runs SET updated = updated - 3600")
+        with bench.gateway() as server:
+            async with connect(server) as session:
+                costs.append(await _timed_turn(server, session, agent))
+    return statistics.median(costs)
+
+
 async def long_conversation(bench: Bench, *, with_note: bool = False) -> None:
-    agent, restarts = Agent(), []
+    agent = Agent()
     with bench.gateway() as server:
         await warm_up(server)
         async with connect(server) as session:
@@ -51,19 +66,16 @@ async def long_conversation(bench: Bench, *, with_note: bool = False) -> None:
                 await agent.earn_note(session)
             await agent.go_on(session, LONG_TURNS - len(agent.messages) // 2 + 1)
             late = await _median_turn(server, session, agent)
-    for _ in range(RESTARTS):
-        with bench.gateway() as server:
-            async with connect(server) as session:
-                restarts.append(await _timed_turn(server, session, agent))
+    restarted, unloaded = [await _after_restart(bench, agent, quiet=quiet) for quiet in (False, True)]
     assert len(agent.runs) == 1, "the gateway lost track of the conversation"
     assert agent.has_note == with_note, "the upstream's history was not as intended"
-    restarted = statistics.median(restarts)
     print(
         f"{early:.1f} ms in the first {SAMPLE} turns, {late:.1f} ms after {LONG_TURNS} "
         f"({agent.request_bytes / 1e3:.0f} kB), and {restarted:.1f} ms after a restart."
     )
     at_most(f"A request at turn {LONG_TURNS}, over an early one", late / early, 3)
     at_most("The first request after a restart, over a warm one", restarted / late, 2)
+    at_most("The same, if it was quiet for too long to be preloaded", unloaded / late, 2)
 
 
 async def long_conversation_with_note(bench: Bench) -> None:

@@ -70,6 +70,8 @@ async def screenshots(bench: Bench) -> None:
         f"{stored / 1e6:.0f} MB. The process has {settled:.0f} MB after {_SETTLING_TURNS}, "
         f"and {memory[-1]:.0f} MB at the end."
     )
+    if stored < sent:
+        print("NOT MET: the journal is too small to hold every screenshot.")
     at_most("Bytes stored, over those of the screenshots", stored / sent, 1.5)  # Base64 adds a third.
     at_most("Megabytes that the process grew by", memory[-1] - settled, 50)
 
