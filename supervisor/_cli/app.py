@@ -201,7 +201,7 @@ def prune(
     json: Annotated[bool, typer.Option("--json", help="Print the runs' ids as JSON.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")] = False,
 ) -> None:
-    """Delete runs that ended long ago, with their children. Unfinished runs are kept."""
+    """Delete runs that ended long ago, with their children, and conversations quiet for as long."""
     from supervisor._cli.journal import prune_runs
 
     prune_runs(source, journal, json, older_than, dry_run)

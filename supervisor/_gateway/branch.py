@@ -155,7 +155,7 @@ class Branch:
         start, length = len(history.messages) - len(news.messages), self._tree.length
         stored = max(min(same, self._stored), found.exact + 1)
         transcript.tip, kept = await self._tree.add_request(
-            history, stored, start - news.skipped, transcript.tip, as_stored
+            history, stored, start - news.skipped, transcript.tip, as_stored, detached=self.stem == ""
         )
         if self._kept[0] == self.head:  # What an earlier try stored came after the base too.
             kept = min(kept, self._kept[1])

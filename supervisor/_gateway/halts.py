@@ -61,7 +61,7 @@ def is_void(halt: Node, base: Node, *, own_run: bool) -> bool:
 
 def _point(base: Node) -> str:
     """Identify a response in a way that holds if its client gives the calls other ids."""
-    return content_key(base.messages[-1], base.request)
+    return base.content or content_key(base.messages[-1], base.request)
 
 
 def _newest(history: ClientHistory) -> Iterator[int]:

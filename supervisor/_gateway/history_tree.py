@@ -44,9 +44,9 @@ class HistoryTree:
         self._recorder.fork(Fork(base, length))
         self._source, self.length, self._unread = base, length, length
 
-    def add(self, messages: Sequence[Message], parent: int | None, keys: Sequence[str] = ()) -> int:
+    def add(self, messages: Sequence[Message], parent: int | None) -> int:
         """Store a segment of a line, and return the position of its last message."""
-        return self._store(messages, Segment(parent, tuple(keys or map(_key, messages))))
+        return self._store(messages, Segment(parent, tuple(map(_key, messages))))
 
     def add_aside(self, messages: Sequence[Message], keys: Sequence[str] = ()) -> None:
         self._store(messages, Segment(None, tuple(keys or map(_key, messages)), aside=True))
@@ -62,7 +62,14 @@ class HistoryTree:
         self._recorder.put("message", position, noted)
 
     async def add_request(
-        self, history: ClientHistory, stored: int, news: int, tip: int | None, read: Callable[[int], Message]
+        self,
+        history: ClientHistory,
+        stored: int,
+        news: int,
+        tip: int | None,
+        read: Callable[[int], Message],
+        *,
+        detached: bool,
     ) -> tuple[int | None, int]:
         """Store whatever a request holds that the tree lacks.
 
@@ -70,7 +77,7 @@ class HistoryTree:
 
         The messages before position `stored` need no looking at. Those from `news` on go on from `tip`. Any
         other that is unknown is the client's own version of the past, such as a summary, and is set aside.
-        `read` gives a message as it is to be stored.
+        `read` gives a message as it is to be stored. For `detached`, see `Segment`.
         """
         messages, pace = history.messages, Pace()
         if tip is None or tip == ELSEWHERE:
@@ -100,8 +107,10 @@ class HistoryTree:
         for page in _pages(asides):
             self.add_aside([read(at) for at in page], [keys[at] for at in page])
             await self._let_others_write(page)
+        detached = detached and tip is not None
         for page in _pages(range(news, len(messages))):
-            tip = self.add([read(at) for at in page], tip, [keys[at] for at in page])
+            segment = Segment(tip, tuple(keys[at] for at in page), detached=detached and page[0] == news)
+            tip = self._store([read(at) for at in page], segment)
             await self._let_others_write(page)
         return tip, kept
 

@@ -14,6 +14,7 @@ from supervisor._gateway.history_tree import HistoryTree
 from supervisor._gateway.loading import snapshot_key
 from supervisor._gateway.placing import notes_on
 from supervisor._guard.history import CHECKPOINTS, Checkpoint
+from supervisor._guard.keys import content_key
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import Kept, Node, Patch, State
 from supervisor._journal.store import Head, StoredStatus
@@ -54,7 +55,7 @@ class GatewayRun:
         self.halt: tuple[HaltReason, str] | None = None
         """For the run's status only. It stays through side requests, while any request clears the next."""
         self._side_halt: tuple[HaltReason, str] | None = None
-        self._answered = False
+        self._owed_results = False
         if found and found.run and found.state:
             snapshot.restore_counts(self.current.session, found.run, found.state)
             self.halt = found.state.main_halt or (None if found.state.sync else found.state.halt)
@@ -87,7 +88,9 @@ class GatewayRun:
 
     def went_on(self) -> None:
         """Note that the current branch has taken a request, which may have lifted its halt."""
-        self.failure, self._answered = None, False
+        self.failure, base = None, self.current.node
+        # A side request leaves the conversation's calls unanswered.
+        self._owed_results = bool(self.current.stem is not None and base and base.messages[-1].tool_calls)
         if not self.current.session.guard.state.halt:
             self._side_halt = None
             self.halt = None if self.current.stem is None else self.halt
@@ -100,7 +103,7 @@ class GatewayRun:
         checkpoint = guard.replied(reply, branch.session.clock())
         key, patch = checkpoint.key, Patch(notes_on(sent[end - 1], last), tuple(sent[end:]))
         node = self._node(parent, checkpoint.request, patch.messages)
-        node = replace(node, notes=patch.notes, stored=stored)
+        node = replace(node, notes=patch.notes, stored=stored, content=content_key(reply, checkpoint.request))
         node = replace(
             node, parent=None if node.parent == key else node.parent, snapshot=self._save_monitors(key)
         )
@@ -115,7 +118,7 @@ class GatewayRun:
         branch.node, branch.stem, branch.positions[key] = node, None, self.tree.length - 1
         if len(branch.positions) > CHECKPOINTS:
             del branch.positions[next(iter(branch.positions))]
-        self.head, self._answered = key, not reply.tool_calls
+        self.head, self._owed_results = key, self._owed_results or bool(reply.tool_calls)
 
     def halted(self, history: ClientHistory, name: str | None) -> None:
         """Store the current branch's halt where a client's resend will find it."""
@@ -177,4 +180,4 @@ class GatewayRun:
         head, state = snapshot.snapshot(self.current.session, "running" if self.busy else status, why)
         copies = ((each.copied.key, each.head) for each in self.branches if each.copied.key and each.head)
         state = replace(state, main_halt=self.halt, copy=next(copies, None))
-        return replace(head, answered=self._answered), state
+        return replace(head, answered=not self._owed_results), state

@@ -146,11 +146,13 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     """Messages at consecutive positions, of which the first follows the one at `parent`.
 
     `keys` are digests of their content. An `aside` is on no line: a note, or a client's version of the past.
+    One that is `detached` came in a request that had no reply in it: a side request, or a summary.
     """
 
     parent: int | None
     keys: tuple[str, ...]
     aside: bool = False
+    detached: bool = False
 
 
 class Patch(Struct, frozen=True):
@@ -200,6 +202,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """The request of its earliest ancestor."""
     snapshot: bool = False
     """The monitors' state after it may be in the journal."""
+    content: str | None = None
+    """A key of its request and its reply, without call ids. It was taken before any secret was hidden."""
 
 
 class StoredResponse(Struct, frozen=True, omit_defaults=True):

@@ -25,15 +25,24 @@ class Tree:
         self._parents: dict[int, int | None] = {}
         self.asides: set[int] = set()
         """The positions of messages that are on no line."""
+        self.detached: set[int] = set()
+        """The positions at which a detached segment starts."""
         for first, body in store.records(run, "segment", max(start - SEGMENT_MESSAGES, 0), stop):
             segment = decode(body, Segment)
             self._parents[first] = segment.parent
+            if segment.detached:
+                self.detached.add(first)
             if segment.aside:
                 self.asides.update(positions := range(first, first + len(segment.keys)))
                 self._parents |= dict.fromkeys(positions)
 
     def parent(self, position: int) -> int | None:
         return self._parents.get(position, position - 1 if position else None)
+
+    def place(self, position: int) -> dict[str, int | None]:
+        """Describe where a message stands."""
+        aside, detached = position in self.asides, position in self.detached
+        return {"follows": self.parent(position), "aside": aside, "detached": detached}
 
     def line(self, last: int | None, limit: int | None = None) -> list[int]:
         """Return the positions of up to `limit` messages that end with `last`, oldest first."""

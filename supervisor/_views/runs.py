@@ -57,7 +57,7 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
         "length": length,
         "start": start,
         "messages": [
-            fields | {"follows": tree.parent(fields["position"]), "aside": fields["position"] in tree.asides}
+            fields | tree.place(fields["position"])
             for fields in transcript.message_fields(history(store, run.id, start, start + limit), start)
         ],
     }

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from supervisor import Agent, ProviderError
 from supervisor.testing import Reply, Scripted, call
 from tests import servers
+from tests.gateway.kit import User, gateway
 from tests.operations.kit import ANSWER, FAILURE, LOOP, Stepper, fixer, server, stuck
 
 pytestmark = [pytest.mark.anyio, pytest.mark.browser]
@@ -185,3 +186,28 @@ async def test_long_lists_and_transcripts_are_paged(page, journal):
         await expect(page.locator(".message").first).to_contain_text("Take notes")
         await page.get_by_role("button", name="Later").first.click()
         await expect(page.locator(".pager").first).to_contain_text("41–80 of")
+
+
+async def test_a_transcript_says_where_its_client_left_the_line(page, journal):
+    read, named = (
+        servers.Reply(calls=[servers.Call("read", {"path": "dog.txt"})]),
+        {"X-Supervisor-Run": "job"},
+    )
+    async with (
+        servers.serve(read, read, "A title.", "Asleep.", "Under the porch.") as upstream,
+        gateway(journal, upstream.provider("openai")) as running,
+    ):
+        user = User("openai", headers=named).say("Where is the dog?")
+        for result in ("Cold.", "Warm."):
+            user.give(await user.ask(running), result)
+        await User("openai", headers=named).say("Write a title.").ask(running)
+        for _ in range(2):
+            await user.ask(running, keep=False)
+        await page.goto(f"{running.url}/#/runs/job")
+        await expect(page.locator(".branching")).to_have_text(
+            [
+                "The client sent this without the history above, as a side request or a summary:",
+                "The conversation goes on from message 4.",
+                "The client went back 1 message, and went on from message 7.",
+            ]
+        )

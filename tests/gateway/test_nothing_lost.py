@@ -19,7 +19,7 @@ import pytest
 from supervisor import Policy
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.errors import JournalError
-from tests.gateway.kit import ANSWER, User, assert_extends, fetch, gateway, history_of, page
+from tests.gateway.kit import ANSWER, KEY, User, assert_extends, fetch, gateway, history_of, page
 from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
 from tests.gateway.test_load import prose
 from tests.operations.kit import command
@@ -179,6 +179,19 @@ async def test_a_halt_outlasts_restarts(journal, headers, edit):
 
 
 @named_or_not
+async def test_a_halt_holds_when_the_last_call_quotes_a_secret(journal, headers):
+    leak, user = Reply(calls=[Call("read", {"path": KEY})]), User("openai", headers=headers).say(TASK)
+    async with serve(leak) as server:
+        stops = []
+        for _ in range(2):
+            async with gateway(journal, server.provider("openai")) as running:
+                for _ in range(2):
+                    stops.append((await halted(running, user), len(server.requests)))
+    assert stops == stops[:1] * 4
+    assert KEY.encode() not in journal.read_bytes()
+
+
+@named_or_not
 async def test_a_halt_holds_a_history_from_before_the_gateway(journal, headers):
     user = User("openai", headers=headers).say(TASK)
     async with serve(model) as server:
@@ -204,6 +217,34 @@ async def test_a_side_request_that_halts_does_not_halt_the_conversation(journal)
         await halted(running, User("openai", headers=NAMED).say("Write a title."))
         assert (await user.ask(running)).calls
         assert (await page(running, "job-7"))["status"] == "waiting"
+
+
+@in_memory_or_not
+async def test_a_side_request_is_told_from_the_conversation_that_waits_beside_it(journal):
+    async with serve(model) as server, gateway(journal, server.provider("openai")) as running:
+        user = User("openai", headers=NAMED).say(TASK)
+        said = await user.give(await user.ask(running)).ask(running)
+        await User("openai", headers=NAMED).say("Write a title.").ask(running)
+        assert (await page(running, "job-7"))["status"] == "waiting"
+        await user.give(said, "On the porch.").ask(running)
+        run = await page(running, "job-7")
+    places = [(message["follows"], message["detached"]) for message in run["messages"][4:]]
+    assert places == [(3, True), (4, False), (3, False), (6, False)]
+    assert run["status"] == "idle"
+
+
+async def test_a_conversation_whose_client_left_in_mid_reply_is_not_active(journal):
+    async with (
+        serve(Reply(ANSWER).failing("stall", 2)) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        asking = asyncio.create_task(User("openai", headers=NAMED).say(TASK).ask(running))
+        while not server.requests:
+            await asyncio.sleep(0.01)
+        asking.cancel()
+        while (status := (await page(running, "job-7"))["status"]) == "running":
+            await asyncio.sleep(0.01)
+    assert status == "idle"
 
 
 async def test_a_halt_is_answered_only_once_it_is_in_the_journal(journal, monkeypatch):

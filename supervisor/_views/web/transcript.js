@@ -16,12 +16,14 @@ function turnsByPosition(turns) {
 }
 
 /** Why a message does not simply follow the one above it, in a gateway's run whose client edits its history. */
-function branchingOf({ position, follows, aside, by_supervisor }, messages) {
+function branchingOf({ position, follows, aside, detached, by_supervisor }, messages) {
   if (follows === undefined || position === 0 || (aside && by_supervisor)) return null;
   const above = messages.filter((each) => each.position < position);
   if (aside) return above.at(-1)?.aside ? null : "The client rewrote its earlier history, which now holds this:";
   if (follows === null) return "The client began another history here.";
+  if (detached) return "The client sent this without the history above, as a side request or a summary:";
   const between = above.filter((each) => each.position > follows);
+  if (between.find((each) => !each.aside)?.detached) return `The conversation goes on from message ${whole(follows + 1)}.`;
   if (between.length < position - follows - 1 || between.some((each) => !each.aside)) {
     return `The client went back ${count(position - follows - 1, "message")}, and went on from message ${whole(follows + 1)}.`;
   }
