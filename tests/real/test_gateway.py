@@ -4,7 +4,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.clients.command import supervisor_serve
+from tests.clients.command import actions, supervisor_serve
 
 pytestmark = pytest.mark.server
 
@@ -12,6 +12,9 @@ TASK = "Write a dialogue between two people arguing about a lost dog."
 MARKER = "[A loop was cut short. upstream"
 # Greedy decoding makes this model loop on the task. The retry samples, so its words and length vary.
 GREEDY = {"temperature": 0}
+# About one conversation in 30 fails every retry too, and is rightly halted. A seed cannot rule that out,
+# since the retry's prompt holds the note's random mark.
+CONVERSATIONS = 4
 
 
 def chat(url, history, limit, stream):
@@ -46,25 +49,45 @@ def messages(url, history, limit, stream):
             return events.get_final_text()
 
 
+def converse(folder, flags, ask, stream):
+    """Return the run's events and the answers to two prompts. A halt at the first leaves no answers."""
+    folder.mkdir()
+    history, answers = [], []
+    with supervisor_serve(folder, *flags) as gateway:
+        try:
+            for prompt, limit in (TASK, 400), ("In one word, what is the capital of France?", 8):
+                history.append({"role": "user", "content": prompt})
+                answers.append(ask(gateway.url, history, limit, stream))
+                history.append({"role": "assistant", "content": answers[-1]})
+        except (openai.APIError, anthropic.APIError) as error:
+            if answers or "loop-supervisor halted this agent (loop)" not in str(error):
+                raise
+    [events] = gateway.runs.values()
+    return events, answers
+
+
 NATIVE = [(ask, stream, None) for ask in (chat, responses, messages) for stream in (False, True)]
 
 
 @pytest.mark.parametrize(("ask", "stream", "kind"), [*NATIVE, (messages, True, "responses")])
 def test_a_real_loop_is_cut_and_recovered(llama_server, tmp_path, ask, stream, kind):
-    translating = ("--upstream-kind", kind) if kind else ()
-    with supervisor_serve(tmp_path, "--upstream", f"{llama_server}/v1", *translating) as gateway:
-        history = [{"role": "user", "content": TASK}]
-        shown = ask(gateway.url, history, 400, stream)
-        history.append({"role": "assistant", "content": shown})
-        history.append({"role": "user", "content": "In one word, what is the capital of France?"})
-        later = ask(gateway.url, history, 8, stream)
+    flags = ("--upstream", f"{llama_server}/v1", *(("--upstream-kind", kind) if kind else ()))
+    for number in range(CONVERSATIONS):
+        events, answers = converse(tmp_path / str(number), flags, ask, stream)
+        if answers:
+            break
+        assert actions(events)[-4:] == ["abort", "abort", "abort", "halt"]
+    else:
+        pytest.fail(f"all {CONVERSATIONS} conversations were halted")
 
-    [events] = gateway.runs.values()
-    first, second = (event for event in events if event["type"] == "turn_committed")
+    shown, later = answers
+    # The second prompt follows a sampled reply, so it too may need another try.
+    first, *_, last = (event for event in events if event["type"] == "turn_committed")
     cuts = [event for event in events if event["type"] == "loop_detected" and event["seq"] < first["seq"]]
     assert (cuts[0]["monitor"], cuts[0]["action"]) == ("stream", "abort")
     assert first["text"].strip()
-    assert second["text"] == later
+    assert last["text"].strip()
+    assert later == last["text"] or (MARKER in later and later.endswith(f"]\n\n{last['text']}"))
     if stream:
         assert (MARKER in shown, shown.endswith(f"]\n\n{first['text']}")) == (True, True)
     else:
