@@ -178,6 +178,23 @@ async def test_a_halt_outlasts_restarts(journal, headers, edit):
         assert [event.run for event in running.of("run_restarted")] == [run]
 
 
+@in_memory_or_not
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_work_on_several_secrets_is_no_loop(journal, at_once):
+    keys = ["sk-alpha-7f3a9c1e5b2d", "ghp_Zq81LmXw02PbVt", "xoxb-4417-mango-9920", "hf_QwErTy123UiOp456"]
+    calls = [Call("read", {"path": key}) for key in keys]
+    replies = [Reply(calls=calls)] if at_once else [Reply(calls=[call]) for call in calls]
+    user = User("openai", headers={f"x-{n}-token": key for n, key in enumerate(keys)})
+    user.say(f"Check that none of these is in the repository: {', '.join(keys)}")
+    async with serve(*replies, ANSWER) as server, gateway(journal, server.provider("openai")) as running:
+        asked = []
+        while (said := await user.ask(running)).calls:
+            asked += (arguments["path"] for _, _, arguments in said.calls)
+            user.give(said, f"No matches for {asked[-1]}.")
+    assert (asked, running.actions) == (keys, [])
+    assert [key for key in keys if key.encode() in journal.read_bytes()] == []
+
+
 @named_or_not
 async def test_a_halt_holds_when_the_last_call_quotes_a_secret(journal, headers):
     leak, user = Reply(calls=[Call("read", {"path": KEY})]), User("openai", headers=headers).say(TASK)
