@@ -1,0 +1,1 @@
+"""Supervise a program that already exists, in its own process."""
