@@ -9,6 +9,7 @@ from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
 from supervisor._wire.registry import FEATURE_HEADERS
 from supervisor._wire.served import Api, Incoming
+from supervisor._wire.transport import Transport
 from supervisor._wire.types import ProxyOptions, Tap
 
 
@@ -32,6 +33,8 @@ class Client(Struct, frozen=True):
     identity: str
     secrets: tuple[str, ...] = ()
     """Every credential that the client sent, to be hidden wherever its run quotes one."""
+    transport: Transport | None = None
+    """The client's own way to the provider that it meant to ask."""
 
     def __repr__(self) -> str:
         return "Client(...)"
@@ -44,7 +47,9 @@ class Client(Struct, frozen=True):
         if not native:
             return ProxyOptions(tap=tap, key=self.key if trusted else "")
         if trusted:
-            return ProxyOptions(tap=tap, headers=self.headers, query=self.query, key=self.key)
+            return ProxyOptions(
+                tap=tap, headers=self.headers, query=self.query, key=self.key, transport=self.transport
+            )
         # Any other header, or the query, may name the client's account or hold its key.
         features = {name: value for name, value in self.headers.items() if name in FEATURE_HEADERS}
         return ProxyOptions(tap=tap, headers=features)

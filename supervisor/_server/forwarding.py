@@ -15,6 +15,7 @@ from supervisor._wire.text import loads
 from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ProviderError
 from supervisor.providers._http import HttpProvider
+from supervisor.providers._transport import AiohttpResponse
 
 _LIST_SECONDS = 5.0
 
@@ -98,7 +99,9 @@ async def _open(
     try:
         with anyio.fail_after(max(provider.stall_seconds, 600)):
             proxy = replace(proxy, headers={**proxy.headers, **kept}, query=query)
-            return await provider._send(request.method, route, body, proxy)
+            response = await provider._send(request.method, route, body, proxy)
+            assert isinstance(response, AiohttpResponse)
+            return response.raw
     except ProviderError as error:
         raise ApiError(502, error.kind, str(provider._endpoint.scrubbed(error, client.key))) from None
     except TimeoutError:

@@ -1,8 +1,7 @@
 """The server, and its routes."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import anyio
 from aiohttp import web
@@ -10,31 +9,22 @@ from aiohttp import web
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway import placing, stored
-from supervisor._gateway.call import Call, Client, Inherited, Target
-from supervisor._gateway.client_history import ClientHistory
-from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.exchange import Exchange, unavailable
 from supervisor._gateway.headers import read_client
-from supervisor._gateway.preloading import preload
-from supervisor._gateway.reading import HistoryReader, parse_body
-from supervisor._gateway.targets import Targets
-from supervisor._guard.keys import digest
+from supervisor._gateway.service import Forward, Service
 from supervisor._server import access, forwarding
 from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations
 from supervisor._server.responding import respond
-from supervisor._turn import compaction
 from supervisor._views import marks
-from supervisor._wire.registry import DEFAULT_API, find_route
-from supervisor._wire.served import Api, Incoming
+from supervisor._wire.registry import find_route
+from supervisor._wire.served import Api
 from supervisor._wire.text import dumps
-from supervisor._wire.types import ApiError, BadRequest, Json
+from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
 from supervisor.providers._http import HttpProvider
 
 _HEALTH, _METRICS, _MODELS = "/healthz", "/metrics", "/v1/models"
-_NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 _IDLE_SECONDS = 75.0
 
 Scrape = Callable[[str], tuple[bytes, str]]
@@ -92,10 +82,7 @@ class Gateway:
         self._journal = self._runtime.journal
         if config.token:
             self._runtime.secrets.add([config.token])
-        self._journal.watch(patient=config.pass_unrecorded)
-        self._targets = Targets(self._runtime, config)
-        self._conversations = GatewayConversations(self._runtime, self._journal)
-        self._reader, self._responses = HistoryReader(), stored.Responses(stored.KEPT_BYTES)
+        self._service = Service(self._runtime, self._journal, config)
         self._operations = Operations(supervisor, self._journal, agents, fleet)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
@@ -106,9 +93,7 @@ class Gateway:
 
     async def prepare(self) -> None:
         await self._journal.call(marks.keep_recordings)
-        if self._config.defaults:
-            settings, _ = self._targets.settings(self._targets.default(DEFAULT_API.name), {})
-            await preload(self._journal, self._reader, self._conversations, settings.policy)
+        await self._service.preload()
 
     async def drain(self) -> None:
         self._stopping = True
@@ -173,95 +158,20 @@ class Gateway:
             )
         client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
         body = await access.read_body(request)
-        known, implied = api.read_route(route)
-        if request.method == "POST" and known == api.route:
-            return await self._supervise(request, api, client, implied | await parse_body(api, body))
-        if request.method == "POST" and known in (api.counting_route, api.compacting_route):
-            return await self._measure(request, api, known, client, implied | await parse_body(api, body))
-        target = self._targets.default(api.name)
         lists_models = request.method == "GET" and api.root + route == _MODELS
         if lists_models and (self._config.named or self._config.aliases):
+            target = self._service.targets.default(api.name)
             return _json(await forwarding.list_models(request, client, target, self._config))
-        return await forwarding.forward(request, route, body, client, target)
-
-    async def _supervise(
-        self, request: web.BaseRequest, api: Api, client: Client, given: Json
-    ) -> web.StreamResponse:
-        target = self._targets.pick(api.name, given.get("model"))
-        settings, modes = self._targets.settings(target, request.headers)
-        name = self._name(request)
-        incoming, history, inherited = await self._read(api, client, given, name)
-        unanswerable = all(message.role == "assistant" for message in history.messages)
-        if (incoming.unsupervised or unanswerable) and _speaks(target, api):
-            body = placing.without_ours(api, incoming, history)
-            return await _pass_on(request, api, api.route, body, client, target)
-        if "previous_response_id" in incoming.body and inherited.previous and not _speaks(target, api):
-            raise ApiError(
-                400, "previous_response_not_found", "previous_response_id: no such response is stored"
-            )
-        if unanswerable:
-            raise BadRequest(f"{api.history_key}: there is no message to answer")
-        if self._journal.health.fault and not self._config.pass_unrecorded:
-            await self._journal.probe()
-        history = placing.set_prefill_aside(api, incoming, history)
-        buffered = "buffered" in modes or (
-            "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
-        )
-        call = Call(api, incoming, history, inherited, client, target, settings, name, buffered)
-        exchange = Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
-        self._exchanges.add(exchange)
+        answer = await self._service.answer(request.method, api, route, request.headers, client, body)
+        if isinstance(answer, Forward):
+            return await forwarding.forward(request, answer.route, answer.body, client, answer.target)
+        if not isinstance(answer, Exchange):
+            return _json(answer)
+        self._exchanges.add(answer)
         try:
-            return await respond(exchange, request)
+            return await respond(answer, request)
         finally:
-            self._exchanges.discard(exchange)
-
-    async def _measure(
-        self, request: web.BaseRequest, api: Api, route: str, client: Client, body: Json
-    ) -> web.StreamResponse:
-        """Serve a route that counts or compacts a history, and gives no reply."""
-        target = self._targets.pick(api.name, body.get("model"))
-        if _speaks(target, api) or route == api.compacting_route:
-            with suppress(BadRequest):  # It is for the upstream to refuse.
-                incoming, history, _ = await self._read(api, client, body, self._name(request))
-                body = placing.without_ours(api, incoming, history)
-            return await _pass_on(request, api, route, body, client, target)
-        incoming, history, _ = await self._read(api, client, body, self._name(request))
-        tokens = compaction.tokens(history.messages)
-        return _json({"input_tokens": tokens + compaction.schema_tokens(incoming.tools)})
-
-    async def _read(
-        self, api: Api, client: Client, body: Json, name: str | None
-    ) -> tuple[Incoming, ClientHistory, Inherited]:
-        inherited = Inherited()
-        if api.stores_responses:
-            body, inherited = await stored.expand(
-                self._journal, self._responses, api, body, client.identity, name
-            )
-        incoming, history = await self._reader.read(api, body, client.identity)
-        incoming.previous = inherited.previous
-        return incoming, history, inherited
-
-    def _name(self, request: web.BaseRequest) -> str | None:
-        def first(headers: tuple[str, ...]) -> str:
-            return next(filter(None, (request.headers.get(header, "").strip() for header in headers)), "")
-
-        if not (name := first(self._config.run_headers)):
-            return None
-        name = "/".join(filter(None, (name, first(self._config.agent_headers))))
-        return name if _NAME.fullmatch(name) else digest(name)[:16]
-
-
-def _speaks(target: Target, api: Api) -> bool:
-    return getattr(target.chain[0].provider, "_api", None) is api
-
-
-async def _pass_on(
-    request: web.BaseRequest, api: Api, route: str, body: Json, client: Client, target: Target
-) -> web.StreamResponse:
-    """Forward a history unsupervised."""
-    model = target.model or getattr(target.chain[0].provider, "model", None)
-    route, body = api.write_route(route, body | {"model": model})
-    return await forwarding.forward(request, route, dumps(body), client, target)
+            self._exchanges.discard(answer)
 
 
 def _error_response(api: Api, error: ApiError) -> web.Response:

@@ -71,7 +71,8 @@ class Attempt:
 
     async def run(self, provider: Provider, request: Request) -> Finished | Cut | Failed:
         try:
-            await provider.prepare()
+            if not (request._proxy and request._proxy.transport):
+                await provider.prepare()
             self._last_content = self._loop.time()
             with anyio.CancelScope() as scope:
                 self._watch_clock(provider.stall_seconds, scope)

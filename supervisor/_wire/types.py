@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from supervisor._wire.transport import Transport
 from supervisor.messages import Channel, Message, ToolSchema, Usage
 
 Json = dict[str, Any]
@@ -48,6 +49,8 @@ class ProxyOptions(Struct, frozen=True):
     query: str = ""
     key: str = ""
     """The client's key, if this is the provider that it was meant for."""
+    transport: Transport | None = None
+    """The client's own way to that provider."""
 
     def __repr__(self) -> str:
         return "ProxyOptions(...)"

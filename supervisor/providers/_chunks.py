@@ -9,16 +9,16 @@ import asyncio
 from collections.abc import Callable
 
 from supervisor._wire.decoder import Decoder
+from supervisor._wire.transport import Body
 from supervisor._wire.types import Chunk, Delta
 from supervisor.errors import ProviderError
-from supervisor.providers._response_body import ResponseBody
 
 
 class HttpChunks:
     """Reads only when nothing is decoded and waiting, so a slow reader slows the server."""
 
     def __init__(
-        self, body: ResponseBody, decoder: Decoder, scrubbed: Callable[[ProviderError], ProviderError]
+        self, body: Body, decoder: Decoder, scrubbed: Callable[[ProviderError], ProviderError]
     ) -> None:
         self.shortcut: Callable[[Delta], bool] | None = None
         """Takes a delta in place of the waiting reader. If it returns False, the reader gets an empty one."""

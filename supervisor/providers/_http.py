@@ -1,14 +1,10 @@
-"""Streams a reply over HTTP. aiohttp is imported on first use, because that takes a fifth of a second."""
+"""Streams a reply over HTTP."""
 
-import asyncio
-import io
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
-from importlib import import_module
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import anyio
 import anyio.to_thread
@@ -19,26 +15,22 @@ from supervisor._wire.options import LLAMA_CPP_SAMPLING, reserved
 from supervisor._wire.prefill import fields_of, with_prefill
 from supervisor._wire.served import Api
 from supervisor._wire.text import dumps, json_object
+from supervisor._wire.transport import Response
 from supervisor._wire.types import Chunk, Json, Prefill, ProxyOptions, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.messages import Message
 from supervisor.providers._base import Provider
 from supervisor.providers._chunks import HttpChunks
 from supervisor.providers._continuing import Program, prefill_for, suspected
-from supervisor.providers._endpoint import Endpoint, proxy_for
+from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._optional import OptionalFields, Refusals
 from supervisor.providers._price import Price
 from supervisor.providers._request_body import write_body
-from supervisor.providers._response_body import ResponseBody
+from supervisor.providers._transport import AiohttpTransport
 
-if TYPE_CHECKING:
-    import aiohttp
-
-_CONNECT_SECONDS = 30.0
 _ERROR_BODY_SECONDS = 5.0
 _ERROR_BODY_BYTES = 2**16
 _LINGER_SECONDS = 0.1
-_STALE_RETRIES = 2
 _MESSAGES_ON_LOOP = 1000
 """A longer history takes over 5 ms to encode, so a thread does it."""
 _TEMPLATE_FIELDS = ("model", "chat_template_kwargs")
@@ -99,11 +91,8 @@ class HttpProvider(Provider):
         self._keys = endpoint.keys
         self._root = api.root_at(endpoint.url.path)
         self._address = endpoint.url._replace(path=self._root + api.route, query="").geturl()
-        # A session belongs to the event loop that made it.
-        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        self._transport = AiohttpTransport(endpoint.url)
         self._refusals: Refusals = {}
-        self._proxy: str | None = None
-        self._imported = False
         self._served_by = ""
         """The `Server` header of the latest reply."""
 
@@ -148,20 +137,15 @@ class HttpProvider(Provider):
         """Ask the server about itself. The status is 0 if it gives no answer."""
         method, root = "GET" if body is None else "POST", self._root.removesuffix("/v1")
         with anyio.move_on_after(_ERROR_BODY_SECONDS), suppress(ProviderError):
-            async with await self._send(method, path, dumps(body) if body else b"", proxy, root) as response:
-                said = await _read_rest(response, _ERROR_BODY_SECONDS)
-                return response.status, json_object(said.decode(errors="replace"))
+            response = await self._send(method, path, dumps(body) if body else b"", proxy, root)
+            return response.status, json_object((await _read_and_close(response)).decode(errors="replace"))
         return 0, None
 
     async def prepare(self) -> None:
-        if not self._imported:
-            await anyio.to_thread.run_sync(import_module, "aiohttp")
-            self._imported = True
+        await self._transport.prepare()
 
     async def aclose(self) -> None:
-        if session := self._sessions.pop(asyncio.get_running_loop(), None):
-            with anyio.move_on_after(1, shield=True):
-                await session.close()
+        await self._transport.aclose()
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[Chunk]]:
@@ -180,14 +164,11 @@ class HttpProvider(Provider):
                     tap.whole(self._endpoint.without_keys(said))
                 raise scrubbed(response_fault(response.status, response.headers, said, time.time()))
             self._served_by = response.headers.get("server", "")
-            yield HttpChunks(ResponseBody(response), decoder, scrubbed)
-            if decoder.ended and not response.content.is_eof():
+            yield HttpChunks(response.body(), decoder, scrubbed)
+            if decoder.ended:
                 # The end of the body may trail the last event, and only then can the connection be reused.
-                await _read_rest(response, _LINGER_SECONDS)
+                await response.read_rest(_ERROR_BODY_BYTES, _LINGER_SECONDS)
         finally:
-            # Nothing here awaits, so it works in a cancelled scope. A finished response has no connection.
-            if response.connection and response.connection.transport:
-                response.connection.transport.abort()
             response.close()
 
     async def _write(self, request: Request, proxy: ProxyOptions) -> tuple[Json, Decoder]:
@@ -205,9 +186,7 @@ class HttpProvider(Provider):
             body = with_prefill(body, api.history_key, api.write_prefill(prefill.message), prefill)
         return body, decoder
 
-    async def _post(
-        self, body: Json, request: Request, proxy: ProxyOptions
-    ) -> "tuple[aiohttp.ClientResponse, bytes]":
+    async def _post(self, body: Json, request: Request, proxy: ProxyOptions) -> tuple[Response, bytes]:
         """Return the response, and its body if that is an error. A refused optional field is left out."""
         api = self._api
         fields = OptionalFields(body, request, self._origin(request.options.get("model")), self._refusals)
@@ -217,19 +196,14 @@ class HttpProvider(Provider):
             if 200 <= response.status < 300:
                 fields.accepted()
                 return response, b""
-            try:
-                said = await _read_rest(response, _ERROR_BODY_SECONDS)
-            finally:
-                response.close()
+            said = await _read_and_close(response)
             if not fields.give_up_some(response_fault(response.status, response.headers, said, time.time())):
                 return response, said
 
     async def _send(
         self, method: str, route: str, body: bytes, proxy: ProxyOptions, root: str | None = None
-    ) -> "aiohttp.ClientResponse":
+    ) -> Response:
         """Send a request to `route`, which is the path after `root`, or else after the API's own."""
-        import aiohttp
-
         endpoint = self._endpoint
         query = "&".join(filter(None, (endpoint.url.query, proxy.query)))
         url = endpoint.url._replace(path=(self._root if root is None else root) + route, query=query).geturl()
@@ -237,53 +211,9 @@ class HttpProvider(Provider):
         key = proxy.key if proxy.key and not proxy.headers else endpoint.key
         api_headers = self._api.headers(key, at_vendor=endpoint.is_vendor)
         headers = {**_HEADERS, **api_headers, **proxy.headers, **endpoint.headers}
-        session, retries = self._session(), _STALE_RETRIES
-        while True:
-            trace = {"reused": False}
-            try:
-                return await session.request(
-                    method,
-                    url,
-                    data=io.BytesIO(body) if len(body) > 2**20 else body or None,  # It warns of large bytes.
-                    headers=headers,
-                    proxy=self._proxy,
-                    allow_redirects=False,  # They would carry the key, and the prompt, elsewhere.
-                    trace_request_ctx=trace,
-                )
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                # A server may close an idle connection just as it is picked up, which is no fault.
-                if not (trace["reused"] and retries and isinstance(error, aiohttp.ClientConnectionError)):
-                    message = f"no answer from {endpoint.url.netloc}: {str(error) or type(error).__name__}"
-                    raise ProviderError("connection", message) from None
-                retries -= 1
-
-    def _session(self) -> "aiohttp.ClientSession":
-        import aiohttp
-
-        loop = asyncio.get_running_loop()
-        if loop not in self._sessions:
-            self._proxy = proxy_for(self._endpoint.url)
-            tracing = aiohttp.TraceConfig()
-            tracing.on_connection_reuseconn.append(_note_reuse)
-            self._sessions = {old: session for old, session in self._sessions.items() if not old.is_closed()}
-            self._sessions[loop] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                trace_configs=[tracing],
-                trust_env=False,  # It would read .netrc, and send loopback traffic to a proxy.
-            )
-        return self._sessions[loop]
+        return await (proxy.transport or self._transport).send(method, url, headers, body)
 
 
-async def _read_rest(response: "aiohttp.ClientResponse", seconds: float) -> bytes:
-    """As much of the body as comes in time, up to a limit."""
-    body = bytearray()
-    with anyio.move_on_after(seconds), suppress(Exception):
-        while len(body) < _ERROR_BODY_BYTES and (data := await response.content.readany()):
-            body += data
-    return bytes(body[:_ERROR_BODY_BYTES])
-
-
-async def _note_reuse(session: object, context: SimpleNamespace, details: object) -> None:
-    context.trace_request_ctx["reused"] = True
+async def _read_and_close(response: Response) -> bytes:
+    with closing(response):
+        return await response.read_rest(_ERROR_BODY_BYTES, _ERROR_BODY_SECONDS)

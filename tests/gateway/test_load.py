@@ -167,7 +167,7 @@ async def test_concurrent_streams_stay_apart_and_leave_nothing_behind(journal):
                 stream.check()
             for provider in providers:
                 # Idle connections are kept on purpose, so they are closed before the count.
-                (pool,) = (session.connector for session in provider._sessions.values())
+                (pool,) = (session.connector for session in provider._transport._sessions.values())
                 await until(lambda pool=pool: not pool._acquired, "a connection was never given back")
                 await provider.aclose()
             await until(lambda: asyncio.all_tasks() <= tasks, "a task leaked")

@@ -1,0 +1,131 @@
+"""The gateway's core, which says what becomes of a request. A shell receives it, and sends the answer."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from supervisor._agents.runtime import Runtime
+from supervisor._config.gateway import GatewayConfig
+from supervisor._gateway import placing, stored
+from supervisor._gateway.call import Call, Client, Inherited, Target
+from supervisor._gateway.client_history import ClientHistory
+from supervisor._gateway.conversations import GatewayConversations
+from supervisor._gateway.exchange import Exchange
+from supervisor._gateway.preloading import preload
+from supervisor._gateway.reading import HistoryReader, parse_body
+from supervisor._gateway.targets import Targets
+from supervisor._guard.keys import digest
+from supervisor._journal.journal import Journal
+from supervisor._turn import compaction
+from supervisor._wire.registry import DEFAULT_API
+from supervisor._wire.served import Api, Incoming
+from supervisor._wire.text import dumps
+from supervisor._wire.types import ApiError, BadRequest, Json
+
+_NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
+
+
+class Forward(NamedTuple):
+    """A request that goes to the target's first provider unsupervised."""
+
+    route: str
+    body: bytes
+    target: Target
+
+
+class Service:
+    def __init__(self, runtime: Runtime, journal: Journal, config: GatewayConfig) -> None:
+        self._runtime, self._journal, self._config = runtime, journal, config
+        journal.watch(patient=config.pass_unrecorded)
+        self.targets = Targets(runtime, config)
+        self._conversations = GatewayConversations(runtime, journal)
+        self._reader, self._responses = HistoryReader(), stored.Responses(stored.KEPT_BYTES)
+
+    async def preload(self) -> None:
+        if self._config.defaults:
+            settings, _ = self.targets.settings(self.targets.default(DEFAULT_API.name), {})
+            await preload(self._journal, self._reader, self._conversations, settings.policy)
+
+    async def answer(
+        self, method: str, api: Api, route: str, headers: Mapping[str, str], client: Client, body: bytes
+    ) -> Exchange | Forward | Json:
+        """Return an exchange to start, a request to forward, or the answer itself. Raises `ApiError`."""
+        known, implied = api.read_route(route)
+        if method == "POST" and known == api.route:
+            return await self._supervise(headers, api, client, implied | await parse_body(api, body))
+        if method == "POST" and known in (api.counting_route, api.compacting_route):
+            return await self._measure(headers, api, known, client, implied | await parse_body(api, body))
+        return Forward(route, body, self.targets.default(api.name))
+
+    async def _supervise(
+        self, headers: Mapping[str, str], api: Api, client: Client, given: Json
+    ) -> Exchange | Forward:
+        target = self.targets.pick(api.name, given.get("model"))
+        settings, modes = self.targets.settings(target, headers)
+        name = self._name(headers)
+        incoming, history, inherited = await self._read(api, client, given, name)
+        unanswerable = all(message.role == "assistant" for message in history.messages)
+        if (incoming.unsupervised or unanswerable) and _speaks(target, api):
+            body = placing.without_ours(api, incoming, history)
+            return _pass_on(api, api.route, body, target)
+        if "previous_response_id" in incoming.body and inherited.previous and not _speaks(target, api):
+            raise ApiError(
+                400, "previous_response_not_found", "previous_response_id: no such response is stored"
+            )
+        if unanswerable:
+            raise BadRequest(f"{api.history_key}: there is no message to answer")
+        if self._journal.health.fault and not self._config.pass_unrecorded:
+            await self._journal.probe()
+        history = placing.set_prefill_aside(api, incoming, history)
+        buffered = "buffered" in modes or (
+            "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
+        )
+        call = Call(api, incoming, history, inherited, client, target, settings, name, buffered)
+        return Exchange(self._runtime, self._conversations, call, self._config.keep_alive_seconds)
+
+    async def _measure(
+        self, headers: Mapping[str, str], api: Api, route: str, client: Client, body: Json
+    ) -> Forward | Json:
+        """Serve a route that counts or compacts a history, and gives no reply."""
+        target = self.targets.pick(api.name, body.get("model"))
+        if _speaks(target, api) or route == api.compacting_route:
+            with suppress(BadRequest):  # It is for the upstream to refuse.
+                incoming, history, _ = await self._read(api, client, body, self._name(headers))
+                body = placing.without_ours(api, incoming, history)
+            return _pass_on(api, route, body, target)
+        incoming, history, _ = await self._read(api, client, body, self._name(headers))
+        tokens = compaction.tokens(history.messages)
+        return {"input_tokens": tokens + compaction.schema_tokens(incoming.tools)}
+
+    async def _read(
+        self, api: Api, client: Client, body: Json, name: str | None
+    ) -> tuple[Incoming, ClientHistory, Inherited]:
+        inherited = Inherited()
+        if api.stores_responses:
+            body, inherited = await stored.expand(
+                self._journal, self._responses, api, body, client.identity, name
+            )
+        incoming, history = await self._reader.read(api, body, client.identity)
+        incoming.previous = inherited.previous
+        return incoming, history, inherited
+
+    def _name(self, headers: Mapping[str, str]) -> str | None:
+        def first(names: tuple[str, ...]) -> str:
+            return next(filter(None, (headers.get(name, "").strip() for name in names)), "")
+
+        if not (name := first(self._config.run_headers)):
+            return None
+        name = "/".join(filter(None, (name, first(self._config.agent_headers))))
+        return name if _NAME.fullmatch(name) else digest(name)[:16]
+
+
+def _speaks(target: Target, api: Api) -> bool:
+    return getattr(target.chain[0].provider, "_api", None) is api
+
+
+def _pass_on(api: Api, route: str, body: Json, target: Target) -> Forward:
+    """Forward a history unsupervised."""
+    model = target.model or getattr(target.chain[0].provider, "model", None)
+    route, body = api.write_route(route, body | {"model": model})
+    return Forward(route, dumps(body), target)
