@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 
 from supervisor._cli.text import complain
 from supervisor._coding_clis import TITLES
-from supervisor._wire.registry import APIS
+from supervisor._wire.registry import API_KINDS
 from supervisor.errors import SupervisorError
 
 
@@ -94,7 +94,7 @@ def serve(
         str | None, typer.Option(metavar="URL", help="The base URL that your agent uses now.")
     ] = None,
     upstream_kind: Annotated[
-        str | None, typer.Option(metavar="KIND", help=f"Translate every request to: {', '.join(APIS)}.")
+        str | None, typer.Option(metavar="KIND", help=f"Translate every request to: {', '.join(API_KINDS)}.")
     ] = None,
     host: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs SUPERVISOR_TOKEN.")

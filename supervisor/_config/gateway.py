@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from supervisor._config.providers import ProviderEntry
 from supervisor._config.tables import Table, check_defined, read_struct
-from supervisor._wire.registry import APIS, DEFAULT_API
+from supervisor._wire.registry import API_KINDS, APIS, DEFAULT_API
 from supervisor.errors import ConfigError
 from supervisor.providers._endpoint import NO_KEY
 from supervisor.providers._kinds import HTTP_KINDS
@@ -37,7 +37,7 @@ class GatewayTable(Struct, frozen=True, kw_only=True):
     keep_alive_seconds: Annotated[float, Meta(gt=0, le=3600)] = 5.0
     default: str | None = None
     upstream: str | None = None
-    upstream_kind: Literal[*APIS] | None = None  # type: ignore[valid-type]
+    upstream_kind: Literal[*API_KINDS] | None = None  # type: ignore[valid-type]
     fallbacks: tuple[str, ...] = ()
     token_env: str | None = None
     pass_unrecorded: bool = False
@@ -80,7 +80,7 @@ def read_gateway(
 
 def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> dict[str, str]:
     """Add a provider for each API, so that no request is translated. Return their names, by API."""
-    names = {kind: "upstream" if kind == DEFAULT_API.name else f"upstream-{kind}" for kind in APIS}
+    names = {kind: "upstream" if kind == DEFAULT_API.name else f"upstream-{kind}" for kind in API_KINDS}
     if given.upstream_kind:
         names = {given.upstream_kind: "upstream"}
     for kind, name in names.items():
@@ -97,7 +97,7 @@ def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> d
         except ConfigError as error:
             raise ConfigError(str(error).replace("base_url", "upstream")) from None
         providers[name] = ProviderEntry(provider, given.fallbacks)
-    return {kind: names.get(kind, "upstream") for kind in APIS}
+    return {name: names.get(api.kind, "upstream") for name, api in APIS.items()}
 
 
 def _token(variable: str | None) -> str | None:

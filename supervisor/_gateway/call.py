@@ -11,6 +11,7 @@ from supervisor._wire.registry import FEATURE_HEADERS
 from supervisor._wire.served import Api, Incoming
 from supervisor._wire.transport import Transport
 from supervisor._wire.types import ProxyOptions, Tap
+from supervisor.providers._http import HttpProvider
 
 
 class Target(Struct, frozen=True):
@@ -22,6 +23,11 @@ class Target(Struct, frozen=True):
     chain: tuple[Endpoint, ...]
     model: str | None
     takes_key: bool
+
+    def speaker(self, api: Api, endpoint: Endpoint | None = None) -> HttpProvider | None:
+        """Return the provider, by default the first, if it can be sent a request in this API as it is."""
+        provider = (endpoint or self.chain[0]).provider
+        return provider if isinstance(provider, HttpProvider) and provider._api.kind == api.kind else None
 
 
 class Client(Struct, frozen=True):

@@ -14,7 +14,9 @@ from supervisor.providers._price import cost_of
 
 _KEPT_RESPONSES = 4096
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_ROUTES = re.compile(r"/(moderations|tokenize|detokenize|.+/cancel)")
+_FREE_ROUTES = re.compile(
+    r"/(moderations|tokenize|detokenize|.+/cancel|show|pull|push|create|copy|me|blobs/.+)"
+)
 _log = logging.getLogger("supervisor")
 
 

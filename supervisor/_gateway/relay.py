@@ -201,7 +201,10 @@ class Relay:
 
     def _tick(self) -> None:
         if self._sent_at_tick == len(self._sent):
-            self.out.append(self._api.keep_alive)
+            api = self._api
+            self.out.append(
+                api.keep_alive or api.frame(api.renderer(self.upstream.model).piece("text", "")[0])
+            )
             self._wake()
         self._sent_at_tick, self._timer = len(self._sent), None
         self.keep_alive()

@@ -72,7 +72,7 @@ class ClientRequests:
         chosen = {"model": call.target.model} if first and call.target.model else {}
         model = str(chosen.get("model") or getattr(provider, "model", endpoint.name))
         http = provider if isinstance(provider, HttpProvider) else None
-        native = http is not None and http._api is call.api
+        native = call.target.speaker(call.api, endpoint) is not None
         # A fallback's window may be smaller than the one that the client is keeping to.
         window = None if first else provider.context_window
         tool_tokens = compaction.schema_tokens(self.tools) if window or not native else 0
@@ -110,13 +110,15 @@ class ClientRequests:
             asked = Request(messages, self.tools, options, proxy, prefill, optional)
             return asked, transcript.tokens + tool_tokens
 
-        body = provider.options | request.body
+        body = call.api.with_defaults(request.body, provider.options)
         if not unchanged:
             body[call.api.history_key] = [*placed.items(), *request.prefill]
             call.api.fit_options(body, chain(reversed(request.prefill), placed.newest_first()))
-        body = call.api.streamed(body | {"model": model}, removed | retry.sampling.over(body))
+        overrides = removed | retry.sampling.over(call.api.options_in(body))
+        body = call.api.streamed(body | {"model": model}, overrides)
         optional = unchanged_keys({} if first else request.body, body)
-        asked = Request(messages, self.tools, chosen, replace(proxy, body=body), prefill, optional)
+        proxy = replace(proxy, body=body, api=call.api.name)
+        asked = Request(messages, self.tools, chosen, proxy, prefill, optional)
         return asked, transcript.tokens
 
 

@@ -56,20 +56,31 @@ class Service:
             return await self._supervise(headers, api, client, implied | await parse_body(api, body))
         if method == "POST" and known in (api.counting_route, api.compacting_route):
             return await self._measure(headers, api, known, client, implied | await parse_body(api, body))
-        return Forward(route, body, self.targets.default(api.name))
+        if method == "POST" and known == api.describing_route:
+            return self._describe(api, known, await parse_body(api, body))
+        target = self.targets.default(api.name)
+        answer = None if target.speaker(api) else api.stand_in(known, {})
+        return Forward(route, body, target) if answer is None else answer
+
+    def _describe(self, api: Api, route: str, body: Json) -> Forward | Json:
+        target = self.targets.pick(api.name, body.get("model") or body.get("name"))
+        answer = None if target.speaker(api) else api.stand_in(route, body)
+        return _pass_on(api, route, body, target) if answer is None else answer
 
     async def _supervise(
         self, headers: Mapping[str, str], api: Api, client: Client, given: Json
-    ) -> Exchange | Forward:
+    ) -> Exchange | Forward | Json:
         target = self.targets.pick(api.name, given.get("model"))
         settings, modes = self.targets.settings(target, headers)
         name = self._name(headers)
         incoming, history, inherited = await self._read(api, client, given, name)
         unanswerable = all(message.role == "assistant" for message in history.messages)
-        if (incoming.unsupervised or unanswerable) and _speaks(target, api):
-            body = placing.without_ours(api, incoming, history)
+        if (incoming.unsupervised or unanswerable) and (provider := target.speaker(api)):
+            body = provider._finished(api, placing.without_ours(api, incoming, history))
             return _pass_on(api, api.route, body, target)
-        if "previous_response_id" in incoming.body and inherited.previous and not _speaks(target, api):
+        if unanswerable and (answer := api.stand_in(api.route, given)):
+            return answer
+        if "previous_response_id" in incoming.body and inherited.previous and not target.speaker(api):
             raise ApiError(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
             )
@@ -89,7 +100,7 @@ class Service:
     ) -> Forward | Json:
         """Serve a route that counts or compacts a history, and gives no reply."""
         target = self.targets.pick(api.name, body.get("model"))
-        if _speaks(target, api) or route == api.compacting_route:
+        if target.speaker(api) or route == api.compacting_route:
             with suppress(BadRequest):  # It is for the upstream to refuse.
                 incoming, history, _ = await self._read(api, client, body, self._name(headers))
                 body = placing.without_ours(api, incoming, history)
@@ -118,10 +129,6 @@ class Service:
             return None
         name = "/".join(filter(None, (name, first(self._config.agent_headers))))
         return name if _NAME.fullmatch(name) else digest(name)[:16]
-
-
-def _speaks(target: Target, api: Api) -> bool:
-    return getattr(target.chain[0].provider, "_api", None) is api
 
 
 def _pass_on(api: Api, route: str, body: Json, target: Target) -> Forward:

@@ -11,6 +11,9 @@ from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.call import Client, Target
 from supervisor._gateway.charges import Charge
 from supervisor._gateway.headers import response_headers
+from supervisor._wire.listing import Listing
+from supervisor._wire.registry import DEFAULT_API
+from supervisor._wire.served import Api
 from supervisor._wire.text import loads
 from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ProviderError
@@ -21,14 +24,14 @@ _LIST_SECONDS = 5.0
 
 
 async def forward(
-    request: web.BaseRequest, route: str, body: bytes, client: Client, target: Target
+    request: web.BaseRequest, api: Api, route: str, body: bytes, client: Client, target: Target
 ) -> web.StreamResponse:
     """Send a request to the first provider as it is, stream the answer back, and charge for it."""
     provider, charge = target.chain[0].provider, Charge(target.chain[0], request.method, route, body)
     # The response ends only once it is returned, so a client that has it whole has been charged.
     async with charge.incurring():
         try:
-            upstream = await _open(request, route, body, client, target)
+            upstream = await _open(request, api, route, body, client, target)
         except ApiError as error:
             if error.code != "stall":
                 charge.waive()
@@ -58,33 +61,30 @@ async def _relay(
 
 
 async def list_models(
-    request: web.BaseRequest, client: Client, target: Target, config: GatewayConfig
-) -> Json:
-    """The providers and aliases, and then the default provider's own models if it will say."""
-    listed: list[Json] = []
+    request: web.BaseRequest, api: Api, client: Client, target: Target, config: GatewayConfig
+) -> Json | None:
+    """The providers and aliases, and then the default provider's own models if it will say.
+
+    Return None if that provider's own answer will do.
+    """
+    provider, ours = target.chain[0].provider, dict.fromkeys((*config.named, *config.aliases))
+    is_native = isinstance(provider, HttpProvider) and provider._has_root(api)
+    if is_native and not ours:
+        return None
+    asked = api if is_native else DEFAULT_API
+    theirs: Listing = {}
     with (
         anyio.move_on_after(_LIST_SECONDS),
         suppress(ApiError, ValueError, LookupError, TypeError, aiohttp.ClientError),
     ):
-        async with await _open(request, "/models", b"", client, target) as upstream:
-            listed = [model for model in loads(await upstream.read())["data"] if isinstance(model["id"], str)]
-    ours = dict.fromkeys((*config.named, *config.aliases))
-    both_forms = {"object": "model", "type": "model", "created": 0, "created_at": "1970-01-01T00:00:00Z"}
-    models = [
-        {"id": name, "display_name": name, "owned_by": "loop-supervisor", **both_forms} for name in ours
-    ]
-    models += (model for model in listed if model["id"] not in ours)
-    return {
-        "object": "list",
-        "data": models,
-        "has_more": False,
-        "first_id": models[0]["id"],
-        "last_id": models[-1]["id"],
-    }
+        async with await _open(request, asked, asked.listing_route or "", b"", client, target) as upstream:
+            theirs = asked.read_listing(loads(await upstream.read()))
+    others = {name: entry if is_native else None for name, entry in theirs.items() if name not in ours}
+    return api.write_listing(ours | others)
 
 
 async def _open(
-    request: web.BaseRequest, route: str, body: bytes, client: Client, target: Target
+    request: web.BaseRequest, api: Api, route: str, body: bytes, client: Client, target: Target
 ) -> aiohttp.ClientResponse:
     endpoint = target.chain[0]
     if not isinstance(provider := endpoint.provider, HttpProvider):
@@ -99,7 +99,7 @@ async def _open(
     try:
         with anyio.fail_after(max(provider.stall_seconds, 600)):
             proxy = replace(proxy, headers={**proxy.headers, **kept}, query=query)
-            response = await provider._send(request.method, route, body, proxy)
+            response = await provider._send(request.method, route, body, proxy, provider._root_for(api))
             assert isinstance(response, AiohttpResponse)
             return response.raw
     except ProviderError as error:

@@ -24,7 +24,7 @@ from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
 from supervisor.providers._http import HttpProvider
 
-_HEALTH, _METRICS, _MODELS = "/healthz", "/metrics", "/v1/models"
+_HEALTH, _METRICS = "/healthz", "/metrics"
 _IDLE_SECONDS = 75.0
 
 Scrape = Callable[[str], tuple[bytes, str]]
@@ -158,13 +158,13 @@ class Gateway:
             )
         client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
         body = await access.read_body(request)
-        lists_models = request.method == "GET" and api.root + route == _MODELS
-        if lists_models and (self._config.named or self._config.aliases):
+        if request.method == "GET" and route == api.listing_route:
             target = self._service.targets.default(api.name)
-            return _json(await forwarding.list_models(request, client, target, self._config))
+            if listed := await forwarding.list_models(request, api, client, target, self._config):
+                return _json(listed)
         answer = await self._service.answer(request.method, api, route, request.headers, client, body)
         if isinstance(answer, Forward):
-            return await forwarding.forward(request, answer.route, answer.body, client, answer.target)
+            return await forwarding.forward(request, api, answer.route, answer.body, client, answer.target)
         if not isinstance(answer, Exchange):
             return _json(answer)
         self._exchanges.add(answer)

@@ -15,7 +15,14 @@ LLAMA_CPP_SAMPLING: Mapping[str, Any] = {
     # empty.
     "dry_sequence_breakers": ["\x01"],
 }
-TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_tokens", "n_predict")
+TOKEN_LIMITS = (
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_new_tokens",
+    "max_tokens",
+    "n_predict",
+    "num_predict",
+)
 """The names under which servers take a limit on a reply."""
 OPENAI_ADVISORY = (
     *("model", "tools", "stream", "stream_options", "user", "metadata", "store", "service_tier"),

@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import Raw
 
 from supervisor._wire.options import TOKEN_LIMITS
+from supervisor._wire.served import Api
 from supervisor._wire.text import loads
 from supervisor._wire.types import Json, Prefill, Request
 
 CHARS_PER_TOKEN = 4
 _LEAST_TOKENS = 16
 _CONSTRAINTS = (
-    *("grammar", "json_schema", "structured_outputs", "output_format", "logprobs", "echo"),
+    *("grammar", "json_schema", "structured_outputs", "output_format", "format", "logprobs", "echo"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
 
@@ -45,11 +46,13 @@ def tokens_left(limit: int, kept: int) -> int:
     return max(limit - kept, min(limit, _LEAST_TOKENS))
 
 
-def with_prefill(body: Json, history_key: str, item: Json, prefill: Prefill) -> Json:
-    """Return the body with `item`, which is the prefill as this API writes it, as its last message."""
-    limits = {key: body[key] for key in TOKEN_LIMITS if type(body.get(key)) is int and body[key] > 0}
+def with_prefill(api: Api, body: Json, prefill: Prefill) -> Json:
+    """Return the body with the prefill as its last message."""
+    given = api.options_in(body)
+    limits = {key: given[key] for key in TOKEN_LIMITS if type(given.get(key)) is int and given[key] > 0}
     left = {key: tokens_left(limit, prefill.tokens) for key, limit in limits.items()}
-    return {**body, **left, **prefill.fields, history_key: [*body[history_key], item]}
+    history = [*body[api.history_key], api.write_prefill(prefill.message)]
+    return {**api.with_options(body, left), **prefill.fields, api.history_key: history}
 
 
 def _kind(choice: object) -> object:

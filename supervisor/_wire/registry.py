@@ -1,6 +1,7 @@
 """Every wire API that providers speak and the gateway serves.
 
-To add one, write a folder whose `api.py` defines `API`, and name the folder in `_FOLDERS`.
+To add one, write a folder whose `api.py` defines `API`, and name the folder in `_FOLDERS`. If its
+servers give replies at other routes too, `MORE_APIS` has an API for each.
 """
 
 import re
@@ -13,10 +14,14 @@ _FOLDERS = (
     "chat",
     "responses",
     "anthropic",
+    "ollama",
 )
 _MODULES = [import_module(f"supervisor._wire.{folder}.api") for folder in _FOLDERS]
 
-APIS: Mapping[str, Api] = {module.API.name: module.API for module in _MODULES}
+APIS: Mapping[str, Api] = {
+    api.name: api for module in _MODULES for api in (module.API, *getattr(module, "MORE_APIS", ()))
+}
+API_KINDS = tuple(dict.fromkeys(api.kind for api in APIS.values()))
 DEFAULT_API = APIS["openai"]
 KEY_HEADERS = (*dict.fromkeys(api.key_header for api in APIS.values()), "api-key")
 """The headers in which a client may send its key. The last is Azure's."""

@@ -10,6 +10,7 @@ from msgspec import Struct
 from supervisor._wire.checked import naming_fields, object_at
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.history import PLAIN_ID
+from supervisor._wire.listing import Listing, read_models, write_models
 from supervisor._wire.sse import frame
 from supervisor._wire.types import ApiError, BadRequest, Done, Json, Request, SseEvent
 from supervisor.errors import ProviderError
@@ -17,6 +18,8 @@ from supervisor.messages import Channel, Message, ToolSchema
 
 OURS = "supervisor."
 """The prefix of a signature that is valid only with the history that the supervisor keeps."""
+PROMPT_KEY = "supervisor.prompt"
+"""The `history_key` of an API that has a prompt, and no history. It is never sent."""
 
 
 class Entry(Struct, frozen=True):
@@ -45,10 +48,14 @@ class Incoming(Struct):
     """Whether the reply must be JSON, in which a marker would do harm."""
     unsupervised: bool = False
     """Whether it asks for something that cannot be supervised, such as several replies."""
+    is_completion: bool = False
+    """Whether the reply is the rest of a text. It then has nothing of ours in it, and ends before a loop."""
+    streams_unasked: bool = False
 
     @property
     def stream(self) -> bool:
-        return bool(self.body.get("stream"))
+        asked = self.body.get("stream")
+        return self.streams_unasked if asked is None else bool(asked)
 
 
 class Placed(Struct, frozen=True):
@@ -120,14 +127,20 @@ class Api(ABC):
     """
 
     name: ClassVar[str]
-    """Its `kind` in a config."""
+    part_of: ClassVar[str | None] = None
+    """The API whose providers speak this one too, if it has none of its own."""
     vendor: ClassVar[Vendor]
 
     root: ClassVar[str] = "/v1"
+    other_roots: ClassVar[tuple[str, ...]] = ()
+    """Where its servers have other APIs, beside `root`."""
     route: ClassVar[str]
     """The path, after `root`, that gives a reply."""
     counting_route: ClassVar[str | None] = None
     compacting_route: ClassVar[str | None] = None
+    listing_route: ClassVar[str | None] = None
+    describing_route: ClassVar[str | None] = None
+    """Tells about the model that its body names."""
 
     key_header: ClassVar[str] = "authorization"
     version_header: ClassVar[str | None] = None
@@ -137,7 +150,8 @@ class Api(ABC):
 
     stream_type: ClassVar[str] = "text/event-stream"
     frame = staticmethod(frame)
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+    keep_alive: ClassVar[bytes | None] = b": keep-alive\n\n"
+    """With None, an empty piece of text is sent."""
 
     history_key: ClassVar[str] = "messages"
     valid_id: ClassVar[re.Pattern[str]] = PLAIN_ID
@@ -150,6 +164,11 @@ class Api(ABC):
     decoder: ClassVar[type[Decoder]]
     renderer: ClassVar[type[Renderer]]
     splicer: ClassVar[type[Splicer]]
+
+    @property
+    def kind(self) -> str:
+        """The `kind` of its providers in a config."""
+        return self.part_of or self.name
 
     def owns(self, path: str) -> bool:
         """Whether a request to the gateway at this path is certainly in this API."""
@@ -227,8 +246,35 @@ class Api(ABC):
 
     def streamed(self, body: Json, overrides: Mapping[str, Any]) -> Json:
         """Return the body to send upstream, which always streams. An override of None removes a field."""
-        merged = {**body, **overrides, "stream": True}
-        return {key: value for key, value in merged.items() if value is not None or key not in overrides}
+        return self.with_options(body, overrides) | {"stream": True}
+
+    def options_in(self, body: Json) -> Mapping[str, Any]:
+        """Return a request's options as one flat table, which is how retries and providers give theirs."""
+        return body
+
+    def with_options(self, body: Json, options: Mapping[str, Any]) -> Json:
+        """Return a body with these flat options laid over its own. None removes one."""
+        return {
+            key: value
+            for key, value in {**body, **options}.items()
+            if value is not None or key not in options
+        }
+
+    def with_defaults(self, body: Json, defaults: Mapping[str, Any]) -> Json:
+        """Return a body with those of these flat options that it lacks."""
+        given = self.options_in(body)
+        return self.with_options(body, {key: value for key, value in defaults.items() if key not in given})
+
+    def read_listing(self, answer: Any) -> Listing:
+        """Read an upstream's answer at `listing_route`. May raise TypeError or LookupError."""
+        return read_models(answer)
+
+    def write_listing(self, listing: Listing) -> Json:
+        return write_models(listing)
+
+    def stand_in(self, route: str, body: Json) -> Json | None:
+        """Answer a request that asks for no reply, in place of a provider that does not speak this API."""
+        return None
 
     def error(self, failure: ApiError) -> Json:
         kind = "server_error" if failure.status >= 500 else "invalid_request_error"

@@ -41,7 +41,7 @@ class Tap(Protocol):
 
 
 class ProxyOptions(Struct, frozen=True):
-    """What a gateway adds to a request. A `body` is in the provider's own API, and is sent as it is."""
+    """What a gateway adds to a request. A `body` is sent as it is, to the route of the `api` of that name."""
 
     body: Json | None = None
     tap: Tap | None = None
@@ -51,6 +51,7 @@ class ProxyOptions(Struct, frozen=True):
     """The client's key, if this is the provider that it was meant for."""
     transport: Transport | None = None
     """The client's own way to that provider."""
+    api: str | None = None
 
     def __repr__(self) -> str:
         return "ProxyOptions(...)"

@@ -4,6 +4,7 @@ from supervisor._wire.types import Chunk, Delta, Done, Request
 from supervisor.providers._base import Provider
 from supervisor.providers._kinds import Anthropic, OpenAI, Responses
 from supervisor.providers._local.provider import Local
+from supervisor.providers._ollama import Ollama
 from supervisor.providers._price import Price
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Delta",
     "Done",
     "Local",
+    "Ollama",
     "OpenAI",
     "Price",
     "Provider",

@@ -49,7 +49,7 @@ async def prefill_for(
             return None
         inline = status == 200 and _THOUGHT not in prompt
 
-    tokens = len(mend(reasoning + text).encode()) // CHARS_PER_TOKEN
+    tokens = _tokens(reasoning + text)
     parts: list[Part] = []
     if reasoning and inline:  # This template has no place for reasoning, so the model wrote the tags itself.
         text = f"<think>\n{reasoning.strip()}\n</think>\n\n{text}"
@@ -58,6 +58,27 @@ async def prefill_for(
     # Where there is no field to say so, it takes some text to end the reasoning.
     parts.append(Text(text or ("" if chat else "\n")))
     return Prefill(Message("assistant", tuple(parts)), tokens, fields)
+
+
+async def ollama_prefill(ask: Ask, asked: Json, reasoning: str, text: str) -> Prefill | None:
+    """Ollama goes on from a last reply only if the model's template leaves it open, so it is asked to show.
+
+    `asked` has the request's model and options, without which the model would be loaded anew.
+    """
+    if not text:  # Nothing tells it that the reasoning is over.
+        return None
+    messages = [{"role": "user", "content": "A question."}, {"role": "assistant", "content": _SAID}]
+    options = {**(asked.get("options") or {}), "num_predict": 1}  # An old release answers in earnest.
+    fields = {"messages": messages, "options": options, "stream": False, "_debug_render_only": True}
+    match await ask("/api/chat", asked | fields):
+        case 200, {"_debug_info": {"rendered_template": str(prompt)}} if prompt.rstrip().endswith(_SAID):
+            parts = (Reasoning(reasoning), Text(text)) if reasoning else (Text(text),)
+            return Prefill(Message("assistant", parts), _tokens(reasoning + text))
+    return None
+
+
+def _tokens(text: str) -> int:
+    return len(mend(text).encode()) // CHARS_PER_TOKEN
 
 
 async def _is_vllm(ask: Ask) -> bool:

@@ -13,6 +13,7 @@ from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import response_fault
 from supervisor._wire.options import LLAMA_CPP_SAMPLING, reserved
 from supervisor._wire.prefill import fields_of, with_prefill
+from supervisor._wire.registry import APIS
 from supervisor._wire.served import Api
 from supervisor._wire.text import dumps, json_object
 from supervisor._wire.transport import Response
@@ -104,6 +105,21 @@ class HttpProvider(Provider):
         """The arguments of a subclass's own that `Api.encode` needs."""
         return {}
 
+    def _api_of(self, proxy: ProxyOptions) -> Api:
+        return APIS[proxy.api] if proxy.api else self._api
+
+    def _has_root(self, api: Api) -> bool:
+        return api.root in (self._api.root, *self._api.other_roots)
+
+    def _root_for(self, api: Api) -> str:
+        """Return where the server has the routes of a client's API, as far as is known."""
+        own = self._api
+        return self._root.removesuffix(own.root) + api.root if api.root in own.other_roots else self._root
+
+    def _finished(self, api: Api, body: Json) -> Json:
+        """Add what this server needs in every request for a reply, supervised or not."""
+        return body
+
     def _origin(self, model: str | None) -> str:
         return f"{self._address} {model or self.model}"
 
@@ -135,7 +151,7 @@ class HttpProvider(Provider):
 
     async def _ask(self, path: str, body: Json | None, proxy: ProxyOptions) -> tuple[int, Any]:
         """Ask the server about itself. The status is 0 if it gives no answer."""
-        method, root = "GET" if body is None else "POST", self._root.removesuffix("/v1")
+        method, root = "GET" if body is None else "POST", self._root.removesuffix(self._api.root)
         with anyio.move_on_after(_ERROR_BODY_SECONDS), suppress(ProviderError):
             response = await self._send(method, path, dumps(body) if body else b"", proxy, root)
             return response.status, json_object((await _read_and_close(response)).decode(errors="replace"))
@@ -172,7 +188,7 @@ class HttpProvider(Provider):
             response.close()
 
     async def _write(self, request: Request, proxy: ProxyOptions) -> tuple[Json, Decoder]:
-        api, origin = self._api, self._origin(request.options.get("model"))
+        api, origin = self._api_of(proxy), self._origin(request.options.get("model"))
         if proxy.body is None:
             encode = partial(api.encode, request, model=self.model, origin=origin, **self._settings())
             if len(request.messages) > _MESSAGES_ON_LOOP:
@@ -183,16 +199,17 @@ class HttpProvider(Provider):
             body, decoder = proxy.body, api.decoder(origin)
             decoder.tap = proxy.tap
         if prefill := request._prefill:
-            body = with_prefill(body, api.history_key, api.write_prefill(prefill.message), prefill)
-        return body, decoder
+            body = with_prefill(api, body, prefill)
+        return self._finished(api, body), decoder
 
     async def _post(self, body: Json, request: Request, proxy: ProxyOptions) -> tuple[Response, bytes]:
         """Return the response, and its body if that is an error. A refused optional field is left out."""
-        api = self._api
+        api = self._api_of(proxy)
         fields = OptionalFields(body, request, self._origin(request.options.get("model")), self._refusals)
         while True:
             route, body = api.write_route(api.route, fields.body)
-            response = await self._send("POST", route, await write_body(body, api.history_key), proxy)
+            data = await write_body(body, api.history_key)
+            response = await self._send("POST", route, data, proxy, self._root_for(api))
             if 200 <= response.status < 300:
                 fields.accepted()
                 return response, b""

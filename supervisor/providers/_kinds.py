@@ -6,13 +6,14 @@ from typing import Any, get_args
 
 from supervisor._validation import at_least
 from supervisor._wire.chat.request import Dialect, dialect_asked_for
-from supervisor._wire.registry import APIS
+from supervisor._wire.registry import API_KINDS, APIS
 from supervisor._wire.types import Chunk, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
 from supervisor.providers._endpoint import Endpoint
 from supervisor.providers._http import HttpProvider
 from supervisor.providers._local.provider import Local
+from supervisor.providers._ollama import Ollama
 from supervisor.providers._price import Price
 
 _OLLAMA_PORT = 11434
@@ -156,11 +157,10 @@ def _guess(endpoint: Endpoint) -> Dialect:
     return "ollama" if endpoint.url.port == _OLLAMA_PORT else "generic"
 
 
-_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic)}
+_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic, Ollama)}
 
 # An API needs a class of its own only for arguments of its own, or to be imported by users.
 HTTP_KINDS: dict[str, type[HttpProvider]] = {
-    name: _PUBLIC.get(name) or type(name.title(), (HttpProvider,), {"_api": api})
-    for name, api in APIS.items()
+    name: _PUBLIC.get(name) or type(name.title(), (HttpProvider,), {"_api": APIS[name]}) for name in API_KINDS
 }
 KINDS: dict[str, type[Provider]] = {**HTTP_KINDS, "local": Local}

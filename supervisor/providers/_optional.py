@@ -18,8 +18,9 @@ Path = tuple[str, ...]
 
 _TUNING: tuple[Path, ...] = (
     *(("text", "verbosity"), ("reasoning", "summary"), ("reasoning", "effort"), ("output_config", "effort")),
-    *((name,) for name in (*TUNING, "thinking")),
+    *((name,) for name in (*TUNING, "thinking", "think")),
 )
+_ASKED_AS: dict[Path, str] = {("think",): "reasoning_effort"}
 _GENEROUS_LIMIT = 4096
 """A refused limit above this is more than the model can write, so the model's own is the tighter one."""
 _UNKNOWN_FIELD = re.compile(
@@ -85,7 +86,7 @@ def _optional_fields(body: Json, request: Request) -> Iterator[_Field]:
     if request._proxy is None or request._proxy.body is None:
         ours = (("cache_control",), ("tools", "eager_input_streaming"))
         extras += (path for path in ours if path[-1] not in request.options)
-    tuning = [path for path in _TUNING if path[0] in request._optional]
+    tuning = [path for path in _TUNING if not request._optional.isdisjoint((path[0], _ASKED_AS.get(path)))]
     if not request._optional.isdisjoint(TOKEN_LIMITS):
         tuning += (
             (key,) for key in TOKEN_LIMITS if type(body.get(key)) is int and body[key] > _GENEROUS_LIMIT

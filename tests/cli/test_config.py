@@ -114,7 +114,7 @@ BAD = [
         "providers.big.fallbacks",
         "remove 'small'",
     ),
-    (GOOD.replace('kind = "openai"', ""), "providers.small.kind", "openai, responses, anthropic, local"),
+    (GOOD.replace('kind = "openai"', ""), "providers.small.kind", "openai, responses, anthropic, ollama"),
     (GOOD.replace('"openai"', '"OpenAI"'), "providers.small.kind", "did you mean 'openai'?"),
     (GOOD.replace('model = "small"', ""), "providers.small.model", "missing"),
     (GOOD.replace('model = "small"', "model = 3"), "providers.small.model", "3"),

@@ -194,7 +194,8 @@ def _routes():
     for method, pattern, _ in Operations(Supervisor(), None, (), None)._routes:
         path = re.sub(r"\(\[0-9[^)]*\)", "{number}", pattern.replace("([^/]+)", "{id}"))
         yield f"{method} {path}"
-    yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS, server._MODELS))
+    yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS))
+    yield from sorted({f"GET {api.root}{api.listing_route}" for api in APIS.values() if api.listing_route})
     yield from (f"POST {api.root}{api.route}" for api in APIS.values())
     for kind in ("counting_route", "compacting_route"):
         yield from sorted(f"POST {api.root}{route}" for api in APIS.values() if (route := getattr(api, kind)))

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Api = Literal["openai", "anthropic", "responses"]
+Api = Literal["openai", "anthropic", "responses", "ollama", "ollama-generate", "completions"]
 Fault = Literal["error", "end", "cut", "stall"]
 APIS: tuple[Api, ...] = ("openai", "anthropic", "responses")
+"""Those that the tests of every API run on."""
 FAULTS: tuple[Fault, ...] = ("error", "end", "cut", "stall")
 _LOOP_LIMIT = 200_000  # Chunks. A client that never leaves fails its test, and does not hang it.
 
@@ -55,6 +56,11 @@ class Reply:
 
     def events(self, api: Api, serial: int = 0) -> Iterator[bytes]:
         writers = {"openai": _openai_events, "anthropic": _anthropic_events, "responses": _responses_events}
+        writers |= {
+            "ollama": _chat_lines,
+            "ollama-generate": _generate_lines,
+            "completions": _completion_events,
+        }
         return writers[api](self, serial)
 
     def pieces(self, text: str, channel: str | None) -> Iterator[str]:
@@ -205,3 +211,50 @@ def _responses_events(reply: Reply, serial: int) -> Iterator[bytes]:
     ending = {"status": "incomplete", "incomplete_details": {"reason": reply.finish}} if reply.finish else {}
     response = {**head, "status": "completed", "output": output, "usage": usage, **ending}
     yield event(response["status"], response=response)
+
+
+def json_line(**fields: Any) -> bytes:
+    return f"{json.dumps(fields)}\n".encode()
+
+
+def _chat_lines(reply: Reply, serial: int) -> Iterator[bytes]:
+    """A call whose `id` is empty has none, as from an old Ollama."""
+
+    def content(text: str = "", **more: Any) -> dict[str, Any]:
+        return {"message": {"role": "assistant", "content": text, **more}}
+
+    calls = [
+        {"function": {"index": index, "name": call.name, "arguments": call.arguments}}
+        | ({} if call.id == "" else {"id": call.id or f"call_{serial}_{index}"})
+        for index, call in enumerate(reply.calls)
+    ]
+    return _ollama_lines(reply, content, [content(tool_calls=[call]) for call in calls], {})
+
+
+def _generate_lines(reply: Reply, serial: int) -> Iterator[bytes]:
+    return _ollama_lines(reply, lambda text="", **more: {"response": text, **more}, [], {"context": [serial]})
+
+
+def _ollama_lines(reply: Reply, content: Callable[..., Any], calls: list[Any], last: Any) -> Iterator[bytes]:
+    head = {"model": "test-model", "created_at": "2027-01-01T00:00:00Z"}
+    thoughts = (content(thinking=piece) for piece in reply.pieces(reply.reasoning, "reasoning"))
+    for fields in itertools.chain(thoughts, map(content, reply.pieces(reply.text, "text")), calls):
+        yield json_line(**head, **fields, done=False)
+    counts = dict(zip(("prompt_eval_count", "eval_count"), reply.usage, strict=True))
+    yield json_line(**head, **content(), done=True, done_reason=reply.finish or "stop", **counts, **last)
+
+
+def _completion_events(reply: Reply, serial: int) -> Iterator[bytes]:
+    head = {"id": f"cmpl-{serial}", "object": "text_completion", "created": 1, "model": "test-model"}
+
+    def chunk(text: str, finish: str | None = None) -> bytes:
+        logprobs = {"tokens": [text], "token_logprobs": [-0.5]} if text else None
+        choice = {"index": 0, "text": text, "logprobs": logprobs, "finish_reason": finish}
+        return data_line({**head, "choices": [choice]})
+
+    yield from map(chunk, reply.pieces(reply.text, "text"))
+    yield chunk("", reply.finish or "stop")
+    sent, written = reply.usage
+    usage = {"prompt_tokens": sent, "completion_tokens": written, "total_tokens": sent + written}
+    yield data_line({**head, "choices": [], "usage": usage})
+    yield b"data: [DONE]\n\n"

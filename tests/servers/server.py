@@ -11,14 +11,17 @@ from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
-from supervisor.providers import Anthropic, OpenAI, Provider, Responses
-from tests.servers.replies import Api, Raw, Reply, data_line, named_event
+from supervisor.providers import Provider
+from supervisor.providers._kinds import HTTP_KINDS
+from tests.servers.replies import APIS, Api, Raw, Reply, data_line, json_line, named_event
 from tests.servers.rules import Invalid, check, prefix
 
 _ROUTES: dict[str, Api] = {
     "/v1/chat/completions": "openai",
     "/v1/messages": "anthropic",
     "/v1/responses": "responses",
+    "/api/chat": "ollama",
+    "/api/generate": "ollama-generate",
 }
 
 
@@ -62,8 +65,7 @@ class Server:
 
     def provider(self, api: Api, model: str = "test-model", **settings: Any) -> Provider:
         """A provider for this server, which is closed with it."""
-        kind = {"openai": OpenAI, "anthropic": Anthropic, "responses": Responses}[api]
-        self._providers.append(kind(model, base_url=f"{self.url}/v1", **settings))
+        self._providers.append(HTTP_KINDS[api](model, base_url=f"{self.url}/v1", **settings))
         return self._providers[-1]
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -118,7 +120,7 @@ class Server:
         if api is None:
             return _whole(self.routes.get(request.path) or self.otherwise(request))
         try:
-            if self.checking:
+            if self.checking and api in APIS:
                 check(api, request.body, self._signed)
         except Invalid as error:
             request.rejected = str(error)
@@ -130,21 +132,25 @@ class Server:
         if isinstance(step, Raw):
             return _whole(step) if step.status else b""
         reply = Reply(step) if isinstance(step, str) else step
-        self._signed[f"signature-{serial}"] = reply.reasoning, prefix(request.body, None)
+        if api in APIS:
+            self._signed[f"signature-{serial}"] = reply.reasoning, prefix(request.body, None)
 
         async def send(event: bytes, pause: float) -> None:
             writer.write(b"%x\r\n%b\r\n" % (len(event), event))
             await writer.drain()
             await asyncio.sleep(pause)
 
-        head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n"
+        kind = "application/x-ndjson" if api.startswith("ollama") else "text/event-stream"
+        head = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ntransfer-encoding: chunked\r\n"
         writer.write(
             f"{head}server: {self.program}\r\n\r\n".encode() if self.program else f"{head}\r\n".encode()
         )
         for event in itertools.islice(reply.events(api, serial), reply.at if reply.fault else None):
             request.sent += 1
             await send(event, reply.delay)
-        if reply.fault == "error" and api == "openai":
+        if reply.fault == "error" and api.startswith("ollama"):
+            await send(json_line(error="The engine died"), 0)
+        elif reply.fault == "error" and api in ("openai", "completions"):
             await send(
                 data_line({"error": {"message": "The engine died", "code": 500}}) + b"data: [DONE]\n\n", 0
             )

@@ -48,6 +48,7 @@ class Messages(Api):
     name = "anthropic"
     vendor = Vendor(name="anthropic", url="https://api.anthropic.com", key_variable="ANTHROPIC_API_KEY")
     route = "/messages"
+    listing_route = "/models"
     counting_route = "/messages/count_tokens"
     key_header = "x-api-key"
     version_header = "anthropic-version"

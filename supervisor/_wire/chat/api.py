@@ -50,6 +50,7 @@ class Chat(Api):
     name = "openai"
     vendor = OPENAI
     route = "/chat/completions"
+    listing_route = "/models"
     feature_headers = ("openai-beta",)
     valid_id = VALID_ID
     prefillable = True

@@ -1,0 +1,1 @@
+"""Ollama's own API: /api/chat, and /api/generate beside it."""
