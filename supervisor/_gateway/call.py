@@ -23,11 +23,17 @@ class Target(Struct, frozen=True):
     chain: tuple[Endpoint, ...]
     model: str | None
     takes_key: bool
+    has_model: bool = True
+    """False if a completion names no model, and no config does, so that the choice is the server's."""
 
     def speaker(self, api: Api, endpoint: Endpoint | None = None) -> HttpProvider | None:
         """Return the provider, by default the first, if it can be sent a request in this API as it is."""
-        provider = (endpoint or self.chain[0]).provider
-        return provider if isinstance(provider, HttpProvider) and provider._api.kind == api.kind else None
+        endpoint = endpoint or self.chain[0]
+        if not isinstance(provider := endpoint.provider, HttpProvider):
+            return None
+        # The client has chosen the first for this route, whereas a fallback may well lack it.
+        may_have_it = api.completes and endpoint is self.chain[0] and provider._has_root(api)
+        return provider if provider._api.kind == api.kind or may_have_it else None
 
 
 class Client(Struct, frozen=True):

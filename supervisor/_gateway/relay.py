@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from supervisor._guard import markers
+from supervisor._turn.copies import CopyWatch
 from supervisor._wire.served import Api, Incoming, Renderer
 from supervisor._wire.text import loads
 from supervisor._wire.thinking import open_tag
@@ -66,6 +67,14 @@ class Upstream:
         if not (self.continues and (self.status or 0) < 300):
             self.body = body
 
+    def within(self, reply: Message) -> tuple[int, int]:
+        """Return `body_events` and `body_chars`, less any events that go past the end of this reply."""
+        text, reasoning = len(reply.text), len(reply.reasoning)
+        if self.body_chars <= text and not (self.marks and self.marks[-1][2] > reasoning):
+            return self.body_events, self.body_chars
+        fitting = [mark[:2] for mark in self.marks if mark[1] <= text and mark[2] <= reasoning]
+        return fitting[-1] if fitting else (self.taken, self.sent_text)
+
 
 class Relay:
     """An upstream in the client's own API has its events passed on; any other's reply is written anew.
@@ -90,6 +99,7 @@ class Relay:
         self.repeats = False
         """The reply is a duplicate that was let through."""
         self._shortened = False
+        self._copies: CopyWatch | None = None
         self.out: list[bytes] = []
         self.shortcut: Callable[[bytes], bool] | None = None
         """Sends bytes at once, if it can, so that no one need be woken to take them from `out`."""
@@ -99,7 +109,7 @@ class Relay:
         """`continues` says that the attempt goes on with the last one's reply."""
         last = self.upstream
         self.upstream = self.upstreams[provider] = Upstream(self, provider, model, native)
-        self._splicer.signing = signing
+        self._splicer.signing, self._copies = signing, None
         self.upstream.continues = continues
         looped = self._marker is not None and self._marker.reason == "loop"
         if continues and (last.sent_text or last.sent_reasoning):
@@ -109,11 +119,21 @@ class Relay:
             self._marker = self._marker if self._seam else None
         return self.upstream
 
+    def hold_copies(self) -> None:
+        """Send none of this attempt's text that may be the start of a loop, since no marker can follow it."""
+        self._copies = CopyWatch() if self._live else None
+
+    @property
+    def has_sent(self) -> bool:
+        return bool(self._sent)
+
     def sent(self, channel: Channel) -> int:
         return self.upstream.sent_text if channel == "text" else self.upstream.sent_reasoning
 
     def release(self, item: Item | Message) -> None:
         upstream = self.upstream
+        if self._copies and type(item) is Text and not (item := Text(self._copies.feed(item.text))).text:
+            return
         if not isinstance(item, (Text, Reasoning)):
             if isinstance(item, Marker) and item.provider:
                 self._marker = item
@@ -155,10 +175,16 @@ class Relay:
         new_ending = upstream.tapped and bool(shortened or marker)
         text = marker
         if new_ending:
-            self._forward(upstream.body_events - upstream.taken, wake=False)
+            events, chars = upstream.within(done.message)
+            self._forward(events - upstream.taken, wake=False)
             upstream.events.clear()
             self._cut()
-            text = done.message.text[upstream.body_chars :] + marker
+            text = done.message.text[chars:] + marker
+        elif not upstream.tapped and (shortened or self._copies):
+            if not self._live:  # What was written so far may be more than the reply has.
+                upstream.renderer, reasoning = None, done.message.reasoning
+                upstream.events = deque(self._renderer().piece("reasoning", reasoning) if reasoning else ())
+            text = done.message.text[upstream.sent_text :] + marker
         if new_ending or not upstream.tapped:
             upstream.events += self._renderer().piece("text", text) if text else ()
             upstream.events += self._renderer().end(done)

@@ -23,6 +23,11 @@ from supervisor.providers._http import HttpProvider
 
 _IMAGES = re.compile(rb'"images":\s*\[\s*\{')
 _NOT_OUTPUT = ("message", "reasoning", "redacted_thinking")
+_WRITE_THE_REST = Message(
+    "system",
+    "The user's message is the start of a text. Write only what comes next, from its very last character. "
+    "Do not repeat it, comment on it or put it in a code fence.",
+)
 
 
 class ClientRequests:
@@ -35,6 +40,7 @@ class ClientRequests:
         self._call = call
         self._relay = relay
         self.tools = tuple(call.request.tools)
+        self.is_completion = call.request.is_completion
 
     async def prepare(self) -> None:
         pass
@@ -53,7 +59,7 @@ class ClientRequests:
         if done.message.tool_calls or done.message.text.strip():
             return False
         request, upstream = self._call.request, self._relay.upstream
-        if done.finish not in ("stop", "repetition") or request.prefill:
+        if done.finish not in ("stop", "repetition") or request.prefill or self.is_completion:
             return True
         history = self._branch.session.transcript.messages
         # Its reasoning does not matter: some servers file a short last answer under that.
@@ -74,7 +80,7 @@ class ClientRequests:
         http = provider if isinstance(provider, HttpProvider) else None
         native = call.target.speaker(call.api, endpoint) is not None
         # A fallback's window may be smaller than the one that the client is keeping to.
-        window = None if first else provider.context_window
+        window = None if first or self.is_completion else provider.context_window
         tool_tokens = compaction.schema_tokens(self.tools) if window or not native else 0
         crowded = window is not None and transcript.tokens + tool_tokens > 0.8 * window
         origin = http._origin(model) if http and native and not crowded else None
@@ -91,13 +97,19 @@ class ClientRequests:
             signing=not (unchanged and first),
             continues=bool(prefill),
         )
+        if (self.is_completion or provider._completes) and not session.policy.observe_only:
+            self._relay.hold_copies()
         proxy = call.client.proxy(upstream, trusted=first and call.target.takes_key, native=native)
         messages = placed.messages
-        removed = {key: None for key, value in provider.options.items() if value is None}
+        # A provider's options are for its own API, and its server may refuse them at another route.
+        own = provider.options if origin is None or (http and http._api.kind == call.api.kind) else {}
+        removed = {key: None for key, value in own.items() if value is None}
         if origin is None:
             if window and crowded:
                 room = window - tool_tokens
                 messages = tuple(compaction.compact(messages, int(room * 0.7), room) or messages)
+            if self.is_completion and not provider._completes:
+                messages = (_WRITE_THE_REST, *messages)
             translated = _translated_options(call, endpoint)
             options = {
                 **provider.options,
@@ -110,12 +122,14 @@ class ClientRequests:
             asked = Request(messages, self.tools, options, proxy, prefill, optional)
             return asked, transcript.tokens + tool_tokens
 
-        body = call.api.with_defaults(request.body, provider.options)
+        body = call.api.with_defaults(request.body, own)
         if not unchanged:
             body[call.api.history_key] = [*placed.items(), *request.prefill]
             call.api.fit_options(body, chain(reversed(request.prefill), placed.newest_first()))
         overrides = removed | retry.sampling.over(call.api.options_in(body))
-        body = call.api.streamed(body | {"model": model}, overrides)
+        body = call.api.streamed(
+            body | {"model": model} if call.target.has_model or not first else body, overrides
+        )
         optional = unchanged_keys({} if first else request.body, body)
         proxy = replace(proxy, body=body, api=call.api.name)
         asked = Request(messages, self.tools, chosen, proxy, prefill, optional)
@@ -131,6 +145,7 @@ def _translated_options(call: Call, endpoint: Endpoint) -> dict[str, Any]:
         refused += unadopted
     elif options.get("tool_choice") == "auto":
         del options["tool_choice"]
+    refused += ["suffix"] if "suffix" in options and not provider._completes else []
     refused += [*request.foreign, *(["a final assistant message"] if request.prefill else [])]
     if refused:
         names = ", ".join(list(dict.fromkeys(refused))[:10])[:500]

@@ -32,7 +32,8 @@ class OneRoundRouter(Router):
         # One client's key, quota or choice of model says nothing of the provider's health.
         private = mistaken.get(error.kind) or (own_key and error.kind in ("quota", "rate_limit"))
         super().failed(endpoint, error, shared=shared and not private)
-        if mistaken.get(error.kind):
+        # No other attempt can follow the start of a completion, since no marker may part the two.
+        if mistaken.get(error.kind) or (call.request.is_completion and self._relay.has_sent):
             raise ProvidersUnavailable({endpoint.name: error})
         upstream = self._relay.upstream
         accepted = upstream.provider == endpoint.name and upstream.status == 200

@@ -14,12 +14,12 @@ from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.exchange import Exchange
 from supervisor._gateway.preloading import preload
 from supervisor._gateway.reading import HistoryReader, parse_body
-from supervisor._gateway.targets import Targets
+from supervisor._gateway.targets import Targets, for_completion
 from supervisor._guard.keys import digest
 from supervisor._journal.journal import Journal
 from supervisor._turn import compaction
 from supervisor._wire.registry import DEFAULT_API
-from supervisor._wire.served import Api, Incoming
+from supervisor._wire.served import PROMPT_KEY, Api, Incoming
 from supervisor._wire.text import dumps
 from supervisor._wire.types import ApiError, BadRequest, Json
 
@@ -84,10 +84,14 @@ class Service:
             raise ApiError(
                 400, "previous_response_not_found", "previous_response_id: no such response is stored"
             )
+        if unanswerable and api.history_key == PROMPT_KEY:
+            raise BadRequest("prompt: expected one text, since this provider speaks another API")
         if unanswerable:
             raise BadRequest(f"{api.history_key}: there is no message to answer")
         if self._journal.health.fault and not self._config.pass_unrecorded:
             await self._journal.probe()
+        if incoming.is_completion:  # Each is a run of its own, so that the same one again is no repeat.
+            settings, name = for_completion(settings), None
         history = placing.set_prefill_aside(api, incoming, history)
         buffered = "buffered" in modes or (
             "live" not in modes and (incoming.structured or self._runtime.policy.buffered)
@@ -134,5 +138,5 @@ class Service:
 def _pass_on(api: Api, route: str, body: Json, target: Target) -> Forward:
     """Forward a history unsupervised."""
     model = target.model or getattr(target.chain[0].provider, "model", None)
-    route, body = api.write_route(route, body | {"model": model})
+    route, body = api.write_route(route, body | {"model": model} if target.has_model else body)
     return Forward(route, dumps(body), target)

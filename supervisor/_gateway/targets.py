@@ -11,6 +11,7 @@ from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.call import Target
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
+from supervisor._wire.registry import APIS
 from supervisor._wire.types import ApiError, BadRequest
 from supervisor.policy import Preset
 from supervisor.policy._policy import for_model
@@ -36,7 +37,9 @@ class Targets:
             model = config.aliases.get(model, model)
         name, model = (model, None) if model and model in config.named else (default, model or None)
         if model is None and name not in config.named:
-            raise BadRequest("model: missing; name one that the upstream serves")
+            if not APIS[api].completes:
+                raise BadRequest("model: missing; name one that the upstream serves")
+            return replace(self._target(name, None, api), has_model=False)
         return self._target(name, model, api)
 
     def _target(self, name: str, model: str | None, api: str) -> Target:
@@ -70,3 +73,11 @@ class Targets:
         # The relay does the buffering, so that a change of mode does not rebuild the monitors.
         changes = {"observe_only": observing, "buffered": False} | ({"preset": preset} if preset else {})
         return replace(settings, policy=replace(policy, **changes))
+
+
+def for_completion(settings: Settings) -> Settings:
+    """A completion has one attempt that can loop, and that must neither escalate nor halt."""
+    policy = settings.policy
+    if min(policy.escalate_after, policy.halt_after) > 1:
+        return settings
+    return replace(settings, policy=replace(policy, escalate_after=2, halt_after=2))

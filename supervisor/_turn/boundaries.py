@@ -52,6 +52,18 @@ def last_before(text: str, offset: int, *, structured: bool) -> int:
     return max(_ends(_WORD_END, text, max(start, _LEAST_UNFINISHED), offset), default=0)
 
 
+def end_near(text: str, onset: int, *, structured: bool) -> int:
+    """Return where to end a text whose second copy starts at `onset`.
+
+    Copies are matched from wherever they first agree, so the first may still lack the end of its sentence.
+    """
+    offset = len(text[:onset].rstrip())
+    start, end = piece_at(text, offset, structured=structured) or (offset, offset)
+    if not text[offset:end].strip():
+        return onset
+    return start if text[start:end].strip() in text[:start] else end
+
+
 def piece_at(text: str, offset: int, *, structured: bool) -> tuple[int, int] | None:
     """Return the span of the line, sentence or else word that `offset` is in or ends, if that has an end."""
     for pattern in (_LINE_END,) if structured else (_SENTENCE_END, _WORD_END):

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn import boundaries
+from supervisor._turn.copies import CopyWatch
 from supervisor.detect._types import Finding
 from supervisor.messages import Channel
 
@@ -61,6 +62,23 @@ def keep(monitor: StreamMonitor, finding: Finding, shown: int, *, can_retract: b
     opening = text.lstrip()[:_OPENING_CHARS]
     is_unique = len(opening) == _OPENING_CHARS and text.count(opening) == 1
     return Kept(channel, reasoning, text[:end], text[:prefill_end], loop_shown, opening if is_unique else "")
+
+
+def keep_for_good(monitor: StreamMonitor, finding: Finding, beyond_recall: int) -> Kept:
+    """Return all that came before the loop's second copy, for a reply that ends there.
+
+    `beyond_recall` is how much of the text the consumer has, and cannot take back.
+    """
+    reasoning, text = monitor.text("reasoning"), monitor.text("text")
+    channel = finding.channel or ("text" if text else "reasoning")
+    looped = monitor.text(channel)
+    onset = len(CopyWatch().feed(looped)) if finding.onset is None else finding.onset
+    end = boundaries.end_near(looped, onset, structured=finding.structured)
+    if channel == "text":
+        text = text[: max(end, beyond_recall)]
+    else:
+        reasoning = reasoning[:end]
+    return Kept(channel, reasoning, text, prefill="", loop_shown=False, opening="")
 
 
 def _seam(text: str, kept: int, shown: int, *, structured: bool) -> tuple[int, int] | None:

@@ -23,6 +23,8 @@ class RequestBuilder(Protocol):
     tools: tuple[ToolSchema, ...]
     passes_on: bool
     """Whether the consumer speaks the provider's protocol, and so deals with an unfinished reply itself."""
+    is_completion: bool
+    """Whether the reply is the rest of a text, and no part of a conversation. Only its stream is judged."""
 
     async def prepare(self) -> None:
         """Is awaited ahead of each attempt."""
@@ -49,7 +51,7 @@ class TranscriptRequests:
     What a provider is told has happened must not be undone by a crash, so each request waits for the journal.
     """
 
-    passes_on = False
+    passes_on = is_completion = False
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn import endings, savings_estimate
 from supervisor._turn.attempt import Attempt, Cut, Failed, Finished
 from supervisor._turn.clock import loop_time
-from supervisor._turn.keeping import Kept
+from supervisor._turn.keeping import Kept, keep_for_good
 from supervisor._turn.output import Output, Sink
 from supervisor._turn.recovery import Recovery, Retry
 from supervisor._turn.requests import RequestBuilder
@@ -23,7 +23,7 @@ from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed
 from supervisor.errors import Halted, ProviderError
 from supervisor.events import TokensQuarantined, TurnAborted, TurnCommitted
-from supervisor.messages import Message, Usage
+from supervisor.messages import Message, Reasoning, Text, Usage
 from supervisor.providers._price import cost_of
 
 
@@ -32,7 +32,7 @@ class Reply(Struct, frozen=True):
 
     done: Done
     shortened: bool = False
-    """Surplus copies of a call were taken out of it."""
+    """Surplus copies of a call were taken out of it, or it ends before a loop."""
 
 
 class _Attempted(NamedTuple):
@@ -184,7 +184,7 @@ class SupervisedTurn:
         done = outcome.done if isinstance(outcome, Finished) and not review.cut else None
         if done and not self._requests.goes_unchanged():
             done = endings.without_unsafe_calls(done)
-        findings = await session.check(done.message) if done else []
+        findings = await session.check(done.message) if done and not self._requests.is_completion else []
         may_be_empty = done is not None and self._requests.may_be_empty(done)
         session.report(review.judge(done, findings, may_be_empty))
         if review.looped:
@@ -195,11 +195,41 @@ class SupervisedTurn:
 
         if review.intervention and review.intervention.effect == "abort":
             late_chars = outcome.late_chars if isinstance(outcome, Cut) else 0
+            if self._ends_before_loop(endpoint, review):
+                return await self._end_early(endpoint, review.monitor, review.intervention, late_chars)
             kept = await self._recovery.after_loop(endpoint, request, review.monitor, review.intervention)
             self._abort(endpoint, review.monitor, review.intervention, late_chars, kept)
             return None
         assert done is not None, "a cut stream is always aborted"
         return await self._accept(endpoint, review, done, may_be_empty)
+
+    def _ends_before_loop(self, endpoint: Endpoint, review: Review) -> bool:
+        """The rest of a text is not asked for again. In a conversation, the ladder may still go further."""
+        if self._requests.is_completion:
+            return True
+        only_aborts = review.intervention is not None and review.intervention.action == "abort"
+        has_text = bool(review.monitor.text("text").strip())
+        return endpoint.provider._completes and review.looped and only_aborts and has_text
+
+    async def _end_early(
+        self, endpoint: Endpoint, monitor: StreamMonitor, intervention: Intervention, late_chars: int
+    ) -> Reply:
+        """Commit what came before the loop as the whole reply."""
+        session, sink, output = self._session, self._sink, self._output
+        kept = keep_for_good(monitor, intervention.finding, 0 if output.can_retract else output.shown("text"))
+        self._abort(endpoint, monitor, intervention, late_chars, kept)
+        session.guard.take_note()
+        # A consumer that cannot retract has its own count of what it sent, and takes the rest from the reply.
+        if output.can_retract and (rest := kept.text[output.shown("text") :]):
+            sink.release(Text(rest))
+        if sink.delivered:
+            await sink.delivered()
+        parts = (Reasoning(kept.reasoning), Text(kept.text)) if kept.reasoning else (Text(kept.text),)
+        done = Done(Message("assistant", parts), "repetition", self._spent.usage)
+        with session.recorder.together():
+            await self._commit(endpoint, done)
+            sink.release(done.message)
+        return Reply(done, shortened=True)
 
     def _abort(
         self,

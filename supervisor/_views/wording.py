@@ -82,7 +82,7 @@ def describe(event: Event) -> tuple[str, str]:
         case events.TurnAborted() if event.kept_chars:
             return (
                 "cut",
-                f"{event.provider} keeps {count(event.kept_chars, 'character')}, and goes on from there",
+                f"{event.provider} keeps {count(event.kept_chars, 'character')} from before the loop",
             )
         case events.RunPaused():
             return "paused", f"{event.detail} ({event.reason})" if event.detail else event.reason

@@ -15,6 +15,7 @@ _FOLDERS = (
     "responses",
     "anthropic",
     "ollama",
+    "completions",
 )
 _MODULES = [import_module(f"supervisor._wire.{folder}.api") for folder in _FOLDERS]
 

@@ -159,6 +159,8 @@ class Api(ABC):
     """Whether a request may name an earlier response in place of its history."""
     prefillable: ClassVar[bool] = False
     """Whether some server of this API continues a reply that ends the history."""
+    completes: ClassVar[bool] = False
+    """Whether each reply is the rest of a text. A server of any API under the same root may have this one."""
     resumes_pauses: ClassVar[bool] = False
     """Whether every server does so with a reply that it has paused."""
     decoder: ClassVar[type[Decoder]]

@@ -2,7 +2,7 @@
 
 from supervisor._wire.types import Chunk, Delta, Done, Request
 from supervisor.providers._base import Provider
-from supervisor.providers._kinds import Anthropic, OpenAI, Responses
+from supervisor.providers._kinds import Anthropic, Completions, OpenAI, Responses
 from supervisor.providers._local.provider import Local
 from supervisor.providers._ollama import Ollama
 from supervisor.providers._price import Price
@@ -10,6 +10,7 @@ from supervisor.providers._price import Price
 __all__ = [
     "Anthropic",
     "Chunk",
+    "Completions",
     "Delta",
     "Done",
     "Local",

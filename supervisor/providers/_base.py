@@ -84,6 +84,11 @@ class Provider(ABC):
         return type(self).stream.__module__.startswith("supervisor.providers.")
 
     @property
+    def _completes(self) -> bool:
+        """Whether the model only writes the rest of a text, so that a reply ends before its loop."""
+        return False
+
+    @property
     def _may_continue(self) -> bool:
         """Whether `_prefill` is worth asking."""
         return False

@@ -134,6 +134,10 @@ class HttpProvider(Provider):
         return LLAMA_CPP_SAMPLING if takes_own else None
 
     @property
+    def _completes(self) -> bool:
+        return self._api.completes
+
+    @property
     def _may_continue(self) -> bool:
         return self._api.prefillable and self._program is not None and self._sends_prefill
 

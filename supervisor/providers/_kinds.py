@@ -105,6 +105,12 @@ class Responses(HttpProvider):
     _api = APIS["responses"]
 
 
+class Completions(HttpProvider):
+    """A model behind /v1/completions, which writes the rest of a text. A reply ends before any loop."""
+
+    _api = APIS["completions"]
+
+
 class Anthropic(HttpProvider):
     """A model behind the Messages API, at Anthropic or at `base_url`, which may or may not end in /v1.
 
@@ -157,7 +163,7 @@ def _guess(endpoint: Endpoint) -> Dialect:
     return "ollama" if endpoint.url.port == _OLLAMA_PORT else "generic"
 
 
-_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic, Ollama)}
+_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic, Ollama, Completions)}
 
 # An API needs a class of its own only for arguments of its own, or to be imported by users.
 HTTP_KINDS: dict[str, type[HttpProvider]] = {

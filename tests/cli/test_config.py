@@ -235,7 +235,7 @@ def test_a_model_folder_is_relative_to_the_file(load, local_extra, tmp_path):
     ("name", "kind"),
     [
         ("local", "Local"),
-        ("ollama", "OpenAI"),
+        ("ollama", "Ollama"),
         ("openai", "Responses"),
         ("anthropic", "Anthropic"),
         ("coder", "Anthropic"),

@@ -55,12 +55,12 @@ async def test_a_stream_is_charged_and_the_cap_then_stops_every_request(journal,
         (
             "openai",
             {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 4}},
-            2005,
+            2011,
         ),
         (
             "responses",
             {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 4}},
-            2005,
+            2011,
         ),
         (
             "anthropic",
@@ -70,7 +70,7 @@ async def test_a_stream_is_charged_and_the_cap_then_stops_every_request(journal,
                 "cache_read_input_tokens": 4,
                 "output_tokens": 2,
             },
-            2005.75,
+            2011.75,
         ),
     ],
 )
@@ -95,7 +95,12 @@ async def test_a_whole_response_is_charged_its_usage(journal, api, usage, cost):
             {"usage": {"input_tokens": 5, "output_tokens": 3}},
             3005,
         ),
-        ("/v1/completions", {"prompt": "1234"}, {"choices": [{"text": "four"}, {"text": "more"}]}, 2005),
+        (
+            "/v1/completions",
+            {"prompt": "1234", "n": 2},
+            {"choices": [{"text": "four"}, {"text": "more"}]},
+            2011,
+        ),
     ],
     ids=["usage last", "usage first", "compact", "estimated"],
 )

@@ -20,6 +20,7 @@ _ROUTES: dict[str, Api] = {
     "/v1/chat/completions": "openai",
     "/v1/messages": "anthropic",
     "/v1/responses": "responses",
+    "/v1/completions": "completions",
     "/api/chat": "ollama",
     "/api/generate": "ollama-generate",
 }
@@ -117,7 +118,7 @@ class Server:
     async def _answer(self, request: Received, writer: asyncio.StreamWriter) -> bytes:
         """Returns the response's last bytes, or none to hang up."""
         api = request.api
-        if api is None:
+        if api is None or request.path in self.routes:
             return _whole(self.routes.get(request.path) or self.otherwise(request))
         try:
             if self.checking and api in APIS:

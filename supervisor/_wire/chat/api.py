@@ -94,11 +94,14 @@ class Chat(Api):
         return options, []
 
     def streamed(self, body: Json, overrides: Mapping[str, Any]) -> Json:
-        with_usage = {**(body.get("stream_options") or {}), "include_usage": True}
-        return super().streamed(body | {"stream_options": with_usage}, overrides)
+        return super().streamed(with_usage(body), overrides)
 
 
 API = Chat()
+
+
+def with_usage(body: Json) -> Json:
+    return body | {"stream_options": {**(body.get("stream_options") or {}), "include_usage": True}}
 
 
 def _items(placed: Placed, dialect: Any) -> Iterator[Json]:

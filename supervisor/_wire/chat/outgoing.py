@@ -23,12 +23,19 @@ _REPEATED = ("role", "id", "type", "format", "model", "object", "system_fingerpr
 """Text fields that each chunk repeats, and does not add to."""
 
 
+def _choice(delta: Json, finish: str | None) -> Json:
+    return {"index": 0, "delta": delta, "finish_reason": finish}
+
+
 class ChatRenderer(Renderer):
+    id_prefix, chunk_type = "chatcmpl", "chat.completion.chunk"
+    choice = staticmethod(_choice)
+
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._head = {
-            "id": f"chatcmpl-{secrets.token_hex(12)}",
-            "object": "chat.completion.chunk",
+            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "object": self.chunk_type,
             "created": int(time.time()),
             "model": model,
         }
@@ -57,11 +64,12 @@ class ChatRenderer(Renderer):
 
     def _chunk(self, delta: Json, finish: str | None = None) -> SseEvent:
         role, self._role = self._role, {}
-        choice = {"index": 0, "delta": role | delta, "finish_reason": finish}
-        return b"", dumps({**self._head, "choices": [choice]})
+        return b"", dumps({**self._head, "choices": [self.choice(role | delta, finish)]})
 
 
 class ChatSplicer(Splicer):
+    choice = staticmethod(_choice)
+
     def __init__(self, request: Incoming) -> None:
         super().__init__(request)
         asked = object_at(request.body, "stream_options").get("include_usage")
@@ -83,7 +91,7 @@ class ChatSplicer(Splicer):
         return name, dumps(chunk | self._first)
 
     def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
-        first: Json = next((chunk for chunk in _chunks(sent) if chunk.get("choices")), {})
+        first: Json = next((chunk for chunk in chunks_in(sent) if chunk.get("choices")), {})
         self._first = {key: first[key] for key in ("id", "created") if key in first}
         return []
 
@@ -91,12 +99,12 @@ class ChatSplicer(Splicer):
         if sent and sent[-1][1].startswith(_DONE[1]):
             return []
         last: Json = {}
-        for chunk in _chunks(sent[::-1]):
+        for chunk in chunks_in(sent[::-1]):
             if any(choice.get("finish_reason") for choice in chunk.get("choices") or ()):
                 return [_DONE]
             last = last or chunk
         # The upstream hung up on a loop. Without a finish reason, SDKs would take the reply for whole.
-        ending = last | {"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]}
+        ending = last | {"choices": [self.choice({}, "length")]}
         return [(b"", dumps(ending)), _DONE]
 
     def fail(self, sent: Sequence[SseEvent], error: Json) -> list[SseEvent]:
@@ -108,7 +116,7 @@ def assemble(events: Sequence[SseEvent]) -> Json:
     choice: Json = {"index": 0}
     message: Json = {}
     calls, extras, contents = CallAssembler(), [], []
-    for chunk in _chunks(events):
+    for chunk in chunks_in(events):
         for part in chunk.pop("choices", None) or ():
             delta = part.pop("delta", None) or {}
             for fragment in delta.pop("tool_calls", None) or ():
@@ -147,7 +155,7 @@ def _whole_call(call: ToolCall, first: Json) -> Json:
     return unknown | own | (call.opaque or {})
 
 
-def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
+def chunks_in(events: Sequence[SseEvent]) -> Iterator[Json]:
     return (loads(data) for _, data in events if data.startswith(b"{"))
 
 

@@ -86,10 +86,13 @@ class ChatDecoder(Decoder):
             if choice.get("error"):
                 raise stream_fault(choice)
             finish = mend(string(choice.get("finish_reason")))
-            if delta := choice.get(key):
-                self._on_delta(delta, whole=key == "message", last=finish == "stop")
+            self._on_choice(choice, key, finish)
             if finish:
                 self._on_finish(finish, choice)
+
+    def _on_choice(self, choice: dict[str, Any], key: str, finish: str) -> None:
+        if delta := choice.get(key):
+            self._on_delta(delta, whole=key == "message", last=finish == "stop")
 
     def _on_finish(self, finish: str, choice: dict[str, Any]) -> None:
         self._causes.update(cause.lower() for key in _CAUSES if isinstance(cause := choice.get(key), str))
