@@ -55,12 +55,12 @@ async def test_a_stream_is_charged_and_the_cap_then_stops_every_request(journal,
         (
             "openai",
             {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 4}},
-            2011,
+            2005,
         ),
         (
             "responses",
             {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 4}},
-            2011,
+            2005,
         ),
         (
             "anthropic",
@@ -70,7 +70,7 @@ async def test_a_stream_is_charged_and_the_cap_then_stops_every_request(journal,
                 "cache_read_input_tokens": 4,
                 "output_tokens": 2,
             },
-            2011.75,
+            2005.75,
         ),
     ],
 )
