@@ -60,7 +60,12 @@ class Client(Struct, frozen=True):
             return ProxyOptions(tap=tap, key=self.key if trusted else "")
         if trusted:
             return ProxyOptions(
-                tap=tap, headers=self.headers, query=self.query, key=self.key, transport=self.transport
+                tap=tap,
+                headers=self.headers,
+                query=self.query,
+                key=self.key,
+                own_path=True,
+                transport=self.transport,
             )
         # Any other header, or the query, may name the client's account or hold its key.
         features = {name: value for name, value in self.headers.items() if name in FEATURE_HEADERS}

@@ -70,7 +70,10 @@ class Exchange:
         """Begin the turn, and wait until there is something to send. Call `cancel` afterwards."""
         self._runtime.task_group().start_soon(self._produce, name="gateway request")
         await self.relay.wait()
-        streaming = {"content-type": self._call.api.stream_type, "cache-control": "no-cache"}
+        streaming = {
+            "content-type": self._call.api.content_type(self._call.request),
+            "cache-control": "no-cache",
+        }
         return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
 
     async def _produce(self) -> None:

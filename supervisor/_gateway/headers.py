@@ -3,12 +3,13 @@
 import hmac
 import re
 from collections.abc import Mapping
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_plus
 
 from supervisor._gateway.call import Client
 from supervisor._guard.keys import digest
 from supervisor._secrets import looks_like_a_key
-from supervisor._wire.registry import KEY_HEADERS
+from supervisor._wire.registry import DEFAULT_API, KEY_HEADERS, KEY_PARAMETERS
+from supervisor._wire.served import Api
 
 _HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
@@ -44,21 +45,40 @@ def is_token(credential: str, token: str) -> bool:
     return hmac.compare_digest(_without_scheme(credential).encode(errors="replace"), token.encode())
 
 
-def read_client(headers: Mapping[str, str], query: str, token: str | None) -> Client:
+def read_client(headers: Mapping[str, str], query: str, token: str | None, api: Api = DEFAULT_API) -> Client:
+    """A key in the query moves to the API's header, so that no URL holds it and one rule says who gets it."""
+    secrets = _secrets(headers, query)
+    query, query_key = _without_key(query, token, api)
     kept: dict[str, str] = {}
     for given, value in headers.items():
         name = given.lower()
-        hidden = (
-            name in _NOT_UPSTREAM
-            or name.startswith(_PRIVATE)
-            or not (value.isascii() and value.isprintable())
-        )
+        hidden = name in _NOT_UPSTREAM or name.startswith(_PRIVATE) or not _fits_a_header(value)
         if not hidden and not (token and name in KEY_HEADERS and is_token(value, token)):
             kept[name] = f"{kept[name]},{value}" if name in kept else value
+    if query_key and _fits_a_header(query_key) and not kept.get(api.key_header):
+        kept[api.key_header] = query_key
     keys = [_without_scheme(kept[name]) for name in KEY_HEADERS if name in kept]
     identity = digest("credential", *sorted(set(keys)))
     key = next(filter(None, keys), "")
-    return Client(headers=kept, query=query, key=key, identity=identity, secrets=_secrets(headers, query))
+    return Client(headers=kept, query=query, key=key, identity=identity, secrets=secrets)
+
+
+def _fits_a_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def _without_key(query: str, token: str | None, api: Api) -> tuple[str, str]:
+    """Return the query, as it was written but without the token or the API's key, and that key."""
+    kept, key = [], ""
+    for field in query.split("&"):
+        name, _, value = map(unquote_plus, field.partition("="))
+        if token and name in KEY_PARAMETERS and is_token(value, token):
+            continue
+        if name == api.key_parameter:
+            key = key or value
+        else:
+            kept.append(field)
+    return "&".join(kept), key
 
 
 def _secrets(headers: Mapping[str, str], query: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from supervisor.messages import Usage
 
 _END_BYTES = 2**18
 """How much is kept of each end of a body. A longer one, such as a batch of embeddings, is not parsed."""
-_USAGE = re.compile(r'"usage"\s*:\s*(?=\{)')
+_USAGE = re.compile(r'"usage(?:Metadata)?"\s*:\s*(?=\{)')
 _BASE64 = re.compile(rb'[",][A-Za-z0-9+/]{1000,}')
 _WRITTEN = {
     *("text", "content", "delta", "refusal", "transcript", "arguments", "partial_json"),
@@ -78,17 +78,17 @@ class Meter:
         return usage
 
     def _read(self, data: bytes) -> bool:
-        """Take an event or a whole body, and return whether it was JSON."""
+        """Take an event or a whole body, and return whether there is no more to find in it."""
         try:
             value = loads(data)
         except ValueError:
             return False
         if not isinstance(value, dict):
-            return True
+            return not isinstance(value, list)  # A stream may be one array, whose last usage counts.
         # The events that open or close a stream wrap the response.
         wrapped = (each for each in (value.get("response"), value.get("message")) if isinstance(each, dict))
         response = next(wrapped, value)
-        if isinstance(usage := response.get("usage"), dict):
+        if isinstance(usage := response.get("usage", response.get("usageMetadata")), dict):
             self._reported = updated(self._reported, usage)
             self._partial = value.get("type") == "message_start"
         if response.get("object") == "response" and isinstance(response.get("id"), str):

@@ -193,6 +193,7 @@ def _place(span: Span, given: _Given, ends: Sequence[int], earlier: set[str], to
         source = entry.source if entry else None
         if message.role == "assistant":
             renamed, ids = {}, [call.id for call in message.tool_calls]
+            earlier = earlier if to.api.needs_unique_ids else set()
             # Two servers that number their calls give the same ids, which a client alone would never mix.
             clashes = not unchanged and not earlier.isdisjoint(ids)
             if entry and not clashes and _goes_unchanged(entry, message, to):
@@ -277,6 +278,8 @@ def _goes_unchanged(entry: Entry, reply: Message, to: Recipient) -> bool:
     if to.origin is None or is_ours(entry):
         return False
     theirs = entry.message
+    if to.api.signs_calls and not to.first and any(not call.opaque for call in theirs.tool_calls[:1]):
+        return False
     is_bare = not any(isinstance(part, Reasoning) for part in theirs.parts)
     is_bare = is_bare and not any(call.opaque for call in theirs.tool_calls)
     if not reply.origin:

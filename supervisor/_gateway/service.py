@@ -52,10 +52,11 @@ class Service:
     ) -> Exchange | Forward | Json:
         """Return an exchange to start, a request to forward, or the answer itself. Raises `ApiError`."""
         known, implied = api.read_route(route)
-        if method == "POST" and known == api.route:
-            return await self._supervise(headers, api, client, implied | await parse_body(api, body))
-        if method == "POST" and known in (api.counting_route, api.compacting_route):
-            return await self._measure(headers, api, known, client, implied | await parse_body(api, body))
+        if method == "POST" and known in (api.route, api.counting_route, api.compacting_route):
+            given = implied | await parse_body(api, body) | api.fixed_fields(route, client.query)
+            if known == api.route:
+                return await self._supervise(headers, api, client, given)
+            return await self._measure(headers, api, known, client, given)
         if method == "POST" and known == api.describing_route:
             return self._describe(api, known, await parse_body(api, body))
         target = self.targets.default(api.name)
@@ -109,9 +110,11 @@ class Service:
                 incoming, history, _ = await self._read(api, client, body, self._name(headers))
                 body = placing.without_ours(api, incoming, history)
             return _pass_on(api, route, body, target)
+        if (counted := api.counted(body)) is not body:
+            body = await parse_body(api, dumps(counted))
         incoming, history, _ = await self._read(api, client, body, self._name(headers))
         tokens = compaction.tokens(history.messages)
-        return {"input_tokens": tokens + compaction.schema_tokens(incoming.tools)}
+        return api.token_count(tokens + compaction.schema_tokens(incoming.tools))
 
     async def _read(
         self, api: Api, client: Client, body: Json, name: str | None

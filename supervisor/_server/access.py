@@ -8,7 +8,7 @@ from aiohttp import web
 
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.headers import is_token
-from supervisor._wire.registry import KEY_HEADERS
+from supervisor._wire.registry import KEY_HEADERS, KEY_PARAMETERS
 from supervisor._wire.types import ApiError
 
 MAX_BODY_BYTES = 64 * 2**20
@@ -22,8 +22,11 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
-def check(request: web.BaseRequest, config: GatewayConfig) -> None:
-    """Refuse a request with a wrong token, or whose Host or Origin shows that a web page sent it."""
+def check(request: web.BaseRequest, config: GatewayConfig, *, for_model: bool = False) -> None:
+    """Refuse a request with a wrong token, or whose Host or Origin shows that a web page sent it.
+
+    Only a request `for_model` may have the token in its query, where a browser's history would keep it.
+    """
     address = request.headers.get("host", "")
     try:
         host = urlsplit(f"//{address}").hostname or ""
@@ -38,7 +41,9 @@ def check(request: web.BaseRequest, config: GatewayConfig) -> None:
     if foreign or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise ApiError(403, "forbidden_origin", "a page from another origin may not use this server")
     if config.token and request.path != "/healthz":
-        given = (request.headers.get(name, "") for name in ("x-supervisor-token", *KEY_HEADERS))
+        given = [request.headers.get(name, "") for name in ("x-supervisor-token", *KEY_HEADERS)]
+        if for_model:
+            given += (request.query.get(name, "") for name in KEY_PARAMETERS)
         if not any(is_token(each, config.token) for each in given):
             fix = "send it as the API key, or in X-Supervisor-Token"
             raise ApiError(401, "invalid_token", f"the gateway's token is missing or wrong; {fix}")

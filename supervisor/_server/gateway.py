@@ -109,7 +109,7 @@ class Gateway:
         api, route = find_route(request.path, request.headers)
         self._in_flight += 1
         try:
-            access.check(request, self._config)
+            access.check(request, self._config, for_model=route is not None)
             if len(self.server.connections) > (limit := self._config.max_connections):
                 raise ApiError(
                     503, "too_many_connections", f"the gateway has its limit of {limit} connections"
@@ -156,7 +156,7 @@ class Gateway:
             raise ApiError(
                 426, "websocket_unsupported", "the WebSocket form is not supported; use HTTP streaming"
             )
-        client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token)
+        client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token, api)
         body = await access.read_body(request)
         if request.method == "GET" and route == api.listing_route:
             target = self._service.targets.default(api.name)

@@ -15,6 +15,7 @@ _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_(?:exceeded|reached)|usage_limit_exceeded"
     r'|billing_error|"quotaId":"[^"]{0,200}PerDay|credit balance is too low'
     r"|reached your specified (?:\w+ )?API usage limits"
+    r"|prepayment credits are depleted|exceeded its (?:monthly )?spending cap"  # Gemini
 )
 _CONTEXT = r"context[ _](?:size|window|length|limit)"
 _OVERFLOW = re.compile(

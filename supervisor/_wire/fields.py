@@ -1,14 +1,17 @@
 """Reading and writing the JSON fields that several APIs have in common."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from supervisor._wire.checked import string_at
 from supervisor._wire.text import dumps, loads
 from supervisor._wire.types import Json, SseEvent
+from supervisor.errors import ProviderError
 from supervisor.messages import Text, ToolCall, ToolSchema
 
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")  # The monitors mask whatever looks like an id.
 
 
@@ -53,6 +56,13 @@ def stand_in(part: Json, foreign: list[str]) -> Text:
     """Add content that cannot be translated to `foreign`, and return a placeholder for the monitors."""
     foreign.append(f"content of type {part.get('type')!r}")
     return Text(f"[{part.get('type')} {hashlib.sha256(dumps(part)).hexdigest()[:12].translate(_LETTERS)}]")
+
+
+def read_data_url(url: str) -> tuple[str, str]:
+    """Return an image's media type, and its data in base64."""
+    if not (match := _DATA_URL.match(url)):
+        raise ProviderError("bad_request", "an image's data: URL must have a media type, and be in base64")
+    return match[1], url[match.end() :]
 
 
 def with_notes(content: Any, notes: Sequence[str], kind: str = "text") -> Any:

@@ -16,6 +16,7 @@ _FOLDERS = (
     "anthropic",
     "ollama",
     "completions",
+    "gemini",
 )
 _MODULES = [import_module(f"supervisor._wire.{folder}.api") for folder in _FOLDERS]
 
@@ -26,6 +27,7 @@ API_KINDS = tuple(dict.fromkeys(api.kind for api in APIS.values()))
 DEFAULT_API = APIS["openai"]
 KEY_HEADERS = (*dict.fromkeys(api.key_header for api in APIS.values()), "api-key")
 """The headers in which a client may send its key. The last is Azure's."""
+KEY_PARAMETERS = tuple(api.key_parameter for api in APIS.values() if api.key_parameter)
 FEATURE_HEADERS = tuple(name for api in APIS.values() for name in api.feature_headers)
 
 _ROUTE = re.compile(r"(?:/(?!\.\.?(?:/|$))[\w.:@~+=,-]+)+", re.ASCII)
@@ -40,5 +42,5 @@ def find_route(path: str, headers: Mapping[str, str]) -> tuple[Api, str | None]:
     by_path = [api for api in APIS.values() if api.owns(path)]
     by_header = [api for api in APIS.values() if api.version_header and api.version_header in headers]
     api = [*by_path, *by_header, DEFAULT_API][0]
-    route = path.removeprefix(api.root)
-    return api, route if path.startswith(api.root) and _ROUTE.fullmatch(route) else None
+    route = api.route_in(path)
+    return api, route if route and _ROUTE.fullmatch(route) else None

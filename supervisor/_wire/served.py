@@ -12,7 +12,7 @@ from supervisor._wire.decoder import Decoder
 from supervisor._wire.history import PLAIN_ID
 from supervisor._wire.listing import Listing, read_models, write_models
 from supervisor._wire.sse import frame
-from supervisor._wire.types import ApiError, BadRequest, Done, Json, Request, SseEvent
+from supervisor._wire.types import ApiError, BadRequest, Done, Json, ProxyOptions, Request, SseEvent
 from supervisor.errors import ProviderError
 from supervisor.messages import Channel, Message, ToolSchema
 
@@ -143,6 +143,8 @@ class Api(ABC):
     """Tells about the model that its body names."""
 
     key_header: ClassVar[str] = "authorization"
+    key_parameter: ClassVar[str | None] = None
+    """The field of a query that may hold the key in place of that header."""
     version_header: ClassVar[str | None] = None
     """Identifies this API's clients on a path that several APIs share, such as /v1/models."""
     feature_headers: ClassVar[tuple[str, ...]] = ()
@@ -155,6 +157,10 @@ class Api(ABC):
 
     history_key: ClassVar[str] = "messages"
     valid_id: ClassVar[re.Pattern[str]] = PLAIN_ID
+    needs_unique_ids: ClassVar[bool] = True
+    """Whether a server refuses a history in which the calls of two replies have one id."""
+    signs_calls: ClassVar[bool] = False
+    """Whether some of its models refuse a reply whose first call has no signature."""
     stores_responses: ClassVar[bool] = False
     """Whether a request may name an earlier response in place of its history."""
     prefillable: ClassVar[bool] = False
@@ -176,6 +182,10 @@ class Api(ABC):
         """Whether a request to the gateway at this path is certainly in this API."""
         return path.startswith(self.root + self.route)
 
+    def route_in(self, path: str) -> str | None:
+        """Return the route that a client's path names, or None if it is outside this API."""
+        return path.removeprefix(self.root) if path.startswith(self.root) else None
+
     def root_at(self, base_path: str) -> str:
         """Return an upstream's root, given the path of its `base_url`."""
         return (base_path or self.root).removesuffix(self.route)
@@ -187,9 +197,17 @@ class Api(ABC):
         """
         return route, {}
 
+    def fixed_fields(self, route: str, query: str) -> Json:
+        """Return the fields that a client's route and query decide, whatever its body says."""
+        return {}
+
     def write_route(self, route: str, body: Json) -> tuple[str, Json]:
         """Return the route and body to send upstream. This is the reverse of `read_route`."""
         return route, body
+
+    def address(self, root: str, route: str, proxy: ProxyOptions) -> tuple[str, str]:
+        """Return the path and the query of a route at an upstream with this root."""
+        return root + route, proxy.query
 
     def headers(self, key: str, *, at_vendor: bool) -> dict[str, str]:
         """Return the headers that an upstream needs. `key` may be empty."""
@@ -245,6 +263,17 @@ class Api(ABC):
     @abstractmethod
     def assemble(self, events: Sequence[SseEvent]) -> Json:
         """Join a stream's events into one response, for a client that does not stream."""
+
+    def content_type(self, request: Incoming) -> str:
+        """Return the type of the stream that answers this request."""
+        return self.stream_type
+
+    def counted(self, body: Json) -> Json:
+        """Return the request that a body for `counting_route` asks about."""
+        return body
+
+    def token_count(self, tokens: int) -> Json:
+        return {"input_tokens": tokens}
 
     def streamed(self, body: Json, overrides: Mapping[str, Any]) -> Json:
         """Return the body to send upstream, which always streams. An override of None removes a field."""

@@ -49,6 +49,8 @@ class ProxyOptions(Struct, frozen=True):
     query: str = ""
     key: str = ""
     """The client's key, if this is the provider that it was meant for."""
+    own_path: bool = False
+    """Whether that provider also speaks its API, and so gets the version and project in its path."""
     transport: Transport | None = None
     """The client's own way to that provider."""
     api: str | None = None

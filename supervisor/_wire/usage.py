@@ -46,8 +46,19 @@ def anthropic_usage(reported: Json) -> Usage:
     )
 
 
+def gemini_usage(reported: Any) -> Usage:
+    """Read a `usageMetadata`, which counts thinking, and what the server's own tools read, apart."""
+    return Usage(
+        input_tokens=count(reported, "promptTokenCount") + count(reported, "toolUsePromptTokenCount"),
+        output_tokens=count(reported, "candidatesTokenCount") + count(reported, "thoughtsTokenCount"),
+        cached_tokens=count(reported, "cachedContentTokenCount"),
+    )
+
+
 def any_usage(reported: Json) -> Usage:
     """Read the counts of an API that is not known."""
+    if "promptTokenCount" in reported:
+        return gemini_usage(reported)
     is_openai = any(name in reported for name in ("prompt_tokens", "completion_tokens", *_DETAILS))
     has_own_total = "total_tokens" in reported and not _first([reported], _INPUTS[1:])
     return openai_usage(reported) if is_openai or has_own_total else anthropic_usage(reported)

@@ -2,7 +2,7 @@
 
 from supervisor._wire.types import Chunk, Delta, Done, Request
 from supervisor.providers._base import Provider
-from supervisor.providers._kinds import Anthropic, Completions, OpenAI, Responses
+from supervisor.providers._kinds import Anthropic, Completions, Gemini, OpenAI, Responses
 from supervisor.providers._local.provider import Local
 from supervisor.providers._ollama import Ollama
 from supervisor.providers._price import Price
@@ -13,6 +13,7 @@ __all__ = [
     "Completions",
     "Delta",
     "Done",
+    "Gemini",
     "Local",
     "Ollama",
     "OpenAI",

@@ -88,6 +88,7 @@ class HttpProvider(Provider):
                     f"{name}: a value is not JSON; use text, numbers, lists and tables"
                 ) from None
         self.model = model
+        self.options = self._flat(self.options)
         self._endpoint = endpoint
         self._keys = endpoint.keys
         self._root = api.root_at(endpoint.url.path)
@@ -104,6 +105,10 @@ class HttpProvider(Provider):
     def _settings(self) -> dict[str, Any]:
         """The arguments of a subclass's own that `Api.encode` needs."""
         return {}
+
+    def _flat(self, options: Json) -> Json:
+        """Return a user's options with their sampling at the top level, where a retry looks for it."""
+        return options
 
     def _api_of(self, proxy: ProxyOptions) -> Api:
         return APIS[proxy.api] if proxy.api else self._api
@@ -226,8 +231,9 @@ class HttpProvider(Provider):
     ) -> Response:
         """Send a request to `route`, which is the path after `root`, or else after the API's own."""
         endpoint = self._endpoint
-        query = "&".join(filter(None, (endpoint.url.query, proxy.query)))
-        url = endpoint.url._replace(path=(self._root if root is None else root) + route, query=query).geturl()
+        path, query = self._api.address(self._root if root is None else root, route, proxy)
+        query = "&".join(filter(None, (endpoint.url.query, query)))
+        url = endpoint.url._replace(path=path, query=query).geturl()
         # A client of this same API has put its key in its headers already.
         key = proxy.key if proxy.key and not proxy.headers else endpoint.key
         api_headers = self._api.headers(key, at_vendor=endpoint.is_vendor)

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from supervisor._validation import at_least
 from supervisor._wire.chat.request import Dialect, dialect_asked_for
 from supervisor._wire.registry import API_KINDS, APIS
-from supervisor._wire.types import Chunk, Request
+from supervisor._wire.types import Chunk, Json, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.providers._base import Provider
 from supervisor.providers._endpoint import Endpoint
@@ -156,6 +156,18 @@ class Anthropic(HttpProvider):
         return {"max_tokens": self.max_tokens}
 
 
+class Gemini(HttpProvider):
+    """A model behind Gemini's own API, at Google or at `base_url`, which may end in a version such as /v1.
+
+    GEMINI_API_KEY is read only for Google's own host.
+    """
+
+    _api = APIS["gemini"]
+
+    def _flat(self, options: Json) -> Json:
+        return dict(self._api.options_in(options))
+
+
 def _guess(endpoint: Endpoint) -> Dialect:
     for domain, dialect in _DOMAINS.items():
         if f".{endpoint.host}".endswith(f".{domain}"):
@@ -163,7 +175,7 @@ def _guess(endpoint: Endpoint) -> Dialect:
     return "ollama" if endpoint.url.port == _OLLAMA_PORT else "generic"
 
 
-_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic, Ollama, Completions)}
+_PUBLIC = {public._api.name: public for public in (OpenAI, Responses, Anthropic, Ollama, Completions, Gemini)}
 
 # An API needs a class of its own only for arguments of its own, or to be imported by users.
 HTTP_KINDS: dict[str, type[HttpProvider]] = {

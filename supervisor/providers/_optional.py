@@ -18,6 +18,7 @@ Path = tuple[str, ...]
 
 _TUNING: tuple[Path, ...] = (
     *(("text", "verbosity"), ("reasoning", "summary"), ("reasoning", "effort"), ("output_config", "effort")),
+    ("generationConfig", "thinkingConfig"),
     *((name,) for name in (*TUNING, "thinking", "think")),
 )
 _ASKED_AS: dict[Path, str] = {("think",): "reasoning_effort"}

@@ -1,20 +1,17 @@
 """Writes a Messages request."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from supervisor._wire.fields import write_function
+from supervisor._wire.fields import read_data_url, write_function
 from supervisor._wire.history import PLAIN_ID, normalise
 from supervisor._wire.options import with_options
 from supervisor._wire.schemas import with_plain_root
 from supervisor._wire.text import dumps, json_object
 from supervisor._wire.types import Json, Request
-from supervisor.errors import ProviderError
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolSchema
 
-_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*?;base64,")
 THINKING = ("thinking", "redacted_thinking")
 
 
@@ -111,10 +108,8 @@ def encode_output(part: Part, binding: str) -> Json | None:
 def _image(image: Image) -> Json:
     if not image.url.startswith("data:"):
         return {"type": "image", "source": {"type": "url", "url": image.url}}
-    if not (match := _DATA_URL.match(image.url)):
-        raise ProviderError("bad_request", "an image's data: URL must have a media type, and be in base64")
-    source = {"type": "base64", "media_type": match[1], "data": image.url[match.end() :]}
-    return {"type": "image", "source": source}
+    media_type, data = read_data_url(image.url)
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _tool(tool: ToolSchema) -> Json:
