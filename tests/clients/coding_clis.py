@@ -11,6 +11,11 @@ from tests.servers import Call, Raw, Reply, serve_in_thread
 
 INSTALLED = Path(__file__).parents[2] / ".venv-clients/node_modules"
 KEY = "sk-fake-0123456789abcdef"
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+}
 
 
 def write(path, content):
@@ -28,13 +33,7 @@ def claude(home, url):
 
 
 def gemini(home, url):
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "privacy": {"usageStatisticsEnabled": False},
-        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "model": {"disableLoopDetection": True},
-    }
-    write(home / ".gemini/settings.json", settings)
+    write(home / ".gemini/settings.json", GEMINI_SETTINGS | {"model": {"disableLoopDetection": True}})
     variables = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
     return ["gemini", "--model=gemini-2.5-flash", "--yolo", "-p"], variables
 

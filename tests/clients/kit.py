@@ -7,8 +7,11 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from tests.clients.coding_clis import GEMINI_SETTINGS, write
 from tests.clients.command import supervisor_serve
+from tests.gemini import server as gemini
 from tests.servers import Api, Call, Reply, serve_in_thread
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +40,7 @@ class Client:
 
     section: str
     model: str
-    api: Api
+    api: Api | Literal["gemini"]
     stream: bool
     program: str | None = None
     moves: Moves = READING
@@ -76,8 +79,9 @@ def model(moves, solves):
 def run(client, folder):
     """Give the client each task, through one gateway."""
     other = client.fallback or ("openai" if client.api == "anthropic" else "anthropic")
+    serve_first = gemini.serve_in_thread if client.api == "gemini" else serve_in_thread
     with (
-        serve_in_thread(model(client.moves, HEEDS)) as first,
+        serve_first(model(client.moves, HEEDS)) as first,
         serve_in_thread(model(client.moves, NEEDS_HELP)) as fallback,
         serve_in_thread("") as proxy,
     ):
@@ -106,13 +110,16 @@ def _ends(client, folder, gateway, proxy):
     (home := folder / "home").mkdir()
     (work := folder / "work").mkdir()
     (work / "diary.txt").write_text("Under the porch.\n")
+    write(home / ".gemini/settings.json", GEMINI_SETTINGS)
     subprocess.run(["git", "init", "--quiet", work], check=True)
     variables = {
         "PATH": os.pathsep.join((*map(str, PROGRAMS), os.environ["PATH"])),
         "HOME": str(home),
         "MODEL": client.model,
         "STREAM": "yes" if client.stream else "",
-        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "sk-client-0123456789abcdef"),
+        **dict.fromkeys(
+            ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "sk-client-0123456789abcdef"
+        ),
         # Whatever is not for loopback goes to a server that only records it.
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),

@@ -35,6 +35,7 @@ def commands(tool, key, failing, last):
 SUBMIT = Reply(ANSWER, calls=[Call("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})])
 MINI = commands("bash", "command", "cat dog.txt", SUBMIT)
 CODEX = commands("exec_command", "cmd", "cat dog.txt", Reply(ANSWER))
+GEMINI = commands("run_shell_command", "command", "cat dog.txt", Reply(ANSWER))
 CLIENTS = [
     *(
         Client(section, model, api, stream, program)
@@ -47,16 +48,18 @@ CLIENTS = [
     Client("Codex CLI", "test-model", "responses", True, moves=CODEX),
     # For a model that it knows, Codex offers a tool with a grammar, which no other API has.
     Client("Codex CLI", "gpt-6.2-sol", "responses", True, moves=CODEX, fallback="responses"),
+    Client("Gemini CLI", "gemini-2.5-flash", "gemini", True, moves=GEMINI),
+    Client("Gemini CLI", "gemini-3-flash-preview", "gemini", True, moves=GEMINI, fallback="openai"),
 ]
 
 
 @pytest.fixture(scope="module", params=CLIENTS, ids=str)
 def client(request):
     from_pip, from_npm = kit.PROGRAMS
-    codex = request.param.moves is CODEX
-    if codex and not shutil.which("npm"):
-        pytest.skip("Codex CLI is installed with npm, which is not on PATH")
-    if not (from_npm if codex else from_pip).exists():
+    is_cli = request.param.moves in (CODEX, GEMINI)
+    if is_cli and not shutil.which("npm"):
+        pytest.skip("the coding CLIs are installed with npm, which is not on PATH")
+    if not (from_npm if is_cli else from_pip).exists():
         pytest.fail("the clients are not installed; run make test-clients", pytrace=False)
     return request.param
 
@@ -85,7 +88,7 @@ def without_cache_marks(value):
 
 
 def history(request):
-    return without_cache_marks(request.body.get("messages") or request.body["input"])
+    return without_cache_marks(next(filter(None, map(request.body.get, ("messages", "input", "contents")))))
 
 
 def assert_hidden_turns_stay(requests):

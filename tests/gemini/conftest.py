@@ -1,0 +1,3 @@
+from tests.gateway.conftest import journal
+
+__all__ = ["journal"]
