@@ -30,6 +30,8 @@ _ENDING_CHARS = 60
 _LABEL_CHARS = 6
 _ID = "\x1a"
 _NUMBER = "\x1b"
+_PROCESS_GROUP = "PGID: "
+"""Gemini CLI and Qwen Code end each command's result with this and an id, which rises like a measure."""
 _WITH_DIGITS = lazy_pattern(r"(\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)")
 _QUANTITY = lazy_pattern(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
 _UNIT_SECONDS = {"s": 1.0, "ms": 0.001}
@@ -183,7 +185,7 @@ def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:
             pieces[at - 1], pieces[at] = before, token = kept, before[len(kept) :] + token
         if token.encode() in asked:
             pieces[at], echoes = _ID, True
-        elif (number := _quantity(token, failed)) is None:
+        elif before.endswith(_PROCESS_GROUP) or (number := _quantity(token, failed)) is None:
             pieces[at] = _ID
         else:
             numbers.append(number)

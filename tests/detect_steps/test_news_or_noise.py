@@ -321,3 +321,19 @@ def test_a_count_in_a_word_problem_excuses_no_call():
 def test_numbers_too_large_for_a_float_are_told_apart():
     first, second = (call_signature(ToolCall("", "f", f'{{"x": {x}}}')) for x in ("1e400", "2e500"))
     assert first != second
+
+
+@pytest.mark.parametrize("first", [7, 2206, 31206])
+@pytest.mark.parametrize(
+    ("output", "blocked"),
+    [
+        ("cat: dog.txt: No such file or directory\nExit Code: 1", 2),
+        ("Under the porch.", 4),  # A few words with an id pass for a receipt.
+    ],
+)
+def test_a_commands_process_group_is_no_news(first, output, blocked):
+    run = Run()
+    for n in range(blocked + 1):
+        result = f"Output: {output}\nProcess Group PGID: {first + 3 * n}"
+        run.call("run_shell_command", {"command": "cat dog.txt"}, result)
+    assert run.strikes == [(blocked, "repeated_call")]
