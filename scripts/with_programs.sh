@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs a command with the programs that the slower tests start. Those that are missing are installed first:
-# PostgreSQL and Chromium from Debian, and Temporal and llama.cpp from conda-forge, into .cache.
+# PostgreSQL and Chromium from Debian, and Temporal, llama.cpp and Ollama from conda-forge, into .cache.
 set -eu
 
 has() { command -v "$1" >/dev/null; }
@@ -29,5 +29,6 @@ has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || from_debian
     from_debian chromium fonts-dejavu-core
 TEMPORAL=${TEMPORAL:-$(from_conda temporal temporalio-cli)}
 LLAMA_SERVER=${LLAMA_SERVER:-$(from_conda llama-server 'llama.cpp=*=cpu*')}
-export TEMPORAL LLAMA_SERVER
+OLLAMA=${OLLAMA:-$(from_conda ollama 'ollama=*=cpu*')}
+export TEMPORAL LLAMA_SERVER OLLAMA
 exec "$@"

@@ -1,6 +1,7 @@
 """One response to one client, made from the attempts of a turn."""
 
 import asyncio
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ class Upstream:
     def __init__(self, relay: "Relay", provider: str, model: str, native: bool) -> None:
         self._relay: Relay = weakref.proxy(relay)  # A cycle would keep the request until a collection.
         self.provider, self.model, self.native = provider, model, native
+        self.began = time.monotonic()
         self.status: int | None = None
         self.headers: Mapping[str, str] = {}
         self.body: bytes | None = None
@@ -255,8 +257,9 @@ class Relay:
             upstream.events += renderer.piece(channel, f"\n\n{marker.text}\n\n")
 
     def _renderer(self) -> Renderer:
-        self.upstream.renderer = self.upstream.renderer or self._api.renderer(self.upstream.model)
-        return self.upstream.renderer
+        upstream = self.upstream
+        upstream.renderer = upstream.renderer or self._api.renderer(upstream.model).since(upstream.began)
+        return upstream.renderer
 
     def _forward(self, count: int, *, wake: bool = True) -> None:
         upstream = self.upstream

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn import boundaries
-from supervisor._turn.copies import CopyWatch
+from supervisor._turn.copies import copy_start
 from supervisor.detect._types import Finding
 from supervisor.messages import Channel
 
@@ -72,7 +72,7 @@ def keep_for_good(monitor: StreamMonitor, finding: Finding, beyond_recall: int) 
     reasoning, text = monitor.text("reasoning"), monitor.text("text")
     channel = finding.channel or ("text" if text else "reasoning")
     looped = monitor.text(channel)
-    onset = len(CopyWatch().feed(looped)) if finding.onset is None else finding.onset
+    onset = copy_start(looped) if finding.onset is None else finding.onset
     end = boundaries.end_near(looped, onset, structured=finding.structured)
     if channel == "text":
         text = text[: max(end, beyond_recall)]

@@ -69,7 +69,7 @@ def for_retry(
 
 
 def _rises_against_loops(key: str) -> bool:
-    return key == "temperature" or key.endswith(("_penalty", "_multiplier"))
+    return key == "temperature" or key.endswith(("_penalty", "_multiplier", "_last_n"))
 
 
 def _is_number(value: object) -> TypeGuard[float]:

@@ -1,9 +1,10 @@
 """The interface that each wire API implements, and the types and helpers that they share."""
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from msgspec import Struct
 
@@ -73,6 +74,12 @@ class Renderer(ABC):
 
     def __init__(self, model: str) -> None:
         self._model = model
+        self._began = time.monotonic()
+
+    def since(self, began: float) -> Self:
+        """Say when the model was asked, by `time.monotonic`, for an API that reports how long it took."""
+        self._began = began
+        return self
 
     @abstractmethod
     def piece(self, channel: Channel, text: str) -> list[SseEvent]: ...

@@ -92,6 +92,28 @@ async def test_a_suffix_or_a_template_makes_a_completion(journal, fields, stream
 
 
 @streamed_or_not
+async def test_a_loop_that_counts_is_left_out(journal, stream):
+    lines = [f"{number}. My dog is named Luna.\n" for number in range(1, 200)]
+    async with serve(START + "".join(lines)) as server, gateway(journal, upstream=server.url) as running:
+        text, finish = await by_openai(running, stream)
+    assert (text.startswith(START + lines[0].strip()), "3." in text, finish) == (True, False, "length")
+
+
+async def test_new_text_is_streamed_as_it_comes(journal):
+    stalling = Reply(ANSWER, fault="stall", at=7)
+    async with (
+        serve(stalling) as server,
+        gateway(journal, server.provider("completions")) as running,
+        ollama.AsyncClient(running.url, verify=False, trust_env=False) as client,
+    ):
+        lines, text = await client.generate("p0", PROMPT, raw=True, stream=True), ""
+        while "under" not in text:
+            text += (await anext(lines)).response
+        await lines.aclose()
+    assert ANSWER.startswith(text)
+
+
+@streamed_or_not
 async def test_a_loop_that_ollama_hangs_up_on_is_left_out(journal, stream):
     reply = Reply("Here it is: " + "woof " * 40, size=5, fault="end", at=36)
     async with serve(reply) as server, gateway(journal, server.provider("ollama")) as running:

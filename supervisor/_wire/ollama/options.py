@@ -10,7 +10,8 @@ from supervisor._wire.checked import object_at
 from supervisor._wire.fields import leftovers
 from supervisor._wire.types import Json
 
-RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.7, "frequency_penalty": 0.5}
+RETRY_SAMPLING: Mapping[str, Any] = {"temperature": 0.8, "repeat_penalty": 1.15, "repeat_last_n": 256}
+"""By default the penalty looks back 64 tokens, and many loops are longer. Some models' runners ignore it."""
 KEEP_EVERYTHING: Mapping[str, Any] = {"truncate": False, "shift": False}
 """Without these, Ollama drops the start of a history that does not fit, and says nothing."""
 _OUTSIDE = (

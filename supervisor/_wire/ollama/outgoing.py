@@ -15,17 +15,13 @@ _LISTS = ("tool_calls", "images", "logprobs")
 
 
 class ChatRenderer(Renderer):
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._began = time.monotonic_ns()
-
     def piece(self, channel: Channel, text: str) -> list[SseEvent]:
         return [_event(self.line(text) if channel == "text" else self.line("", thinking=text))]
 
     def end(self, done: Done) -> list[SseEvent]:
         calls = [self.line("", tool_calls=write_calls(done.message))] if done.message.tool_calls else []
         last = self.line("") | _ending("stop" if done.finish in ("stop", "tool_calls") else "length")
-        elapsed = max(time.monotonic_ns() - self._began, 1)  # Clients divide by it.
+        elapsed = max(int((time.monotonic() - self._began) * 1e9), 1)  # Clients divide by it.
         last |= {"total_duration": elapsed, "eval_duration": elapsed}
         if usage := done.usage:
             last |= {"prompt_eval_count": usage.input_tokens, "eval_count": usage.output_tokens}
