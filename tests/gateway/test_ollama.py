@@ -9,6 +9,7 @@ import pytest
 
 from supervisor._guard.markers import own_words
 from tests.gateway.kit import ANSWER, LOOP, SCHEMA, User, asking, fetch, gateway
+from tests.gemini import server as gemini
 from tests.servers import APIS, Call, Raw, Reply, serve
 
 pytestmark = pytest.mark.anyio
@@ -378,3 +379,23 @@ async def test_effort_is_left_out_for_a_model_that_cannot_think(journal):
     ):
         answer = await fetch(running, "openai", asking("openai", reasoning_effort="minimal"))
     assert (answer.status, [request.body.get("think") for request in server.requests]) == (200, ["low", None])
+
+
+async def test_ollama_and_gemini_take_over_from_each_other(journal):
+    down, calling = Raw(500, {"error": "down"}), Reply(calls=[Call("read", {"path": "a"})])
+    async with (
+        serve(down) as first,
+        gemini.serve(calling, ANSWER) as second,
+        gateway(journal, first.provider("ollama"), second.provider()) as running,
+        client_of(running) as client,
+    ):
+        assert await work(client, [QUESTION], True) == ANSWER
+    async with (
+        gemini.serve(down) as first,
+        serve(ANSWER) as second,
+        gateway(journal, first.provider(), second.provider("ollama")) as running,
+    ):
+        asked = {"contents": [{"parts": [{"text": "Hi"}]}], "generationConfig": {"maxOutputTokens": 50}}
+        answer = await fetch(running, "/v1beta/models/p0:generateContent", asked)
+    assert answer.json["candidates"][0]["content"]["parts"] == [{"text": ANSWER}]
+    assert second.requests[0].body["options"] == {"num_predict": 50}
