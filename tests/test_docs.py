@@ -16,6 +16,7 @@ from supervisor import Policy, events
 from supervisor._config.loading import load_config
 from tests import servers
 from tests.fleet import postgres, temporal
+from tests.frameworks import NO_TELEMETRY
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,7 +42,7 @@ def every_block(language, pages):
 
 
 def run_python(code, folder, **variables):
-    arguments, env = [sys.executable, "-W", "error", "-c", code], os.environ | KEYS | variables
+    arguments, env = [sys.executable, "-W", "error", "-c", code], os.environ | KEYS | NO_TELEMETRY | variables
     return subprocess.check_output(arguments, cwd=folder, env=env, text=True, timeout=60)
 
 

@@ -3,7 +3,7 @@
 `Guard.check` and `scan` use this. The supervised turn makes the same calls, with the actors in between.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from supervisor._guard.core import GuardCore
 from supervisor._guard.history import News
@@ -19,12 +19,20 @@ from supervisor.messages import Message
 
 
 def observe_news(
-    core: GuardCore, news: News, source: Source, now: float, blocked: Collection[str | None]
+    core: GuardCore,
+    news: News,
+    source: Source,
+    now: float,
+    blocked: Collection[str | None],
+    dated: Callable[[Observation], Observation] = lambda seen: seen,
 ) -> list[Intervention]:
-    """Give the monitors what came before a reply, and return the hints that it earned."""
+    """Give the monitors what came before a reply, and return the hints that it earned.
+
+    `dated` may give each observation a time other than `now`.
+    """
     hints = []
     for seen, old in core.read(news, source, now, blocked):
-        hints += _observe(core, seen, old)
+        hints += _observe(core, dated(seen), old)
     if core.state.replies is None:
         core.take_replies(core.monitors.answer(Query(core.evidence.total)))
     return hints
@@ -37,6 +45,7 @@ def review_reply(
     now: float,
     *,
     may_repeat: bool,
+    may_be_empty: bool = False,
     others: Sequence[Finding] = (),
 ) -> list[Intervention]:
     """Judge a reply, and commit it unless it is aborted. Return its intervention, and then any hint."""
@@ -51,7 +60,7 @@ def review_reply(
         review.finish(reply, now)
         if not (is_plain or review.cut):
             findings = _check(core, draft, others)
-        may_be_empty = done.finish in FINAL_FINISHES or (
+        may_be_empty |= done.finish in FINAL_FINISHES or (
             not reply.text.strip() and has_answered(history, reply)
         )
         review.judge(None if review.cut else done, findings, may_be_empty)

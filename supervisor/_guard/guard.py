@@ -4,7 +4,7 @@ import json
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import msgspec
@@ -27,7 +27,7 @@ from supervisor.messages import Message
 from supervisor.policy import Policy
 
 _HEADER = b"loop-supervisor guard 1\n"
-_EVIDENCE_CHARS = 128_000
+EVIDENCE_CHARS = 128_000
 """How much of the latest messages a Guard keeps, to rebuild its monitors after a fork or a crash."""
 _MAX_STATE_BYTES = 256 * 2**20
 
@@ -65,8 +65,11 @@ class Guard:
     def __init__(self, policy: Policy | None = None) -> None:
         if not isinstance(policy, Policy | None):
             raise ConfigError(f"policy: expected a Policy, got {type(policy).__name__}")
-        self._core = GuardCore(policy or Policy(), lambda kind, **fields: None)
-        self._core.configure(self._core.policy)
+        self._start(policy or Policy(), lambda kind, **fields: None)
+
+    def _start(self, policy: Policy, report: Callable[..., None]) -> None:
+        self._core = GuardCore(policy, report)
+        self._core.configure(policy)
         self._checked = ""
         """A digest of the last check's arguments."""
         self._verdict = Verdict()
@@ -104,7 +107,7 @@ class Guard:
             now = time.time() if now is None else now
             self._verdict = self._judge(history, keys, reply, now, background, findings)
             self._checked = checked
-            self._core.evidence.trim(_EVIDENCE_CHARS)
+            self._core.evidence.trim(EVIDENCE_CHARS)
         return self._verdict
 
     def dump(self) -> bytes:
@@ -156,21 +159,30 @@ class Guard:
         made += direct.review_reply(
             core, Done(reply), history, now, may_repeat=news.interrupted, others=others
         )
+        chosen = self._conclude(reply, made, now)
+        if core.health.fatal:
+            return Verdict(action="halt", finding=Finding("monitor_failed", core.health.fatal))
+        return self._verdict_for(chosen) if chosen else Verdict()
+
+    def _conclude(self, reply: Message, made: list[Intervention], now: float) -> Intervention | None:
+        """Choose the intervention to act on, and remember what becomes of the reply."""
+        core = self._core
         core.take_note()
         if core.health.fatal:
             core.halt("monitor_failed", core.health.fatal)
-            return Verdict(action="halt", finding=Finding("monitor_failed", core.health.fatal))
+            return None
 
         # The reply to a re-ask is already there, so its note would come too late.
         made = [each for each in made if each.finding is not RE_ASK]
         strikes = [each for each in made if each.finding.severity != "hint"]
-        verdict = self._verdict_for((strikes or made)[-1]) if made else Verdict()
-        is_empty = verdict.action == "steer" and not (reply.tool_calls or reply.text.strip())
-        if verdict.action in (None, "steer") and not is_empty:
+        chosen = (strikes or made)[-1] if made else None
+        action = chosen.action if chosen else None
+        is_empty = action == "steer" and not (reply.tool_calls or reply.text.strip())
+        if action in (None, "steer") and not is_empty:
             core.replied(reply, now)
         elif not strikes or strikes[0].effect != "abort":
             core.history.mark_seen([reply])  # The caller may keep this reply, or drop it and ask again.
-        return verdict
+        return chosen
 
     def _verdict_for(self, intervention: Intervention) -> Verdict:
         action, finding = intervention.action, intervention.finding

@@ -13,6 +13,7 @@ from supervisor._scan.replay import replay
 from supervisor.messages import ToolCall
 from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
+from tests.conformance.adapters import ADAPTERS, NAMED_ADAPTERS, ToolNode
 from tests.conformance.client import World, add_default_argument
 from tests.conformance.front_ends import (
     EVERY,
@@ -37,8 +38,10 @@ CHAT = Policy(preset="chat")
 PLACES = ("attic", "barn", "cellar", "dock", "field", "garden", "hall", "inn")
 SUPERVISED = (OwnLoop, Gateway, NamedGateway)
 """Those with a budget and a provider, whose client owns the history."""
-NAMED = (Direct, Reloaded, OwnLoop, NamedGateway)
+NAMED = (Direct, Reloaded, OwnLoop, NamedGateway, *NAMED_ADAPTERS)
 """Those that know whose history it is, whatever it holds."""
+FRAMEWORKS = (*ADAPTERS, ToolNode)
+"""For a case about calls. One about a reply without any has only `ADAPTERS`, since no tool node sees it."""
 
 
 def news(at):
@@ -56,7 +59,9 @@ def renumber(history):
 
 @pytest.mark.parametrize("edit", [None, add_default_argument, renumber])
 async def test_a_stuck_model_is_stopped_whatever_its_client_makes_of_its_calls(play, edit):
-    first, *_ = await play(World([STUCK]), lambda client: seek(client, edit), OWNERS if edit else EVERY)
+    first, *_ = await play(
+        World([STUCK]), lambda client: seek(client, edit), (*(OWNERS if edit else EVERY), *FRAMEWORKS)
+    )
     assert (first.front_end.verdicts, len(first.got)) == (HALTED, 3)
     log = [*first.history, first.history[-2]]
     assert scan(first.world, log, [0] * len(log)) == HALTED[0]
@@ -78,7 +83,9 @@ async def test_a_slow_poll_passes_with_a_restart_between_turns(play, seconds, ve
             await client.front_end.restart()
 
     first, *_ = await play(
-        World([*[STUCK] * 24, ANSWER], lambda at: "The search is still running."), poll, OWNERS
+        World([*[STUCK] * 24, ANSWER], lambda at: "The search is still running."),
+        poll,
+        (*OWNERS, *FRAMEWORKS),
     )
     assert first.front_end.verdicts == verdicts
 
@@ -93,7 +100,9 @@ async def test_regenerating_is_no_strike(play, earlier):
         for _ in range(6):
             await client.step(keep=False)
 
-    first, *_ = await play(World([*["Good day."] * earlier, ANSWER], policy=CHAT), regenerate, OWNERS)
+    first, *_ = await play(
+        World([*["Good day."] * earlier, ANSWER], policy=CHAT), regenerate, (*OWNERS, *ADAPTERS)
+    )
     assert (first.front_end.verdicts, first.got[earlier:]) == ([], [(ANSWER, [])] * 6)
 
 
@@ -110,7 +119,7 @@ async def test_a_whole_job_may_be_done_again(play, restart, steps):
                 await client.front_end.restart()
 
     job = [*(call("look", at=at) for at in PLACES[:4]), ANSWER][:steps]
-    first, *_ = await play(World(job * 6, news), again, OWNERS)
+    first, *_ = await play(World(job * 6, news), again, (*OWNERS, *FRAMEWORKS))
     assert (first.front_end.verdicts, len(first.got)) == ([], 6 * steps)
 
 
@@ -189,7 +198,7 @@ async def test_requests_that_differ_in_the_system_prompts_numbers_may_get_one_ca
             client.say("Label it.")
             await client.step(keep=False)
 
-    first, *_ = await play(World([STUCK]), label, OWNERS)
+    first, *_ = await play(World([STUCK]), label, (*OWNERS, *FRAMEWORKS))
     assert (first.front_end.verdicts, len(first.got)) == ([], 3 * DELIVERIES)
 
 
@@ -201,7 +210,7 @@ async def test_an_override_for_a_model_can_make_it_only_observed(play):
             return model
 
     world = Qwen([*[STUCK] * 4, ANSWER], policy=Policy(models={"qwen*": {"observe_only": True}}))
-    first, *_ = await play(world, seek, (*SUPERVISED, Launched))
+    first, *_ = await play(world, seek, (*SUPERVISED, Launched, *FRAMEWORKS))
     assert (first.front_end.verdicts, len(first.got)) == ([("repeated_call", None)] * 2, 5)
 
 
@@ -231,7 +240,7 @@ async def test_observing_moves_nothing(tmp_path, headers, restart):
 @pytest.mark.parametrize("copies", [3, 6])
 async def test_replies_that_each_repeat_a_new_call_complete(play, copies):
     script = [*(Reply(calls=[call("look", at=at)] * copies) for at in PLACES[:5]), ANSWER]
-    first, *_ = await play(World(script, news), seek, EVERY)
+    first, *_ = await play(World(script, news), seek, (*EVERY, *FRAMEWORKS))
     ran = copies if copies == 3 else 1
     assert first.got == [*(("", [at] * ran) for at in PLACES[:5]), (ANSWER, [])]
 
@@ -250,6 +259,8 @@ async def test_notes_outlast_a_clock_in_the_system_prompt(play, restart):
     for client in await play(World([STORY, "One.", "Two.", "Three."]), chat, SUPERVISED):
         last = client.front_end.model.requests[-1]
         assert (last.messages[0].text, sent(last).count("(Note ")) == ("It is 9:02.", 1)
+    # This client keeps only a reply's text and calls. An adapter's notes go with the framework's own
+    # messages, and tests/frameworks has that case.
 
 
 async def test_a_log_with_a_takeover_marker_is_judged_as_it_was_live(play, tmp_path):
@@ -259,7 +270,7 @@ async def test_a_log_with_a_takeover_marker_is_judged_as_it_was_live(play, tmp_p
             await client.step()
 
     world = World([STORY, ANSWER, "You are welcome."])
-    *_, streamed = await play(world, chat, (Direct, OwnLoop, Launched, NamedGateway))
+    *_, streamed = await play(world, chat, (Direct, *ADAPTERS, OwnLoop, Launched, NamedGateway))
     assert [action for _, action in streamed.front_end.verdicts] == ["abort"]
     assert after_loop("p0").text in streamed.history[1]["content"]
     streamed.history[1]["content"] = STORY + streamed.history[1]["content"]  # A hold that ran out shows more.
@@ -281,7 +292,9 @@ async def test_an_interrupted_reply_may_be_said_again(play, restart, heard, stru
         client.say("Sorry, the line broke up.")
         await client.step()
 
-    first, *_ = await play(World([ANSWER, ANSWER, "As I said."], policy=CHAT), interrupt, OWNERS)
+    first, *_ = await play(
+        World([ANSWER, ANSWER, "As I said."], policy=CHAT), interrupt, (*OWNERS, *ADAPTERS)
+    )
     assert first.front_end.verdicts == [("duplicate_reply", "abort")] * struck
 
 
@@ -311,6 +324,8 @@ async def test_a_duplicate_that_is_let_through_is_marked(play):
             client.say(question)
             await client.step()
 
-    guard, _, *others = await play(World([ANSWER]), chat, EVERY)
+    # Like a Guard, an adapter has no stream of its own to put a marker in.
+    guard, *others = await play(World([ANSWER]), chat, (*EVERY, *ADAPTERS))
+    others = others[1 : -len(ADAPTERS)]
     assert guard.front_end.verdicts == [("duplicate_reply", "steer")]
     assert [client.front_end.markers for client in others] == [["repeat"]] * 4

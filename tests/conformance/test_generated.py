@@ -8,6 +8,7 @@ import pytest
 
 from supervisor import Policy
 from supervisor.testing import Reply, call
+from tests.conformance.adapters import ADAPTERS, ToolNode
 from tests.conformance.client import World, add_default_argument
 from tests.conformance.front_ends import EVERY, OWNERS, Direct, scan
 from tests.conformance.test_cases import PLACES, STORY, news
@@ -90,14 +91,24 @@ def conversation(seed, *, owned):
 
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_front_ends_agree_on_a_history_that_is_edited(play, seed):
-    first, *_ = await play(new_world(random.Random(seed)), conversation(seed, owned=True), OWNERS)
+    front_ends = (*OWNERS, *ADAPTERS)
+    first, *_ = await play(new_world(random.Random(seed)), conversation(seed, owned=True), front_ends)
+    assert first.got
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_tool_node_agrees_on_a_model_that_loops_only_in_its_calls(play, seed):
+    """It never sees a reply without calls, so it cannot agree on a loop in those."""
+    world = new_world(rng := random.Random(seed))
+    world.script = [sentence(rng) if isinstance(step, str) else step for step in world.script]
+    first, _ = await play(world, conversation(seed, owned=seed % 4 > 0), (Direct, ToolNode))
     assert first.got
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_front_ends_agree_on_a_history_that_only_grows(play, seed, tmp_path):
     world = new_world(random.Random(seed))
-    first, *_ = await play(world, conversation(seed, owned=False), EVERY)
+    first, *_ = await play(world, conversation(seed, owned=False), (*EVERY, *ADAPTERS))
 
     world.policy = Policy(preset=world.policy.preset, observe_only=True)
     (logged,) = await play(world, conversation(seed, owned=False), [Direct])
