@@ -19,14 +19,16 @@ from supervisor._guard.history import News
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.notes import is_note
 from supervisor._wire.types import Done
-from supervisor.detect._types import Committed, Observation
+from supervisor.detect._calls import read_call
+from supervisor.detect._kinds import classify
+from supervisor.detect._types import Committed, Observation, Results
 from supervisor.errors import HaltReason
 from supervisor.events import Event
-from supervisor.messages import Message
+from supervisor.messages import Message, ToolResult
 from supervisor.policy import Policy
 
-_CAUGHT_UP_REPLIES = 16
-"""How many replies that the Guard never judged it reads, as after a restart."""
+_PAUSE_SECONDS = 2
+"""Enough for a poll, and so little that a whole history does not use up its time."""
 
 
 class Reply(Struct, frozen=True, kw_only=True):
@@ -99,27 +101,22 @@ class HostedGuard(Guard):
         return self._within_means(chosen, reply)
 
     def _catch_up(self, news: News, now: float) -> list[Intervention]:
-        """Nobody knows when a step that was not judged took place, so each is taken to follow a wait.
+        """Give the monitors what is new. After a restart, that has steps whose times nobody knows.
 
-        A slow poll is thus not blocked after a restart. The Guard's clock is put ahead to make room.
+        Those whose results say that something is under way are taken to have had a pause, so that a poll can
+        go on. The Guard's clock is put ahead to make room for the pauses.
         """
-        replies = [at for at, message in enumerate(news.messages) if message.role == "assistant"]
-        if len(replies) > _CAUGHT_UP_REPLIES:
-            start = replies[-_CAUGHT_UP_REPLIES]
-            prompts = [message for message in news.messages[:start] if message.role == "user"]
-            news = replace(news, messages=[*prompts, *news.messages[start:]], calls=())
-        wait, before = self._core.policy.signature.wait_seconds + 1, self._seconds_ahead
+        is_undated = False
 
         def dated(seen: Observation) -> Observation:
-            if isinstance(seen, Committed) and seen.message.tool_calls:
-                self._seconds_ahead += wait
+            nonlocal is_undated
+            is_undated |= isinstance(seen, Committed)
+            if is_undated and isinstance(seen, Results) and any(map(_is_pending, seen.results)):
+                self._seconds_ahead += _PAUSE_SECONDS
             return replace(seen, time=now + self._seconds_ahead)
 
         blocked = {message.tool_call_id for message in news.messages if is_note(message.text)}
-        hints = direct.observe_news(self._core, news, "person", now, blocked, dated)
-        if self._seconds_ahead > before:
-            self._seconds_ahead += wait
-        return hints
+        return direct.observe_news(self._core, news, "person", now, blocked, dated)
 
     def _within_means(self, chosen: Intervention | None, reply: Reply) -> Ruling:
         core, calls = self._core, [call.id for call in reply.message.tool_calls]
@@ -144,3 +141,7 @@ class HostedGuard(Guard):
         is_written = chosen.action == "block" and chosen.note
         refused = dict.fromkeys(stopped, is_written or core.notes.write("block", evidence, core.policy))
         return Ruling(action="block", intervention=chosen, refused=refused)
+
+
+def _is_pending(result: ToolResult) -> bool:
+    return not result.blocked and classify(result.text, read_call(result.call)).pending

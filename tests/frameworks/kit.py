@@ -3,11 +3,18 @@
 import uuid
 from typing import NamedTuple
 
+from supervisor import Policy
+from supervisor.policy import ProgressPolicy
 from supervisor.testing import Reply, _as_reply, call
+from tests.runtime.kit import ANSWER
 
 STUCK = call("look", at="porch")
 QUESTION = "Where is the dog?"
 MARK = "(Note "
+STALLING = [STUCK, STUCK, *(call("look", at=at) for at in ("attic", "barn", "cellar")), ANSWER]
+LABELS = [f"Label the {a} {b}." for a in ("red", "old", "big", "wet") for b in ("hen", "van", "mug", "oak")]
+EAGER = Policy(progress=ProgressPolicy(hint_at=0.2))
+"""It gives a model that is `STALLING` a hint."""
 
 
 class Seen(NamedTuple):

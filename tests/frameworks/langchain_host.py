@@ -21,7 +21,10 @@ class ScriptedChat(BaseChatModel):
     script: Any
     model_name: str = "qwen3"
     temperature: float | None = None
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

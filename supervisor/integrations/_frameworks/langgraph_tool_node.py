@@ -26,7 +26,14 @@ from supervisor.policy import Policy
 
 Result = ToolMessage | Command[Any]
 
-_halts: ContextVar[list[Halted]] = ContextVar("halts")
+
+class _Halted(Halted):
+    """A node that raises writes nothing. To go on with the thread, add `results` to its messages first."""
+
+    results: list[ToolMessage]
+
+
+_halts: ContextVar[list[_Halted]] = ContextVar("halts")
 """A wrapper cannot raise a halt itself, since `handle_tool_errors` would make a result of it."""
 
 
@@ -90,7 +97,11 @@ class _Calls:
             return None, None  # The program made this call, and no model did.
         ruling = self._rule(messages[:at], reply, request.runtime.config)
         if ruling.halt:
-            _halts.get([]).append(Halted(*ruling.halt))
+            halt = _Halted(*ruling.halt)
+            halt.results = [
+                refusal(c["id"], c["name"], ruling.refused[c["id"] or ""]) for c in reply.tool_calls
+            ]
+            _halts.get([]).append(halt)
         if note := ruling.refused.get(call["id"] or ""):
             return refusal(call["id"], call["name"], note), None
         return None, ruling.note if call["id"] == reply.tool_calls[-1]["id"] else None
@@ -128,7 +139,7 @@ def _as_message(given: Any) -> BaseMessage | None:
 
 @contextmanager
 def _raising_halts() -> Iterator[None]:
-    halts: list[Halted] = []
+    halts: list[_Halted] = []
     token = _halts.set(halts)
     try:
         yield

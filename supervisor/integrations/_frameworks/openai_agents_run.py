@@ -57,7 +57,8 @@ class Run:
         if self._reply and "assistant" not in roles and ("tool" in roles or not roles):
             # The server keeps this conversation, so a request has only what is new.
             history = [*self._history[-REPLAYED:], self._reply, *history]
-            self._notes += [last.note] if last and last.note else []
+        if last and last.note and last.note not in [each.after for each in self._carried_notes() if each]:
+            self._notes.append(last.note)  # The request lacks the reply that carries it.
         self._history = history
         request[:] = self.next_request()
         self._request, _senders[id(request)] = request, self
