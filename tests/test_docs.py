@@ -21,6 +21,8 @@ from tests.frameworks import NO_TELEMETRY
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLEET = ROOT / "docs/fleet.md"
+FRAMEWORKS = ROOT / "docs/frameworks.md"
+WITH_OWN_TESTS = (FLEET, FRAMEWORKS, ROOT / "docs/supervise.md")
 KEYS = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ISSUES_KEY"], "not-a-real-key")
 SMALLEST = {
     "providers": {"small": {"kind": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "m"}},
@@ -46,7 +48,7 @@ def run_python(code, folder, **variables):
     return subprocess.check_output(arguments, cwd=folder, env=env, text=True, timeout=60)
 
 
-@every_block("python", [page for page in PAGES[1:] if page != FLEET])
+@every_block("python", [page for page in PAGES[1:] if page not in WITH_OWN_TESTS])
 def test_python_examples_run(block, tmp_path):
     run_python(block, tmp_path)
 
@@ -57,6 +59,44 @@ def test_the_readme_example_runs_a_tool_and_prints_the_answer(tmp_path):
         printed = run_python(block.replace("http://127.0.0.1:8080", model.url), tmp_path)
     assert "ToolFinished(" in printed
     assert printed.endswith("\nFixed.\n")
+
+
+def test_the_framework_examples_are_short_and_stop_a_stuck_model(tmp_path):
+    def stuck(request):
+        call_id, function = (
+            f"call_{len(model.requests)}",
+            {"name": "read", "arguments": '{"path": "dog.txt"}'},
+        )
+        calls = [{"id": call_id, "type": "function", "function": function}]
+        choice = {
+            "index": 0,
+            "finish_reason": "tool_calls",
+            "message": {"role": "assistant", "tool_calls": calls},
+        }
+        bodies = {
+            "openai": {"object": "chat.completion", "created": 1, "choices": [choice]},
+            "responses": {
+                "created_at": 1,
+                "output": [{"type": "function_call", "call_id": call_id, **function}],
+            },
+        }
+        return servers.Raw(200, {"id": f"reply_{call_id}", "model": "m", **bodies[request.api]})
+
+    examples, [printed] = blocks(FRAMEWORKS, "python"), blocks(FRAMEWORKS, "text")
+    assert [len(example.splitlines()) <= 15 for example in examples] == [True] * 4
+    # One process runs them all, since these packages take seconds to import. They leave their clients open.
+    code = f"""
+import warnings, supervisor
+warnings.simplefilter("ignore", ResourceWarning)
+for example in {examples!r}:
+    try:
+        exec(example, {{"__name__": "__main__"}})
+    except supervisor.Halted as halt:
+        print(halt)
+"""
+    with servers.serve_in_thread(stuck) as model:
+        assert run_python(code, tmp_path, OPENAI_BASE_URL=f"{model.url}/v1") == printed * 4
+    assert len(model.requests) == 4 * 6
 
 
 @pytest.mark.fleet

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 try:
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
     from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr, ToolCallRequest
-    from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
     from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
     from langchain_core.runnables import ensure_config
     from langgraph.types import Command
@@ -80,7 +79,6 @@ class _Turn:
         self._conversations, self._request = conversations, request
         token = request.state.get("supervisor_place")
         self._place = conversations.find(token if isinstance(token, str) else None)
-        self._output_tools = _output_tools(request.response_format)
         self._blocked: list[AnyMessage] = []
         """The blocked replies so far, with their results."""
         self._notes: list[str] = []
@@ -105,9 +103,10 @@ class _Turn:
         if reply is None:
             return self._ending(response, response.result)
         system = [request.system_message] if request.system_message else []
-        history = messages.read_history([*system, *request.messages, *self._blocked], self._output_tools)
+        output_tools = _output_tools(request, [*request.messages, reply])
+        history = messages.read_history([*system, *request.messages, *self._blocked], output_tools)
         is_answer = response.structured_response is not None
-        read = messages.read_reply(reply, self._output_tools if is_answer else ())
+        read = messages.read_reply(reply, output_tools if is_answer else ())
         read = replace(read, is_retry=self._is_retry, is_free_form=read.is_free_form and not is_answer)
         self._place = self._conversations.judge(history, read, reply.id, self._origin(), after=self._place)
 
@@ -122,7 +121,7 @@ class _Turn:
         if carried != NOTHING:
             kept = reply.model_copy(update={"response_metadata": carried.added_to(reply.response_metadata)})
         notes = [ruling.refused.get(call["id"] or "") for call in reply.tool_calls]
-        if is_answer or not notes or not all(notes):
+        if is_answer or reply.invalid_tool_calls or not (notes and all(notes)):
             return self._ending(response, [kept if each is reply else each for each in response.result])
         self._blocked.append(kept)
         for call, note in zip(reply.tool_calls, notes, strict=True):
@@ -148,13 +147,12 @@ class _Turn:
         )
 
 
-def _output_tools(response_format: Any) -> set[str]:
-    if response_format is None or isinstance(response_format, ProviderStrategy):
+def _output_tools(request: ModelRequest[Any], history: list[AnyMessage]) -> set[str]:
+    """The tools for a structured answer are not among the request's, and their names may be made up."""
+    if request.response_format is None:
         return set()
-    if not isinstance(response_format, ToolStrategy):
-        is_auto = isinstance(response_format, AutoStrategy)
-        response_format = ToolStrategy(response_format.schema if is_auto else response_format)
-    return {spec.name for spec in response_format.schema_specs}
+    called = {call["name"] for each in history if isinstance(each, AIMessage) for call in each.tool_calls}
+    return called - {getattr(tool, "name", None) for tool in request.tools}
 
 
 def _refusal(request: ToolCallRequest) -> ToolMessage | None:

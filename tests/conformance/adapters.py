@@ -78,4 +78,4 @@ class Guardrails(Adapter):
 ADAPTERS = (Middleware, Capability, Guardrails)
 """Those that see every reply. A tool node sees only those that have calls."""
 NAMED_ADAPTERS = (NamedMiddleware, NamedCapability)
-"""The Agents SDK tells no hook of its session, and one LangGraph thread may hold several agents' histories."""
+"""The Agents SDK tells no hook of its session, and a tool node's thread may hold several histories."""

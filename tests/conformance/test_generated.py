@@ -100,7 +100,9 @@ async def test_front_ends_agree_on_a_history_that_is_edited(play, seed):
 async def test_a_tool_node_agrees_on_a_model_that_loops_only_in_its_calls(play, seed):
     """It never sees a reply without calls, so it cannot agree on a loop in those."""
     world = new_world(rng := random.Random(seed))
-    world.script = [sentence(rng) if isinstance(step, str) else step for step in world.script]
+    world.script = [
+        f"It is {rng.randbytes(4).hex()}." if isinstance(step, str) else step for step in world.script
+    ]
     first, _ = await play(world, conversation(seed, owned=seed % 4 > 0), (Direct, ToolNode))
     assert first.got
 
@@ -108,7 +110,10 @@ async def test_a_tool_node_agrees_on_a_model_that_loops_only_in_its_calls(play, 
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_front_ends_agree_on_a_history_that_only_grows(play, seed, tmp_path):
     world = new_world(random.Random(seed))
-    first, *_ = await play(world, conversation(seed, owned=False), (*EVERY, *ADAPTERS))
+    adapter = ADAPTERS[
+        seed % len(ADAPTERS)
+    ]  # They are slow, and each has every seed of the harder test above.
+    first, *_ = await play(world, conversation(seed, owned=False), (*EVERY, adapter))
 
     world.policy = Policy(preset=world.policy.preset, observe_only=True)
     (logged,) = await play(world, conversation(seed, owned=False), [Direct])

@@ -61,7 +61,7 @@ class Script:
 
 
 class Host:
-    """`run` takes a history of dicts, and returns the answer. `name` is the framework's for a conversation."""
+    """`run` takes a history of dicts, and returns the answer. `name` is the conversation's."""
 
     def __init__(self, script, look=lambda at: "No such place.", policy=None, *, temperature=None):
         self.script = Script(script) if isinstance(script, list) else script

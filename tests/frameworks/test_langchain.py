@@ -7,8 +7,9 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from supervisor import Halted, Policy
@@ -179,6 +180,22 @@ def test_a_tool_node_halts_though_it_handles_errors_and_its_thread_can_go_on():
     state = graph.invoke({"messages": [*halt.value.results, *asked("Try the barn.")]}, THREAD)
     assert [message.type for message in state["messages"][:14]] == ["human", *["ai", "tool"] * 6, "human"]
     assert host.ran == ["porch", "porch", "barn"]
+
+
+def test_a_tool_node_judges_a_reply_once_when_each_call_is_sent_by_itself():
+    def send(state):
+        return [Send("tools", [each]) for each in state["messages"][-1].tool_calls]
+
+    host = ToolNode([Reply(calls=[STUCK, call("look", at="barn")])])
+    graph = StateGraph(MessagesState).add_node("tools", host.adapter).set_entry_point("model")
+    graph.add_node(
+        "model", lambda state: {"messages": ScriptedChat(script=host.script).invoke(state["messages"])}
+    )
+    with pytest.raises(Halted):
+        graph.add_conditional_edges("model", send).add_edge("tools", "model").compile().invoke(
+            {"messages": asked()}
+        )
+    assert (len(host.ran), host.verdicts) == (4, HALTED)
 
 
 def test_a_tool_node_refuses_the_calls_of_a_reply_that_looped():

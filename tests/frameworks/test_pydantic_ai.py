@@ -7,7 +7,9 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, ImageUrl, Tool, capture_run_messages
 from pydantic_ai import messages as ai
 from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from supervisor import Halted, Policy
@@ -40,6 +42,23 @@ async def test_a_real_model_class_is_cured_over_a_socket(model_class):
     assert [request.raw.count(MARK.encode()) for request in server.requests] == [0, 1, 1, 1, 2, 3]
     assert [request.body["temperature"] for request in server.requests] == [0, 0.7, 0, 0, 0, 0.7]
     assert result.all_messages()[0].parts[0].content == QUESTION
+
+
+async def test_notes_keep_signed_thinking_valid():
+    """The server refuses a thinking block whose history has changed, as Anthropic's does."""
+
+    async def read(ctx, events):
+        async for _ in events:
+            pass
+
+    steps = [servers.Reply(reasoning=f"The {at}?", calls=[servers.Call("look", {"at": at})]) for at in PLACES]
+    async with servers.serve(STORY, steps[0], STORY, *steps[1:3], ANSWER) as server:
+        model = AnthropicModel("m", provider=AnthropicProvider(base_url=server.url, api_key="none"))
+        settings = {"anthropic_thinking": {"type": "enabled", "budget_tokens": 1024}}
+        async with Capability([], news).new_agent(model=model) as agent:
+            await agent.run(QUESTION, event_stream_handler=read, model_settings=settings)
+    last = server.requests[-1].raw
+    assert (last.count(MARK.encode()), last.count(b"signature-")) == (2, 3)
 
 
 async def test_notes_come_back_from_a_stored_history_in_a_new_process():

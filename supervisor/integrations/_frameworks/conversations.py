@@ -120,7 +120,7 @@ class Conversations:
         """Judge a reply, and report what came of it.
 
         `after` is the run's last place, if it knows one. `name` finds a conversation whose history has no
-        known reply, as after a summary. A reply with the same `once` as an earlier one gets that one's ruling.
+        known reply, as after a summary. A reply with the same `once` as an earlier one gets its ruling.
         """
         history = history or [Entry(Message("system"))]
         messages = [entry.message for entry in history]

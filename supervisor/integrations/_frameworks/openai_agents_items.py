@@ -17,7 +17,10 @@ _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 
 def as_items(given: Iterable[Any]) -> list[Item]:
     """An input holds dicts, and an output the SDK's objects."""
-    dumped = (each.model_dump(exclude_unset=True, warnings=False) if hasattr(each, "model_dump") else each for each in given)
+    dumped = (
+        each.model_dump(exclude_unset=True, warnings=False) if hasattr(each, "model_dump") else each
+        for each in given
+    )
     return [each if isinstance(each, Mapping) else {} for each in dumped]
 
 

@@ -1,10 +1,10 @@
 """Asks a model of the OpenAI Agents SDK again when its reply is a loop, which no hook or guardrail can do."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from agents import Model, ModelResponse, ModelSettings, Usage
+from agents import Model, ModelResponse, Usage
 from agents.items import TResponseStreamEvent
 from openai.types.responses import ResponseCompletedEvent, ResponseOutputItemDoneEvent, ResponseOutputMessage
 
@@ -12,57 +12,44 @@ from supervisor.integrations._frameworks.notes import RETRY_TEMPERATURE, is_cold
 from supervisor.integrations._frameworks.openai_agents_run import Run
 
 _OWN = ("get_response", "stream_response", "_wrapped")
+_POSITIONS = {"input": 1, "model_settings": 2}
 
 
 class RetryingModel(Model):
     """A request that no supervised run made is passed on as it is."""
 
+    _wrapped: Model
+
     def __init__(self, model: Model) -> None:
-        self._wrapped = model
+        super().__setattr__("_wrapped", model)
 
     def __getattribute__(self, name: str) -> Any:
         """All else is the model's, such as its settings, its advice on retries and its clean-up."""
         is_own = name in _OWN or name.startswith("__")
         return super().__getattribute__(name) if is_own else getattr(self._wrapped, name)
 
-    async def get_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        *args: Any,
-        **kwargs: Any,
-    ) -> ModelResponse:
-        attempts = _Attempts(input, model_settings, kwargs)
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._wrapped, name, value)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        attempts = _Attempts(args, kwargs)
         while True:
-            response = await self._wrapped.get_response(
-                system_instructions, attempts.input, attempts.settings, *args, **kwargs
-            )
+            response: ModelResponse = await attempts.ask(self._wrapped.get_response)
             if not attempts.drops(response.output, response.usage):
                 return response
 
-    async def stream_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        *args: Any,
-        **kwargs: Any,
-    ) -> AsyncIterator[TResponseStreamEvent]:
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[TResponseStreamEvent]:
         """A dropped attempt's events are passed on as they come, but for `response.completed`."""
-        attempts, dropped = _Attempts(input, model_settings, kwargs), True
+        attempts, dropped = _Attempts(args, kwargs), True
         while dropped:
-            dropped, done = False, []
-            events = self._wrapped.stream_response(
-                system_instructions, attempts.input, attempts.settings, *args, **kwargs
-            )
+            events, dropped, done = attempts.ask(self._wrapped.stream_response), False, []
             try:
                 async for event in events:
                     if isinstance(event, ResponseOutputItemDoneEvent):
                         done.append(event.item)
                     elif isinstance(event, ResponseCompletedEvent):
                         response = event.response
-                        if attempts.input is not input and not response.output:
+                        if attempts.is_retry and not response.output:
                             # Or the SDK would gather the reply from the items of all the attempts.
                             response.output = done or [_empty_message()]
                         if dropped := attempts.drops(response.output or done, _usage_of(event)):
@@ -74,19 +61,36 @@ class RetryingModel(Model):
 
 
 class _Attempts:
-    def __init__(self, request: Any, settings: ModelSettings, options: dict[str, Any]) -> None:
-        self.input, self.settings, self._run = request, settings, Run.that_sent(request)
-        self._can_retry = not options.get("conversation_id")  # The server has stored the reply by now.
+    """Keeps a request's arguments as the SDK gave them, by position or by name."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._args, self._kwargs = list(args), kwargs
+        self._run = Run.that_sent(self._get("input"))
+        self.is_retry = False
+
+    def ask(self, method: Callable[..., Any]) -> Any:
+        return method(*self._args, **self._kwargs)
 
     def drops(self, output: Sequence[Any], usage: Usage) -> bool:
         """Judge a reply. If it is dropped, count what it used, and prepare the next attempt."""
-        if self._run is None or self._run.judge(output, can_retry=self._can_retry).action != "abort":
+        can_retry = not self._kwargs.get("conversation_id")  # The server has stored the reply by now.
+        if self._run is None or self._run.judge(output, can_retry=can_retry).action != "abort":
             return False
         self._run.usage.add(usage)
-        self.input = self._run.next_request()
-        if is_cold(self.settings.temperature):
-            self.settings = dataclasses.replace(self.settings, temperature=RETRY_TEMPERATURE)
+        self._set("input", self._run.next_request())
+        if is_cold((settings := self._get("model_settings")).temperature):
+            self._set("model_settings", dataclasses.replace(settings, temperature=RETRY_TEMPERATURE))
+        self.is_retry = True
         return True
+
+    def _get(self, name: str) -> Any:
+        return self._kwargs[name] if name in self._kwargs else self._args[_POSITIONS[name]]
+
+    def _set(self, name: str, value: object) -> None:
+        if name in self._kwargs:
+            self._kwargs[name] = value
+        else:
+            self._args[_POSITIONS[name]] = value
 
 
 def _usage_of(event: ResponseCompletedEvent) -> Usage:

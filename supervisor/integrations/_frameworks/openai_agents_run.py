@@ -124,11 +124,14 @@ def _reply_keys(history: Sequence[Entry]) -> list[str]:
 
 def _takes_guardrails(agent: Agent[Any], item: items.Item) -> bool:
     """Only function tools do. One whose result ends the run is left alone, or a note would be the answer."""
-    behavior = agent.tool_use_behavior
+    name, behavior = item.get("name"), agent.tool_use_behavior
     final = behavior.get("stop_at_tool_names", ()) if isinstance(behavior, dict) else ()
+    if item.get("type") != "function_call" or behavior == "stop_on_first_tool" or name in final:
+        return False
+    if any(tool.name == name for tool in agent.tools):
+        return True
     handoffs = [
         each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
         for each in agent.handoffs
     ]
-    is_plain = behavior != "stop_on_first_tool" and item.get("name") not in (*final, *handoffs)
-    return is_plain and item.get("type") == "function_call"
+    return bool(agent.mcp_servers) and name not in handoffs
