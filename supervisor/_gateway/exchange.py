@@ -59,7 +59,11 @@ class Exchange:
             call.api, call.request, call.request.stream and not call.buffered, keep_alive_seconds
         )
         self._scope = anyio.CancelScope()
-        self._run: dict[str, str] = {}
+        self.streams = call.request.stream
+        self.run: str | None = None
+        """The id of its run, once that is known."""
+        self.failure: Halted | ProvidersUnavailable | None = None
+        """What its error response stands for, if it is one of these."""
         self._whole: Response | None = None
         """The response, unless it is a stream."""
 
@@ -70,20 +74,25 @@ class Exchange:
         """Begin the turn, and wait until there is something to send. Call `cancel` afterwards."""
         self._runtime.task_group().start_soon(self._produce, name="gateway request")
         await self.relay.wait()
-        streaming = {
-            "content-type": self._call.api.content_type(self._call.request),
-            "cache-control": "no-cache",
-        }
-        return self._whole or Response(200, self._headers(self.relay.upstream.headers) | streaming, None)
+        return self._whole or self.begin_stream(self.relay.upstream.headers)
+
+    def begin_stream(self, upstream: Mapping[str, str]) -> Response:
+        """Return the head of a stream. From now on, an error is sent as its last event."""
+        self.relay.begun = True
+        kind = self._call.api.content_type(self._call.request)
+        streaming = {"content-type": kind, "cache-control": "no-cache"}
+        return Response(200, self._headers(upstream) | streaming, None)
 
     async def _produce(self) -> None:
         try:
             with self._scope:
                 await self._converse()
         except Halted as halt:
+            self.failure = halt
             said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
             self._fail(ApiError(400, "supervisor_halted", said), {"x-should-retry": "false"})
         except ProvidersUnavailable as error:
+            self.failure = error
             self._pass_on(error)
         except (JournalError, UsageError) as error:
             self._fail(unavailable(error))
@@ -110,7 +119,7 @@ class Exchange:
         """Nothing ends a response, not even a halt, before it is in the journal."""
         call, relay, run = self._call, self.relay, taken.run
         session, stood_halted = run.current.session, run.current.session.halt_error is not None
-        self._run = {"x-supervisor-run": run.id}
+        self.run = run.id
         session.recorder.secrets = call.client.secrets
         try:
             try:
@@ -202,7 +211,8 @@ class Exchange:
 
     def _headers(self, upstream: Mapping[str, str]) -> dict[str, str]:
         marked = {"x-supervisor-marker": "repeat"} if self.relay.repeats else {}
-        return response_headers(upstream) | self._run | marked
+        named = {"x-supervisor-run": self.run} if self.run else {}
+        return response_headers(upstream) | named | marked
 
 
 def unavailable(cause: JournalError | UsageError | None = None) -> ApiError:

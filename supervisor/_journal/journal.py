@@ -15,7 +15,7 @@ import anyio.to_thread
 from supervisor._journal.changes import Batch
 from supervisor._journal.codec import encode
 from supervisor._journal.health import Health
-from supervisor._journal.location import Location, check_location, is_url, open_store, passwords
+from supervisor._journal.location import IN_MEMORY, Location, check_location, is_url, open_store, passwords
 from supervisor._journal.lookup import Lookup
 from supervisor._journal.store import Store
 from supervisor._journal.thread import Callback, StoreThread
@@ -43,7 +43,7 @@ class Journal:
 
     def __init__(self, location: Location, secrets: Secrets | None = None) -> None:
         given = check_location(location)
-        self.in_file = not is_url(given)
+        self.in_file = not (is_url(given) or given is IN_MEMORY)
         self.closed = False
         self._location = os.path.abspath(os.path.expanduser(given)) if self.in_file else given
         self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
@@ -205,12 +205,16 @@ class Journal:
         if self._watching:
             self._watching.cancel()
         # The last to close folds the log into the file, and only the writer can.
-        reader_closed = self._browsing.submit(lambda: self._reader.close() if self._reader else None)
-        self._thread.run(reader_closed.result)
+        self._thread.run(self._close_reader)
         closed = self._thread.run(lambda: self._store.close() if hasattr(self, "_store") else None)
-        self._browsing.shutdown(wait=False)
         self._thread.stop()
         return closed
+
+    def _close_reader(self) -> None:
+        """It gives the executor no work, since that takes none once the interpreter is exiting."""
+        self._browsing.shutdown()
+        if self._reader:
+            self._reader.close()
 
     def _cancel_timer(self) -> None:
         if self._timer:

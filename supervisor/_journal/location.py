@@ -1,14 +1,18 @@
-"""Where a journal is: in a file, or in PostgreSQL."""
+"""Where a journal is: in a file, in PostgreSQL or in memory."""
 
 import os
 import re
 from urllib.parse import unquote
 
+from supervisor._journal.memory import MemoryStore
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store
 from supervisor.errors import ConfigError
 
 Location = str | os.PathLike[str]
+
+IN_MEMORY = "\0memory"
+"""For a front end that is given no journal. No file can have this name."""
 
 _PASSWORDS = re.compile(r"^[^/]*//[^:@]*:([^?]*|[^@]*)@|[?&]\w*password=([^&]*)")
 
@@ -18,6 +22,8 @@ def is_url(location: object) -> bool:
 
 
 def check_location(location: object) -> str:
+    if location is IN_MEMORY:
+        return IN_MEMORY
     if not isinstance(location, str | os.PathLike) or not str(path := os.fspath(location)).strip():
         raise ConfigError(f"journal: {location!r} is not a path; name a file, such as runs.db")
     if "://" in str(path) and not is_url(path):
@@ -40,6 +46,8 @@ def shown(location: Location) -> str:
 
 def open_store(location: Location, *, read_only: bool = False) -> Store:
     """A store that is opened only to read creates nothing and owns no run. Raises `JournalError`."""
+    if location is IN_MEMORY:
+        return MemoryStore()
     if not is_url(location):
         return SqliteStore(location, read_only=read_only)
     try:

@@ -1,7 +1,7 @@
 """The chunks of an HTTP response, decoded as its bytes arrive.
 
 A live stream brings one chunk in each read of its socket, and waking a task for it costs more than judging
-it. So while the reader waits, a lone `Delta` goes straight to the reader's `shortcut`. Anything else wakes
+it. So while the reader waits, a few `Delta`s go straight to the reader's `shortcut`. Anything else wakes
 the reader, which then iterates as usual.
 """
 
@@ -12,6 +12,9 @@ from supervisor._wire.decoder import Decoder
 from supervisor._wire.transport import Body
 from supervisor._wire.types import Chunk, Delta
 from supervisor.errors import ProviderError
+
+_SHORTCUT_CHUNKS = 32
+"""More than these are left to the reader, which lets other tasks run in between."""
 
 
 class HttpChunks:
@@ -50,10 +53,12 @@ class HttpChunks:
         """Decode more of the body, and return whether the reader can go on waiting."""
         decoder, chunks = self._decoder, self._decoder.chunks
         decoder.feed(data)
-        if self.shortcut and len(chunks) == 1 and isinstance(delta := chunks[0], Delta):
-            chunks.clear()
-            if not self.shortcut(delta):
-                chunks.append(Delta(""))
-        else:
+        if not (self.shortcut and 0 < len(chunks) <= _SHORTCUT_CHUNKS):
             self.heard_at = self._now()
+        else:
+            while chunks and isinstance(delta := chunks[0], Delta):
+                chunks.popleft()
+                if not self.shortcut(delta):
+                    chunks.appendleft(Delta(""))
+                    break
         return not (chunks or decoder.ended)

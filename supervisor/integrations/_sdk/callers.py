@@ -1,0 +1,205 @@
+"""What the thread or task that made a request does for it: send, read, wait and report events."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from queue import SimpleQueue
+from types import ModuleType
+from typing import Any
+from urllib.parse import urlsplit
+
+from supervisor._gateway.exchange import Response
+from supervisor.integrations._sdk.handover import Act, Asked, Handover, Send, Step, Unsupervised
+from supervisor.integrations._sdk.supervision import Supervision
+
+_READ = Act.READ
+
+
+class _Caller:
+    """What the synchronous and the asynchronous caller of one request have in common."""
+
+    _handover: Handover
+
+    def __init__(
+        self,
+        inner: Any,
+        httpx: ModuleType,
+        supervision: Supervision,
+        request: Any,
+        asked: Asked,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._inner, self._httpx, self._supervision = inner, httpx, supervision
+        self._request, self._asked, self._options = request, asked, options
+        self._began = time.monotonic()
+        self._deadline: float | None = None
+        self._upstream: Any = None
+        """The response of the client's server, while it is open."""
+
+    def _upstream_request(self, step: Send | Unsupervised) -> Any:
+        """Return the SDK's request with another body. A question about the server has another path too."""
+        request, method, url = self._request, "POST", self._request.url
+        if isinstance(step, Send) and not self._is_for_reply(step):
+            method, url = step.method, url.copy_with(path=urlsplit(step.url).path)
+        headers = [
+            (name, value)
+            for name, value in request.headers.raw
+            if not name.lower().startswith((b"content-length", b"x-supervisor-"))
+        ]
+        # The SDK may yet change a timeout among the extensions, so their values are shared.
+        extensions = request.extensions
+        return self._httpx.Request(method, url, headers=headers, content=step.body, extensions=extensions)
+
+    def _is_for_reply(self, send: Send) -> bool:
+        return urlsplit(send.url).path.endswith(self._asked.route)
+
+    def _start_deadline(self) -> None:
+        """The server always streams. So a read timeout must be made to limit a whole reply, as it did."""
+        seconds = None if self._handover.streams else self._request.extensions.get("timeout", {}).get("read")
+        self._deadline = None if seconds is None else time.monotonic() + seconds
+
+    def _check_deadline(self, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise self._httpx.ReadTimeout("The reply was not complete in time", request=self._request)
+
+    def _opened(self, send: Send) -> None:
+        upstream = self._upstream
+        self._handover.opened(upstream.status_code, upstream.headers, is_reply=self._is_for_reply(send))
+
+    def _failed(self, error: Exception) -> None:
+        self._handover.failed(error, timed_out=isinstance(error, self._httpx.TimeoutException))
+
+    def response(self, head: Any, stream: object) -> Any:
+        """Return the SDK's response, given the first thing that `steps` yielded."""
+        if not isinstance(head, Response):
+            return head
+        body = {"stream": stream} if head.body is None else {"content": head.body}
+        response = self._httpx.Response(head.status, headers=head.headers, request=self._request, **body)
+        response.elapsed = timedelta(seconds=time.monotonic() - self._began)
+        return response
+
+
+class SyncCaller(_Caller):
+    def steps(self) -> Generator[Any, None, None]:
+        """Yield a `Response` and then its stream's bytes, or else the response to an unsupervised request."""
+        supervision, inner, woken = self._supervision, self._inner, SimpleQueue[None]()
+        engine = supervision.engine()
+        supervision.check_started(engine)
+        handover = self._handover = Handover(engine, self._asked, partial(woken.put, None))
+        chunks: Any = None
+        try:
+            step: Step = handover.next_step()
+            while step is not Act.END:
+                if step is _READ:
+                    try:
+                        data = next(chunks, b"")
+                        if self._deadline:
+                            self._check_deadline(self._deadline)
+                    except self._httpx.RequestError as error:
+                        self._failed(error)
+                    else:
+                        step = handover.feed(data)
+                        continue
+                elif isinstance(step, (bytes, Response)):
+                    yield step
+                elif step is Act.WAIT:
+                    woken.get()
+                elif step is Act.CLOSE:
+                    self._upstream.close()
+                elif isinstance(step, list):
+                    supervision.tell(step)
+                elif isinstance(step, Send):
+                    self._start_deadline()
+                    try:
+                        self._upstream = inner.send(
+                            self._upstream_request(step), stream=True, **self._options
+                        )
+                    except self._httpx.RequestError as error:
+                        self._failed(error)
+                    else:
+                        chunks = self._upstream.iter_bytes()
+                        self._opened(step)
+                elif isinstance(step, Unsupervised):
+                    yield inner.send(self._upstream_request(step), stream=True, **self._options)
+                    return
+                elif isinstance(step, Exception):
+                    raise supervision.for_sdk(step)
+                step = handover.next_step()
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        self._handover.cancel()
+        if self._upstream is not None:
+            self._upstream.close()
+
+
+class AsyncCaller(_Caller):
+    """The same as `SyncCaller`, step for step."""
+
+    async def steps(self) -> AsyncGenerator[Any, None]:
+        supervision, inner, woken = self._supervision, self._inner, asyncio.Event()
+        engine = supervision.engine()
+        if not engine.started.done():
+            with suppress(Exception):
+                await asyncio.wrap_future(engine.started)
+        supervision.check_started(engine)
+        wake = partial(_set_from_thread, asyncio.get_running_loop(), woken)
+        handover = self._handover = Handover(engine, self._asked, wake)
+        chunks: Any = None
+        try:
+            step: Step = handover.next_step()
+            while step is not Act.END:
+                if step is _READ:
+                    try:
+                        data = await anext(chunks, b"")
+                        if self._deadline:
+                            self._check_deadline(self._deadline)
+                    except self._httpx.RequestError as error:
+                        self._failed(error)
+                    else:
+                        step = handover.feed(data)
+                        continue
+                elif isinstance(step, (bytes, Response)):
+                    yield step
+                elif step is Act.WAIT:
+                    await woken.wait()
+                    woken.clear()
+                elif step is Act.CLOSE:
+                    await chunks.aclose()
+                    await self._upstream.aclose()
+                elif isinstance(step, list):
+                    supervision.tell(step)
+                elif isinstance(step, Send):
+                    self._start_deadline()
+                    request = self._upstream_request(step)
+                    try:
+                        self._upstream = await inner.send(request, stream=True, **self._options)
+                    except self._httpx.RequestError as error:
+                        self._failed(error)
+                    else:
+                        chunks = self._upstream.aiter_bytes()
+                        self._opened(step)
+                elif isinstance(step, Unsupervised):
+                    yield await inner.send(self._upstream_request(step), stream=True, **self._options)
+                    return
+                elif isinstance(step, Exception):
+                    raise supervision.for_sdk(step)
+                step = handover.next_step()
+        finally:
+            await self.leave()
+            if chunks is not None:
+                await chunks.aclose()
+
+    async def leave(self) -> None:
+        self._handover.cancel()
+        if self._upstream is not None:
+            await self._upstream.aclose()
+
+
+def _set_from_thread(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:
+    with suppress(RuntimeError):  # The caller's loop has closed.
+        loop.call_soon_threadsafe(event.set)

@@ -1,0 +1,319 @@
+"""One request, as its caller and the engine share it.
+
+The caller asks for its next `Step`, does that, and reports the result. For the engine, the handover is the
+`Transport` to the client's own server. Every field is used only under the engine's lock.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from supervisor._gateway.exchange import Exchange, Response
+from supervisor._gateway.headers import read_client
+from supervisor._gateway.service import Forward, Service
+from supervisor._wire.served import Api
+from supervisor._wire.text import dumps
+from supervisor._wire.types import ApiError
+from supervisor.errors import ConfigError, Halted, ProviderError, ProvidersUnavailable, UsageError
+from supervisor.events import Event
+from supervisor.integrations._sdk.engine import Engine
+
+_IDENTITY = "in process"
+"""A gateway keeps credentials apart. A program's own may be tokens that change within one conversation."""
+_log = logging.getLogger("supervisor")
+
+
+class Send(NamedTuple):
+    """Send this to the client's server. Report with `opened` or `failed`."""
+
+    method: str
+    url: str
+    body: bytes
+
+
+class Unsupervised(NamedTuple):
+    """Send the request with this body, and give the SDK the server's own response."""
+
+    body: bytes
+
+
+class Act(Enum):
+    READ = auto()
+    """Read more of the server's response. Report with `feed` or `failed`."""
+    CLOSE = auto()
+    """Close the server's response."""
+    WAIT = auto()
+    """Wait to be woken."""
+    END = auto()
+
+
+Step = Response | bytes | list[Event] | Send | Unsupervised | Act | Exception
+"""The SDK gets a `Response`, and then the bytes of its stream. An exception is to be raised."""
+
+
+class Asked(NamedTuple):
+    """The SDK's request. The names of its `headers` are not case-sensitive."""
+
+    api: Api
+    route: str
+    headers: Mapping[str, str]
+    query: str
+    body: bytes
+
+
+class _ServerResponse:
+    """The server's response as the engine sees it. The caller reads it only while the engine listens."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], wake_caller: Callable[[], None]) -> None:
+        self.status, self.headers, self._wake_caller = status, headers, wake_caller
+        self.take: Callable[[bytes], bool] | None = None
+        self.woken = asyncio.Event()
+        self.ended = self.closed = False
+        self.timeout: ProviderError | None = None
+
+    def body(self) -> "_ServerResponse":
+        return self
+
+    def read(self) -> bytes | None:
+        if self.timeout:
+            raise self.timeout
+        return b"" if self.ended else None
+
+    async def listen(self, take: Callable[[bytes], bool]) -> None:
+        self.take = take
+        self.woken.clear()
+        self._wake_caller()
+        try:
+            await self.woken.wait()
+        finally:
+            self.take = None
+
+    async def read_rest(self, limit: int, seconds: float) -> bytes:
+        """The caller's read cannot be broken off, so the client's own timeout stands in for `seconds`."""
+        body = bytearray()
+
+        def take(data: bytes) -> bool:
+            body.extend(data)
+            return len(body) < limit
+
+        if not self.ended:
+            await self.listen(take)
+        return bytes(body[:limit])
+
+    def close(self) -> None:
+        self.closed = True
+        self._wake_caller()
+
+
+class Handover:
+    _sending: asyncio.Future[_ServerResponse]
+    """Is for the response to the caller's latest `Send`. It is cancelled if the engine has given that up."""
+
+    def __init__(self, engine: Engine, asked: Asked, wake: Callable[[], None]) -> None:
+        """`wake` is called in the engine's thread, once after each `Act.WAIT`."""
+        self._engine, self._asked, self._wake = engine, asked, wake
+        self._lock, self._loop = engine.lock, engine.loop
+        self._scope: anyio.CancelScope | None = None
+        self._cancelled = self._waiting = self._has_head = False
+        self._exchange: Exchange | None = None
+        self._events: list[Event] = []
+        self._head: Response | None = None
+        self._out: list[bytes] = []
+        self._last: Step | None = None
+        self._to_send: tuple[Send, asyncio.Future[_ServerResponse]] | None = None
+        self._response: _ServerResponse | None = None
+        self._fault: Exception | None = None
+        """What the client's HTTP library raised for the latest request to its server."""
+        self.streams = False
+        """Whether the SDK asked for a stream."""
+        if not engine.start_soon(self._serve):
+            self._last = _closed()
+
+    # The caller's side
+
+    def next_step(self) -> Step:
+        with self._lock:
+            return self._next()
+
+    def feed(self, data: bytes) -> Step:
+        """Judge what was read, which is empty at the body's end, and return the next step."""
+        with self._lock:
+            response = self._response
+            assert response is not None
+            if not data:
+                self._stop_reading(response, ended=True)
+            elif take := response.take:
+                own_loop = asyncio._get_running_loop()
+                asyncio._set_running_loop(self._loop)  # The core finds its clock there.
+                try:
+                    wants_more = take(data)
+                finally:
+                    asyncio._set_running_loop(own_loop)
+                if not wants_more:
+                    self._stop_reading(response, ended=False)
+            return self._next()
+
+    def opened(self, status: int, headers: Mapping[str, str], *, is_reply: bool) -> None:
+        """A stream begins for the SDK as soon as the server has accepted it, as it would unsupervised."""
+        with self._lock:
+            self._response = response = _ServerResponse(status, headers, self._notify)
+            if is_reply and 200 <= status < 300 and self.streams and self._exchange and not self._has_head:
+                self._set_head(self._exchange.begin_stream(headers))
+            if self._sending.done():
+                response.closed = True
+            else:
+                self._sending.set_result(response)
+                self._engine.wake()
+
+    def failed(self, error: Exception, *, timed_out: bool) -> None:
+        """The request to the server, or a read of its response, failed in the client's HTTP library."""
+        said = f"{type(error).__name__}: {error}".removesuffix(": ")
+        fault = ProviderError("stall" if timed_out else "connection", said)
+        with self._lock:
+            self._fault = error
+            if response := self._response:
+                response.timeout = fault if timed_out else None
+                self._stop_reading(response, ended=True)
+            elif not self._sending.done():
+                self._sending.set_exception(fault)
+                self._engine.wake()
+
+    def cancel(self) -> None:
+        """Any thread may call it, at any moment."""
+        if self._last is None:
+            self._engine.call_soon(self._cancel)
+
+    def _stop_reading(self, response: _ServerResponse, *, ended: bool) -> None:
+        response.take, response.ended = None, ended
+        response.woken.set()
+        self._engine.wake()
+
+    def _next(self) -> Step:
+        response, out = self._response, self._out
+        if response and (response.closed or self._to_send):
+            self._response = None
+            return Act.CLOSE
+        if self._events or self._engine.stray_events:
+            events = [*self._engine.stray_events, *self._events]
+            self._engine.stray_events.clear()
+            self._events.clear()
+            return events
+        if isinstance(self._last, Exception):
+            return self._last
+        if head := self._head:
+            self._head = None
+            return head
+        if self._exchange and self._has_head:
+            self._collect(self._exchange)
+        if out:
+            data = b"".join(out)
+            out.clear()
+            return data
+        if response and response.take:
+            return Act.READ
+        if self._to_send:
+            send, self._sending = self._to_send
+            self._to_send = self._fault = None
+            return send
+        self._waiting = self._last is None
+        return Act.WAIT if self._last is None else self._last
+
+    # The engine's side
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> _ServerResponse:
+        """The caller adds the SDK's own headers."""
+        sent = asyncio.Future[_ServerResponse]()
+        self._to_send = Send(method, url, body), sent
+        self._notify()
+        try:
+            return await sent
+        finally:
+            self._to_send = None
+
+    async def _serve(self, service: Service) -> None:
+        try:
+            with anyio.CancelScope() as self._scope:
+                if not self._cancelled:
+                    self._end(await self._answer(service))
+        except Exception as error:
+            self._end(error)
+        finally:
+            self._end(Act.END if self._cancelled and self._has_head else _closed())
+
+    async def _answer(self, service: Service) -> Step:
+        api, route, headers, query, body = self._asked
+        client = replace(read_client(headers, query, None), identity=_IDENTITY, transport=self)
+        try:
+            answer = await service.answer("POST", api, route, headers, client, body)
+        except ApiError as error:
+            if error.code == "invalid_header":
+                return ConfigError(str(error))
+            # The server may well take what we cannot read. If not, its own refusal is the one to show.
+            _log.warning("a request goes unsupervised: %s", error)
+            return Unsupervised(body)
+        if isinstance(answer, Forward):
+            return Unsupervised(answer.body)
+        if isinstance(answer, Exchange):
+            return await self._follow(answer)
+        self._set_head(Response(200, {"content-type": "application/json"}, dumps(answer)))
+        return Act.END
+
+    async def _follow(self, exchange: Exchange) -> Step:
+        self._exchange, self.streams = exchange, exchange.streams
+        self._engine.events[exchange] = self._events
+        try:
+            head = await exchange.start()
+            if not self._has_head and not self._error_of(exchange):
+                self._set_head(head)
+            while not self._error_of(exchange) and await exchange.relay.wait():
+                self._collect(exchange)
+                self._notify()
+            return self._error_of(exchange) or Act.END
+        finally:
+            exchange.cancel()
+            self._collect(exchange)
+            self._exchange = None
+            del self._engine.events[exchange]
+
+    def _collect(self, exchange: Exchange) -> None:
+        if not (exchange.failure and self._error_of(exchange)):
+            self._out += exchange.relay.out
+            exchange.relay.out.clear()
+
+    def _error_of(self, exchange: Exchange) -> Exception | None:
+        """Return what to raise in place of an error response. The SDK knows its HTTP library's errors."""
+        if isinstance(exchange.failure, Halted):
+            return exchange.failure
+        return self._fault if isinstance(exchange.failure, ProvidersUnavailable) else None
+
+    def _set_head(self, head: Response) -> None:
+        self._head, self._has_head = head, True
+        self._notify()
+
+    def _end(self, last: Step) -> None:
+        if self._last is None:
+            self._last = last
+            self._notify()
+
+    def _cancel(self) -> None:
+        self._cancelled = True
+        self._engine.stray_events += self._events
+        self._events.clear()
+        if self._exchange:
+            self._engine.events[self._exchange] = self._engine.stray_events
+        if self._scope:
+            self._scope.cancel()
+
+    def _notify(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self._wake()
+
+
+def _closed() -> UsageError:
+    return UsageError("the supervised client has been closed")
