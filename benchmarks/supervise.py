@@ -23,7 +23,7 @@ from benchmarks.gateway.texts import prose
 from supervisor.integrations import supervise
 from tests.servers import Reply, serve
 
-LONG, SHORT = 1020, 20
+LONG, SHORT = 520, 20
 """Chunks in a reply, each of four characters."""
 PACES = {"paced": 0.002, "at once": 0.0}
 _PROGRAM = """

@@ -11,7 +11,10 @@ class Body(Protocol):
         """Return what has arrived, or None. It is empty once the body has ended or broken off."""
 
     async def listen(self, take: Callable[[bytes], bool]) -> None:
-        """After a `read` of None, give `take` what arrives, until it returns False or a `read` is due."""
+        """After a `read` of None, give `take` what arrives, until it returns False or a `read` is due.
+
+        `take` may be called in another thread while the event loop is held still, so it cannot ask for that.
+        """
 
 
 class Response(Protocol):

@@ -8,7 +8,10 @@ Waking another thread for each chunk would cost as much as the SDK does. So the 
 it is not asleep, and a caller that has read a chunk takes that lock and judges the chunk itself.
 
     supervise.py     checks the arguments, and copies the SDK's client
-    http_client.py   the copy's HTTP client, in which a caller sends and reads
+    supervision.py   the settings, and the engine's life
+    http_client.py   the copy's HTTP client
+    responses.py     the responses that it gives the SDK
+    callers.py       what a caller does, synchronously or not
     handover.py      one request, as its caller and the engine share it
     engine.py        the thread, its event loop and its lock
 """

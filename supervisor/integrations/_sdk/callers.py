@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from queue import SimpleQueue
 from types import ModuleType
@@ -12,10 +11,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from supervisor._gateway.exchange import Response
-from supervisor.integrations._sdk.handover import Act, Asked, Handover, Send, Step, Unsupervised
+from supervisor.integrations._sdk.handover import (
+    Act,
+    Asked,
+    Handover,
+    Send,
+    ServerResponse,
+    Step,
+    Unsupervised,
+)
 from supervisor.integrations._sdk.supervision import Supervision
-
-_READ = Act.READ
 
 
 class _Caller:
@@ -34,7 +39,6 @@ class _Caller:
     ) -> None:
         self._inner, self._httpx, self._supervision = inner, httpx, supervision
         self._request, self._asked, self._options = request, asked, options
-        self._began = time.monotonic()
         self._deadline: float | None = None
         self._upstream: Any = None
         """The response of the client's server, while it is open."""
@@ -69,17 +73,13 @@ class _Caller:
         upstream = self._upstream
         self._handover.opened(upstream.status_code, upstream.headers, is_reply=self._is_for_reply(send))
 
-    def _failed(self, error: Exception) -> None:
-        self._handover.failed(error, timed_out=isinstance(error, self._httpx.TimeoutException))
+    def _is_plain(self) -> bool:
+        """Whether the body can be read straight from its stream, which spares each chunk the decoding."""
+        return not (self._upstream.is_stream_consumed or "content-encoding" in self._upstream.headers)
 
-    def response(self, head: Any, stream: object) -> Any:
-        """Return the SDK's response, given the first thing that `steps` yielded."""
-        if not isinstance(head, Response):
-            return head
-        body = {"stream": stream} if head.body is None else {"content": head.body}
-        response = self._httpx.Response(head.status, headers=head.headers, request=self._request, **body)
-        response.elapsed = timedelta(seconds=time.monotonic() - self._began)
-        return response
+    def _failed(self, error: Any) -> None:
+        error.request = self._request
+        self._handover.failed(error, timed_out=isinstance(error, self._httpx.TimeoutException))
 
 
 class SyncCaller(_Caller):
@@ -93,16 +93,15 @@ class SyncCaller(_Caller):
         try:
             step: Step = handover.next_step()
             while step is not Act.END:
-                if step is _READ:
+                if isinstance(step, ServerResponse):
                     try:
-                        data = next(chunks, b"")
-                        if self._deadline:
-                            self._check_deadline(self._deadline)
+                        while step.take:
+                            if released := handover.feed(next(chunks, b"")):
+                                yield released
+                            elif self._deadline:
+                                self._check_deadline(self._deadline)
                     except self._httpx.RequestError as error:
                         self._failed(error)
-                    else:
-                        step = handover.feed(data)
-                        continue
                 elif isinstance(step, (bytes, Response)):
                     yield step
                 elif step is Act.WAIT:
@@ -120,7 +119,9 @@ class SyncCaller(_Caller):
                     except self._httpx.RequestError as error:
                         self._failed(error)
                     else:
-                        chunks = self._upstream.iter_bytes()
+                        chunks = (
+                            iter(self._upstream.stream) if self._is_plain() else self._upstream.iter_bytes()
+                        )
                         self._opened(step)
                 elif isinstance(step, Unsupervised):
                     yield inner.send(self._upstream_request(step), stream=True, **self._options)
@@ -153,24 +154,22 @@ class AsyncCaller(_Caller):
         try:
             step: Step = handover.next_step()
             while step is not Act.END:
-                if step is _READ:
+                if isinstance(step, ServerResponse):
                     try:
-                        data = await anext(chunks, b"")
-                        if self._deadline:
-                            self._check_deadline(self._deadline)
+                        while step.take:
+                            if released := handover.feed(await anext(chunks, b"")):
+                                yield released
+                            elif self._deadline:
+                                self._check_deadline(self._deadline)
                     except self._httpx.RequestError as error:
                         self._failed(error)
-                    else:
-                        step = handover.feed(data)
-                        continue
                 elif isinstance(step, (bytes, Response)):
                     yield step
                 elif step is Act.WAIT:
                     await woken.wait()
                     woken.clear()
                 elif step is Act.CLOSE:
-                    await chunks.aclose()
-                    await self._upstream.aclose()
+                    await self._close_upstream(chunks)
                 elif isinstance(step, list):
                     supervision.tell(step)
                 elif isinstance(step, Send):
@@ -181,7 +180,9 @@ class AsyncCaller(_Caller):
                     except self._httpx.RequestError as error:
                         self._failed(error)
                     else:
-                        chunks = self._upstream.aiter_bytes()
+                        chunks = (
+                            aiter(self._upstream.stream) if self._is_plain() else self._upstream.aiter_bytes()
+                        )
                         self._opened(step)
                 elif isinstance(step, Unsupervised):
                     yield await inner.send(self._upstream_request(step), stream=True, **self._options)
@@ -190,14 +191,18 @@ class AsyncCaller(_Caller):
                     raise supervision.for_sdk(step)
                 step = handover.next_step()
         finally:
-            await self.leave()
-            if chunks is not None:
-                await chunks.aclose()
+            handover.cancel()
+            await self._close_upstream(chunks)
+
+    async def _close_upstream(self, chunks: object) -> None:
+        if isinstance(chunks, AsyncGenerator):
+            await chunks.aclose()
+        if self._upstream is not None:
+            await self._upstream.aclose()
 
     async def leave(self) -> None:
         self._handover.cancel()
-        if self._upstream is not None:
-            await self._upstream.aclose()
+        await self._close_upstream(None)
 
 
 def _set_from_thread(loop: asyncio.AbstractEventLoop, event: asyncio.Event) -> None:

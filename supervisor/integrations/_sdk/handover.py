@@ -1,7 +1,7 @@
 """One request, as its caller and the engine share it.
 
 The caller asks for its next `Step`, does that, and reports the result. For the engine, the handover is the
-`Transport` to the client's own server. Every field is used only under the engine's lock.
+`Transport` to the client's own server. Fields are changed only under the engine's lock.
 """
 
 import asyncio
@@ -43,17 +43,11 @@ class Unsupervised(NamedTuple):
 
 
 class Act(Enum):
-    READ = auto()
-    """Read more of the server's response. Report with `feed` or `failed`."""
     CLOSE = auto()
     """Close the server's response."""
     WAIT = auto()
     """Wait to be woken."""
     END = auto()
-
-
-Step = Response | bytes | list[Event] | Send | Unsupervised | Act | Exception
-"""The SDK gets a `Response`, and then the bytes of its stream. An exception is to be raised."""
 
 
 class Asked(NamedTuple):
@@ -66,8 +60,11 @@ class Asked(NamedTuple):
     body: bytes
 
 
-class _ServerResponse:
-    """The server's response as the engine sees it. The caller reads it only while the engine listens."""
+class ServerResponse:
+    """The server's response as the engine sees it.
+
+    As a step, it says to read on for as long as it has a `take`, and to report with `feed` or `failed`.
+    """
 
     def __init__(self, status: int, headers: Mapping[str, str], wake_caller: Callable[[], None]) -> None:
         self.status, self.headers, self._wake_caller = status, headers, wake_caller
@@ -76,7 +73,7 @@ class _ServerResponse:
         self.ended = self.closed = False
         self.timeout: ProviderError | None = None
 
-    def body(self) -> "_ServerResponse":
+    def body(self) -> "ServerResponse":
         return self
 
     def read(self) -> bytes | None:
@@ -110,8 +107,12 @@ class _ServerResponse:
         self._wake_caller()
 
 
+Step = Response | bytes | list[Event] | Send | Unsupervised | ServerResponse | Act | Exception
+"""The SDK gets a `Response`, and then the bytes of its stream. An exception is to be raised."""
+
+
 class Handover:
-    _sending: asyncio.Future[_ServerResponse]
+    _sending: asyncio.Future[ServerResponse]
     """Is for the response to the caller's latest `Send`. It is cancelled if the engine has given that up."""
 
     def __init__(self, engine: Engine, asked: Asked, wake: Callable[[], None]) -> None:
@@ -125,8 +126,8 @@ class Handover:
         self._head: Response | None = None
         self._out: list[bytes] = []
         self._last: Step | None = None
-        self._to_send: tuple[Send, asyncio.Future[_ServerResponse]] | None = None
-        self._response: _ServerResponse | None = None
+        self._to_send: tuple[Send, asyncio.Future[ServerResponse]] | None = None
+        self._response: ServerResponse | None = None
         self._fault: Exception | None = None
         """What the client's HTTP library raised for the latest request to its server."""
         self.streams = False
@@ -140,28 +141,25 @@ class Handover:
         with self._lock:
             return self._next()
 
-    def feed(self, data: bytes) -> Step:
-        """Judge what was read, which is empty at the body's end, and return the next step."""
+    def feed(self, data: bytes) -> bytes:
+        """Judge what was read, which is empty at the body's end. Return what may now go to the SDK."""
         with self._lock:
-            response = self._response
+            response, out = self._response, self._out
             assert response is not None
-            if not data:
-                self._stop_reading(response, ended=True)
-            elif take := response.take:
-                own_loop = asyncio._get_running_loop()
-                asyncio._set_running_loop(self._loop)  # The core finds its clock there.
-                try:
-                    wants_more = take(data)
-                finally:
-                    asyncio._set_running_loop(own_loop)
-                if not wants_more:
-                    self._stop_reading(response, ended=False)
-            return self._next()
+            if not (data and response.take and response.take(data)):
+                self._stop_reading(response, ended=not data)
+            elif self._has_head and self._exchange:
+                released = self._exchange.relay.out
+                data = b"".join(out + released if out else released)
+                out.clear()
+                released.clear()
+                return data
+            return b""
 
     def opened(self, status: int, headers: Mapping[str, str], *, is_reply: bool) -> None:
         """A stream begins for the SDK as soon as the server has accepted it, as it would unsupervised."""
         with self._lock:
-            self._response = response = _ServerResponse(status, headers, self._notify)
+            self._response = response = ServerResponse(status, headers, self._notify)
             if is_reply and 200 <= status < 300 and self.streams and self._exchange and not self._has_head:
                 self._set_head(self._exchange.begin_stream(headers))
             if self._sending.done():
@@ -188,7 +186,7 @@ class Handover:
         if self._last is None:
             self._engine.call_soon(self._cancel)
 
-    def _stop_reading(self, response: _ServerResponse, *, ended: bool) -> None:
+    def _stop_reading(self, response: ServerResponse, *, ended: bool) -> None:
         response.take, response.ended = None, ended
         response.woken.set()
         self._engine.wake()
@@ -215,7 +213,7 @@ class Handover:
             out.clear()
             return data
         if response and response.take:
-            return Act.READ
+            return response
         if self._to_send:
             send, self._sending = self._to_send
             self._to_send = self._fault = None
@@ -225,9 +223,9 @@ class Handover:
 
     # The engine's side
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> _ServerResponse:
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> ServerResponse:
         """The caller adds the SDK's own headers."""
-        sent = asyncio.Future[_ServerResponse]()
+        sent = asyncio.Future[ServerResponse]()
         self._to_send = Send(method, url, body), sent
         self._notify()
         try:

@@ -1,0 +1,105 @@
+"""The response that the SDK gets, whose body is what a caller's steps yield."""
+
+import inspect
+import time
+from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
+from functools import cache
+from types import AsyncGeneratorType, ModuleType
+from typing import Any, cast
+
+from supervisor._gateway.exchange import Response
+from supervisor.integrations._sdk.callers import AsyncCaller, SyncCaller
+
+
+@cache
+def mixed(ours: type, theirs: type) -> type:
+    """An SDK checks the classes of what it is given, and it may use either `httpx2` or `httpx`."""
+    return type(f"Supervised{theirs.__name__}", (ours, theirs), {})
+
+
+def respond(caller: SyncCaller, httpx: ModuleType, request: Any) -> Any:
+    began, body = time.monotonic(), mixed(_SyncBody, httpx.SyncByteStream)(caller)
+    if not _is_stream(head := next(body.steps)):
+        body.close()
+    return _response(head, body, httpx, request, began)
+
+
+async def respond_async(caller: AsyncCaller, httpx: ModuleType, request: Any) -> Any:
+    began, body = time.monotonic(), mixed(_AsyncBody, httpx.AsyncByteStream)(caller)
+    if not _is_stream(head := await anext(body.steps)):
+        await body.aclose()
+    return _response(head, body, httpx, request, began)
+
+
+def _is_stream(head: object) -> bool:
+    return isinstance(head, Response) and head.body is None
+
+
+def _response(head: Any, body: object, httpx: ModuleType, request: Any, began: float) -> Any:
+    if not isinstance(head, Response):
+        return head  # It is the server's own.
+    if head.body is None:
+        response = mixed(_Stream, httpx.Response)(
+            head.status, headers=head.headers, request=request, stream=body
+        )
+    else:
+        response = httpx.Response(head.status, headers=head.headers, request=request, content=head.body)
+    response.elapsed = timedelta(seconds=time.monotonic() - began)
+    return response
+
+
+class _Stream:
+    """Our bytes are never compressed, so each chunk is spared the library's decoding and regrouping."""
+
+    def iter_bytes(self: Any, chunk_size: int | None = None) -> Iterator[bytes]:
+        if chunk_size or self.is_stream_consumed or self.is_closed:
+            yield from cast(Any, super()).iter_bytes(chunk_size)
+            return
+        self.is_stream_consumed = True
+        try:
+            yield from self.stream
+        finally:
+            self.close()
+
+    async def aiter_bytes(self: Any, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        if chunk_size or self.is_stream_consumed or self.is_closed:
+            chunks = cast(Any, super()).aiter_bytes(chunk_size)
+        else:
+            chunks, self.is_stream_consumed = aiter(self.stream), True
+        try:
+            async for chunk in chunks:
+                yield chunk
+        finally:
+            await chunks.aclose()
+            await self.aclose()
+
+
+class _SyncBody:
+    """A response's stream. Another thread may close it in the middle of a read."""
+
+    def __init__(self, caller: SyncCaller) -> None:
+        self._caller, self.steps = caller, caller.steps()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.steps
+
+    def close(self) -> None:
+        self._caller.leave()
+        if inspect.getgeneratorstate(self.steps) != inspect.GEN_RUNNING:
+            self.steps.close()
+
+
+class _AsyncBody:
+    """A response's stream. Another task may close it in the middle of a read."""
+
+    def __init__(self, caller: AsyncCaller) -> None:
+        self._caller, self.steps = caller, caller.steps()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self.steps
+
+    async def aclose(self) -> None:
+        await self._caller.leave()
+        if not cast("AsyncGeneratorType[Any, None]", self.steps).ag_running:
+            await self.steps.aclose()
