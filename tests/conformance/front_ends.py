@@ -2,16 +2,21 @@
 
 import json
 from contextlib import AsyncExitStack
+from functools import partial
 
 import aiohttp
 import anyio
+import openai
 
 from supervisor import Agent, Guard, Halted, Marker, Message, Supervisor, tool
 from supervisor._guard.markers import REPEAT
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import replay
 from supervisor._wire.dicts import dump_reply, load_messages
+from supervisor.integrations import supervise
 from supervisor.providers import Request
+from supervisor.testing import _as_reply
+from tests import servers
 from tests.gateway.kit import gateway
 
 # A Guard learns of results only with the next reply, so it gives these hints one reply later.
@@ -138,15 +143,73 @@ class Gateway(FrontEnd):
             self.markers += response.headers.getall("x-supervisor-marker", ())
             return json.loads(raw)["choices"][0]["message"]
         chunks = [json.loads(line[6:]) for line in raw.splitlines() if line.startswith("data: {")]
+        return self._join(chunks)
+
+    def _join(self, chunks):
         deltas = [choice["delta"] for chunk in chunks for choice in chunk["choices"]]
         reply = {"role": "assistant", "content": "".join(delta.get("content", "") for delta in deltas)}
         self.markers += ["repeat"] * reply["content"].count(REPEAT.text)
-        calls = [call for delta in deltas for call in delta.get("tool_calls", ())]
-        return reply | {"tool_calls": calls} if calls else reply
+        calls = {}
+        for call in (call for delta in deltas for call in delta.get("tool_calls", ())):
+            if (begun := calls.setdefault(call["index"], call)) is not call:
+                begun["function"]["arguments"] += call["function"]["arguments"]
+        return reply | {"tool_calls": [*calls.values()]} if calls else reply
 
 
 class NamedGateway(Gateway):
     headers, stream = {"x-supervisor-run": "c"}, True
+
+
+class SupervisedClient(Gateway):
+    """A synchronous `openai` client under `supervise`, whose server plays the model's script."""
+
+    sdk_class, http_class = openai.OpenAI, openai.DefaultHttpxClient
+
+    async def start(self):
+        self.server = await self._stack.enter_async_context(servers.serve(self._next_reply))
+        self.server.checking = False
+        http = self.http_class(verify=False, trust_env=False)
+        client = self.sdk_class(base_url=f"{self.server.url}/v1", api_key="key", http_client=http)
+        settings = {"policy": self.world.policy, "journal": self.journal, "on_event": self.events.append}
+        self.client = supervise(client.with_options(default_headers=self.headers), **settings)
+        self._stack.push_async_callback(self._close)
+
+    def _next_reply(self, request):
+        script, requests = self.world.script, self.model.requests
+        reply = _as_reply(script[min(len(requests), len(script) - 1)])
+        requests.append(Request(tuple(load_messages(request.body["messages"]))))
+        calls = [
+            servers.Call(call.name, call.arguments, call.id or f"call_{len(requests)}_{at}")
+            for at, call in enumerate(reply.calls)
+        ]
+        return servers.Reply(reply.text, reply.reasoning, calls, loop=reply.forever, size=64)
+
+    async def _close(self):
+        self.client.close()
+
+    async def ask(self, history):
+        create = partial(self.client.chat.completions.with_raw_response.create, model="p0", messages=history)
+        try:
+            response = await anyio.to_thread.run_sync(create)
+        except Halted:
+            return None
+        self.markers += response.headers.get_list("x-supervisor-marker")
+        return response.parse().choices[0].message.to_dict()
+
+
+class NamedAsyncClient(SupervisedClient):
+    sdk_class, http_class = openai.AsyncOpenAI, openai.DefaultAsyncHttpxClient
+    headers = NamedGateway.headers
+
+    async def _close(self):
+        await self.client.close()
+
+    async def ask(self, history):
+        try:
+            stream = await self.client.chat.completions.create(model="p0", messages=history, stream=True)
+            return self._join([chunk.to_dict() async for chunk in stream])
+        except Halted:
+            return None
 
 
 class Launched(FrontEnd):
@@ -223,6 +286,6 @@ def result(call, text):
     return {"role": "tool", "tool_call_id": call["id"], "content": text}
 
 
-OWNERS = (Direct, Reloaded, OwnLoop, Gateway, NamedGateway)
+OWNERS = (Direct, Reloaded, OwnLoop, Gateway, NamedGateway, SupervisedClient, NamedAsyncClient)
 """The front ends whose client owns the history."""
 EVERY = (*OWNERS, Launched)
