@@ -1,11 +1,18 @@
 """The event loop's time."""
 
 import asyncio
+import time
 
 
 def loop_time() -> float:
-    """Unlike `anyio.current_time`, this works in a timer's callback even where sniffio is installed."""
-    return asyncio.get_running_loop().time()
+    """Unlike `anyio.current_time`, this works in a timer's callback even where sniffio is installed.
+
+    It also works where a supervised client's own thread judges a chunk. That loop's clock is the system's.
+    """
+    try:
+        return asyncio.get_running_loop().time()
+    except RuntimeError:
+        return time.monotonic()
 
 
 class RunClock:

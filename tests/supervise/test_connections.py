@@ -106,7 +106,10 @@ def test_a_hook_may_read_the_response_or_raise():
         if response.status_code == 418:
             raise KeyError("the hook's own")
 
-    with serve_in_thread(ANSWER, Raw(418)) as server, supervise(new_client(server, http={"event_hooks": {"response": [check]}})) as client:
+    with (
+        serve_in_thread(ANSWER, Raw(418)) as server,
+        supervise(new_client(server, http={"event_hooks": {"response": [check]}})) as client,
+    ):
         assert text_of(client.chat.completions.create(**ASKED, stream=True)) == ANSWER
         with pytest.raises(KeyError, match="the hook's own"):
             client.chat.completions.create(**ASKED)
@@ -149,7 +152,10 @@ async def test_a_timeout_is_a_fault_for_a_fallback_to_mend(sync):
 
 
 def test_a_stream_is_live_and_closing_it_stops_the_server():
-    with serve_in_thread(Reply(ANSWER).failing("stall", 4), "Goodbye.") as server, supervise(new_client(server)) as client:
+    with (
+        serve_in_thread(Reply(ANSWER).failing("stall", 4), "Goodbye.") as server,
+        supervise(new_client(server)) as client,
+    ):
         with client.chat.completions.create(**ASKED, stream=True) as stream:
             assert text_of(next(stream) for _ in range(4)) == ANSWER[:12]
         until(lambda: server.requests[0].disconnected_at)
@@ -159,7 +165,8 @@ def test_a_stream_is_live_and_closing_it_stops_the_server():
 def test_a_stream_begins_when_the_server_accepts_it():
     with (
         serve_in_thread(Reply(ANSWER).failing("stall", 0)) as server,
-        supervise(new_client(server)) as client,client.chat.completions.create(**ASKED, stream=True) as stream
+        supervise(new_client(server)) as client,
+        client.chat.completions.create(**ASKED, stream=True) as stream,
     ):
         assert stream.response.headers["x-supervisor-run"]
 

@@ -61,7 +61,11 @@ def test_threads_share_a_client_and_each_gets_its_own_events():
     def note(event):
         threads_by_run.setdefault(event.run, set()).add(threading.current_thread())
 
-    with serve_in_thread(stuck_or_not) as server, supervise(new_client(server), on_event=note) as client, ThreadPoolExecutor(24) as pool:
+    with (
+        serve_in_thread(stuck_or_not) as server,
+        supervise(new_client(server), on_event=note) as client,
+        ThreadPoolExecutor(24) as pool,
+    ):
         said = list(pool.map(lambda number: asyncio.run(outcome(Awaited(client), number)), range(24)))
     assert (said, len(server.requests)) == (EXPECTED, 12 + 12 * 6)
     assert [len(threads) for threads in threads_by_run.values()] == [1] * 24
@@ -158,7 +162,11 @@ def test_a_program_may_fork(used, journal, tmp_path):
 
 def test_a_file_that_is_no_journal_is_refused_at_once(tmp_path):
     (path := tmp_path / "notes.txt").write_text("Feed the dog. " * 99)
-    with serve_in_thread(ANSWER) as server, new_client(server) as client, pytest.raises(JournalError, match="is not a journal"):
+    with (
+        serve_in_thread(ANSWER) as server,
+        new_client(server) as client,
+        pytest.raises(JournalError, match="is not a journal"),
+    ):
         supervise(client, journal=path)
 
 
@@ -172,7 +180,10 @@ def test_without_a_journal_old_conversations_are_forgotten_and_a_live_one_is_not
         return fenced
 
     monkeypatch.setattr(memory.MemoryStore, "write", measured)
-    with serve_in_thread(lambda request: READ if "tools" in request.body else ANSWER) as server, supervise(new_client(server), on_event=events.append) as client:
+    with (
+        serve_in_thread(lambda request: READ if "tools" in request.body else ANSWER) as server,
+        supervise(new_client(server), on_event=events.append) as client,
+    ):
         program = Program("openai").say("Where is the dog?")
         for number in range(100):
             client.chat.completions.create(

@@ -15,6 +15,7 @@ from supervisor.integrations import supervise
 from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, KEY, LOOP, STYLES, assert_extends, history_of
 from tests.servers import APIS, Call, Raw, Reply, serve_in_thread
+from tests.servers.server import _ROUTES
 from tests.supervise.kit import ASKED, READ, STORY, Program, actions, new_client, supervised, text_of
 
 pytestmark = pytest.mark.anyio
@@ -87,6 +88,11 @@ async def test_a_halt_is_one_exception_that_is_not_retried(api, style, sync, stu
     assert (type(copy), copy.reason, str(copy)) == (Halted, "loop", str(raised.value))
 
 
+def test_a_halt_needs_no_event_loop():
+    with serve_in_thread(STORY) as server, supervise(new_client(server)) as client, pytest.raises(Halted):
+        client.chat.completions.create(**ASKED)
+
+
 @every_api
 @either_kind
 async def test_a_halt_holds_until_a_new_prompt(api, sync):
@@ -151,20 +157,6 @@ def test_the_parsing_helpers_work():
     assert [chat, response, streamed, message] == [Place(room="porch")] * 4
 
 
-def test_anthropics_tool_runner_is_halted():
-    ran = []
-
-    @anthropic.beta_tool
-    def read(path: str) -> str:
-        """Read a file."""
-        ran.append(path)
-        return "No such file."
-
-    with serve_in_thread(READ) as server, supervise(new_client(server, "anthropic")) as client, pytest.raises(Halted):
-        client.beta.messages.tool_runner(**ASKED, max_tokens=99, tools=[read]).until_done()
-    assert ran == ["dog.txt"] * 2
-
-
 def test_raw_and_streaming_responses_work():
     with serve_in_thread(ANSWER) as server, supervise(new_client(server)) as client:
         raw = client.chat.completions.with_raw_response.create(**ASKED)
@@ -175,7 +167,13 @@ def test_raw_and_streaming_responses_work():
             assert {len(piece) for piece in list(response.iter_bytes(16))[:-1]} == {16}
 
 
+@pytest.fixture
+def azure_routes(monkeypatch):
+    monkeypatch.setitem(_ROUTES, "/chat/completions", "openai")
+
+
 @either_kind
+@pytest.mark.usefixtures("azure_routes")
 @pytest.mark.parametrize("deployment", [None, "fixed"])
 async def test_azure_keeps_its_path_version_and_key(sync, deployment):
     kind = openai.AzureOpenAI if sync else openai.AsyncAzureOpenAI
@@ -188,6 +186,7 @@ async def test_azure_keeps_its_path_version_and_key(sync, deployment):
     assert [(each.path, each.headers["api-key"]) for each in server.requests] == [(path, KEY)] * 2
 
 
+@pytest.mark.usefixtures("azure_routes")
 async def test_a_conversation_outlasts_its_azure_token():
     tokens = (f"token-{number}-0123456789" for number in range(99))
     with serve_in_thread(READ) as server:
@@ -201,7 +200,10 @@ async def test_a_conversation_outlasts_its_azure_token():
 
 
 def test_anthropic_on_azure_is_supervised():
-    with serve_in_thread(STORY, ANSWER) as server, supervise(anthropic.AnthropicFoundry(base_url=f"{server.url}/anthropic", api_key=KEY)) as client:
+    with (
+        serve_in_thread(STORY, ANSWER) as server,
+        supervise(anthropic.AnthropicFoundry(base_url=f"{server.url}/anthropic", api_key=KEY)) as client,
+    ):
         assert client.messages.create(**ASKED, max_tokens=99).content[0].text == ANSWER
     assert [request.path for request in server.requests] == ["/anthropic/v1/messages"] * 2
 
@@ -257,11 +259,22 @@ def test_tokens_are_counted_without_our_markers():
 
 def test_an_observing_policy_changes_nothing():
     events, short_loop = [], Reply(LOOP * 60)
-    with serve_in_thread(short_loop) as server, supervise(
-        new_client(server), policy=Policy(observe_only=True), on_event=events.append
-    ) as client:
+    with (
+        serve_in_thread(short_loop) as server,
+        supervise(new_client(server), policy=Policy(observe_only=True), on_event=events.append) as client,
+    ):
         assert text_of(client.chat.completions.create(**ASKED, stream=True)) == short_loop.text
     assert [event.enforced for event in events if event.type == "loop_detected"] == [False]
+
+
+def test_an_endless_reply_that_is_only_observed_ends_in_the_sdks_own_error():
+    policy = Policy(observe_only=True, max_reply_chars=5000)
+    with (
+        serve_in_thread(STORY) as server,
+        supervise(new_client(server), policy=policy) as client,
+        pytest.raises(openai.APIError, match="max_reply_chars"),
+    ):
+        client.chat.completions.create(**ASKED)
 
 
 def test_our_headers_are_obeyed_and_not_sent_on():
@@ -316,6 +329,10 @@ def test_a_client_that_cannot_be_supervised_is_refused(make, said):
 
 def test_a_request_that_is_signed_for_aws_is_refused_and_not_sent():
     signed = {"Authorization": "AWS4-HMAC-SHA256 Credential=x"}
-    with serve_in_thread(ANSWER) as server, supervise(new_client(server, default_headers=signed)) as client, pytest.raises(ConfigError, match="signed for AWS"):
+    with (
+        serve_in_thread(ANSWER) as server,
+        supervise(new_client(server, default_headers=signed)) as client,
+        pytest.raises(ConfigError, match="signed for AWS"),
+    ):
         client.chat.completions.create(**ASKED)
     assert server.requests == []

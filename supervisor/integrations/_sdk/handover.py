@@ -71,14 +71,15 @@ class ServerResponse:
         self.take: Callable[[bytes], bool] | None = None
         self.woken = asyncio.Event()
         self.ended = self.closed = False
-        self.timeout: ProviderError | None = None
+        self.error: Exception | None = None
+        """Is raised to the engine's reader."""
 
     def body(self) -> "ServerResponse":
         return self
 
     def read(self) -> bytes | None:
-        if self.timeout:
-            raise self.timeout
+        if self.error:
+            raise self.error
         return b"" if self.ended else None
 
     async def listen(self, take: Callable[[bytes], bool]) -> None:
@@ -146,7 +147,11 @@ class Handover:
         with self._lock:
             response, out = self._response, self._out
             assert response is not None
-            if not (data and response.take and response.take(data)):
+            try:
+                wants_more = data and response.take and response.take(data)
+            except Exception as error:
+                wants_more, response.error = False, error
+            if not wants_more:
                 self._stop_reading(response, ended=not data)
             elif self._has_head and self._exchange:
                 released = self._exchange.relay.out
@@ -175,7 +180,7 @@ class Handover:
         with self._lock:
             self._fault = error
             if response := self._response:
-                response.timeout = fault if timed_out else None
+                response.error = fault if timed_out else None
                 self._stop_reading(response, ended=True)
             elif not self._sending.done():
                 self._sending.set_exception(fault)

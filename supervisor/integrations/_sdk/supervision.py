@@ -103,21 +103,21 @@ class Supervision:
         names = [f"fallback-{number}" for number in range(1, len(self._fallbacks) + 1)]
         for name, fallback in zip(names, self._fallbacks, strict=True):
             supervisor.register_provider(name, fallback)
-        for api in self._apis:
-            provider = HTTP_KINDS[api.name](
+        for kind in {api.kind for api in self._apis}:
+            provider = HTTP_KINDS[kind](
                 "any",
                 base_url=self._base_url,
                 api_key=NO_KEY,
                 stall_seconds=_NO_LIMIT,
                 max_concurrency=_NO_LIMIT,
             )
-            supervisor.register_provider(api.name, provider, fallbacks=names)
+            supervisor.register_provider(kind, provider, fallbacks=names)
         return supervisor
 
     def _config(self) -> GatewayConfig:
         """A journal that fails must not stop the program, and no connection needs keeping alive."""
         return GatewayConfig(
-            defaults={api.name: api.name for api in self._apis},
+            defaults={api.name: api.kind for api in self._apis},
             named=(),
             pass_unrecorded=self._journal is not None,
             keep_alive_seconds=_NO_LIMIT,
