@@ -170,8 +170,9 @@ class SupervisedClient(Gateway):
         self.server.checking = False
         http = self.http_class(verify=False, trust_env=False)
         client = self.sdk_class(base_url=f"{self.server.url}/v1", api_key="key", http_client=http)
-        settings = {"policy": self.world.policy, "journal": self.journal, "on_event": self.events.append}
-        self.client = supervise(client.with_options(default_headers=self.headers), **settings)
+        settings = {"policy": self.world.policy, "journal": self.journal, "stop": self.world.stop}
+        client = client.with_options(default_headers=self.headers)
+        self.client = supervise(client, on_event=self.events.append, **settings)
         self._stack.push_async_callback(self._close)
 
     def _next_reply(self, request):

@@ -12,6 +12,7 @@ import pytest
 
 from supervisor import ConfigError, Halted, Policy
 from supervisor.integrations import supervise
+from supervisor.stop import Cost
 from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, KEY, LOOP, STYLES, assert_extends, history_of
 from tests.servers import APIS, Call, Raw, Reply, serve_in_thread
@@ -227,6 +228,15 @@ def test_copies_stay_supervised_and_the_original_does_not():
     assert (actions(events), server.requests[-1].headers["authorization"]) == (["abort"], "Bearer another")
 
 
+def test_a_completion_ends_before_its_loop():
+    with (
+        serve_in_thread(Reply("def walk():\n    go()\n", loop="    step(dog, lead, park)\n")) as server,
+        supervise(new_client(server)) as client,
+    ):
+        (choice,) = client.completions.create(model="m", prompt="# Walk the dog.\n").choices
+    assert (choice.text.startswith("def walk():\n    go()"), choice.text.count("step") < 2) == (True, True)
+
+
 def test_other_routes_are_left_alone():
     with serve_in_thread(ANSWER) as server, supervise(new_client(server)) as client:
         server.routes["/v1/embeddings"] = Raw(200, {"data": [{"embedding": [0.5]}]})
@@ -301,6 +311,7 @@ async def _later(event):
         ({"policy": {"preset": "chat"}}, "policy"),
         ({"fallbacks": ["gpt-5"]}, "fallbacks: expected a list of providers"),
         ({"fallbacks": Scripted(["Hello."])}, "fallbacks: expected a list of providers"),
+        ({"stop": Cost(1)}, "price"),
         ({"journal": ""}, "journal: '' is not a path"),
         ({"on_event": "print"}, "on_event: expected a plain function"),
         ({"on_event": _later}, "on_event: expected a plain function"),

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from supervisor._journal.location import check_location, is_url, open_store
+from supervisor._turn.budget import Stop
 from supervisor.errors import ConfigError
 from supervisor.events import Event
 from supervisor.integrations._sdk import http_client
@@ -37,13 +38,14 @@ def supervise(
     fallbacks: Sequence[Provider] = (),
     journal: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
+    stop: Stop = None,
 ) -> ClientT:
     """Return a supervised copy of an `openai` or `anthropic` client, which may be sync or async.
 
     Its requests leave through the HTTP client that `client` has, so closing either closes both. A halted
     conversation raises `supervisor.Halted`. `fallbacks` take over in order, for loops and for faults.
     `journal` names a SQLite file or is a postgresql:// URL. `on_event` is called with each event, in the
-    thread or task that made the request.
+    thread or task that made the request. `stop` is each conversation's budget.
     """
     sdk, given = _sdk_of(client), cast(Any, client)
     if not isinstance(fallbacks, list | tuple) or not all(isinstance(each, Provider) for each in fallbacks):
@@ -59,6 +61,7 @@ def supervise(
         getattr(sys.modules[sdk.package], sdk.error),
         str(given.base_url.copy_with(userinfo=b"", query=None)),
         policy,
+        stop,
         tuple(fallbacks),
         journal,
         on_event,

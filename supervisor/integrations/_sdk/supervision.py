@@ -10,6 +10,7 @@ from functools import cache
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.gateway import GatewayConfig
 from supervisor._journal.location import IN_MEMORY, Location, is_url
+from supervisor._turn.budget import Stop, check_prices
 from supervisor._wire.registry import APIS
 from supervisor._wire.served import Api
 from supervisor.errors import Halted, SupervisorError, UsageError
@@ -34,6 +35,7 @@ class Supervision:
         sdk_error: type,
         base_url: str,
         policy: Policy | None,
+        stop: Stop,
         fallbacks: Sequence[Provider],
         journal: Location | None,
         on_event: Callable[[Event], object] | None,
@@ -41,6 +43,7 @@ class Supervision:
         self._apis = [api for api in APIS.values() if api.vendor.name == sdk]
         self._sdk_error, self._base_url = sdk_error, base_url
         self._policy, self._fallbacks, self._journal, self._on_event = policy, fallbacks, journal, on_event
+        self._stop = stop
         self._starting = threading.Lock()
         self._engine: Engine | None = None
         self._supervisor()  # It checks the settings.
@@ -99,7 +102,7 @@ class Supervision:
         return _also(ours, self._sdk_error)(*_arguments(error))
 
     def _supervisor(self) -> Supervisor:
-        supervisor = Supervisor(journal=self._journal or IN_MEMORY, policy=self._policy)
+        supervisor = Supervisor(journal=self._journal or IN_MEMORY, policy=self._policy, stop=self._stop)
         names = [f"fallback-{number}" for number in range(1, len(self._fallbacks) + 1)]
         for name, fallback in zip(names, self._fallbacks, strict=True):
             supervisor.register_provider(name, fallback)
@@ -112,6 +115,7 @@ class Supervision:
                 max_concurrency=_NO_LIMIT,
             )
             supervisor.register_provider(kind, provider, fallbacks=names)
+            check_prices([supervisor._runtime.stop], supervisor._runtime.registry.chain(kind))
         return supervisor
 
     def _config(self) -> GatewayConfig:
