@@ -228,6 +228,7 @@ def test_copies_stay_supervised_and_the_original_does_not():
     assert (actions(events), server.requests[-1].headers["authorization"]) == (["abort"], "Bearer another")
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK has deprecated the route.
 def test_a_completion_ends_before_its_loop():
     with (
         serve_in_thread(Reply("def walk():\n    go()\n", loop="    step(dog, lead, park)\n")) as server,
