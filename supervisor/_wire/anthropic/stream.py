@@ -1,6 +1,8 @@
 """Reads a Messages reply."""
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from supervisor._wire.decoder import NO_REPLY, Decoder
 from supervisor._wire.faults import stream_fault
@@ -13,6 +15,22 @@ from supervisor._wire.types import Delta, Done, Json
 from supervisor._wire.usage import anthropic_usage, updated
 from supervisor.errors import ProviderError
 from supervisor.messages import Channel, Part, Reasoning, Text, ToolCall
+
+
+class _TextDelta(msgspec.Struct):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _TextEvent(msgspec.Struct):
+    """An event that brings more text, as nearly all do."""
+
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta
+
+
+_read_text_event = msgspec.json.Decoder(_TextEvent).decode
 
 
 class _Block:
@@ -38,8 +56,18 @@ class AnthropicDecoder(Decoder):
         self._thinking = ThinkingSplitter()
         self._inline = Pieces()
         self._first_text: _Block | None = None
+        self._expects_text = False
 
     def _on_event(self, name: bytes, data: bytes) -> None:
+        if self._expects_text and name != b"ping":
+            try:
+                more = _read_text_event(data)
+            except (ValueError, RecursionError):
+                self._expects_text = False
+            else:
+                if (block := self._open[more.index]).kind == "text" and (text := more.delta.text):
+                    self.chunks.append(Delta(block.pieces.add(text)))
+                    return
         if name == b"ping" or data.startswith(b"[DONE]"):
             return
         event = loads(data)
@@ -98,6 +126,7 @@ class AnthropicDecoder(Decoder):
         kind = delta.get("type")
         if kind == "text_delta" and block.kind == "text":
             self._on_text(block, string(delta["text"]))
+            self._expects_text = self._thinking.is_past
         elif kind == "thinking_delta" and block.kind == "thinking":
             self._emit(block.pieces, string(delta["thinking"]), "reasoning")
         elif kind == "input_json_delta" and block.kind == "tool_use":

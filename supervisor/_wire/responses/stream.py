@@ -1,6 +1,8 @@
 """Reads a Responses reply."""
 
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from supervisor._wire.decoder import NO_REPLY, Decoder
 from supervisor._wire.faults import stream_fault
@@ -22,6 +24,16 @@ _CHANNELS: dict[str, Channel] = {
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
 
+class _TextEvent(msgspec.Struct):
+    """An event that brings more text, as nearly all do."""
+
+    type: Literal["response.output_text.delta"]
+    delta: str
+
+
+_read_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
 class ResponsesDecoder(Decoder):
     def __init__(self, origin: str) -> None:
         super().__init__(origin)
@@ -35,6 +47,15 @@ class ResponsesDecoder(Decoder):
         self._refused = False
 
     def _on_event(self, name: bytes, data: bytes) -> None:
+        if name == b"response.output_text.delta":
+            try:
+                text = _read_text_event(data).delta
+            except (ValueError, RecursionError):
+                pass
+            else:
+                if text:
+                    self.chunks.append(Delta(self._channels["text"].add(text)))
+                return
         if data.startswith(b"[DONE]"):
             return
         event = loads(data)

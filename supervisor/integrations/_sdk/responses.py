@@ -52,27 +52,25 @@ def _response(head: Any, body: object, httpx: ModuleType, request: Any, began: f
 class _Stream:
     """Our bytes are never compressed, so each chunk is spared the library's decoding and regrouping."""
 
-    def iter_bytes(self: Any, chunk_size: int | None = None) -> Iterator[bytes]:
-        if chunk_size or self.is_stream_consumed or self.is_closed:
-            yield from cast(Any, super()).iter_bytes(chunk_size)
-            return
-        self.is_stream_consumed = True
-        try:
-            yield from self.stream
-        finally:
-            self.close()
+    def iter_bytes(self: Any, chunk_size: int | None = None) -> Any:
+        return (
+            iter(self.stream)
+            if self._take_as_it_is(chunk_size)
+            else cast(Any, super()).iter_bytes(chunk_size)
+        )
 
-    async def aiter_bytes(self: Any, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+    def aiter_bytes(self: Any, chunk_size: int | None = None) -> Any:
+        return (
+            aiter(self.stream)
+            if self._take_as_it_is(chunk_size)
+            else cast(Any, super()).aiter_bytes(chunk_size)
+        )
+
+    def _take_as_it_is(self: Any, chunk_size: int | None) -> bool:
         if chunk_size or self.is_stream_consumed or self.is_closed:
-            chunks = cast(Any, super()).aiter_bytes(chunk_size)
-        else:
-            chunks, self.is_stream_consumed = aiter(self.stream), True
-        try:
-            async for chunk in chunks:
-                yield chunk
-        finally:
-            await chunks.aclose()
-            await self.aclose()
+            return False
+        self.is_stream_consumed = True
+        return True
 
 
 class _SyncBody:
