@@ -131,6 +131,7 @@ class ClientRequests:
             body | {"model": model} if call.target.has_model or not first else body, overrides
         )
         optional = unchanged_keys({} if first else request.body, body)
+        optional |= set() if request.stream else {"stream"}
         proxy = replace(proxy, body=body, api=call.api.name)
         asked = Request(messages, self.tools, chosen, proxy, prefill, optional)
         return asked, transcript.tokens

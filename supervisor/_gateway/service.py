@@ -55,7 +55,7 @@ class Service:
         if method == "POST" and known in (api.route, api.counting_route, api.compacting_route):
             given = implied | await parse_body(api, body) | api.fixed_fields(route, client.query)
             if known == api.route:
-                return await self._supervise(headers, api, client, given)
+                return await self._supervise(headers, api, client, api.self_contained(given, headers))
             return await self._measure(headers, api, known, client, given)
         if method == "POST" and known == api.describing_route:
             return self._describe(api, known, await parse_body(api, body))

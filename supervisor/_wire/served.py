@@ -208,6 +208,11 @@ class Api(ABC):
         """Return the fields that a client's route and query decide, whatever its body says."""
         return {}
 
+    @staticmethod
+    def self_contained(body: Json, headers: Mapping[str, str]) -> Json:
+        """Return a body that has no server keep its history. An `ApiError` asks its client for all of it."""
+        return body
+
     def write_route(self, route: str, body: Json) -> tuple[str, Json]:
         """Return the route and body to send upstream. This is the reverse of `read_route`."""
         return route, body

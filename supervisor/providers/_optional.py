@@ -79,6 +79,8 @@ class OptionalFields:
         for field in fields:
             self.body = _without(self.body, field.path)
             self._left.remove(field)
+            if field.path == ("stream",):
+                self.body = _without(self.body, ("stream_options",))
         return bool(fields)
 
 
@@ -92,7 +94,9 @@ def _optional_fields(body: Json, request: Request) -> Iterator[_Field]:
         tuning += (
             (key,) for key in TOKEN_LIMITS if type(body.get(key)) is int and body[key] > _GENEROUS_LIMIT
         )
-    for path in (*extras, *tuning):
+    # Some accounts and deployments may not stream, and their client may not have asked for it.
+    streaming = [("stream",)] if "stream" in request._optional and body.get("stream") else []
+    for path in (*extras, *tuning, *streaming):
         if (value := _value_at(body, path)) is not None:
             yield _Field(path=path, value=repr(value)[:200], is_extra=path in extras)
 

@@ -158,6 +158,64 @@ def test_the_parsing_helpers_work():
     assert [chat, response, streamed, message] == [Place(room="porch")] * 4
 
 
+def test_anthropics_tool_runner_sends_its_whole_history_and_is_halted():
+    ran = []
+
+    @anthropic.beta_tool
+    def read(path: str) -> str:
+        """Read a file."""
+        ran.append(path)
+        return "No such file."
+
+    with (
+        serve_in_thread(READ) as server,
+        supervise(new_client(server, "anthropic")) as client,
+        pytest.raises(Halted),
+    ):
+        client.beta.messages.tool_runner(**ASKED, max_tokens=99, tools=[read]).until_done()
+    assert (ran, ["thread" in request.body for request in server.requests]) == (["dog.txt"] * 2, [False] * 6)
+
+
+def test_anthropics_thread_helper_sends_its_whole_history():
+    with (
+        serve_in_thread("One.", "Two.", STORY, ANSWER) as server,
+        supervise(new_client(server, "anthropic")) as client,
+    ):
+        thread = client.beta.messages.thread(model="m", max_tokens=99, system="Be brief.")
+        said = [thread.send({"role": "user", "content": text}).content[0].text for text in ("A?", "B?", "C?")]
+    assert said == ["One.", "Two.", ANSWER]
+    assert [(len(each.body["messages"]), each.body["system"]) for each in server.requests] == [
+        (count, "Be brief.") for count in (1, 3, 5, 5)
+    ]
+
+
+def test_a_thread_that_the_program_keeps_itself_is_left_to_the_server():
+    thread = {"type": "continue", "previous_message_id": "msg_1"}
+    with (
+        serve_in_thread(Raw(200, {"id": "msg_2"})) as server,
+        supervise(new_client(server, "anthropic")) as client,
+    ):
+        assert client.beta.messages.create(**ASKED, max_tokens=99, thread=thread).id == "msg_2"
+    assert server.requests[0].body == ASKED | {"max_tokens": 99, "thread": thread}
+
+
+def test_a_server_that_refuses_to_stream_still_answers_and_is_still_supervised():
+    refusal = {"message": "Your organization must be verified to stream this model.", "param": "stream"}
+    texts, events = iter([LOOP * 60, ANSWER]), []
+
+    def answer(request):
+        if {"stream", "stream_options"} & request.body.keys():
+            return Raw(400, {"error": refusal})
+        return Raw(200, {"choices": [{"message": {"content": next(texts)}, "finish_reason": "stop"}]})
+
+    with serve_in_thread(answer) as server, supervise(new_client(server), on_event=events.append) as client:
+        server.checking = False
+        assert client.chat.completions.create(**ASKED).choices[0].message.content == ANSWER
+        assert (actions(events), len(server.requests)) == (["abort"], 3)
+        with pytest.raises(openai.BadRequestError, match="must be verified"):
+            client.chat.completions.create(**ASKED, stream=True)
+
+
 def test_raw_and_streaming_responses_work():
     with serve_in_thread(ANSWER) as server, supervise(new_client(server)) as client:
         raw = client.chat.completions.with_raw_response.create(**ASKED)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from supervisor._wire.anthropic import outgoing
+from supervisor._wire.anthropic import outgoing, threads
 from supervisor._wire.anthropic.request import (
     THINKING,
     began_unthinking,
@@ -59,6 +59,7 @@ class Messages(Api):
     renderer = outgoing.MessagesRenderer
     splicer = outgoing.MessagesSplicer
     assemble = staticmethod(outgoing.assemble)
+    self_contained = staticmethod(threads.without_thread)
 
     def root_at(self, base_path: str) -> str:
         return base_path.removesuffix("/v1/messages").removesuffix("/v1") + "/v1"
@@ -80,7 +81,7 @@ class Messages(Api):
         return body, AnthropicDecoder(origin, binding)
 
     def _read(self, body: Json) -> Incoming:
-        request = Incoming(body)
+        request = Incoming(body, unsupervised=bool(body.get("thread")))
         if system := _blocks(body, "system"):
             request.entries.append(Entry(Message("system", _content(system, request.foreign))))
         for raw in objects_at(body, "messages", required=True):
@@ -168,7 +169,9 @@ class Messages(Api):
     def error(self, failure: ApiError) -> Json:
         other = "api_error" if failure.status >= 500 else "invalid_request_error"
         kind = ERROR_TYPES.get(failure.status, other)
-        return {"type": "error", "error": {"type": kind, "message": str(failure), "code": failure.code}}
+        error: Json = {"type": kind, "message": str(failure), "code": failure.code}
+        details = {"details": {"error_code": threads.LOST}} if failure.code == threads.LOST else {}
+        return {"type": "error", "error": error | details}
 
 
 API = Messages()

@@ -18,7 +18,7 @@ from supervisor._gateway.headers import read_client
 from supervisor._gateway.service import Forward, Service
 from supervisor._wire.served import Api
 from supervisor._wire.text import dumps
-from supervisor._wire.types import ApiError
+from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ConfigError, Halted, ProviderError, ProvidersUnavailable, UsageError
 from supervisor.events import Event
 from supervisor.integrations._sdk.engine import Engine
@@ -256,6 +256,8 @@ class Handover:
         except ApiError as error:
             if error.code == "invalid_header":
                 return ConfigError(str(error))
+            if error.status != 400:
+                return self._answer_with(error.status, api.error(error))
             # The server may well take what we cannot read. If not, its own refusal is the one to show.
             _log.warning("a request goes unsupervised: %s", error)
             return Unsupervised(body)
@@ -263,7 +265,10 @@ class Handover:
             return Unsupervised(answer.body)
         if isinstance(answer, Exchange):
             return await self._follow(answer)
-        self._set_head(Response(200, {"content-type": "application/json"}, dumps(answer)))
+        return self._answer_with(200, answer)
+
+    def _answer_with(self, status: int, body: Json) -> Step:
+        self._set_head(Response(status, {"content-type": "application/json"}, dumps(body)))
         return Act.END
 
     async def _follow(self, exchange: Exchange) -> Step:
