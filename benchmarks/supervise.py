@@ -23,9 +23,9 @@ from benchmarks.gateway.texts import prose
 from supervisor.integrations import supervise
 from tests.servers import Reply, serve
 
-LONG, SHORT = 520, 20
+LONG, SHORT = 320, 20
 """Chunks in a reply, each of four characters."""
-PACES = {"paced": 0.002, "at once": 0.0}
+PACES = {"100 a second": 0.01, "at once": 0.0}
 _PROGRAM = """
 import sys, openai
 client = openai.OpenAI(base_url=sys.argv[1], api_key="none")
@@ -125,7 +125,7 @@ def start(url: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:
