@@ -21,29 +21,31 @@ import openai
 
 from benchmarks.gateway.texts import prose
 from supervisor.integrations import supervise
-from tests.servers import Reply, serve
+from tests.servers import Raw, Reply, serve
 
-LONG, SHORT = 320, 20
-"""Chunks in a reply, each of four characters."""
-PACES = {"100 a second": 0.01, "at once": 0.0}
+SHORT = 20
+LONG = {"paced": 220, "unpaced": 3020, "one-piece": 3020}
+"""Chunks in a reply, each of four characters, by the way in which they are sent."""
+PACE_SECONDS = 0.01
 _PROGRAM = """
 import sys, openai
 client = openai.OpenAI(base_url=sys.argv[1], api_key="none")
 if sys.argv[2] == "supervised":
     from supervisor.integrations import supervise
     client = supervise(client)
-client.chat.completions.create(model="20 0", messages=[{"role": "user", "content": "Go on."}])
+client.chat.completions.create(model="20 unpaced", messages=[{"role": "user", "content": "Go on."}])
 """
 _requests = itertools.count()
 
 
 async def run_server() -> None:
-    """A request's model says how many chunks to send, and how far apart."""
+    """A request's model says how many chunks to send, and how."""
 
-    def answer(request: Any) -> Reply:
+    def answer(request: Any) -> Reply | Raw:
         server.requests.clear()
-        chunks, delay = request.body["model"].split()
-        return Reply(prose("a reply", 4 * int(chunks)), delay=float(delay))
+        chunks, way = request.body["model"].split()
+        reply = Reply(prose("a reply", 4 * int(chunks)), delay=PACE_SECONDS if way == "paced" else 0)
+        return Raw(200, b"".join(reply.events(request.api))) if way == "one-piece" else reply
 
     async with serve(answer) as server:
         print(server.url, flush=True)
@@ -88,7 +90,7 @@ def reader(
         assert count >= int(model.split()[0])
         return time.process_time() - began
 
-    read(f"{SHORT} 0")
+    read(f"{SHORT} unpaced")
     return read
 
 
@@ -99,15 +101,15 @@ def streams(url: str, rounds: int) -> None:
     for api, style in cases:
         with asyncio.Runner() as runner:
             readers = [reader(url, api, style, supervised, runner) for supervised in (False, True)]
-            for pace, delay in PACES.items():
+            for way, chunks in LONG.items():
                 rows = []
                 for _ in range(rounds):
-                    long, short = ([read(f"{size} {delay}") for read in readers] for size in (LONG, SHORT))
-                    plain, ours = ((a - b) / (LONG - SHORT) for a, b in zip(long, short, strict=True))
+                    long, short = ([read(f"{size} {way}") for read in readers] for size in (chunks, SHORT))
+                    plain, ours = ((a - b) / (chunks - SHORT) for a, b in zip(long, short, strict=True))
                     rows.append((plain, ours, ours / plain - 1, short[1] - short[0] - SHORT * (ours - plain)))
                 plain, ours, added, fixed = map(statistics.median, zip(*rows, strict=True))
                 costs = f"{plain * 1e6:.0f} µs | {ours * 1e6:.0f} µs | {added:.0%} | {fixed * 1e3:.1f} ms"
-                print(f"| {api} | {style} | {pace} | {costs} |", flush=True)
+                print(f"| {api} | {style} | {way} | {costs} |", flush=True)
 
 
 def start(url: str, rounds: int) -> None:
@@ -125,7 +127,7 @@ def start(url: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.serve:

@@ -128,7 +128,8 @@ class Decoder(ABC):
                 known = len(chunks)
                 self._on_event(name, data)
                 if self.tap:
-                    new = [chunks[at] for at in range(known - len(chunks), 0)] if known else [*chunks]
+                    count = len(chunks) - known
+                    new = [chunks[-1]] if count == 1 else [chunks[at] for at in range(-count, 0)]
                     self.tap.event(event, new, self._finish is not None)
             if self.ended:
                 return

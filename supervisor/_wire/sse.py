@@ -6,7 +6,7 @@ from supervisor._wire.types import SseEvent
 from supervisor.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 2**20
-_ONE_EVENT = re.compile(rb"(?:event: ([\w.]{1,99})\n)?data: (.{1,9999})\n\n")
+_ONE_EVENT = re.compile(rb"(?m)^(?:event: ([\w.]{1,99})\n)?data: (.{1,9999})\n\n")
 _CR, _LF = b"\r\n"  # As numbers, which `in` finds several times faster than it does bytes.
 
 
@@ -35,6 +35,17 @@ class EventParser:
             self._line or self._data or self._name or self._after_cr or _CR in data
         ):
             return [(whole[1] or b"", whole[2])]
+        # So are all but the first and the last of a backlog's events.
+        start, stop = data.find(b"\n\n") + 2, data.rfind(b"\n\n") + 2
+        if start < stop and _CR not in data:
+            middle = _ONE_EVENT.split(data[start:stop])
+            if not any(middle[::3]):
+                events = self._read_lines(data[:start])
+                events += [(name or b"", said) for name, said in zip(middle[1::3], middle[2::3], strict=True)]
+                return events + self._read_lines(data[stop:])
+        return self._read_lines(data)
+
+    def _read_lines(self, data: bytes) -> list[SseEvent]:
         if self._after_cr and data.startswith(b"\n"):
             data = data[1:]
         self._after_cr = data.endswith(b"\r")

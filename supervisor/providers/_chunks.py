@@ -1,11 +1,12 @@
 """The chunks of an HTTP response, decoded as its bytes arrive.
 
 A live stream brings one chunk in each read of its socket, and waking a task for it costs more than judging
-it. So while the reader waits, a few `Delta`s go straight to the reader's `shortcut`. Anything else wakes
-the reader, which then iterates as usual.
+it. So while the reader waits, a `Delta` goes straight to the reader's `shortcut`. Anything else wakes the
+reader, which then iterates as usual. A reader with a shortcut gets deltas that arrived together joined.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 
 from supervisor._wire.decoder import Decoder
@@ -13,8 +14,7 @@ from supervisor._wire.transport import Body
 from supervisor._wire.types import Chunk, Delta
 from supervisor.errors import ProviderError
 
-_SHORTCUT_CHUNKS = 32
-"""More than these are left to the reader, which lets other tasks run in between."""
+_JOINED_CHARS = 256
 
 
 class HttpChunks:
@@ -47,18 +47,30 @@ class HttpChunks:
             else:
                 self.heard_at = self._now()
                 decoder.feed(data)  # However the body ended, the decoder knows if the reply was whole.
-        return decoder.chunks.popleft()
+        chunk = decoder.chunks.popleft()
+        return _joined(chunk, decoder.chunks) if self.shortcut and isinstance(chunk, Delta) else chunk
 
     def _take(self, data: bytes) -> bool:
         """Decode more of the body, and return whether the reader can go on waiting."""
         decoder, chunks = self._decoder, self._decoder.chunks
         decoder.feed(data)
-        if not (self.shortcut and 0 < len(chunks) <= _SHORTCUT_CHUNKS):
+        if not (self.shortcut and chunks):
             self.heard_at = self._now()
-        else:
-            while chunks and isinstance(delta := chunks[0], Delta):
-                chunks.popleft()
-                if not self.shortcut(delta):
-                    chunks.appendleft(Delta(""))
-                    break
+        while self.shortcut and chunks and isinstance(delta := chunks[0], Delta):
+            chunks.popleft()
+            if not self.shortcut(_joined(delta, chunks) if chunks else delta):
+                chunks.appendleft(Delta(""))
+                break
         return not (chunks or decoder.ended)
+
+
+def _joined(first: Delta, rest: deque[Chunk]) -> Delta:
+    """Take from `rest` the deltas that go on from `first`."""
+    text, channel, index = first.text, first.channel, first.index
+    while text and rest and len(text) < _JOINED_CHARS:
+        more = rest[0]
+        if not (isinstance(more, Delta) and more.channel == channel and more.index == index):
+            break
+        text += more.text
+        rest.popleft()
+    return Delta(text, channel, index)

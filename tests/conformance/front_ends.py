@@ -167,7 +167,7 @@ class SupervisedClient(Gateway):
 
     async def start(self):
         self.server = await self._stack.enter_async_context(servers.serve(self._next_reply))
-        self.server.checking = False
+        self.server.checking, self._name = False, getattr(self.model, "model", "p0")
         http = self.http_class(verify=False, trust_env=False)
         client = self.sdk_class(base_url=f"{self.server.url}/v1", api_key="key", http_client=http)
         settings = {"policy": self.world.policy, "journal": self.journal, "stop": self.world.stop}
@@ -189,7 +189,9 @@ class SupervisedClient(Gateway):
         self.client.close()
 
     async def ask(self, history):
-        create = partial(self.client.chat.completions.with_raw_response.create, model="p0", messages=history)
+        create = partial(
+            self.client.chat.completions.with_raw_response.create, model=self._name, messages=history
+        )
         try:
             response = await anyio.to_thread.run_sync(create)
         except Halted:
@@ -207,7 +209,9 @@ class NamedAsyncClient(SupervisedClient):
 
     async def ask(self, history):
         try:
-            stream = await self.client.chat.completions.create(model="p0", messages=history, stream=True)
+            stream = await self.client.chat.completions.create(
+                model=self._name, messages=history, stream=True
+            )
             return self._join([chunk.to_dict() async for chunk in stream])
         except Halted:
             return None

@@ -21,9 +21,11 @@ from tests.conformance.front_ends import (
     Direct,
     Gateway,
     Launched,
+    NamedAsyncClient,
     NamedGateway,
     OwnLoop,
     Reloaded,
+    SupervisedClient,
     scan,
 )
 from tests.gateway.kit import fetch, gateway
@@ -36,9 +38,9 @@ STORY = f"Here is the story. {LOOP * 40}"
 HALTED = [("repeated_call", action) for action in ("block", "block", "block", "halt")]
 CHAT = Policy(preset="chat")
 PLACES = ("attic", "barn", "cellar", "dock", "field", "garden", "hall", "inn")
-SUPERVISED = (OwnLoop, Gateway, NamedGateway)
+SUPERVISED = (OwnLoop, Gateway, NamedGateway, SupervisedClient, NamedAsyncClient)
 """Those with a budget and a provider, whose client owns the history."""
-NAMED = (Direct, Reloaded, OwnLoop, NamedGateway, *NAMED_ADAPTERS)
+NAMED = (Direct, Reloaded, OwnLoop, NamedGateway, NamedAsyncClient, *NAMED_ADAPTERS)
 """Those that know whose history it is, whatever it holds."""
 FRAMEWORKS = (*ADAPTERS, ToolNode)
 """For a case about calls. One about a reply without any has only `ADAPTERS`, since no tool node sees it."""
@@ -328,4 +330,4 @@ async def test_a_duplicate_that_is_let_through_is_marked(play):
     guard, *others = await play(World([ANSWER]), chat, (*EVERY, *ADAPTERS))
     others = others[1 : -len(ADAPTERS)]
     assert guard.front_end.verdicts == [("duplicate_reply", "steer")]
-    assert [client.front_end.markers for client in others] == [["repeat"]] * 4
+    assert [client.front_end.markers for client in others] == [["repeat"]] * len(EVERY[2:])

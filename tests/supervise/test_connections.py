@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from supervisor.integrations import supervise
 from tests.gateway.kit import ANSWER, LOOP
 from tests.servers import Raw, Reply, serve_in_thread
-from tests.supervise.kit import ASKED, STORY, Program, actions, new_client, supervised, text_of
+from tests.supervise.kit import ASKED, STORY, Awaited, Program, actions, new_client, supervised, text_of
 
 pytestmark = pytest.mark.anyio
 
@@ -160,6 +160,22 @@ def test_a_stream_is_live_and_closing_it_stops_the_server():
             assert text_of(next(stream) for _ in range(4)) == ANSWER[:12]
         until(lambda: server.requests[0].disconnected_at)
         assert client.chat.completions.create(**ASKED).choices[0].message.content == "Goodbye."
+
+
+@either_kind
+async def test_a_backlog_is_read_at_one_go_and_none_of_it_waits_for_more(sync):
+    with serve_in_thread(Reply(ANSWER, size=1, delay=0.005).failing("stall", 41)) as server:
+        async with supervised(new_client(server, sync=sync)) as (client, _):
+            stream = await client.chat.completions.create(**ASKED, stream=True)
+            until(lambda: server.requests[0].sent == 41)
+            response, reads = stream._real.response if sync else stream.response, []
+            pieces = Awaited(response.iter_bytes()) if sync else response.aiter_bytes()
+            async for piece in pieces:
+                reads.append(piece)
+                if b"".join(reads).count(b"data:") == 41:
+                    break
+            await (Awaited(response).close() if sync else response.aclose())
+    assert len(reads) < 10
 
 
 def test_a_stream_begins_when_the_server_accepts_it():

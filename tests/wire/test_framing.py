@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from supervisor._wire.sse import MAX_EVENT_BYTES
+from supervisor._wire.sse import MAX_EVENT_BYTES, EventParser
 from supervisor._wire.types import Done
 from supervisor.errors import ProviderError
 from supervisor.messages import Usage
@@ -33,6 +33,17 @@ def test_a_body_that_ends_before_its_finish_reason_is_truncated(api):
         assert feed(api, body[:end]).error.kind == "truncated"
     for end in range(whole, len(body), 5):
         assert decode(api, body[:end]).message.text == REPLY.text
+
+
+def test_events_are_the_same_in_one_read_as_byte_by_byte():
+    rng = random.Random(0)
+    usual = [b"data: 1\n\n", b"event: a.b\ndata: data: 2\n\n"]
+    odd = [b"\n", b"\r", b": ping\n\n", b"data:3\n", b"event: c\n", b"data: \n\n", b"x"]
+    for _ in range(500):
+        body = b"".join(rng.choices(usual * 9 + odd, k=rng.randint(1, 12)))
+        at, whole, slowly = rng.randrange(len(body)), EventParser(), EventParser()
+        expected = [event for byte in body for event in slowly.feed(bytes([byte]))] + slowly.end()
+        assert whole.feed(body[:at]) + whole.feed(body[at:]) + whole.end() == expected, body
 
 
 def test_keep_alives_yield_nothing():

@@ -11,7 +11,7 @@ it is not asleep, and a caller that has read a chunk takes that lock and judges 
     supervision.py   the settings, and the engine's life
     http_client.py   the copy's HTTP client
     responses.py     the responses that it gives the SDK
-    callers.py       what a caller does, synchronously or not
+    callers.py       what a caller does, synchronously or not, with backlog.py
     handover.py      one request, as its caller and the engine share it
     engine.py        the thread, its event loop and its lock
 """

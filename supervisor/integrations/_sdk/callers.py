@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping, Sized
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from supervisor._gateway.exchange import Response
+from supervisor.integrations._sdk.backlog import FRAMING_BYTES, aread_backlog, backlog_of, read_backlog
 from supervisor.integrations._sdk.handover import (
     Act,
     Asked,
@@ -40,6 +41,7 @@ class _Caller:
         self._inner, self._httpx, self._supervision = inner, httpx, supervision
         self._request, self._asked, self._options = request, asked, options
         self._deadline: float | None = None
+        self._backlog: Sized = b""
         self._upstream: Any = None
         """The response of the client's server, while it is open."""
 
@@ -71,6 +73,7 @@ class _Caller:
 
     def _opened(self, send: Send) -> None:
         upstream = self._upstream
+        self._backlog = backlog_of(upstream) if self._is_plain() else b""
         self._handover.opened(upstream.status_code, upstream.headers, is_reply=self._is_for_reply(send))
 
     def _is_plain(self) -> bool:
@@ -94,9 +97,13 @@ class SyncCaller(_Caller):
             step: Step = handover.next_step()
             while step is not Act.END:
                 if isinstance(step, ServerResponse):
+                    backlog = self._backlog
                     try:
                         while step.take:
-                            if released := handover.feed(next(chunks, b"")):
+                            data = next(chunks, b"")
+                            if len(backlog) > FRAMING_BYTES:
+                                data += read_backlog(chunks, backlog)
+                            if released := handover.feed(data):
                                 yield released
                             elif self._deadline:
                                 self._check_deadline(self._deadline)
@@ -155,9 +162,13 @@ class AsyncCaller(_Caller):
             step: Step = handover.next_step()
             while step is not Act.END:
                 if isinstance(step, ServerResponse):
+                    backlog = self._backlog
                     try:
                         while step.take:
-                            if released := handover.feed(await anext(chunks, b"")):
+                            data = await anext(chunks, b"")
+                            if len(backlog) > FRAMING_BYTES:
+                                data += await aread_backlog(chunks, backlog)
+                            if released := handover.feed(data):
                                 yield released
                             elif self._deadline:
                                 self._check_deadline(self._deadline)
