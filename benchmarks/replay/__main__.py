@@ -63,7 +63,7 @@ def name_of(record):
     return f"{record['source']}:{record['file']}#{record['n']} {record['api']}"
 
 
-async def replay(records):
+async def replay(records, mode="enforce"):
     events, results, gateways, keys = [], [], {}, {}
     async with AsyncExitStack() as stack:
         upstream = await stack.enter_async_context(Upstream().serving())
@@ -78,6 +78,7 @@ async def replay(records):
             upstream.play(record)
             mount = stages.mount_of(record)
             headers = {"x-goog-api-key": key} if record["api"] == "gemini" else {"authorization": key}
+            headers["x-supervisor-mode"] = mode
             async with http.post(
                 gateways[mount] + path.removeprefix(mount), json=request, headers=headers
             ) as got:
@@ -150,13 +151,14 @@ def main():
     )
     parser.add_argument("recordings", metavar="RECORDINGS", help="a .jsonl.xz file")
     parser.add_argument("--only", default="", metavar="REGEX", help="searched in 'source:file#n api'")
+    parser.add_argument("--mode", choices=("enforce", "observe"), default="enforce")
     arguments = parser.parse_args()
     with lzma.open(arguments.recordings, "rt", encoding="utf-8") as lines:
         known = (record for record in map(json.loads, lines) if record["api"] in APIS)
         records = [record for record in known if re.search(arguments.only, name_of(record))]
     if not records:
         parser.error("no Gemini or Ollama exchange was found")
-    report(results := asyncio.run(replay(records)))
+    report(results := asyncio.run(replay(records, arguments.mode)))
     sys.exit(any(result.outcome == "wrong" for result in results))
 
 

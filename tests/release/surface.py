@@ -196,9 +196,14 @@ def _routes():
         yield f"{method} {path}"
     yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS))
     yield from sorted({f"GET {api.root}{api.listing_route}" for api in APIS.values() if api.listing_route})
-    yield from (f"POST {api.root}{api.route}" for api in APIS.values())
+    yield from (_post(api, api.route) for api in APIS.values())
     for kind in ("counting_route", "compacting_route"):
-        yield from sorted(f"POST {api.root}{route}" for api in APIS.values() if (route := getattr(api, kind)))
+        yield from sorted(_post(api, route) for api in APIS.values() if (route := getattr(api, kind)))
+
+
+def _post(api, route):
+    path, _ = api.write_route(route, {"model": "MODEL"})
+    return f"POST {api.root}{path.removeprefix(api.root)}"
 
 
 def _events():
