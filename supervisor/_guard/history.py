@@ -160,6 +160,9 @@ class HistorySync(Struct):
     def begin_attempts(self, standing: Standing) -> None:
         self.state = replace(self.state, standing=standing)
 
+    def forget_deliveries(self) -> None:
+        self.state = replace(self.state, delivered=Delivered())
+
     def check(self, reply: Message, now: float, wait_seconds: float) -> Finding | None:
         """Find calls that an owner which never records them is about to be given once more."""
         if not (self.state.request and reply.tool_calls):

@@ -84,6 +84,8 @@ class HostedGuard(Guard):
         if policy != core.policy:
             core.configure(policy)
         news = core.follow(history, keys, background=False, retry=reply.is_retry)
+        # A framework runs the calls that it is given, so the same request again is another run's.
+        core.history.forget_deliveries()
         made = self._catch_up(news, now)
         now += self._seconds_ahead
         chosen = None

@@ -71,7 +71,6 @@ class SupervisorCapability(AbstractCapability[Any]):
             response.provider_response_id,
             Origin(run=ctx.conversation_id, agent=agent, model=request_context.model.model_name),
             after=self._place,
-            name=ctx.conversation_id and f"{agent} in {ctx.conversation_id}",
         )
 
         ruling = self._place.ruling

@@ -67,15 +67,12 @@ class Capability(Adapter):
     kind = pydantic_ai_host.Capability
 
 
-class NamedCapability(Capability):
-    conversation = "c"
-
-
 class Guardrails(Adapter):
     kind = openai_agents_host.Guardrails
 
 
 ADAPTERS = (Middleware, Capability, Guardrails)
 """Those that see every reply. A tool node sees only those that have calls."""
-NAMED_ADAPTERS = (NamedMiddleware, NamedCapability)
-"""The Agents SDK tells no hook of its session, and a tool node's thread may hold several histories."""
+NAMED_ADAPTERS = (NamedMiddleware,)
+"""Only a middleware can keep its place in a stored state. The Agents SDK tells no hook of its session, and
+unrelated runs may share Pydantic AI's `conversation_id` or a tool node's thread."""

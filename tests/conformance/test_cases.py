@@ -161,8 +161,10 @@ async def test_one_request_does_not_get_one_call_for_ever(play, seconds, deliver
         while len(client.got) < 25 and await client.step(keep=False):
             client.world.now += seconds
 
-    # Without a name, each of these requests may be another user's.
-    first, *_ = await play(World([STUCK]), drop_the_calls, NAMED)
+    # Without a name, each of these requests may be another user's. A framework never drops a call, so for an
+    # adapter each is another run.
+    front_ends = [each for each in NAMED if each not in NAMED_ADAPTERS]
+    first, *_ = await play(World([STUCK]), drop_the_calls, front_ends)
     assert first.got == [("", ["porch"])] * delivered + ["halt"] * (delivered < 25)
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from supervisor import ConfigError, Halted, Policy
+from supervisor._guard.history import DELIVERIES
 from supervisor._guard.hosted import HostedGuard
 from supervisor.detect._turn import TurnDetector
 from supervisor.integrations._frameworks import conversations
@@ -150,6 +151,18 @@ async def test_runs_that_fork_from_one_history_are_kept_apart(kind):
     past[1]["tool_calls"][0]["id"] = past[2]["tool_call_id"] = result.call_id
     await asyncio.gather(*(host.run([*past, *asked(f"And the {at}?")]) for at in PLACES))
     assert (len(host.ran), [each for each in host.verdicts if each[1] != "steer"]) == (9, [])
+
+
+@every_host
+async def test_many_runs_at_once_from_one_history_may_all_make_the_same_call(kind):
+    def step(seen):
+        return "Hello." if len(seen) == 1 else ANSWER if seen[-1].role == "tool" else STUCK
+
+    host = kind(Script([step], counted_ids=kind is not ToolNode))
+    await host.run(asked("Hi."))
+    past = [*asked("Hi."), {"role": "assistant", "id": "msg_1", "content": "Hello."}]
+    await asyncio.gather(*(host.run([*past, *asked()]) for _ in range(3 * DELIVERIES)))
+    assert (len(host.ran), host.events) == (3 * DELIVERIES, [])
 
 
 @every_host

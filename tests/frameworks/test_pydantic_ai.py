@@ -172,3 +172,10 @@ async def test_it_may_be_given_to_one_run():
     host = Capability([Reply(calls=[STUCK] * 6), ANSWER])
     await Agent(scripted_model(host.script), tools=[host.tool]).run(QUESTION, capabilities=[host.adapter])
     assert len(host.ran) == 1
+
+
+async def test_jobs_that_share_only_a_conversation_id_are_kept_apart():
+    host = Capability([lambda seen: ANSWER if seen[-1].role == "tool" else STUCK])
+    for number in range(8):
+        assert await host.run(asked(f"Handle ticket {100 + number}."), "shared") == ANSWER
+    assert (len(host.ran), host.events) == (8, [])

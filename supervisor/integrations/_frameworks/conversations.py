@@ -1,10 +1,10 @@
 """Finds the Guard of the conversation that a reply belongs to.
 
-One adapter serves any number of runs at once, and most frameworks have no name for a conversation. So each
-judged reply leaves a `Place`, and a history goes on from the place of its newest reply that is known. The
-first run to go on from a conversation's latest place takes its Guard. Any other has forked, and gets a copy,
-so runs never share evidence that they do not both have in their past. A history with no known reply gets a
-new Guard.
+One adapter serves any number of runs at once. A framework's name for a conversation, if it has one, may be
+shared by runs that have nothing else in common. So each judged reply leaves a `Place`, and a history goes on
+from the place of its newest reply that is known. The first run to go on from a conversation's latest place
+takes its Guard. Any other has forked, and gets a copy, so runs never share evidence that they do not both
+have in their past. A history with no known reply gets a new Guard.
 """
 
 import functools
@@ -114,13 +114,12 @@ class Conversations:
         origin: Origin,
         *,
         after: Place | None = None,
-        name: str | None = None,
         once: str | None = None,
     ) -> Place:
         """Judge a reply, and report what came of it.
 
-        `after` is the run's last place, if it knows one. `name` finds a conversation whose history has no
-        known reply, as after a summary. A reply with the same `once` as an earlier one gets its ruling.
+        `after` is the run's last place, if it knows one. A reply with the same `once` as an earlier one gets
+        its ruling.
         """
         history = history or [Entry(Message("system"))]
         messages = [entry.message for entry in history]
@@ -131,7 +130,7 @@ class Conversations:
                 return place
             found_by = None
             if after is None:
-                found_by = next(filter(self._places.get, _known_as(history, keys, name)), None)
+                found_by = next(filter(self._places.get, _known_as(history, keys)), None)
                 after = self._places.get(found_by or "")
             conversation = self._going_on_from(after, origin)
             policy = self._policy_for(origin.model)
@@ -144,7 +143,7 @@ class Conversations:
             own_keys = (
                 [] if place.ruling.action == "abort" else keys_of(Entry(reply.message, reply_id), keys[-1])
             )
-            self._places.update(dict.fromkeys(filter(None, (place.token, once, name, *own_keys)), place))
+            self._places.update(dict.fromkeys(filter(None, (place.token, once, *own_keys)), place))
             conversation.places.append(place)
             self._keep(conversation)
             events = _take_events(place, reply.message, len(messages), origin)
@@ -178,12 +177,10 @@ class Conversations:
                 _log.exception("on_event failed")
 
 
-def _known_as(history: Sequence[Entry], keys: Sequence[str], name: str | None) -> Iterator[str]:
+def _known_as(history: Sequence[Entry], keys: Sequence[str]) -> Iterator[str]:
     for at in reversed(range(len(history))):
         if history[at].message.role == "assistant":
             yield from keys_of(history[at], keys[at - 1] if at else "")
-    if name:
-        yield name
 
 
 def _take_events(place: Place, reply: Message, position: int, origin: Origin) -> list[Event]:
