@@ -3,7 +3,8 @@
 A framework cannot always ask the model again, or keep a call from running. So an action gives way:
 
     abort, with no way to ask again    its calls are blocked; a final answer that is a loop halts the run
-    block, of a call that will run     the model is steered
+    block, of a call that would run    the reply is dropped, if that loses no other call and the model can be
+                                       asked again; or else the model is steered
     any other abort                    the reply stands, and the model is steered
 """
 
@@ -42,7 +43,7 @@ class Reply(Struct, frozen=True, kw_only=True):
     """The attempt before it was dropped."""
     can_retry: bool = True
     unblockable: Collection[str] = ()
-    """The ids of the calls that run in any case."""
+    """The ids of the calls that run unless the whole reply is dropped."""
 
 
 class Ruling(Struct, frozen=True, kw_only=True):
@@ -137,6 +138,9 @@ class HostedGuard(Guard):
             return Ruling(action="abort", intervention=chosen, note=chosen.note)
 
         evidence, at_fault = chosen.finding.evidence, chosen.finding.call_ids or calls
+        if reply.can_retry and reply.unblockable and set(at_fault) == set(calls):
+            note = core.notes.write("abort", evidence, core.policy)
+            return Ruling(action="abort", intervention=chosen, note=note)
         if not (stopped := [id_ for id_ in at_fault if id_ not in reply.unblockable]):
             note = core.notes.write("steer", evidence, core.policy)
             return Ruling(action="steer", intervention=chosen, note=note)

@@ -14,6 +14,7 @@ try:
         Handoff,
         Model,
         ModelResponse,
+        RunConfig,
         RunContextWrapper,
         Tool,
         ToolGuardrailFunctionOutput,
@@ -30,13 +31,13 @@ from supervisor._gateway.sized_cache import SizedCache
 from supervisor.errors import ConfigError, Halted
 from supervisor.integrations._frameworks.conversations import Conversations, OnEvent, Place, is_unique
 from supervisor.integrations._frameworks.notes import Carried
-from supervisor.integrations._frameworks.openai_agents_model import RetryingModel
+from supervisor.integrations._frameworks.openai_agents_model import RetryingModel, RetryingProvider
 from supervisor.integrations._frameworks.openai_agents_run import Run
 from supervisor.policy import Policy
 
 __all__ = ["SupervisorGuardrails"]
 
-A = TypeVar("A", bound=Agent[Any])
+T = TypeVar("T", bound=Agent[Any] | RunConfig)
 Context = RunContextWrapper[Any]
 
 _NOTE_BYTES = 8 * 2**20
@@ -55,28 +56,37 @@ class SupervisorGuardrails:
     def __deepcopy__(self, memo: object) -> "SupervisorGuardrails":
         return self
 
-    def attach(self, agent: A) -> A:
+    def attach(self, target: T, /) -> T:
         """Supervise an agent, and those that it hands off to or uses as tools. Return the same agent.
 
         This wraps its `hooks`, and its `model` if that is an object, and adds a guardrail to its function
         tools and MCP servers. An agent that has other `SupervisorGuardrails` keeps those.
+
+        A model that is given by name, or for a whole run, can be asked again only if the run's `RunConfig` is
+        attached too. That wraps its `model` and `model_provider`.
         """
-        if not isinstance(agent, Agent):
-            raise ConfigError(f"agent: expected an agents.Agent, got {type(agent).__name__}")
-        waiting: list[Agent[Any]] = [agent]
-        seen = set()
+        if isinstance(target, RunConfig):
+            _wrap_model(target)
+            if not isinstance(target.model_provider, RetryingProvider):
+                target.model_provider = RetryingProvider(target.model_provider)
+        elif isinstance(target, Agent):
+            self._attach_all(target)
+        else:
+            raise ConfigError(f"attach: expected an agents.Agent or RunConfig, got {type(target).__name__}")
+        return target
+
+    def _attach_all(self, agent: Agent[Any]) -> None:
+        waiting, seen = [agent], set()
         while waiting:
             if id(each := waiting.pop()) not in seen:
                 seen.add(id(each))
                 self._attach_one(each)
                 waiting += _next_agents(each)
-        return agent
 
     def _attach_one(self, agent: Agent[Any]) -> None:
         if not isinstance(agent.hooks, _Hooks):
             agent.hooks = _Hooks(self, agent.hooks or AgentHooks())
-        if isinstance(agent.model, Model) and not isinstance(agent.model, RetryingModel):
-            agent.model = RetryingModel(agent.model)
+        _wrap_model(agent)
         owners: list[Any] = [
             *(tool for tool in agent.tools if isinstance(tool, FunctionTool)),
             *agent.mcp_servers,
@@ -145,6 +155,11 @@ class _Hooks(AgentHooks[Any]):
 
     async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
         await self._own.on_tool_end(context, agent, tool, result)
+
+
+def _wrap_model(owner: Agent[Any] | RunConfig) -> None:
+    if isinstance(owner.model, Model) and not isinstance(owner.model, RetryingModel):
+        owner.model = RetryingModel(owner.model)
 
 
 def _next_agents(agent: Agent[Any]) -> Iterator[Agent[Any]]:

@@ -83,6 +83,15 @@ async def test_a_looping_reply_is_dropped_and_its_note_stays_in_place(kind, way)
     assert [event.type for event in host.events] == ["loop_detected", "turn_aborted"] * 2
 
 
+@pytest.mark.parametrize("kind", [Middleware, Guardrails])
+async def test_a_retry_has_its_note_though_the_request_ends_in_another_agents_reply(kind):
+    host = kind([STORY, ANSWER])
+    assert (
+        await host.run([*asked(), {"role": "assistant", "id": "msg_1", "content": "Over to you."}]) == ANSWER
+    )
+    assert (host.script.notes, len(host.script.requests[1])) == ([[], ["user"]], 3)
+
+
 @every_retrying_host
 async def test_a_model_that_only_ever_loops_is_halted_and_gets_no_temperature_it_never_had(kind):
     host = kind([STORY])

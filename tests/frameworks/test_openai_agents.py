@@ -7,6 +7,7 @@ from agents import (
     Agent,
     AgentHooks,
     OpenAIChatCompletionsModel,
+    OpenAIProvider,
     OpenAIResponsesModel,
     RunConfig,
     Runner,
@@ -83,6 +84,34 @@ async def test_a_model_that_the_run_chooses_is_blocked_and_steered_but_not_asked
         await run([STORY])
 
 
+@pytest.mark.parametrize("given", ["to the agent", "to the run", "as an object"])
+async def test_any_model_is_asked_again_with_an_attached_run_config(given):
+    async with (
+        servers.serve(STORY, ANSWER) as server,
+        AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none") as client,
+    ):
+        host, provider = Guardrails([]), OpenAIProvider(openai_client=client)
+        model = {"to the run": "m", "as an object": provider.get_model("m")}.get(given)
+        config = host.adapter.attach(host.adapter.attach(RunConfig(model=model, model_provider=provider)))
+        agent = host.new_agent(model=None if model else "m")
+        result = Runner.run_streamed(agent, QUESTION, run_config=config)
+        async for _ in result.stream_events():
+            pass
+    assert (result.final_output, host.verdicts) == (ANSWER, [("verbatim", "abort")])
+    assert [request.body["model"] for request in server.requests] == ["m", "m"]
+
+
+async def test_a_model_that_passes_requests_on_to_an_attached_one_is_judged_once():
+    class Passing(Scripted):
+        async def get_response(self, *args, **options):
+            return await host.agent.model.get_response(*args, **options)
+
+    host = Guardrails([STUCK])
+    with pytest.raises(Halted):
+        await Runner.run(host.new_agent(model=Passing(None)), QUESTION)
+    assert (len(host.ran), host.verdicts) == (2, HALTED)
+
+
 @pytest.mark.parametrize("kept", [{"auto_previous_response_id": True}, {"conversation_id": "conv_1"}])
 async def test_a_conversation_that_the_server_keeps_is_followed(kept):
     host = Guardrails([call("look", at="barn"), STUCK])
@@ -121,12 +150,13 @@ async def test_an_agent_that_is_handed_to_is_supervised(wrap):
     assert (len(host.ran), {event.agent for event in host.events}) == (2, {"keeper"})
 
 
-async def test_two_agents_that_hand_back_and_forth_are_steered_and_halted():
-    host = Guardrails([call("transfer_to_keeper"), call("transfer_to_finder")] * 20)
-    host.agent.handoffs.append(host.new_agent("keeper", handoffs=[host.agent]))
+async def test_two_agents_that_hand_back_and_forth_are_asked_again_and_halted():
+    host = Guardrails([call("transfer_to_keeper")])
+    keeper = Scripted(Script([call("transfer_to_finder")]))
+    host.agent.handoffs.append(host.new_agent("keeper", model=keeper, handoffs=[host.agent]))
     with pytest.raises(Halted):
         await Runner.run(host.agent, QUESTION, max_turns=40)
-    assert {action for _, action in host.verdicts[:-1]} == {"steer"}
+    assert [action for _, action in host.verdicts] == ["abort", "abort", "abort", "halt"]
 
 
 async def test_each_run_of_an_agent_as_a_tool_is_its_own_conversation():
@@ -170,21 +200,41 @@ async def test_results_that_are_pictures_are_compared(changes):
     assert (await host.run(asked()), len(host.ran)) == (ANSWER, 5 if changes else 2)
 
 
-@pytest.mark.parametrize("recovers", [False, True])
-async def test_a_tool_that_takes_no_guardrail_is_steered_and_its_real_results_count(recovers):
+def ls(call_id):
+    return ResponseFunctionShellToolCall(
+        id=call_id, call_id=call_id, type="shell_call", status="completed", action={"commands": ["ls"]}
+    )
+
+
+async def test_a_repeat_that_no_guardrail_can_block_is_dropped_unless_other_calls_would_be_lost():
     def reply(seen, temperature):
         requests.append(seen)
-        named = dict.fromkeys(("id", "call_id"), f"call_{len(requests)}")
-        shell = ResponseFunctionShellToolCall(
-            **named, type="shell_call", status="completed", action={"commands": ["ls"]}
-        )
-        return [shell] if len(requests) < 9 else Script([ANSWER])(seen)
+        if (count := len(requests)) < 4:
+            return [ls(f"call_{count}")]
+        return [ls(f"copy_{n}") for n in range(6)] if count == 4 and has_copies else Script([ANSWER])(seen)
+
+    requests, ran, host, has_copies = [], [], Guardrails(reply), False
+    agent = host.new_agent(tools=[ShellTool(executor=lambda request: ran.append(request) or "Empty.")])
+    assert ((await Runner.run(agent, QUESTION)).final_output, len(ran)) == (ANSWER, 2)
+    assert [event.type for event in host.events] == ["loop_detected", "turn_aborted"]
+    assert requests[3][-1].text.startswith(MARK)
+
+    requests[:], ran[:], has_copies = [None] * 3, [], True
+    assert ((await Runner.run(agent, QUESTION)).final_output, len(ran)) == (ANSWER, 6)
+    assert host.verdicts[-1][1] == "steer"
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+async def test_a_repeat_that_can_be_neither_blocked_nor_dropped_is_steered_and_its_results_count(recovers):
+    def reply(seen, temperature):
+        requests.append(seen)
+        return [ls(f"call_{len(requests)}")] if len(requests) < 9 else Script([ANSWER])(seen)
 
     requests, host = [], Guardrails(reply)
     shell = ShellTool(
         executor=lambda request: news(PLACES[len(requests) - 1 if recovers and len(requests) > 2 else 0])
     )
-    running = Runner.run(host.new_agent(tools=[shell]), QUESTION)
+    running = Runner.run(host.new_agent(tools=[shell]), QUESTION, run_config=RunConfig(model=Scripted(reply)))
     if recovers:
         assert (await running).final_output == ANSWER
     else:
@@ -227,5 +277,6 @@ async def test_an_agents_own_hooks_and_model_are_kept_and_attaching_twice_change
     turn = ["on_llm_start", "on_llm_end"]
     assert called == ["on_start", *turn, "on_tool_start", "on_tool_end", *turn, "on_end"]
     assert (agent.model.script, len(agent.tools[0].tool_input_guardrails)) == (host.script, 1)
-    with pytest.raises(ConfigError, match="agent: expected"):
+    assert isinstance(agent.model, Scripted)
+    with pytest.raises(ConfigError, match="attach: expected"):
         host.adapter.attach("finder")

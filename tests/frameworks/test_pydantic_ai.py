@@ -177,5 +177,5 @@ async def test_it_may_be_given_to_one_run():
 async def test_jobs_that_share_only_a_conversation_id_are_kept_apart():
     host = Capability([lambda seen: ANSWER if seen[-1].role == "tool" else STUCK])
     for number in range(8):
-        assert await host.run(asked(f"Handle ticket {100 + number}."), "shared") == ANSWER
+        assert (await host.agent.run(f"Do job {100 + number}.", conversation_id="shared")).output == ANSWER
     assert (len(host.ran), host.events) == (8, [])

@@ -44,7 +44,7 @@ class EventSource:
                 told.append((events.ToolBlocked, blocked))
             if ruling.action == "steer":
                 told.append((events.Steered, {"note": ruling.note}))
-            elif ruling.action in ("abort", "halt") and made.effect == "abort":
+            elif ruling.action == "abort" or (ruling.halt and made.effect == "abort"):
                 told.append((events.TurnAborted, {"provider": model}))
             for _, fields in told:
                 fields.update(intervention=f"{self._run}/{self._interventions}", turn=made.turn)

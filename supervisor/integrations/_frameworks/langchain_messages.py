@@ -3,7 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from msgspec.structs import replace
 
 from supervisor._guard.hosted import Reply
@@ -65,9 +72,15 @@ def carried_by(message: BaseMessage) -> Carried | None:
     return Carried.read(message.response_metadata) if isinstance(message, AIMessage) else None
 
 
-def with_notes(messages: Sequence[M], retry_notes: Sequence[str]) -> list[M]:
-    notes = place_notes([carried_by(message) for message in messages], retry_notes)
-    return [with_note(message, notes[at]) if at in notes else message for at, message in enumerate(messages)]
+def with_notes(messages: Sequence[AnyMessage], retry_notes: Sequence[str]) -> list[AnyMessage]:
+    """A note that follows a reply, such as another agent's, is a message of its own."""
+    noted = list(messages)
+    for at, note in reversed(place_notes([carried_by(each) for each in messages], retry_notes).items()):
+        if isinstance(noted[at], AIMessage):
+            noted.insert(at + 1, HumanMessage(note))
+        else:
+            noted[at] = with_note(noted[at], note)
+    return noted
 
 
 def with_note(message: M, note: str) -> M:

@@ -52,7 +52,7 @@ def place_notes(history: Sequence[Carried | None], retry_notes: Sequence[str]) -
         if carried is None:
             continue
         due += carried.before
-        if due and at and history[at - 1] is None:
+        if due and at:
             placed[at - 1] = "\n\n".join(due[-_NOTES_ON_A_MESSAGE:])
         due = [carried.after] if carried.after else []
     return placed

@@ -4,32 +4,41 @@ import dataclasses
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from agents import Model, ModelResponse, Usage
+from agents import Model, ModelProvider, ModelResponse, Usage
 from agents.items import TResponseStreamEvent
 from openai.types.responses import ResponseCompletedEvent, ResponseOutputItemDoneEvent, ResponseOutputMessage
 
 from supervisor.integrations._frameworks.notes import RETRY_TEMPERATURE, is_cold
 from supervisor.integrations._frameworks.openai_agents_run import Run
 
-_OWN = ("get_response", "stream_response", "_wrapped")
 _POSITIONS = {"input": 1, "model_settings": 2}
 
 
-class RetryingModel(Model):
-    """A request that no supervised run made is passed on as it is."""
+class _Proxy:
+    """All but a subclass's own methods are the wrapped object's. So is its class, which the SDK looks at."""
 
-    _wrapped: Model
+    _wrapped: Any
 
-    def __init__(self, model: Model) -> None:
-        super().__setattr__("_wrapped", model)
+    def __init__(self, wrapped: object) -> None:
+        super().__setattr__("_wrapped", wrapped)
 
     def __getattribute__(self, name: str) -> Any:
-        """All else is the model's, such as its settings, its advice on retries and its clean-up."""
-        is_own = name in _OWN or name.startswith("__")
-        return super().__getattribute__(name) if is_own else getattr(self._wrapped, name)
+        is_own = name == "_wrapped" or name in vars(type(self)) or name.startswith("__")
+        if is_own and name != "__class__":
+            return super().__getattribute__(name)
+        return getattr(self._wrapped, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._wrapped, name, value)
+
+
+class RetryingProvider(_Proxy, ModelProvider):
+    def get_model(self, model_name: str | None) -> Model:
+        return RetryingModel(self._wrapped.get_model(model_name))
+
+
+class RetryingModel(_Proxy, Model):
+    """A request that no supervised run made is passed on as it is."""
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         attempts = _Attempts(args, kwargs)
@@ -67,6 +76,8 @@ class _Attempts:
         self._args, self._kwargs = list(args), kwargs
         self._run = Run.that_sent(self._get("input"))
         self.is_retry = False
+        if self._run:  # A copy is no run's request, so any `RetryingModel` further in lets it pass.
+            self._set("input", list(self._get("input")))
 
     def ask(self, method: Callable[..., Any]) -> Any:
         return method(*self._args, **self._kwargs)

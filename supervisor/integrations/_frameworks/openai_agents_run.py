@@ -85,12 +85,13 @@ class Run:
     def judge(self, output: Sequence[Any], *, can_retry: bool) -> Ruling:
         agent, read = self._agent, items.as_items(output)
         reply = items.read_reply(read)
+        guarded = {item.get("call_id") for item in read if _takes_guardrails(agent, item)}
         reply = replace(
             reply,
             is_free_form=reply.is_free_form and agent.output_type in (None, str),
             is_retry=self._ruling is not None,
             can_retry=can_retry,
-            unblockable={item.get("call_id", "") for item in read if not _takes_guardrails(agent, item)},
+            unblockable={call.id for call in reply.message.tool_calls} - guarded,
         )
         name = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
         origin = Origin(agent=agent.name, model=name if isinstance(name, str) else None)
