@@ -33,6 +33,7 @@ class Target(Struct, frozen=True):
             return None
         # The client has chosen the first for this route, whereas a fallback may well lack it.
         may_have_it = api.completes and endpoint is self.chain[0] and provider._has_root(api)
+        may_have_it = may_have_it and not provider._api.completing_api
         return provider if provider._api.kind == api.kind or may_have_it else None
 
 

@@ -108,9 +108,11 @@ class ClientRequests:
             if window and crowded:
                 room = window - tool_tokens
                 messages = tuple(compaction.compact(messages, int(room * 0.7), room) or messages)
-            if self.is_completion and not provider._completes:
+            completing_api = http._api.completing_api if http and self.is_completion else None
+            takes_prompt = provider._completes or completing_api is not None
+            if self.is_completion and not takes_prompt:
                 messages = (_WRITE_THE_REST, *messages)
-            translated = _translated_options(call, endpoint)
+            translated = _translated_options(call, endpoint, takes_prompt=takes_prompt)
             options = {
                 **provider.options,
                 **translated,
@@ -119,7 +121,9 @@ class ClientRequests:
             }
             options |= retry.sampling.over(options)
             optional = unchanged_keys(translated, options)
-            asked = Request(messages, self.tools, options, proxy, prefill, optional)
+            asked = Request(
+                messages, self.tools, options, replace(proxy, api=completing_api), prefill, optional
+            )
             return asked, transcript.tokens + tool_tokens
 
         body = call.api.with_defaults(request.body, own)
@@ -137,7 +141,7 @@ class ClientRequests:
         return asked, transcript.tokens
 
 
-def _translated_options(call: Call, endpoint: Endpoint) -> dict[str, Any]:
+def _translated_options(call: Call, endpoint: Endpoint, *, takes_prompt: bool) -> dict[str, Any]:
     """The client's options, for a provider that cannot take its request as it is."""
     request, provider = call.request, endpoint.provider
     options, refused = call.api.export(request.body)
@@ -146,7 +150,7 @@ def _translated_options(call: Call, endpoint: Endpoint) -> dict[str, Any]:
         refused += unadopted
     elif options.get("tool_choice") == "auto":
         del options["tool_choice"]
-    refused += ["suffix"] if "suffix" in options and not provider._completes else []
+    refused += ["suffix"] if "suffix" in options and not takes_prompt else []
     refused += [*request.foreign, *(["a final assistant message"] if request.prefill else [])]
     if refused:
         names = ", ".join(list(dict.fromkeys(refused))[:10])[:500]

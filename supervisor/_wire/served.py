@@ -174,6 +174,8 @@ class Api(ABC):
     """Whether some server of this API continues a reply that ends the history."""
     completes: ClassVar[bool] = False
     """Whether each reply is the rest of a text. A server of any API under the same root may have this one."""
+    completing_api: ClassVar[str | None] = None
+    """The API in which its servers are asked for the rest of a text, if they have one of their own."""
     resumes_pauses: ClassVar[bool] = False
     """Whether every server does so with a reply that it has paused."""
     decoder: ClassVar[type[Decoder]]

@@ -41,7 +41,7 @@ class Tap(Protocol):
 
 
 class ProxyOptions(Struct, frozen=True):
-    """What a gateway adds to a request. A `body` is sent as it is, to the route of the `api` of that name."""
+    """What a gateway adds to a request. A `body` is sent as it is, and `api` names the route's API."""
 
     body: Json | None = None
     tap: Tap | None = None

@@ -180,7 +180,7 @@ async def test_one_prompt_in_any_form_goes_as_it_is_and_is_supervised(journal, p
     ],
     ids=str,
 )
-@pytest.mark.parametrize("kind", ["openai", "anthropic", "ollama"])
+@pytest.mark.parametrize("kind", ["openai", "anthropic"])
 async def test_what_is_not_one_new_text_is_passed_through(journal, kind, fields):
     asked, said = {"model": "tiny", "prompt": PROMPT, **fields}, {"choices": [{"text": LOOP * 60}]}
     async with serve() as server, gateway(journal, server.provider(kind, context_window=512)) as running:
@@ -221,6 +221,18 @@ async def test_a_suffix_is_refused_for_a_chat_model_and_kept_for_a_completion(jo
             assert await by_ollama(running, False, suffix="return found") == (ANSWER, "stop")
     assert running.of("provider_failed")[1].detail.endswith("provider 'p1': suffix")
     assert server.requests[1].body["suffix"] == "return found"
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["first", "fallback"])
+@pytest.mark.parametrize(("given", "sent"), [({}, {"raw": True}), ({"suffix": "x"}, {"suffix": "x"})])
+async def test_ollama_is_asked_where_it_can_be_told_its_window(journal, first, given, sent):
+    async with serve(Raw(500, {"error": "down"})) as down, serve(ANSWER) as server:
+        providers = [down.provider("completions"), server.provider("ollama", context_window=512)]
+        async with gateway(journal, *providers[first:]) as running:
+            assert await by_openai(running, False, max_tokens=9, stop="END", **given) == (ANSWER, "stop")
+    [request], options = server.requests, {"num_predict": 9, "stop": ["END"], "num_ctx": 512}
+    fixed = {"model": "test-model", "prompt": PROMPT, "stream": True, "truncate": False, "shift": False}
+    assert (request.path, request.body) == ("/api/generate", fixed | sent | {"options": options})
 
 
 async def test_a_fault_after_the_first_words_ends_a_stream_in_an_error(journal):

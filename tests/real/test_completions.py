@@ -64,3 +64,16 @@ def test_ollamas_raw_completion_ends_before_its_loop(ollama_server, tmp_path):
         whole = client.generate("smollm", PROMPT, raw=True).response
         streamed = "".join(line.response for line in client.generate("smollm", PROMPT, raw=True, stream=True))
     check(gateway, [whole, streamed])
+
+
+def test_a_completion_from_ollama_has_the_providers_window(ollama_server, tmp_path):
+    provider = f'kind = "ollama"\nbase_url = "{ollama_server.url}"\nmodel = "smollm"\ncontext_window = 512\n'
+    (config := tmp_path / "gateway.toml").write_text(f"[providers.small]\n{provider}")
+    with (
+        supervisor_serve(tmp_path, config) as gateway,
+        openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none", max_retries=0) as client,
+    ):
+        [choice] = client.completions.create(model="small", prompt="1, 2, 3, 4,", max_tokens=2).choices
+        with pytest.raises(openai.BadRequestError, match="context length"):
+            client.completions.create(model="small", prompt=" ".join(map(str, range(300))), max_tokens=2)
+    assert choice.text == " 5"

@@ -40,6 +40,7 @@ class OllamaChat(Api):
     frame = staticmethod(frame_line)
     keep_alive = None  # Its clients fail on a line that is not JSON.
     prefillable = True
+    completing_api = "ollama-generate"  # Its /v1/completions cannot be told `num_ctx`.
     decoder = OllamaDecoder
     renderer: ClassVar[type[outgoing.ChatRenderer]] = outgoing.ChatRenderer
     splicer = outgoing.LineSplicer
@@ -117,6 +118,14 @@ class OllamaGenerate(OllamaChat):
 
     def owns(self, path: str) -> bool:
         return path == self.root + self.route
+
+    def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
+        """Ask for the rest of a text. Only the model's template can place a suffix."""
+        prompt = "\n\n".join(message.text for message in request.messages)
+        fields: Json = {"model": model, "stream": True, **options.KEEP_EVERYTHING}
+        suffix = (given := options.native(request.options)).pop("suffix", None)
+        body = options.laid_over({"prompt": prompt}, with_options(fields, given))
+        return body | ({"suffix": suffix} if suffix else {"raw": True}), OllamaDecoder(origin)
 
     def _read(self, body: Json) -> Incoming:
         request = _incoming(body)
