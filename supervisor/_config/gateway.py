@@ -80,12 +80,14 @@ def read_gateway(
 
 def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> dict[str, str]:
     """Add a provider for each API, so that no request is translated. Return their names, by API."""
-    names = {kind: "upstream" if kind == DEFAULT_API.name else f"upstream-{kind}" for kind in API_KINDS}
-    if given.upstream_kind:
-        names = {given.upstream_kind: "upstream"}
-    for kind, name in names.items():
-        if name in providers:
-            raise ConfigError(f"providers.{name}: the gateway's upstream has this name; choose another")
+    if "upstream" in providers:
+        raise ConfigError("providers.upstream: the gateway's upstream has this name; choose another")
+    names: dict[str, str] = {}
+    for kind in [given.upstream_kind] if given.upstream_kind else API_KINDS:
+        name = "upstream" if given.upstream_kind or kind == DEFAULT_API.name else f"upstream-{kind}"
+        while name in providers:  # A config may be older than this kind.
+            name += "_"
+        names[kind] = name
         try:
             provider = HTTP_KINDS[kind](
                 "any",

@@ -81,6 +81,12 @@ def _without_key(query: str, token: str | None, api: Api) -> tuple[str, str]:
     return "&".join(kept), key
 
 
+def without_keys(query: str) -> str:
+    """Return the query, as it was written, without the fields in which any API has its key."""
+    fields = query.split("&")
+    return "&".join(field for field in fields if unquote_plus(field.partition("=")[0]) not in KEY_PARAMETERS)
+
+
 def _secrets(headers: Mapping[str, str], query: str) -> tuple[str, ...]:
     """Return the credentials in the headers and the query, without a scheme such as Bearer or Basic."""
     fields = [*headers.items(), *parse_qsl(query)]

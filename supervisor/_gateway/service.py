@@ -29,6 +29,7 @@ _NAME = re.compile(r"[\w.:@/+=-]{1,120}", re.ASCII)
 class Forward(NamedTuple):
     """A request that goes to the target's first provider unsupervised."""
 
+    api: Api
     route: str
     body: bytes
     target: Target
@@ -59,9 +60,21 @@ class Service:
             return await self._measure(headers, api, known, client, given)
         if method == "POST" and known == api.describing_route:
             return self._describe(api, known, await parse_body(api, body))
+        if implied and known in (api.route, api.counting_route):
+            raise ApiError(405, "method_not_allowed", "this route takes only POST")
+        return self._other(api, route, client, body)
+
+    def _other(self, api: Api, route: str, client: Client, body: bytes) -> Forward | Json:
+        """Serve a route about which the gateway knows nothing, or only what to say in a server's place."""
         target = self.targets.default(api.name)
-        answer = None if target.speaker(api) else api.stand_in(known, {})
-        return Forward(route, body, target) if answer is None else answer
+        if target.speaker(api):
+            return Forward(api, route, body, target)
+        # Vertex AI has other vendors' APIs too, at paths under /v1 that look like Gemini's.
+        has_own_key_only = api.key_header in client.headers and DEFAULT_API.key_header not in client.headers
+        if route.startswith(f"{DEFAULT_API.root}/") and not has_own_key_only:
+            return Forward(DEFAULT_API, route.removeprefix(DEFAULT_API.root), body, target)
+        answer = api.stand_in(route, {})
+        return Forward(api, route, body, target) if answer is None else answer
 
     def _describe(self, api: Api, route: str, body: Json) -> Forward | Json:
         target = self.targets.pick(api.name, body.get("model") or body.get("name"))
@@ -142,4 +155,4 @@ def _pass_on(api: Api, route: str, body: Json, target: Target) -> Forward:
     """Forward a history unsupervised."""
     model = target.model or getattr(target.chain[0].provider, "model", None)
     route, body = api.write_route(route, body | {"model": model} if target.has_model else body)
-    return Forward(route, dumps(body), target)
+    return Forward(api, route, dumps(body), target)

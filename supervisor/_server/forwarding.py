@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway.call import Client, Target
 from supervisor._gateway.charges import Charge
-from supervisor._gateway.headers import response_headers
+from supervisor._gateway.headers import response_headers, without_keys
+from supervisor._gateway.service import Forward
 from supervisor._wire.listing import Listing
 from supervisor._wire.registry import DEFAULT_API
 from supervisor._wire.served import Api
@@ -23,10 +24,9 @@ from supervisor.providers._transport import AiohttpResponse
 _LIST_SECONDS = 5.0
 
 
-async def forward(
-    request: web.BaseRequest, api: Api, route: str, body: bytes, client: Client, target: Target
-) -> web.StreamResponse:
+async def forward(request: web.BaseRequest, sent: Forward, client: Client) -> web.StreamResponse:
     """Send a request to the first provider as it is, stream the answer back, and charge for it."""
+    api, route, body, target = sent
     provider, charge = target.chain[0].provider, Charge(target.chain[0], request.method, route, body)
     # The response ends only once it is returned, so a client that has it whole has been charged.
     async with charge.incurring():
@@ -95,7 +95,9 @@ async def _open(
     given = {name: request.headers.get(name, "") for name in ("content-type", "accept")}
     kept = {name: value for name, value in given.items() if value and value.isascii()}
     # A query may hold a key, and a POST may have picked a provider that the key was not meant for.
-    query = client.query if target.takes_key or request.method != "POST" else ""
+    query = client.query
+    if not target.takes_key:
+        query = "" if request.method == "POST" else without_keys(query)
     try:
         with anyio.fail_after(max(provider.stall_seconds, 600)):
             proxy = replace(proxy, headers={**proxy.headers, **kept}, query=query)

@@ -1,10 +1,12 @@
 """The server, and its routes."""
 
+import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
@@ -29,6 +31,18 @@ _IDLE_SECONDS = 75.0
 
 Scrape = Callable[[str], tuple[bytes, str]]
 """From an Accept header to the metrics and their content type."""
+
+
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp's error quotes the line of a request that it cannot parse, and that line may hold a key."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "a request was not valid HTTP (%s)", (type(error).__name__,)
+        record.exc_info = None
+    return True
+
+
+_log = logging.getLogger("supervisor.server")
+_log.addFilter(_without_request)
 
 
 @asynccontextmanager
@@ -88,7 +102,11 @@ class Gateway:
         self._in_flight = 0
         self._stopping = False
         self.server = web.Server(
-            self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=_IDLE_SECONDS
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_log,
+            keepalive_timeout=_IDLE_SECONDS,
         )
 
     async def prepare(self) -> None:
@@ -164,7 +182,7 @@ class Gateway:
                 return _json(listed)
         answer = await self._service.answer(request.method, api, route, request.headers, client, body)
         if isinstance(answer, Forward):
-            return await forwarding.forward(request, api, answer.route, answer.body, client, answer.target)
+            return await forwarding.forward(request, answer, client)
         if not isinstance(answer, Exchange):
             return _json(answer)
         self._exchanges.add(answer)

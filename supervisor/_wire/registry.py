@@ -43,4 +43,12 @@ def find_route(path: str, headers: Mapping[str, str]) -> tuple[Api, str | None]:
     by_header = [api for api in APIS.values() if api.version_header and api.version_header in headers]
     api = [*by_path, *by_header, DEFAULT_API][0]
     route = api.route_in(path)
-    return api, route if route and _ROUTE.fullmatch(route) else None
+    return api, route if route and _ROUTE.fullmatch(_without_model(api, route)) else None
+
+
+def _without_model(api: Api, route: str) -> str:
+    """A route that names a model is written anew for the upstream, so the name may hold any character."""
+    known, implied = api.read_route(route)
+    if "model" in implied and known in (api.route, api.counting_route):
+        return api.write_route(known, implied | {"model": "any"})[0].partition("?")[0]
+    return route

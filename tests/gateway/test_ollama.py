@@ -7,7 +7,10 @@ from contextlib import asynccontextmanager
 import ollama
 import pytest
 
+from supervisor._config.gateway import read_gateway
+from supervisor._config.providers import ProviderEntry
 from supervisor._guard.markers import own_words
+from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, LOOP, SCHEMA, User, asking, fetch, gateway
 from tests.gemini import server as gemini
 from tests.servers import APIS, Call, Raw, Reply, serve
@@ -355,6 +358,14 @@ async def test_a_providers_name_is_a_model_that_can_be_listed_shown_and_loaded(j
         {"num_ctx": 2048, "num_gpu": 1},
         [],
     )
+
+
+async def test_a_provider_may_have_the_name_that_the_upstream_would_get_for_this_api():
+    own = ProviderEntry(Scripted([ANSWER]), ())
+    providers = {"upstream-ollama": own}
+    config = read_gateway({"upstream": "http://127.0.0.1:1", "fallbacks": ["upstream-ollama"]}, providers)
+    assert providers["upstream-ollama"] is own
+    assert providers[config.defaults["ollama"]].fallbacks == ("upstream-ollama",)
 
 
 async def test_the_gateway_stands_in_for_ollama_before_another_server(journal):

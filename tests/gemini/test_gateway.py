@@ -1,8 +1,10 @@
 """Gemini's routes, keys and framing at the gateway, and Gemini as the fallback of other APIs' clients."""
 
+import asyncio
 import json
 import logging
 import random
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -56,6 +58,33 @@ async def test_the_clients_version_and_project_go_only_where_its_key_does(journa
     async with serve(ANSWER) as server, gateway(journal, server.provider(path=base, api_key=key)) as running:
         answer = await fetch(running, asked, QUESTION)
     assert (answer.status, [(each.path, each.body) for each in server.requests]) == (200, [(sent, QUESTION)])
+
+
+@pytest.mark.parametrize("method", ["generateContent", "countTokens"])
+@pytest.mark.parametrize("model", ["flash(high)", "pro[1m]", "modèle 2", "50%", "a?b#c", "../../admin"])
+async def test_a_models_name_may_hold_any_character(journal, model, method):
+    path = f"/v1beta/models/{quote(model, safe='')}:{method}"
+    async with serve(ANSWER) as server, gateway(journal, upstream=server.url) as running:
+        assert (await fetch(running, path, QUESTION)).status == 200
+        assert (await fetch(running, path, method="GET")).status == 405
+    [request] = server.requests
+    _, version, collection, last = request.path.partition("?")[0].split("/")
+    assert (version, collection, unquote(last).rpartition(":")[0]) == ("v1beta", "models", model)
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        ("/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict", {}, 200),
+        ("/v1/embeddings", {"x-goog-api-key": KEY, "authorization": f"Bearer {KEY}"}, 200),
+        ("/v1/files", {"x-goog-api-key": KEY}, 404),
+        ("/v1beta/files", {}, 404),
+    ],
+)
+async def test_another_provider_keeps_its_routes_under_v1(journal, path, headers, status):
+    async with servers.serve() as server, gateway(journal, server.provider("anthropic")) as running:
+        server.routes[path] = Raw(200, {})
+        assert (await fetch(running, path, {}, headers)).status == status
 
 
 async def test_a_body_cannot_choose_the_path(journal):
@@ -147,6 +176,29 @@ async def test_a_key_goes_to_its_upstream_and_nowhere_else(journal, caplog, in_q
     assert "must wait" in str(running.events)
     assert KEY not in f"{fallback.requests} {running.events} {caplog.text}"
     assert not any(KEY.encode() in file.read_bytes() for file in journal.parent.iterdir())
+
+
+@pytest.mark.parametrize("path", ["/v1/models", "/v1/files", "/api/tags"])
+async def test_a_key_in_the_query_of_a_shared_route_stays_here(journal, path):
+    async with (
+        servers.serve() as server,
+        gateway(journal, server.provider("openai", api_key="own")) as running,
+    ):
+        await fetch(running, f"{path}?key={KEY}&limit=3", method="GET")
+    assert [request.path.partition("?")[2] for request in server.requests] == ["limit=3"]
+
+
+@pytest.mark.parametrize(
+    "head", [f"POST /v1beta/models/a b?key={KEY} HTTP/1.1", f"GET / HTTP/1.1\r\nx-goog-api-key: {KEY}\n"]
+)
+async def test_a_request_that_is_not_http_is_logged_without_its_key(journal, caplog, head):
+    async with serve() as server, gateway(journal, server.provider()) as running:
+        reader, writer = await asyncio.open_connection(*running.url.removeprefix("http://").split(":"))
+        writer.write(f"{head}\r\n\r\n".encode())
+        assert b" 400 " in await reader.readline()
+        writer.close()
+        await writer.wait_closed()
+    assert ("not valid HTTP" in caplog.text, KEY in caplog.text) == (True, False)
 
 
 async def test_a_key_in_the_query_is_not_passed_on_to_a_provider_with_its_own(journal):

@@ -52,7 +52,8 @@ def piece(path, **value):
         ("/v1/models/ft:gpt:dogs", {}, ("openai", "/models/ft:gpt:dogs")),
         ("/v1/chat/completions", {"x-goog-api-key": "k"}, ("openai", "/chat/completions")),
         ("/api/runs", {"x-goog-api-key": "k"}, ("gemini", None)),
-        ("/v1beta/models/../../admin:generateContent", {}, ("gemini", None)),
+        ("/v1beta/models/../../admin:embedContent", {}, ("gemini", None)),
+        ("/v1beta/projects/../locations/../models/m:generateContent", {}, ("gemini", None)),
     ],
 )
 def test_which_paths_are_geminis(path, headers, expected):
