@@ -120,6 +120,7 @@ async def test_a_fallback_in_another_api_rescues_it_and_gemini_then_takes_the_hi
     assert (running.actions, len(runs(running))) == (["block", "escalate"], 1)
     assert b"Under the porch." in fallback.requests[1].raw
     for request in fallback.requests:
+        assert (len(request.body["tools"]), request.body.get("tool_choice")) == (1, None)
         assert KEY not in f"{request.path} {request.headers} {request.raw}"
         assert not any(signature.encode() in request.raw for signature in (UNSIGNED, *first.signatures))
     assert parts_of(first.requests[-1], "thoughtSignature")[-1] == UNSIGNED

@@ -303,3 +303,20 @@ async def test_a_launched_agent_runs_on_it():
     assert (result.output, last.path, last.headers["x-goog-api-key"]) == (ANSWER, SSE, "own-key")
     assert parts_of(last, "thoughtSignature") == server.signatures[:2]
     assert last.body["generationConfig"] == {"temperature": 0.7}
+
+
+@pytest.mark.parametrize(
+    ("mode", "choice"),
+    [
+        (None, None),
+        ("AUTO", None),
+        ("VALIDATED", None),
+        (0, None),
+        ("none", "none"),
+        (3, "none"),
+        (2, "required"),
+    ],
+)
+def test_calls_are_forbidden_or_required_only_if_the_client_says_so(mode, choice):
+    options, _ = API.export({"toolConfig": {"functionCallingConfig": {"mode": mode}}})
+    assert (options.get("tool_choice"), API.export({})) == (choice, ({}, []))

@@ -8,6 +8,7 @@ import sys
 import ollama
 import openai
 import pytest
+from google import genai
 
 from supervisor import Policy
 from supervisor._guard.markers import own_words
@@ -112,6 +113,23 @@ def test_an_openai_client_is_translated(ollama_server, tmp_path):
         said = client.chat.completions.create(messages=[{"role": "user", "content": QUESTION}], **asked)
         assert "smollm:latest" in [model.id for model in client.models.list()]
     assert "Paris" in said.choices[0].message.content
+
+
+def test_a_gemini_client_has_its_function_called(ollama_server, tmp_path):
+    calls = []
+
+    def today() -> str:
+        """Give today's date."""
+        calls.append("today")
+        return "Friday"
+
+    with (
+        supervisor_serve(tmp_path, "--upstream", ollama_server.url, "--upstream-kind", "ollama") as gateway,
+        genai.Client(api_key="none", http_options={"base_url": gateway.url}) as client,
+    ):
+        chat = client.chats.create(model="smollm", config={"tools": [today], "max_output_tokens": 40})
+        assert chat.send_message("Which day is it?").text
+    assert calls == ["today"]
 
 
 def test_the_ready_config_runs(ollama_server, tmp_path):

@@ -82,7 +82,7 @@ def export(body: Json) -> tuple[Json, list[str]]:
         options["response_format"] = {"type": "json_object"}
     elif kind not in ("", "text/plain"):
         refused.append("responseMimeType")
-    if choice := _CHOICES.get(str(_calling(body).get("mode")).upper()):
+    if choice := _CHOICES.get(str(_calling(body).get("mode") or "").upper()):
         options["tool_choice"] = choice
     unknown = other_fields(body, (*ROUTE_FIELDS, *_READ, *_ADVISORY))
     return options, [*(f"generationConfig.{name}" for name in refused), *unknown]
