@@ -30,7 +30,7 @@ QUESTION = "What is the capital of France?"
 
 
 def serving(folder, server, **policy):
-    """Retries are sampled. However they go, by default none ends the run here."""
+    """A retry's seed is fixed, but another processor may round differently, so no retry ends the run."""
     table = "".join(f"{key} = {value}\n" for key, value in {"halt_after": 50, **policy}.items())
     config = folder / "gateway.toml"
     config.write_text(f'[gateway]\nupstream = "{server.url}"\nkeep_alive_seconds = 0.01\n[policy]\n{table}')
