@@ -15,6 +15,7 @@ from supervisor.integrations._sdk.backlog import FRAMING_BYTES, aread_backlog, b
 from supervisor.integrations._sdk.handover import (
     Act,
     Asked,
+    Closed,
     Handover,
     Send,
     ServerResponse,
@@ -80,6 +81,11 @@ class _Caller:
         """Whether the body can be read straight from its stream, which spares each chunk the decoding."""
         return not (self._upstream.is_stream_consumed or "content-encoding" in self._upstream.headers)
 
+    def _to_raise(self, error: Exception) -> Any:
+        if isinstance(error, Closed):
+            return self._httpx.ReadError("The stream or its client was closed", request=self._request)
+        return self._supervision.for_sdk(error)
+
     def _failed(self, error: Any) -> None:
         error.request = self._request
         self._handover.failed(error, timed_out=isinstance(error, self._httpx.TimeoutException))
@@ -94,7 +100,7 @@ class SyncCaller(_Caller):
         handover = self._handover = Handover(engine, self._asked, partial(woken.put, None))
         chunks: Any = None
         try:
-            step: Step = handover.next_step()
+            step: Step = handover.start()
             while step is not Act.END:
                 if isinstance(step, ServerResponse):
                     backlog = self._backlog
@@ -134,7 +140,7 @@ class SyncCaller(_Caller):
                     yield inner.send(self._upstream_request(step), stream=True, **self._options)
                     return
                 elif isinstance(step, Exception):
-                    raise supervision.for_sdk(step)
+                    raise self._to_raise(step)
                 step = handover.next_step()
         finally:
             self.leave()
@@ -148,6 +154,8 @@ class SyncCaller(_Caller):
 class AsyncCaller(_Caller):
     """The same as `SyncCaller`, step for step."""
 
+    _closing: asyncio.Task[None] | None = None
+
     async def steps(self) -> AsyncGenerator[Any, None]:
         supervision, inner, woken = self._supervision, self._inner, asyncio.Event()
         engine = supervision.engine()
@@ -159,7 +167,7 @@ class AsyncCaller(_Caller):
         handover = self._handover = Handover(engine, self._asked, wake)
         chunks: Any = None
         try:
-            step: Step = handover.next_step()
+            step: Step = handover.start()
             while step is not Act.END:
                 if isinstance(step, ServerResponse):
                     backlog = self._backlog
@@ -199,17 +207,22 @@ class AsyncCaller(_Caller):
                     yield await inner.send(self._upstream_request(step), stream=True, **self._options)
                     return
                 elif isinstance(step, Exception):
-                    raise supervision.for_sdk(step)
+                    raise self._to_raise(step)
                 step = handover.next_step()
         finally:
             handover.cancel()
             await self._close_upstream(chunks)
 
     async def _close_upstream(self, chunks: object) -> None:
-        if isinstance(chunks, AsyncGenerator):
-            await chunks.aclose()
-        if self._upstream is not None:
-            await self._upstream.aclose()
+        """It has a task of its own, since a cancellation half way would leave the request in the pool."""
+        if upstream := self._upstream:
+            self._upstream, self._closing = None, asyncio.create_task(upstream.aclose())
+        try:
+            if self._closing and not self._closing.done():
+                await asyncio.shield(self._closing)
+        finally:
+            if isinstance(chunks, AsyncGenerator):
+                await chunks.aclose()
 
     async def leave(self) -> None:
         self._handover.cancel()

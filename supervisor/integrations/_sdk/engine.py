@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 import anyio
@@ -23,6 +24,7 @@ from supervisor.events import Event
 Work = Callable[[Service], Coroutine[Any, Any, None]]
 
 _STOP_SECONDS = 15.0
+_THREADS = ("supervisor engine", "supervisor journal")
 _log = logging.getLogger("supervisor")
 _running: set["Engine"] = set()
 
@@ -30,7 +32,7 @@ _running: set["Engine"] = set()
 class _Selector(selectors.DefaultSelector):
     """Lets go of a lock for as long as its event loop sleeps."""
 
-    def __init__(self, lock: threading.Lock) -> None:
+    def __init__(self, lock: threading.RLock) -> None:
         super().__init__()
         self._lock = lock
 
@@ -43,12 +45,17 @@ class _Selector(selectors.DefaultSelector):
 
 
 class Engine:
-    """Runs a `Supervisor` and the gateway's core. Another thread may use their objects under `lock`."""
+    """Runs a `Supervisor` and the gateway's core. Another thread may use their objects under `lock`.
 
-    def __init__(self, supervisor: Supervisor, config: GatewayConfig) -> None:
+    But it should wake a task only through `call_soon`. If Ctrl-C came while it was settling a future, the
+    task that waits for that would never run again.
+    """
+
+    def __init__(self, supervisor: Supervisor, config: GatewayConfig, *, has_journal: bool) -> None:
+        self.has_journal = has_journal
         self._supervisor, self._config = supervisor, config
         self.pid = os.getpid()
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.loop = asyncio.SelectorEventLoop(_Selector(self.lock))
         self.loop.set_debug(False)  # It would refuse what callers do under the lock.
         self.events: dict[Exchange, list[Event]] = {}
@@ -59,29 +66,22 @@ class Engine:
         """Has the error if the journal cannot be opened. The thread then ends."""
         self.started.set_running_or_notify_cancel()
         self._queue = asyncio.Queue[Work | None]()
-        self._stopped = False
+        self.stopped = False
         self._thread = threading.Thread(target=self._run, name="supervisor engine", daemon=True)
-        _running.add(self)
         self._thread.start()
 
     def start_soon(self, work: Work) -> bool:
         """Call `work` in a task of its own. Return False if the engine has stopped."""
         with self.lock:
-            if self._stopped:
-                return False
-            self._queue.put_nowait(work)
-            self.wake()
-            return True
+            if not self.stopped:
+                self.call_soon(partial(self._queue.put_nowait, work))
+            return not self.stopped
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         """It takes no lock, so the garbage collector may call it at any moment."""
         if self.pid == os.getpid():
             with suppress(RuntimeError):  # The loop has closed.
                 self.loop.call_soon_threadsafe(callback, context=Context())
-
-    def wake(self) -> None:
-        """Have the loop run what another thread has made ready under the lock."""
-        self.call_soon(lambda: None)
 
     def take_stray_events(self) -> list[Event]:
         with self.lock:
@@ -93,7 +93,9 @@ class Engine:
         self.call_soon(self._stop)
 
     def join(self) -> None:
-        if self.pid == os.getpid():
+        """A signal handler or a finalizer may call this in the middle of the work that it would wait for."""
+        in_the_way = self.lock._is_owned() or threading.current_thread().name in _THREADS  # type: ignore[attr-defined]
+        if self.pid == os.getpid() and not in_the_way:
             self._thread.join(_STOP_SECONDS)
 
     def take(self, event: Event, /) -> None:
@@ -105,10 +107,11 @@ class Engine:
         pass
 
     def _stop(self) -> None:
-        self._stopped = True
-        self._queue.put_nowait(None)
+        self.stopped = True
+        self.loop.call_soon(self._queue.put_nowait, None)  # It follows all the work that was accepted.
 
     def _run(self) -> None:
+        _running.add(self)
         try:
             with self.lock, closing(self.loop):
                 self.loop.run_until_complete(self._serve())
@@ -135,7 +138,8 @@ class Engine:
 
 @atexit.register
 def _stop_all() -> None:
-    engines = tuple(_running)
+    """One with no journal to close is left to a daemon thread that is using it, and ends as that does."""
+    engines = [engine for engine in tuple(_running) if engine.has_journal or not engine.events]
     for engine in engines:
         engine.stop()
     for engine in engines:

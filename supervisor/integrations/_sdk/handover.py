@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -19,7 +20,7 @@ from supervisor._gateway.service import Forward, Service
 from supervisor._wire.served import Api
 from supervisor._wire.text import dumps
 from supervisor._wire.types import ApiError, Json
-from supervisor.errors import ConfigError, Halted, ProviderError, ProvidersUnavailable, UsageError
+from supervisor.errors import ConfigError, Halted, ProviderError, ProvidersUnavailable
 from supervisor.events import Event
 from supervisor.integrations._sdk.engine import Engine
 
@@ -48,6 +49,10 @@ class Act(Enum):
     WAIT = auto()
     """Wait to be woken."""
     END = auto()
+
+
+class Closed(Exception):
+    """The stream or its client was closed before the reply had ended."""
 
 
 class Asked(NamedTuple):
@@ -119,7 +124,7 @@ class Handover:
     def __init__(self, engine: Engine, asked: Asked, wake: Callable[[], None]) -> None:
         """`wake` is called in the engine's thread, once after each `Act.WAIT`."""
         self._engine, self._asked, self._wake = engine, asked, wake
-        self._lock, self._loop = engine.lock, engine.loop
+        self._lock = engine.lock
         self._scope: anyio.CancelScope | None = None
         self._cancelled = self._waiting = self._has_head = False
         self._exchange: Exchange | None = None
@@ -133,10 +138,12 @@ class Handover:
         """What the client's HTTP library raised for the latest request to its server."""
         self.streams = False
         """Whether the SDK asked for a stream."""
-        if not engine.start_soon(self._serve):
-            self._last = _closed()
 
     # The caller's side
+
+    def start(self) -> Step:
+        """Return the first step. Call `cancel` afterwards, even if this is interrupted."""
+        return self.next_step() if self._engine.start_soon(self._serve) else Closed()
 
     def next_step(self) -> Step:
         with self._lock:
@@ -167,11 +174,7 @@ class Handover:
             self._response = response = ServerResponse(status, headers, self._notify)
             if is_reply and 200 <= status < 300 and self.streams and self._exchange and not self._has_head:
                 self._set_head(self._exchange.begin_stream(headers))
-            if self._sending.done():
-                response.closed = True
-            else:
-                self._sending.set_result(response)
-                self._engine.wake()
+            self._engine.call_soon(partial(_settle, self._sending, response))
 
     def failed(self, error: Exception, *, timed_out: bool) -> None:
         """The request to the server, or a read of its response, failed in the client's HTTP library."""
@@ -182,9 +185,8 @@ class Handover:
             if response := self._response:
                 response.error = fault if timed_out else None
                 self._stop_reading(response, ended=True)
-            elif not self._sending.done():
-                self._sending.set_exception(fault)
-                self._engine.wake()
+            else:
+                self._engine.call_soon(partial(_settle, self._sending, fault))
 
     def cancel(self) -> None:
         """Any thread may call it, at any moment."""
@@ -193,8 +195,7 @@ class Handover:
 
     def _stop_reading(self, response: ServerResponse, *, ended: bool) -> None:
         response.take, response.ended = None, ended
-        response.woken.set()
-        self._engine.wake()
+        self._engine.call_soon(response.woken.set)
 
     def _next(self) -> Step:
         response, out = self._response, self._out
@@ -246,7 +247,7 @@ class Handover:
         except Exception as error:
             self._end(error)
         finally:
-            self._end(Act.END if self._cancelled and self._has_head else _closed())
+            self._end(Closed())
 
     async def _answer(self, service: Service) -> Step:
         api, route, headers, query, body = self._asked
@@ -323,5 +324,11 @@ class Handover:
             self._wake()
 
 
-def _closed() -> UsageError:
-    return UsageError("the supervised client has been closed")
+def _settle(sending: asyncio.Future[ServerResponse], outcome: ServerResponse | Exception) -> None:
+    if isinstance(outcome, Exception):
+        if not sending.done():
+            sending.set_exception(outcome)
+    elif sending.done():
+        outcome.close()
+    else:
+        sending.set_result(outcome)

@@ -1,6 +1,5 @@
 """The response that the SDK gets, whose body is what a caller's steps yield."""
 
-import inspect
 import time
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
@@ -60,11 +59,10 @@ class _Stream:
         )
 
     def aiter_bytes(self: Any, chunk_size: int | None = None) -> Any:
-        return (
-            aiter(self.stream)
-            if self._take_as_it_is(chunk_size)
-            else cast(Any, super()).aiter_bytes(chunk_size)
-        )
+        if not self._take_as_it_is(chunk_size):
+            return cast(Any, super()).aiter_bytes(chunk_size)
+        # Given the generator itself, the SDK would close it while an event loop that is ending does too.
+        return self.stream if isinstance(self.stream, _AsyncBody) else aiter(self.stream)
 
     def _take_as_it_is(self: Any, chunk_size: int | None) -> bool:
         if chunk_size or self.is_stream_consumed or self.is_closed:
@@ -84,8 +82,6 @@ class _SyncBody:
 
     def close(self) -> None:
         self._caller.leave()
-        if inspect.getgeneratorstate(self.steps) != inspect.GEN_RUNNING:
-            self.steps.close()
 
 
 class _AsyncBody:
@@ -97,7 +93,10 @@ class _AsyncBody:
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self.steps
 
+    async def __anext__(self) -> Any:
+        return await anext(self.steps)
+
     async def aclose(self) -> None:
         await self._caller.leave()
-        if not cast("AsyncGeneratorType[Any, None]", self.steps).ag_running:
+        if cast("AsyncGeneratorType[Any, None]", self.steps).ag_await is None:
             await self.steps.aclose()

@@ -69,7 +69,20 @@ def supervise(
     if journal is not None:
         open_store(journal).close()  # A mistake shows now, and not at the first request.
     inner = http_client.unwrap(given._client)
-    return cast(ClientT, given.copy(http_client=http_client.wrap(inner, _library_of(inner), supervision)))
+    return cast(ClientT, _copy(given, http_client.wrap(inner, _library_of(inner), supervision)))
+
+
+def _copy(client: Any, http: object) -> object:
+    """The SDK makes a copy by calling the client's class, which may be the program's own."""
+    fix = "its __init__ must take **options, and pass them to the SDK's"
+    refusal = ConfigError(f"client: {type(client).__name__} cannot be copied with another http_client; {fix}")
+    try:
+        copy = client.copy(http_client=http)
+    except TypeError as error:
+        raise refusal from error
+    if copy._client is not http:
+        raise refusal
+    return copy
 
 
 def _sdk_of(client: object) -> _Sdk:

@@ -46,6 +46,7 @@ class Supervision:
         self._stop = stop
         self._starting = threading.Lock()
         self._engine: Engine | None = None
+        self._closed = False
         self._supervisor()  # It checks the settings.
 
     def find_route(self, path: str) -> tuple[Api, str] | None:
@@ -59,7 +60,10 @@ class Supervision:
         return max(found, key=lambda each: len(each[1]), default=None)
 
     def engine(self) -> Engine:
-        """It starts with the first request, so that a program may fork after it has made its client."""
+        """It starts with the first request, so that a program may fork after it has made its client.
+
+        It starts again for a request that an `atexit` function makes after ours has stopped it.
+        """
         with self._starting:
             engine = self._engine
             if engine and engine.pid != os.getpid():
@@ -67,9 +71,12 @@ class Supervision:
                     fix = "make no request before the fork, or start the processes with 'spawn'"
                     raise self.for_sdk(UsageError(f"journal: SQLite cannot be used across a fork; {fix}"))
                 engine = None
+            elif engine and engine.stopped and not self._closed:
+                engine = None
             if engine is None or (engine.started.done() and engine.started.exception()):
-                engine = self._engine = Engine(self._supervisor(), self._config())
-                weakref.finalize(self, engine.stop)
+                has_journal = self._journal is not None
+                engine = self._engine = Engine(self._supervisor(), self._config(), has_journal=has_journal)
+                weakref.finalize(self, engine.stop).atexit = False
             return engine
 
     def check_started(self, engine: Engine) -> None:
@@ -77,6 +84,7 @@ class Supervision:
             raise self.for_sdk(error)
 
     def close(self) -> None:
+        self._closed = True
         if engine := self._engine:
             engine.stop()
             engine.join()
