@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import anthropic
@@ -69,10 +69,11 @@ def create(client: Any, api: str, model: str) -> Any:
     return client.messages.create(model=model, messages=messages, max_tokens=9999, stream=True)
 
 
+@contextmanager
 def reader(
     url: str, api: str, style: str, supervised: bool, runner: asyncio.Runner
-) -> Callable[[str], float]:
-    """Return a function from a model to the CPU that its reply takes to read."""
+) -> Iterator[Callable[[str], float]]:
+    """Give a function from a model to the CPU that its reply takes to read."""
     sdk, name = (anthropic, "Anthropic") if api == "Messages" else (openai, "OpenAI")
     base_url = url if sdk is anthropic else f"{url}/v1"
     client = getattr(sdk, name if style == "sync" else f"Async{name}")(base_url=base_url, api_key="none")
@@ -91,7 +92,10 @@ def reader(
         return time.process_time() - began
 
     read(f"{SHORT} unpaced")
-    return read
+    yield read
+    closing = client.close()
+    if style == "async":
+        runner.run(closing)
 
 
 def streams(url: str, rounds: int) -> None:
@@ -99,8 +103,8 @@ def streams(url: str, rounds: int) -> None:
     print("|---|---|---|--:|--:|--:|--:|")
     cases = itertools.product(("Chat Completions", "Responses", "Messages"), ("sync", "async"))
     for api, style in cases:
-        with asyncio.Runner() as runner:
-            readers = [reader(url, api, style, supervised, runner) for supervised in (False, True)]
+        with asyncio.Runner() as runner, ExitStack() as stack:
+            readers = [stack.enter_context(reader(url, api, style, ours, runner)) for ours in (False, True)]
             for way, chunks in LONG.items():
                 rows = []
                 for _ in range(rounds):

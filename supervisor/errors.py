@@ -79,6 +79,10 @@ class Halted(SupervisorError):
         super().__init__(detail)
         self.reason: HaltReason = reason
 
+    def __reduce__(self) -> tuple[type["Halted"], tuple[HaltReason, str]]:
+        """A copy is a plain `Halted`, since an SDK's or a framework's subclass may not be importable."""
+        return Halted, (self.reason, str(self))
+
 
 def describe(error: BaseException) -> str:
     """An error's type and message. A group gives all of its members."""

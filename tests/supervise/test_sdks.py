@@ -85,7 +85,7 @@ async def test_a_halt_is_one_exception_that_is_not_retried(api, style, sync, stu
             assert events[-1].status == "halted"
     assert len(server.requests) == (4 if stuck is STORY else 6)
     assert isinstance(raised.value, anthropic.AnthropicError if api == "anthropic" else openai.OpenAIError)
-    copy = pickle.loads(pickle.dumps(raised.value))
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(raised.value))))
     assert (type(copy), copy.reason, str(copy)) == (Halted, "loop", str(raised.value))
 
 
