@@ -89,6 +89,13 @@ class StreamMonitor:
             self._send(lane.channel, lane.holdback.push(text, novel, now))
         return finding
 
+    def room(self, delta: Delta) -> int:
+        """Return how many characters, from the start of this chunk on, will pass however they are cut."""
+        lane = self._lanes.get((delta.channel, delta.index))
+        if not (self._judging and lane and lane.detector) or lane.tracker or self._repeats:
+            return 0
+        return max(min(lane.detector._room(), self._policy.max_reply_chars - self.chars), 0)
+
     def hold_early(self) -> None:
         """Hold text from its first few words that repeat. Call this before the first chunk."""
         self._repeats = RepeatWatch() if self._releasing else None

@@ -152,7 +152,7 @@ class Attempt:
             if not count:
                 self._on_first_chunk()
                 if isinstance(chunks, HttpChunks):
-                    chunks.shortcut = self._take
+                    chunks.shortcut, chunks.room = self._take, self._review.monitor.room
             if not self._take(chunk):
                 # In a cancelled scope, only what has already arrived can still be read.
                 scope.cancel()
@@ -178,7 +178,7 @@ class Attempt:
 
     async def _drain(self, chunks: AsyncIterator[Chunk]) -> None:
         if isinstance(chunks, HttpChunks):
-            chunks.shortcut = None
+            chunks.shortcut = chunks.room = None
         self._outcome = cut = Cut()
         for _ in range(_LATE_CHUNKS):
             chunk = await anext(chunks, None)

@@ -4,6 +4,7 @@ import gzip
 import ssl
 import threading
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from ipaddress import ip_address
@@ -176,6 +177,23 @@ async def test_a_backlog_is_read_at_one_go_and_none_of_it_waits_for_more(sync):
                     break
             await (Awaited(response).close() if sync else response.aclose())
     assert len(reads) < 10
+
+
+@pytest.mark.parametrize("size", [1, 4, 7])
+def test_a_loop_is_cut_at_the_same_place_however_fast_it_arrives(size):
+    looping = Reply(f"{ANSWER} Here is the whole story of it. {LOOP * 30}", size=size)
+
+    def outcome(first):
+        events = []
+        with (
+            serve_in_thread(first, ANSWER) as server,
+            supervise(new_client(server), on_event=events.append) as client,
+        ):
+            text = text_of(client.chat.completions.create(**ASKED, stream=True))
+        (found,) = (event for event in events if event.type == "loop_detected")
+        return text, found.offset, found.saved
+
+    assert outcome(Raw(200, b"".join(looping.events("openai")))) == outcome(replace(looping, delay=0.001))
 
 
 def test_a_stream_begins_when_the_server_accepts_it():

@@ -68,6 +68,10 @@ class StreamDetector:
             self.novel = self._offset + len(pending)
         return found
 
+    def _room(self) -> int:
+        """Return how many more characters would be released with no further look."""
+        return self._quiet - len(self._pending) - 1
+
     def close(self) -> Finding | None:
         """End the stream. One that ends by itself is no loop, so whatever was held is released."""
         if not (self._judge and self._judge.stopped):
