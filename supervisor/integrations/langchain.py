@@ -16,9 +16,10 @@ except ImportError as error:
 
 from supervisor.errors import Halted
 from supervisor.integrations._frameworks import langchain_messages as messages
-from supervisor.integrations._frameworks.conversations import Conversations, OnEvent, Origin
+from supervisor.integrations._frameworks.conversations import Conversations, Origin
 from supervisor.integrations._frameworks.langgraph_tool_node import Result, SupervisedToolNode
 from supervisor.integrations._frameworks.notes import NOTHING, RETRY_TEMPERATURE, Carried, is_cold
+from supervisor.integrations._on_event import OnEvent
 from supervisor.policy import Policy
 
 __all__ = ["SupervisedToolNode", "SupervisorMiddleware"]

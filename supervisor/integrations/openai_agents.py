@@ -29,10 +29,11 @@ except ImportError as error:
 
 from supervisor._gateway.sized_cache import SizedCache
 from supervisor.errors import ConfigError, Halted
-from supervisor.integrations._frameworks.conversations import Conversations, OnEvent, Place, is_unique
+from supervisor.integrations._frameworks.conversations import Conversations, Place, is_unique
 from supervisor.integrations._frameworks.notes import Carried
 from supervisor.integrations._frameworks.openai_agents_model import RetryingModel, RetryingProvider
 from supervisor.integrations._frameworks.openai_agents_run import Run
+from supervisor.integrations._on_event import OnEvent
 from supervisor.policy import Policy
 
 __all__ = ["SupervisorGuardrails"]

@@ -16,8 +16,9 @@ except ImportError as error:
 
 from supervisor.errors import Halted
 from supervisor.integrations._frameworks import pydantic_ai_messages as messages
-from supervisor.integrations._frameworks.conversations import Conversations, OnEvent, Origin, Place
+from supervisor.integrations._frameworks.conversations import Conversations, Origin, Place
 from supervisor.integrations._frameworks.notes import NOTHING, RETRY_TEMPERATURE, Carried, is_cold
+from supervisor.integrations._on_event import OnEvent
 from supervisor.policy import Policy
 
 __all__ = ["SupervisorCapability"]

@@ -28,7 +28,7 @@ from supervisor._wire.fields import leftovers, read_function, stand_in, with_not
 from supervisor._wire.served import OURS, Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
-from supervisor._wire.tuning import TUNING
+from supervisor._wire.tuning import TUNING, effort_for
 from supervisor._wire.types import ApiError, Json, Request
 from supervisor.messages import Image, Message, Part, Reasoning, Text, ToolCall
 
@@ -128,7 +128,7 @@ class Messages(Api):
         if effort := config.get("effort"):
             options["reasoning_effort"] = effort if effort in ("low", "medium") else "high"
         elif budget := number_at(thinking, "budget_tokens"):
-            options["reasoning_effort"] = "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
+            options["reasoning_effort"] = effort_for(budget)
         if form := object_at(config, "format") or object_at(body, "output_format"):
             schema = {"name": "response", "schema": form.get("schema")}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}

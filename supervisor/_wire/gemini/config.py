@@ -10,7 +10,7 @@ from typing import Any
 from supervisor._wire.gemini.routes import ROUTE_FIELDS
 from supervisor._wire.gemini.schemas import schema_at
 from supervisor._wire.gemini.spelling import key_of, object_at, other_fields, string_at, value_at
-from supervisor._wire.tuning import TUNING
+from supervisor._wire.tuning import TUNING, effort_for
 from supervisor._wire.types import Json
 
 _SAMPLING = {
@@ -143,7 +143,7 @@ def _effort(thinking: Json) -> str | None:
         return level
     if not isinstance(budget, int | float) or budget < 0:  # A negative budget leaves it to the model.
         return None
-    return "none" if not budget else "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
+    return effort_for(budget) if budget else "none"
 
 
 def _format(response_format: Any) -> Json | None:

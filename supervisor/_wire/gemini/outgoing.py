@@ -4,9 +4,10 @@ An event has no name on the wire, so its name says how it is framed.
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from supervisor._wire.chat.outgoing import chunks_in
 from supervisor._wire.finish import MALFORMED, is_cut_short
 from supervisor._wire.gemini.calls import write_calls
 from supervisor._wire.gemini.config import wants_thoughts
@@ -83,13 +84,13 @@ class GeminiSplicer(Splicer):
         return self._framed(dumps(loads(data) | self._first) if self._first else data)
 
     def cut(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
-        first: Json = next(_chunks(sent), {})
+        first: Json = next(chunks_in(sent), {})
         self._first = {"responseId": first["responseId"]} if "responseId" in first else {}
         return []
 
     def close(self, sent: Sequence[SseEvent]) -> list[SseEvent]:
         events = []
-        if not any(map(_has_ending, _chunks(sent[::-1]))):  # The upstream hung up on a loop.
+        if not any(map(_has_ending, chunks_in(sent[::-1]))):  # The upstream hung up on a loop.
             ending = {"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "MAX_TOKENS"}
             events.append(self._framed(dumps({"candidates": [ending]})))
         return [*events, (_CLOSE, b"")] if self._is_array else events
@@ -107,7 +108,7 @@ def assemble(events: Sequence[SseEvent]) -> Json:
     response: Json = {}
     candidate: Json = {}
     joiner = PartJoiner()
-    for chunk in _chunks(events):
+    for chunk in chunks_in(events):
         for each in (chunk.pop("candidates", None) or ())[:1]:
             joiner.add(each)
             _lay_over(candidate, each)
@@ -131,7 +132,3 @@ def _lay_over(whole: Json, later: Json) -> None:
 def _has_ending(chunk: Json) -> bool:
     finished = any(candidate.get("finishReason") for candidate in (chunk.get("candidates") or ())[:1])
     return finished or bool((chunk.get("promptFeedback") or {}).get("blockReason"))
-
-
-def _chunks(events: Sequence[SseEvent]) -> Iterator[Json]:
-    return (loads(data) for _, data in events if data.startswith(b"{"))

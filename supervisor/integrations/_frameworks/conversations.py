@@ -8,14 +8,12 @@ have in their past. A history with no known reply gets a new Guard.
 """
 
 import functools
-import inspect
-import logging
 import re
 import threading
 import time
 import uuid
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -26,19 +24,16 @@ from supervisor._guard.keys import content_key, digest, history_keys
 from supervisor.errors import ConfigError
 from supervisor.events import Event
 from supervisor.integrations._frameworks.events import EventSource
+from supervisor.integrations._on_event import OnEvent, check_on_event, deliver
 from supervisor.messages import Message
 from supervisor.policy import Policy
 from supervisor.policy._policy import for_model
-
-OnEvent = Callable[[Event], object]
 
 KEPT_TURNS = 10_000
 """How many turns the remembered conversations may have in all. The least recently used are forgotten."""
 _FEWEST_TURNS, _MOST_TURNS = 5, 200
 """What one conversation counts as. A Guard's own memory stops growing at about the upper figure."""
 _RANDOM = re.compile(r"(?=[A-Za-z]*[0-9])[A-Za-z0-9]{8}|[A-Za-z]{16}")
-
-_log = logging.getLogger("supervisor")
 
 
 class Entry(NamedTuple):
@@ -89,8 +84,7 @@ class Conversations:
     def __init__(self, policy: Policy | None, on_event: OnEvent | None) -> None:
         if not isinstance(policy, Policy | None):
             raise ConfigError(f"policy: expected a Policy, got {type(policy).__name__}")
-        if on_event is not None and (not callable(on_event) or inspect.iscoroutinefunction(on_event)):
-            raise ConfigError("on_event: expected a plain function that takes an event, such as print")
+        check_on_event(on_event)
         self._policy_for = functools.lru_cache(64)(functools.partial(for_model, policy or Policy()))
         self._on_event = on_event
         self._lock = threading.Lock()
@@ -147,7 +141,7 @@ class Conversations:
             conversation.places.append(place)
             self._keep(conversation)
             events = _take_events(place, reply.message, len(messages), origin)
-        self._deliver(events)
+        deliver(self._on_event, events)
         return place
 
     def _going_on_from(self, place: Place | None, origin: Origin) -> _Conversation:
@@ -167,14 +161,6 @@ class Conversations:
             oldest, size = self._sizes.popitem(last=False)
             self._size -= size
             oldest.places.clear()  # A run that is still at work keeps its own place, and so its Guard.
-
-    def _deliver(self, events: list[Event]) -> None:
-        for event in events if self._on_event else ():
-            assert self._on_event
-            try:
-                self._on_event(event)
-            except Exception:
-                _log.exception("on_event failed")
 
 
 def _known_as(history: Sequence[Entry], keys: Sequence[str]) -> Iterator[str]:

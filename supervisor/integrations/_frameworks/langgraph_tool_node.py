@@ -15,13 +15,14 @@ from msgspec.structs import replace
 
 from supervisor._guard.hosted import Ruling
 from supervisor.errors import Halted
-from supervisor.integrations._frameworks.conversations import Conversations, OnEvent, Origin
+from supervisor.integrations._frameworks.conversations import Conversations, Origin
 from supervisor.integrations._frameworks.langchain_messages import (
     read_history,
     read_reply,
     refusal,
     with_note,
 )
+from supervisor.integrations._on_event import OnEvent
 from supervisor.policy import Policy
 
 Result = ToolMessage | Command[Any]

@@ -1,16 +1,15 @@
 """The public `supervise`."""
 
-import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from supervisor._journal.location import check_location, is_url, open_store
 from supervisor._turn.budget import Stop
 from supervisor.errors import ConfigError
-from supervisor.events import Event
+from supervisor.integrations._on_event import OnEvent, check_on_event
 from supervisor.integrations._sdk import http_client
 from supervisor.integrations._sdk.supervision import Supervision
 from supervisor.policy import Policy
@@ -37,7 +36,7 @@ def supervise(
     policy: Policy | None = None,
     fallbacks: Sequence[Provider] = (),
     journal: str | os.PathLike[str] | None = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     stop: Stop = None,
 ) -> ClientT:
     """Return a supervised copy of an `openai` or `anthropic` client, which may be sync or async.
@@ -51,8 +50,7 @@ def supervise(
     if not isinstance(fallbacks, list | tuple) or not all(isinstance(each, Provider) for each in fallbacks):
         example = 'supervisor.providers.OpenAI("gpt-5")'
         raise ConfigError(f"fallbacks: expected a list of providers, such as [{example}]")
-    if on_event is not None and (not callable(on_event) or inspect.iscoroutinefunction(on_event)):
-        raise ConfigError("on_event: expected a plain function that takes an event, such as print")
+    check_on_event(on_event)
     if journal is not None:
         journal = check_location(journal)
         journal = journal if is_url(journal) else os.path.abspath(os.path.expanduser(journal))

@@ -1,10 +1,9 @@
 """What the copies of one supervised client share: its settings, and the engine once there is a request."""
 
-import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from supervisor._agents.supervisor import Supervisor
@@ -15,6 +14,7 @@ from supervisor._wire.registry import APIS
 from supervisor._wire.served import Api
 from supervisor.errors import Halted, SupervisorError, UsageError
 from supervisor.events import Event
+from supervisor.integrations._on_event import OnEvent, deliver
 from supervisor.integrations._sdk.engine import Engine
 from supervisor.policy import Policy
 from supervisor.providers import Provider
@@ -23,7 +23,6 @@ from supervisor.providers._kinds import HTTP_KINDS
 
 _NO_LIMIT = 10**9
 """The client's own timeouts and pool of connections are the limits."""
-_log = logging.getLogger("supervisor")
 
 
 class Supervision:
@@ -38,7 +37,7 @@ class Supervision:
         stop: Stop,
         fallbacks: Sequence[Provider],
         journal: Location | None,
-        on_event: Callable[[Event], object] | None,
+        on_event: OnEvent | None,
     ) -> None:
         self._apis = [api for api in APIS.values() if api.vendor.name == sdk]
         self._sdk_error, self._base_url = sdk_error, base_url
@@ -90,12 +89,7 @@ class Supervision:
             engine.join()
 
     def tell(self, events: Sequence[Event]) -> None:
-        for event in events if self._on_event else ():
-            assert self._on_event
-            try:
-                self._on_event(event)
-            except Exception:  # A fault in reporting must not stop the work.
-                _log.exception("on_event failed")
+        deliver(self._on_event, events)
 
     def tell_rest(self) -> None:
         """After `close`, report the events that no request was left to report."""
