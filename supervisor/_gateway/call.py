@@ -7,6 +7,7 @@ from msgspec import Struct
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
+from supervisor._turn.spend_cap import Spend
 from supervisor._wire.registry import FEATURE_HEADERS
 from supervisor._wire.served import Api, Incoming
 from supervisor._wire.transport import Transport
@@ -48,6 +49,12 @@ class Client(Struct, frozen=True):
     """Every credential that the client sent, to be hidden wherever its run quotes one."""
     transport: Transport | None = None
     """The client's own way to the provider that it meant to ask."""
+    user: str | None = None
+    """The name of the gateway's key that it sent."""
+    spend: Spend | None = None
+    """What that user has cost."""
+    program: str | None = None
+    """What it calls itself, in `X-Supervisor-Agent` or else in `User-Agent`."""
 
     def __repr__(self) -> str:
         return "Client(...)"

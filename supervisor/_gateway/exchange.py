@@ -120,7 +120,8 @@ class Exchange:
         call, relay, run = self._call, self.relay, taken.run
         session, stood_halted = run.current.session, run.current.session.halt_error is not None
         self.run = run.id
-        session.recorder.secrets = call.client.secrets
+        session.recorder.secrets, session.payer = call.client.secrets, call.client.spend
+        session.totals.name_client(call.client.user, call.client.program, call.target.model)
         try:
             try:
                 with anyio.CancelScope(shield=True):

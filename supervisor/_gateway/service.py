@@ -10,6 +10,7 @@ from supervisor._config.gateway import GatewayConfig
 from supervisor._gateway import placing, stored
 from supervisor._gateway.call import Call, Client, Inherited, Target
 from supervisor._gateway.client_history import ClientHistory
+from supervisor._gateway.control import ConversationControls
 from supervisor._gateway.conversations import GatewayConversations
 from supervisor._gateway.exchange import Exchange
 from supervisor._gateway.preloading import preload
@@ -41,6 +42,7 @@ class Service:
         journal.watch(patient=config.pass_unrecorded)
         self.targets = Targets(runtime, config)
         self._conversations = GatewayConversations(runtime, journal)
+        self.controls = ConversationControls(runtime, journal, self._conversations)
         self._reader, self._responses = HistoryReader(), stored.Responses(stored.KEPT_BYTES)
 
     async def preload(self) -> None:

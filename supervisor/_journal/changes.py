@@ -21,6 +21,8 @@ Kind = Literal[
     "reply",  # the checkpoint of each of a conversation's latest replies
     "segment",  # where a gateway's messages stand in their tree, by the position of the first
     "context",  # the position of the last message that the monitors had seen, by intervention
+    "sent",  # an operator's messages, in the order in which they were given
+    "draft",  # the reply that is streaming, for a page that watches it
 ]
 INHERITED: tuple[Kind, ...] = ("message", "segment")
 """What a fork has of its base."""

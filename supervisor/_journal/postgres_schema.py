@@ -1,5 +1,6 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
+from supervisor._journal import outbox
 from supervisor._journal.postgres_link import Connection
 from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format, in_use_by_older
 from supervisor.errors import JournalError
@@ -62,6 +63,16 @@ MIGRATIONS: list[str] = [
         PRIMARY KEY (run, intervention, pruned)
     );
     """,
+    """
+    CREATE TABLE summaries (
+        run text COLLATE "C" PRIMARY KEY, updated float8 NOT NULL, account text COLLATE "C" NOT NULL,
+        client text COLLATE "C" NOT NULL, model text COLLATE "C" NOT NULL, tool text COLLATE "C" NOT NULL,
+        kind text COLLATE "C" NOT NULL, outcome text COLLATE "C" NOT NULL, recovered integer NOT NULL,
+        tokens bigint NOT NULL, cost float8 NOT NULL, loop_tokens bigint NOT NULL, loop_cost float8 NOT NULL,
+        task text NOT NULL, words text COLLATE "C" NOT NULL
+    ) WITH (fillfactor = 80);
+    """
+    + outbox.POSTGRES_TABLES,
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""
 

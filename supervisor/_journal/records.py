@@ -68,6 +68,16 @@ class StoredLetter(Struct, frozen=True):
     body: Packed
     source: Source
     steering: bool = False
+    sent: int | None = None
+    """The key of its `Sent` record, if an operator wrote it."""
+
+
+class Sent(Struct, frozen=True):
+    """An operator's message. It is `read` once the model, or a custom agent's code, has been given it."""
+
+    text: str
+    time: float
+    read: bool = False
 
 
 class Step(Struct, frozen=True):

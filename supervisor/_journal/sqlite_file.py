@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from supervisor._journal import owners
+from supervisor._journal import outbox, owners
 from supervisor.errors import JournalError
 
 APPLICATION_ID = 0x4C6F6F70
@@ -55,6 +55,15 @@ MIGRATIONS: list[tuple[str, ...]] = [
             run TEXT NOT NULL, intervention INTEGER NOT NULL, pruned REAL NOT NULL, verdict TEXT,
             body BLOB NOT NULL, PRIMARY KEY (run, intervention, pruned)
         )""",
+    ),
+    (
+        """CREATE TABLE summaries (
+            run TEXT PRIMARY KEY, updated REAL NOT NULL, account TEXT NOT NULL, client TEXT NOT NULL,
+            model TEXT NOT NULL, tool TEXT NOT NULL, kind TEXT NOT NULL, outcome TEXT NOT NULL,
+            recovered INTEGER NOT NULL, tokens INTEGER NOT NULL, cost REAL NOT NULL,
+            loop_tokens INTEGER NOT NULL, loop_cost REAL NOT NULL, task TEXT NOT NULL, words TEXT NOT NULL
+        )""",
+        *outbox.SQLITE_TABLES,
     ),
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""

@@ -4,8 +4,7 @@ import os
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeVar, get_args
 
 from msgspec import Struct
@@ -13,14 +12,15 @@ from msgspec import Struct
 from supervisor._journal import shared_texts
 from supervisor._journal.changes import INHERITED, Batch, Kind
 from supervisor._journal.codec import decode
-from supervisor._journal.marks import MarkTable
 from supervisor._journal.orders import OrderTable
+from supervisor._journal.outbox import OutboxTable
+from supervisor._journal.pruning import FAMILY, IS_UNFINISHED, LOCK, Pruning
+from supervisor._journal.pruning import UNFINISHED as UNFINISHED
 from supervisor.errors import JournalError, UsageError
 from supervisor.events import Status
 from supervisor.messages import Usage
 
 StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
-UNFINISHED = ("queued", "running", "waiting", "paused")
 STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted", "idle")
 QUIET_SECONDS = 600.0
 """After this long without a request, a conversation that was waiting for results is idle."""
@@ -28,10 +28,6 @@ T = TypeVar("T")
 
 _RUNS = """SELECT id, head, created, updated, version,
     (SELECT coalesce(max(seq), 0) FROM events WHERE run = runs.id), queue, owner FROM runs"""
-_IS_UNFINISHED = f"status IN {UNFINISHED}"
-_FAMILY = """WITH RECURSIVE family (id) AS (
-    SELECT id FROM runs WHERE id = ? UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
-) SELECT id FROM family"""
 # A run and the runs that it was forked from, each with the key before which its records count.
 _BASES = """WITH RECURSIVE bases (run, stop) AS (
     SELECT id, CAST(? AS bigint) FROM runs WHERE id = ?
@@ -39,7 +35,6 @@ _BASES = """WITH RECURSIVE bases (run, stop) AS (
     FROM forks JOIN bases ON forks.run = bases.run WHERE length > ?
 )"""
 _KEYS_PER_QUERY = 500
-_LOCK = "UPDATE runs SET version = version WHERE id = ?"
 
 
 class Unreachable(JournalError):
@@ -70,6 +65,11 @@ class Head(Struct, frozen=True, omit_defaults=True):
     saved_cost: float = 0.0
     answered: bool = False
     """A gateway's conversation has given an answer, and so expects no results."""
+    user: str | None = None
+    """The name of the gateway's key that its requests come with."""
+    client: str | None = None
+    """What a gateway's client calls itself."""
+    model: str | None = None
 
 
 class StoredRun(Struct, frozen=True):
@@ -107,7 +107,7 @@ class Selection(Struct, frozen=True):
     before: tuple[float, str] | None = None
 
 
-class Store(OrderTable, MarkTable):
+class Store(OrderTable, OutboxTable, Pruning):
     """Every method blocks, and raises `JournalError` for any trouble. One thread uses a store at a time.
 
     A statement that was cut off may be sent again, so each is safe to repeat.
@@ -136,21 +136,6 @@ class Store(OrderTable, MarkTable):
     def close(self) -> None:
         """Give up every run."""
 
-    @abstractmethod
-    def _atomically(self, work: Callable[[], T]) -> T:
-        """Call `work` in a transaction, which may be tried again."""
-
-    @abstractmethod
-    def _alive(self, tokens: Collection[str]) -> set[str]: ...
-
-    @abstractmethod
-    def _lock_texts(self) -> None:
-        """Wait for the writes that use shared texts, and hold off others until this transaction ends."""
-
-    @abstractmethod
-    def _lock_forks(self) -> None:
-        """Hold off other prunes until this transaction ends, since each rearranges the chains of forks."""
-
     def probe(self, size: int) -> None:
         """Write that many bytes and delete them, to find out whether the journal can be written."""
         self.write([])
@@ -170,7 +155,7 @@ class Store(OrderTable, MarkTable):
         """
 
         def work() -> tuple[StoredRun, bytes] | None:
-            if not (rows := self._query(f"{_LOCK} RETURNING owner, ticket, parent, state", run)):
+            if not (rows := self._query(f"{LOCK} RETURNING owner, ticket, parent, state", run)):
                 return None
             [(owner, last, parent, state)] = rows
             if parent and self._query("SELECT 1 FROM runs WHERE id = ? AND owner <> ?", parent, self._token):
@@ -182,7 +167,7 @@ class Store(OrderTable, MarkTable):
             query = "UPDATE runs SET owner = ?, ticket = ?, version = version + 1 WHERE id = ?"
             self._query(query, self._token, ticket or last, run)
             query = f"""UPDATE runs SET owner = NULL, version = version + 1
-                WHERE owner <> ? AND id IN ({_FAMILY}) RETURNING id"""
+                WHERE owner <> ? AND id IN ({FAMILY}) RETURNING id"""
             while self._query(query, self._token, run):  # Again, for a child that one had meanwhile.
                 pass
             return self._runs("WHERE id = ?", run)[0], state
@@ -211,7 +196,7 @@ class Store(OrderTable, MarkTable):
     ) -> list[StoredRun]:
         """List runs, newest first."""
         among = among or Selection()
-        terms: list[tuple[Any, ...]] = [(_IS_UNFINISHED if unfinished else "TRUE",)]
+        terms: list[tuple[Any, ...]] = [(IS_UNFINISHED if unfinished else "TRUE",)]
         if parent is not None:
             terms.append(("parent = ?", parent))
         if among.agent is not None:
@@ -237,66 +222,6 @@ class Store(OrderTable, MarkTable):
         """Return how many runs have each of `STATUSES`."""
         status, *values = self._status()
         return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *values))
-
-    def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
-        """Delete each run that had ended by then, with its children. Return their ids.
-
-        A dry run writes nothing, so a store that was opened only to read can do it.
-        """
-        # No one resumes a conversation that was open when its process died.
-        over = f"NOT {_IS_UNFINISHED} OR conversation = 1"
-        old = f"SELECT id FROM runs WHERE parent IS NULL AND ({over}) AND updated < ?"
-
-        def family_if_over(root: str) -> list[str]:
-            is_still_old = self._query(f"{old} AND id = ?", before, root)
-            if not is_still_old or any(run.owned for run in self._runs("WHERE id = ?", root)):
-                return []
-            return [run for (run,) in self._query(_FAMILY, root)]
-
-        def prune_family(root: str) -> list[str]:
-            self._lock_forks()
-            self._query(_LOCK, root)
-            for run in (family := family_if_over(root)):
-                self._hand_down(run)
-                self._detach_marks(run, self._now())
-                for table in ("records", "links", "events", "orders", "forks", "text_uses"):
-                    self._query(f"DELETE FROM {table} WHERE run = ?", run)
-                self._query("DELETE FROM runs WHERE id = ?", run)
-            return family
-
-        def delete_unused_texts() -> None:
-            self._lock_texts()
-            self._query(
-                "DELETE FROM texts WHERE NOT EXISTS (SELECT 1 FROM text_uses WHERE digest = texts.digest)"
-            )
-
-        # A transaction for each, so that live runs never wait long. Forks go before their bases.
-        roots = self._query(f"{old} ORDER BY created DESC", before)
-        if dry_run:
-            families = [family_if_over(root) for (root,) in roots]
-        else:
-            families = [self._atomically(partial(prune_family, root)) for (root,) in roots]
-            self._atomically(delete_unused_texts)
-        return [run for family in reversed(families) for run in family]
-
-    def _hand_down(self, run: str) -> None:
-        """Give a run's longest fork what that has of it, and make that the base of its other forks."""
-        query = "SELECT run, length FROM forks WHERE base = ? ORDER BY length DESC, run LIMIT 1"
-        if not (longest := self._query(query, run)):
-            return
-        [(heir, length)] = longest
-        self._query("DELETE FROM forks WHERE run = ?", heir)
-        self._query("UPDATE forks SET base = ? WHERE base = ?", heir, run)
-        for base, inherited in self._query("SELECT base, length FROM forks WHERE run = ?", run):
-            self._query("INSERT INTO forks VALUES (?, ?, ?)", heir, base, min(length, inherited))
-
-        digests: set[str] = set()
-        for table, which in (("records", f"kind IN {INHERITED} AND key < ?"), ("links", "position < ?")):
-            query = f"UPDATE {table} SET run = ? WHERE run = ? AND {which} RETURNING body"
-            for (body,) in self._query(query, heir, run, length):
-                digests.update(shared_texts.digests(body))
-        for digest in digests:
-            self._query("INSERT INTO text_uses VALUES (?, ?) ON CONFLICT DO NOTHING", heir, digest)
 
     # What a run holds
 

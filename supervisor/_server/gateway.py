@@ -97,7 +97,7 @@ class Gateway:
         if config.token:
             self._runtime.secrets.add([config.token])
         self._service = Service(self._runtime, self._journal, config)
-        self._operations = Operations(supervisor, self._journal, agents, fleet)
+        self._operations = Operations(supervisor, self._journal, agents, fleet, self._service.controls)
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
         self._stopping = False

@@ -20,6 +20,7 @@ from supervisor._turn.clock import RunClock
 from supervisor._turn.pending_calls import PendingToolCalls
 from supervisor._turn.quarantine import Quarantine
 from supervisor._turn.settings import Settings
+from supervisor._turn.spend_cap import Spend
 from supervisor._turn.totals import Totals
 from supervisor._turn.transcript import Transcript, result_message
 from supervisor._turn.window import Window
@@ -54,6 +55,8 @@ class Session:
         self.quarantine = Quarantine(self.recorder)
         self.budget = Budget()
         self.totals = Totals()
+        self.payer: Spend | None = None
+        """The spend of the gateway's user whose request is in hand."""
         self._record_evidence = transcript is None
         self._actors: Actors | None = None
 
@@ -95,6 +98,8 @@ class Session:
     def charge(self, turns: int = 0, usage: Usage = Usage(), cost: float = 0.0) -> None:  # noqa: B008
         """Count against this run's budget, and against each of its ancestors'."""
         self.totals.add_usage(usage, cost)
+        if self.payer:
+            self.payer.add(cost, self.recorder)
         for session in self._lineage():
             session.budget.charge(turns, usage.input_tokens + usage.output_tokens, cost, own=session is self)
             session.recorder.touch()

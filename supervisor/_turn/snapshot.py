@@ -121,6 +121,9 @@ def snapshot(
         interventions=state.interventions,
         saved_tokens=totals.saved_tokens,
         saved_cost=totals.saved_cost,
+        user=totals.user,
+        client=totals.client,
+        model=totals.model,
     )
     return head, State(
         ladder=state.ladder,
@@ -177,5 +180,6 @@ def restore_counts(
     session.totals = Totals(
         head.provider, head.usage, head.cost, head.trend, head.saved_tokens, head.saved_cost
     )
+    session.totals.name_client(head.user, head.client, head.model)
     counts = GuardState(turns=head.turns, progress_turn=state.progress_turn, interventions=head.interventions)
     guard.restore(counts, guard.notes, guard.evidence, guard.history)

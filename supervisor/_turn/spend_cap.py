@@ -8,6 +8,8 @@ from supervisor.errors import ProviderError
 from supervisor.providers import Provider
 
 CAP_HOURS = 24
+USER_PREFIX = "gateway key "
+"""In the journal, a user's spend stands beside the providers', under this and the name of the key."""
 
 
 class Spend:

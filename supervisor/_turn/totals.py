@@ -19,6 +19,13 @@ class Totals(Struct):
     saved_cost: float = 0.0
     last_request: tuple[int, float] = (0, 0.0)
     """Its tokens and their cost."""
+    user: str | None = None
+    client: str | None = None
+    model: str | None = None
+
+    def name_client(self, user: str | None, program: str | None, model: str | None) -> None:
+        """Note whom a gateway's request is from, and the model that it asks for."""
+        self.user, self.client, self.model = user, self.client or program, self.model or model
 
     def add_usage(self, usage: Usage, cost: float) -> None:
         if tokens := usage.input_tokens + usage.output_tokens:

@@ -7,26 +7,14 @@ from importlib import resources
 
 from supervisor._journal.codec import encode
 
-_SCRIPTS = (
-    "dom",
-    "words",
-    "source",
-    "repeats",
-    "chart",
-    "evidence",
-    "transcript",
-    "controls",
-    "run",
-    "runs",
-    "providers",
-    "app",
-)
-"""They share one scope, in this order."""
+_FOLDER = resources.files("supervisor._views") / "web"
+_FIRST, _LAST = ("dom.js", "words.js", "source.js", "style.css"), ("app.js",)
+"""The scripts share one scope. Those between these two groups use each other only inside functions."""
 
 
 def content_policy() -> str:
     """Only the page's own script and style may run, and the script can make no markup from a string."""
-    allowed = f"script-src '{_hash(_script())}'; style-src '{_hash(_read('style.css'))}'; img-src data:"
+    allowed = f"script-src '{_hash(_joined('.js'))}'; style-src '{_hash(_joined('.css'))}'; img-src data:"
     forbidden = "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     return f"default-src 'none'; {allowed}; {forbidden}"
 
@@ -48,17 +36,19 @@ def data(name: str, value: object) -> bytes:
 
 def _around_data(meta: str) -> tuple[str, str]:
     start, end = _read("index.html").split("<!-- data -->")
-    start = start.replace("<!-- head -->", f"{meta}<style>{_read('style.css')}</style>")
-    return start, f'<script type="module">{_script()}</script>{end}'
+    start = start.replace("<!-- head -->", f"{meta}<style>{_joined('.css')}</style>")
+    return start, f'<script type="module">{_joined(".js")}</script>{end}'
 
 
-def _script() -> str:
-    return "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+@functools.cache
+def _joined(suffix: str) -> str:
+    others = sorted({each.name for each in _FOLDER.iterdir()} - {*_FIRST, *_LAST})
+    return "\n".join(_read(name) for name in (*_FIRST, *others, *_LAST) if name.endswith(suffix))
 
 
 @functools.cache
 def _read(name: str) -> str:
-    return (resources.files("supervisor._views") / "web" / name).read_text("utf-8")
+    return (_FOLDER / name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:

@@ -6,8 +6,8 @@ from msgspec.structs import asdict
 
 from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode, encode
-from supervisor._journal.records import OUTPUT, TASK, Packed, StoredLetter, stored_events
-from supervisor._journal.store import Head, Store, StoredRun
+from supervisor._journal.records import OUTPUT, TASK, Packed, Sent, StoredLetter, stored_events
+from supervisor._journal.store import UNFINISHED, Head, Store, StoredRun
 from supervisor._journal.tree import Tree
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
@@ -17,6 +17,7 @@ from supervisor.messages import Message, Usage
 Json = dict[str, Any]
 
 _CHILDREN = 100
+_SENT = 20
 _OPENING_MESSAGES = 20
 _TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run_waiting")]
 
@@ -59,6 +60,7 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
         "task": transcript.clip(task_of(store, run.id) or "") or None,
         "output": answer and transcript.clip(answer),
         "children": [run_fields(child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
+        "sent": _sent(store, run),
         "length": length,
         "start": start,
         "messages": [
@@ -81,6 +83,16 @@ def interventions(store: Store, run: str) -> dict[int, LoopDetected]:
 
 def history(store: Store, run: str, start: int, stop: int) -> list[Message]:
     return [decode(body, Message) for _, body in store.records(run, "message", start, stop)]
+
+
+def _sent(store: Store, run: StoredRun) -> list[Json]:
+    """An operator's latest messages. One that the run ended without is `unread`."""
+    waiting = "queued" if run.head.status in UNFINISHED else "unread"
+    found = store.records(run.id, "sent", max(store.extent(run.id, "sent") - _SENT, 0))
+    return [
+        {"text": transcript.clip(each.text), "time": each.time, "state": "read" if each.read else waiting}
+        for each in (decode(body, Sent) for _, body in found)
+    ]
 
 
 def _value(store: Store, run: str, key: int, form: Any) -> Any:

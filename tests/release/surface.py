@@ -191,7 +191,7 @@ def _commands():
 
 
 def _routes():
-    for method, pattern, _ in Operations(Supervisor(), None, (), None)._routes:
+    for method, pattern, _ in Operations(Supervisor(), None, (), None, None)._routes:
         path = re.sub(r"\(\[0-9[^)]*\)", "{number}", pattern.replace("([^/]+)", "{id}"))
         yield f"{method} {path}"
     yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS))

@@ -1,15 +1,20 @@
 """Reading an API request's query and body, and writing its answer."""
 
 import re
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
 
 from supervisor._config.tables import suggest
 from supervisor._journal.codec import encode
+from supervisor._journal.journal import Journal
+from supervisor._journal.store import Store, StoredRun
 from supervisor._server import access
-from supervisor._wire.types import BadRequest
+from supervisor._views import runs
+from supervisor._wire.types import ApiError, BadRequest
+from supervisor.events import LoopDetected
 
 T = TypeVar("T")
 
@@ -18,7 +23,17 @@ PRIVATE = {
     "x-content-type-options": "nosniff",
     "cross-origin-resource-policy": "same-origin",
 }
+RUN = "/api/runs/([^/]+)"
+INTERVENTION = f"{RUN}/interventions/([0-9]{{1,9}})"
 _BODY_BYTES = 2**22
+
+
+class Route(NamedTuple):
+    """`handle` takes the request, and then each of the pattern's groups."""
+
+    method: str
+    pattern: str
+    handle: Callable[..., Awaitable[web.StreamResponse]]
 
 
 def check_query(request: web.BaseRequest, *known: str) -> None:
@@ -54,3 +69,22 @@ async def body(request: web.BaseRequest, form: type[T]) -> T:
 def answer(value: object, status: int = 200) -> web.Response:
     data = value if isinstance(value, bytes) else encode(value)
     return web.Response(status=status, body=data, content_type="application/json", headers=PRIVATE)
+
+
+async def read(journal: Journal, make: Callable[[Store], object]) -> web.Response:
+    """Answer with what `make` reads from the journal. It is encoded off the event loop too."""
+    return answer(await journal.browse(lambda store: encode(make(store))))
+
+
+async def stored(journal: Journal, run: str) -> StoredRun:
+    if is_storable(run) and (found := await journal.browse(lambda store: store.run(run))):
+        return found
+    raise ApiError(404, "unknown_run", f"the journal has no run {run!r:.200}; it may have been pruned")
+
+
+async def intervention(journal: Journal, run: str, which: str) -> LoopDetected:
+    await stored(journal, run)
+    found = await journal.browse(lambda store: runs.interventions(store, run))
+    if int(which) in found:
+        return found[int(which)]
+    raise ApiError(404, "unknown_intervention", f"no monitor made an intervention {which} in run {run}")

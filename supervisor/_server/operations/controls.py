@@ -9,6 +9,7 @@ from supervisor._agents.agent import stand_in
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
+from supervisor._gateway.control import ConversationControls
 from supervisor._journal.records import Order
 from supervisor._journal.store import StoredRun
 from supervisor.errors import ConfigError, UsageError
@@ -40,16 +41,20 @@ class Controls:
     """A run that no process has goes back to its fleet, or is taken up here if the config has its agent."""
 
     def __init__(
-        self, supervisor: Supervisor, agents: Sequence[AgentEntry], fleet: Dispatcher | None
+        self,
+        supervisor: Supervisor,
+        agents: Sequence[AgentEntry],
+        fleet: Dispatcher | None,
+        conversations: ConversationControls,
     ) -> None:
-        self._supervisor, self._fleet = supervisor, fleet
+        self._supervisor, self._fleet, self._conversations = supervisor, fleet, conversations
         self.agents = {entry.agent.name: entry for entry in agents}
 
     def offered(self, run: StoredRun) -> tuple[tuple[str, ...], str | None]:
         """The actions that make sense now, and why there are no more, where the status does not say."""
         actions = _BY_STATUS[run.status]
         if run.head.conversation:
-            return (), "its client runs this conversation, so it is steered there; a new prompt lifts a halt"
+            return self._conversations.offered(run)
         if run.owned or not actions:
             return actions, None
         if run.head.parent:
@@ -73,8 +78,10 @@ class Controls:
 
     async def give(self, run: StoredRun, order: Order) -> bool:
         """As `ControlCommands.send`."""
+        if run.head.conversation:
+            return await self._conversations.give(run, order)
         actions, why = self.offered(run)
-        if (order.action, run.status) in _ALREADY_SO and not run.head.conversation:
+        if (order.action, run.status) in _ALREADY_SO:
             # An earlier order that still waits for a worker may be about to change that.
             if run.queue is None or not await self._supervisor._commands.any_waiting(run.id):
                 return True

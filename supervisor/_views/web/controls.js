@@ -1,4 +1,4 @@
-// What an operator can do: steer a run, launch one, and export marks.
+// What an operator can do: steer a run, or launch one.
 
 const DONE = {
   pause: "Paused. A request or call in flight will finish.",
@@ -83,16 +83,4 @@ function launcher(agents) {
   const dialog = h("dialog", { "aria-label": "Launch an agent" }, form);
   fill();
   return [button("Launch an agent", () => dialog.showModal(), { class: "primary" }), dialog];
-}
-
-function marksExporter(outcome) {
-  const attempt = reporting(outcome);
-  return button("Export marks", () => attempt(async () => {
-    const file = await source.marks();
-    if (!file.size) return "Nothing is marked yet. Open an intervention in a run, and say whether it was right.";
-    const link = h("a", { href: URL.createObjectURL(file), download: "marks.jsonl" });
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-    return ["To fit the thresholds to them: ", h("code", "supervisor calibrate marks.jsonl")];
-  }));
 }

@@ -30,24 +30,6 @@ function savingLine({ tokens, cost, method }) {
   return source.live ? h("p", h("b", "Saved "), amount, ", ", method, ".") : h("p", h("b", "Spent in this loop, "), method, ".");
 }
 
-/** Why a mark that was just made has no recording, by run and intervention. */
-const unrecorded = new Map();
-
-function verdictButtons(page, found) {
-  const key = `${page.id} ${found.number}`;
-  const problem = h("span.problem", { role: "alert" }, unrecorded.get(key));
-  const choice = (verdict, label) => {
-    const chosen = found.verdict === verdict;
-    const marked = ({ missing }) => {
-      unrecorded.set(key, missing && `This mark cannot be exported, because ${missing}.`);
-      return page.reread();
-    };
-    const mark = () => source.mark(page.id, found.number, chosen ? null : verdict).then(marked, (error) => draw(problem, error.message, sentence));
-    return button(label, mark, { "aria-pressed": String(chosen), "data-key": `${verdict} ${found.number}` });
-  };
-  return h("div.verdict", h("span", "Was it really stuck?"), choice("right", "Yes, right call"), choice("wrong", "No, false alarm"), problem);
-}
-
 function interventionCard(page, found) {
   const key = `intervention ${found.number}`;
   const summary = [

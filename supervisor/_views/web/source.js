@@ -39,6 +39,9 @@ function serverSource() {
   const of = (id) => `runs/${encodeURIComponent(id)}`;
   return {
     live: true,
+    send,
+    json,
+    of,
     runs: (query) => json("runs", { query }),
     run: (id, query) => json(of(id), { query }),
     timeline: (id) => json(`${of(id)}/timeline`),

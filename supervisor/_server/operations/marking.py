@@ -1,0 +1,49 @@
+"""The routes for marks."""
+
+
+from aiohttp import web
+from msgspec import Struct
+
+from supervisor._agents.runtime import Runtime
+from supervisor._journal.codec import encode
+from supervisor._journal.journal import Journal
+from supervisor._journal.marks import Verdict
+from supervisor._journal.store import Store
+from supervisor._server.operations import asking, streams
+from supervisor._server.operations.asking import INTERVENTION, Route, answer, check_query
+from supervisor._views import marks
+
+
+class _Mark(Struct, forbid_unknown_fields=True):
+    verdict: Verdict | None
+
+
+class Marking:
+    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+        self._runtime, self._journal = runtime, journal
+        self.routes = [
+            Route("POST", f"{INTERVENTION}/mark", self._mark),
+            Route("GET", "/api/marks", lambda request: streams.marked(request, journal)),
+        ]
+
+    async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        check_query(request)
+        verdict = (await asking.body(request, _Mark)).verdict
+        journal, number = self._journal, int(which)
+        marked = {"number": number, "verdict": verdict}
+
+        def forget(store: Store) -> bool:
+            return not store.run(run) and store.forget_pruned_mark(run, number)
+
+        if verdict is None and asking.is_storable(run) and await journal.call(forget):
+            return answer(marked)
+        await asking.intervention(self._journal, run, which)
+        recorded = await journal.browse(lambda store: marks.record(store, run, number)) if verdict else None
+
+        def mark(store: Store) -> bool:
+            store.mark(run, number, verdict)
+            if isinstance(recorded, marks.Recorded):
+                store.keep_recording(run, number, encode(recorded))
+            return (run, number) in store.unrecorded_marks()
+
+        return answer(marked | ({"missing": recorded} if await journal.call(mark) else {}))

@@ -1,0 +1,66 @@
+"""The routes that launch runs, and give them orders."""
+
+import asyncio
+from typing import get_args
+
+from aiohttp import web
+from msgspec import Struct
+
+from supervisor._journal.journal import Journal
+from supervisor._journal.records import Order, OrderAction
+from supervisor._server.operations import asking
+from supervisor._server.operations.asking import RUN, Route, answer, check_query
+from supervisor._server.operations.controls import Controls
+from supervisor._views import runs
+from supervisor._wire.types import BadRequest
+
+
+class _Launch(Struct, forbid_unknown_fields=True):
+    agent: str
+    task: str | None = None
+
+
+class _Message(Struct, forbid_unknown_fields=True):
+    text: str
+
+
+class _Nothing(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Ordering:
+    def __init__(self, journal: Journal, controls: Controls) -> None:
+        self._journal, self._controls = journal, controls
+        self.routes = [
+            Route("POST", "/api/runs", self._launch),
+            Route("POST", f"{RUN}/({'|'.join(get_args(OrderAction))})", self._order),
+            Route("GET", "/api/agents", self._agents),
+        ]
+
+    async def _launch(self, request: web.BaseRequest) -> web.Response:
+        check_query(request)
+        asked = await asking.body(request, _Launch)
+        if asked.task is not None and not asked.task.strip():
+            raise BadRequest("task: it is empty; leave it out to use the config's")
+        run = await self._controls.launch(asked.agent, asked.task)
+        return answer(runs.run_fields(await asking.stored(self._journal, run)), 201)
+
+    async def _order(self, request: web.BaseRequest, run: str, action: OrderAction) -> web.Response:
+        check_query(request)
+        asked = await asking.body(request, _Message if action == "message" else _Nothing)
+        text = asked.text if isinstance(asked, _Message) else ""
+        if action == "message" and not text.strip():
+            raise BadRequest("text: it is empty; say what the agent should do")
+        # Its own task, since a client that leaves must not cut an order in half.
+        giving = asyncio.ensure_future(self._give(run, Order(action, text)))
+        giving.add_done_callback(lambda done: done.cancelled() or done.exception())
+        done = await asyncio.shield(giving)
+        return answer(runs.run_fields(await asking.stored(self._journal, run)), 200 if done else 202)
+
+    async def _give(self, run: str, order: Order) -> bool:
+        return await self._controls.give(await asking.stored(self._journal, run), order)
+
+    async def _agents(self, request: web.BaseRequest) -> web.Response:
+        entries = self._controls.agents.items()
+        agents = [{"name": name, "provider": one.agent.provider, "task": one.task} for name, one in entries]
+        return answer({"agents": agents})
