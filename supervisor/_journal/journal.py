@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -48,9 +48,11 @@ class Journal:
         self._location = os.path.abspath(os.path.expanduser(given)) if self.in_file else given
         self._browsing = ThreadPoolExecutor(1, "supervisor journal reader")
         self._reader: Store | None = None
-        self._notice: Callable[[str], None] | None = None
+        self._listeners: list[Callable[[str], None]] = []
         self._secrets = secrets or Secrets()
         self._lazy: dict[Writer, None] = {}
+        self.attempts: dict[str, Any] = {}
+        """The `Session` of each of this process's runs whose provider is being asked, by the run's id."""
         self.health = Health()
         self.patient = False
         """Whether a gateway goes on while it cannot be written."""
@@ -159,7 +161,7 @@ class Journal:
 
     def listen(self, notice: Callable[[str], None]) -> None:
         """Call `notice`, four times a second, with each of our runs that has an unanswered order."""
-        self._notice = notice
+        self._listeners.append(notice)
 
     def encode(self, value: object, secrets: Sequence[str] = ()) -> bytes:
         """Return `value` as JSON, without the supervisor's secrets or the given ones."""
@@ -195,10 +197,11 @@ class Journal:
 
     def _poll_orders(self) -> None:
         """Runs in the store's thread, so that the event loop is woken only when there is an order."""
-        if self._notice and not self.closed:
+        if self._listeners and not self.closed:
             with suppress(Exception):  # A run meets the same trouble, and reports it.
                 for run in self._store.ordered():
-                    self._thread.loop.call_soon_threadsafe(self._notice, run)
+                    for notice in self._listeners:
+                        self._thread.loop.call_soon_threadsafe(notice, run)
 
     def _close(self) -> asyncio.Future[None]:
         self.closed, self.health.loud = True, False

@@ -288,7 +288,7 @@ class Store(OrderTable, OutboxTable, Pruning):
     def _columns(self, batch: Batch) -> dict[str, Any]:
         head = decode(batch.head, Head)
         # Between two requests, a conversation is free for any gateway to take up.
-        free = head.status == "queued" or (head.conversation and head.status == "waiting")
+        free = head.status == "queued" or (head.conversation and head.status != "running")
         return {
             "parent": head.parent,
             "status": "idle" if head.answered and head.status == "waiting" else head.status,

@@ -1,6 +1,7 @@
 """One run's Guard, joined to the outside world: the monitors' actors, the history, events and the journal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 import anyio.lowlevel
@@ -15,6 +16,7 @@ from supervisor._guard.ladder import Source
 from supervisor._guard.monitors import EVIDENCE, Query
 from supervisor._turn import savings_estimate
 from supervisor._turn.actors import Actors, consult
+from supervisor._turn.attempt import Attempt
 from supervisor._turn.budget import Budget
 from supervisor._turn.clock import RunClock
 from supervisor._turn.pending_calls import PendingToolCalls
@@ -57,6 +59,7 @@ class Session:
         self.totals = Totals()
         self.payer: Spend | None = None
         """The spend of the gateway's user whose request is in hand."""
+        self.attempt: Attempt | None = None
         self._record_evidence = transcript is None
         self._actors: Actors | None = None
 
@@ -92,6 +95,17 @@ class Session:
         """Go on with the counts of another session of the same run, which is for another branch of it."""
         self.totals, self.quarantine = other.totals, other.quarantine
         self.guard.count_on_from(other.guard.state)
+
+    @contextmanager
+    def attempting(self, attempt: Attempt) -> Iterator[None]:
+        """Let whoever watches the run find the attempt in progress."""
+        attempts = self.recorder.journal.attempts if self.recorder.journal else {}
+        self.attempt, attempts[self.reporter.run] = attempt, self
+        try:
+            yield
+        finally:
+            self.attempt = None
+            attempts.pop(self.reporter.run, None)
 
     # Budgets
 

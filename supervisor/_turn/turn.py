@@ -164,7 +164,8 @@ class SupervisedTurn:
         spent.began = loop_time() if spent.began is None else spent.began
         attempt = Attempt(review, session.policy, on_first_chunk, on_stop, retry.continuation)
         try:
-            outcome = await attempt.run(provider, request)
+            with session.attempting(attempt):
+                outcome = await attempt.run(provider, request)
         finally:
             spent.usage += (usage := attempt.usage(tokens))
             spent.cost += (cost := cost_of(usage, provider.price))

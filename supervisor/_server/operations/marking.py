@@ -1,6 +1,5 @@
 """The routes for marks."""
 
-
 from aiohttp import web
 from msgspec import Struct
 

@@ -1,6 +1,5 @@
 """The routes that show what is going on now."""
 
-
 from aiohttp import web
 
 from supervisor._agents.runtime import Runtime
