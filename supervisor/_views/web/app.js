@@ -80,11 +80,14 @@ async function listen() {
   }
 }
 
+/** Stands in for a view until the server has said what the token may do. */
+const identifying = () => ({ element: h("div"), events: {}, update: () => source.identify().then(() => route()) });
+
 function route(event) {
   const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
   const id = new URLSearchParams(`id=${/^\/runs\/(.+)/.exec(path)?.[1].replaceAll("+", "%2B") ?? ""}`).get("id");
   const section = path === "/providers" && source.live ? "Providers" : "Runs";
-  view = id ? runView(id) : section === "Providers" ? providersView() : runsView(new URLSearchParams(query));
+  view = source.readOnly === null ? identifying() : id ? runView(id) : section === "Providers" ? providersView() : runsView(new URLSearchParams(query));
   view.navigated = Boolean(event);
   const links = source.live ? { Runs: "#/", Providers: "#/providers" } : {};
   draw(document.querySelector(".top nav"), section, () =>

@@ -39,6 +39,12 @@ function serverSource() {
   const of = (id) => `runs/${encodeURIComponent(id)}`;
   return {
     live: true,
+    /** Whether the token may only read. It is null until `identify` has asked. */
+    readOnly: null,
+    async identify() {
+      const access = await json("access").catch((error) => (error.status === 404 ? {} : Promise.reject(error)));
+      source.readOnly = access.role === "reader";
+    },
     send,
     json,
     of,
@@ -56,7 +62,10 @@ function serverSource() {
     providers: () => json("providers"),
     marks: async () => (await send("marks")).blob(),
     hasToken: () => Boolean(token),
-    useToken: (given) => (token = remembered("sessionStorage", "supervisor-token", given)),
+    useToken(given) {
+      token = remembered("sessionStorage", "supervisor-token", given);
+      source.readOnly = null;
+    },
     /** Call `news` on connecting and whenever events come, until the connection ends. */
     async listen(query, signal, news) {
       const reader = (await send("events", { query, signal })).body.getReader();
@@ -81,6 +90,7 @@ function reportSource() {
 
   return {
     live: false,
+    readOnly: true,
     report,
     async runs({ status, search, cursor, limit }) {
       const matches = (row) => `${row.agent} ${row.place} ${row.project ?? ""}`.toLowerCase().includes(search.toLowerCase());
