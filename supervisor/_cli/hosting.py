@@ -1,13 +1,14 @@
-"""A config's supervisor, with its webhooks and its tracing."""
+"""A config's supervisor, with its webhooks, its tracing and its pruning."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import anyio
 
 from supervisor._agents.supervisor import Supervisor
+from supervisor._cli.retention import pruning
 from supervisor._cli.text import complain
 from supervisor._config.loading import Config
 
@@ -23,10 +24,29 @@ class Hosted(NamedTuple):
     receivers: "list[Receiver]"
 
 
+class _SupervisorWithChores(Supervisor):
+    """Its `chores` need its journal, so they begin once that is open, and end before it is closed."""
+
+    chores: tuple[AbstractAsyncContextManager[None], ...] = ()
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self._chores = AsyncExitStack()
+        for chore in self.chores:
+            await self._chores.enter_async_context(chore)
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        try:
+            await self._chores.aclose()
+        finally:
+            await super().__aexit__(*raised)
+
+
 @asynccontextmanager
 async def hosting(config: Config) -> AsyncIterator[Hosted]:
     """Enter and leave the supervisor inside this block, whose end sends what is left, within a deadline."""
-    supervisor = Supervisor(
+    supervisor = _SupervisorWithChores(
         journal=config.journal,
         policy=config.policy,
         stop=config.stop,
@@ -34,6 +54,9 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     )
     for name, source in config.providers.items():
         supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
+
+    if config.retain and (journal := supervisor._runtime.journal):
+        supervisor.chores += (pruning(journal, config.retain, _warn),)
 
     _warn_of_unknown_agents(config)
     secrets = supervisor._runtime.secrets

@@ -1,8 +1,9 @@
-"""The `journal` key."""
+"""The `journal` and `retain` keys."""
 
 import os
 from pathlib import Path
 
+from supervisor._config.ages import read_age
 from supervisor._journal.location import Location, check_location, is_url
 from supervisor.errors import ConfigError
 
@@ -15,6 +16,15 @@ def read_journal(value: str | bool, folder: Path) -> Location | None:
         return None
     given = DEFAULT_JOURNAL if value is True else check_location(value)
     return given if is_url(given) else folder / os.path.expanduser(given)
+
+
+def read_retain(value: object) -> float | None:
+    """Return seconds, or None to keep runs for ever."""
+    if value is None:
+        return None
+    if (seconds := read_age(value if isinstance(value, str) else str(value).lower(), "retain")) < 1:
+        raise ConfigError("retain: it is under a second; give a longer age, or remove it to keep every run")
+    return seconds
 
 
 def check_writable(journal: Location) -> None:

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from supervisor._config.agents import AgentEntry, read_agent_tables, read_agents
 from supervisor._config.gateway import GatewayConfig, GatewayTable, read_gateway
-from supervisor._config.journal import NO_JOURNAL, read_journal
+from supervisor._config.journal import NO_JOURNAL, read_journal, read_retain
 from supervisor._config.otel import OtelConfig, read_otel
 from supervisor._config.providers import ProviderEntry, read_providers
 from supervisor._config.reading import read_tables
 from supervisor._config.stop import check_prices, read_stop
-from supervisor._config.tables import Table, key, read_struct, read_value
+from supervisor._config.tables import AT_THE_TOP, Table, key, read_struct, read_value
 from supervisor._config.temporal import TemporalConfig, read_temporal
 from supervisor._config.tools import read_servers
 from supervisor._config.webhooks import read_webhooks
@@ -38,6 +38,9 @@ class Config(Struct, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
     otel: OtelConfig | None = None
     temporal: TemporalConfig | None = None
+    retain: float | None = None
+    """The seconds for which a run that has ended is kept, or None for ever."""
+    transcripts: bool = True
 
 
 class Submission(Struct, frozen=True):
@@ -60,6 +63,8 @@ class _File(Struct):
     temporal: Table | None = None
     stop: Table | None = None
     journal: str | bool = True
+    retain: Any = None
+    transcripts: bool = True
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
 
 
@@ -136,7 +141,10 @@ def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
 
 
 def _read_file(path: str | os.PathLike[str] | None) -> tuple[_File, Path]:
-    file = read_struct({} if path is None else read_tables(Path(path)), _File, "")
+    tables = {} if path is None else read_tables(Path(path))
+    if isinstance(tables.get("journal"), dict):
+        raise ConfigError(f"journal: not a table; put journal, retain and transcripts {AT_THE_TOP}")
+    file = read_struct(tables, _File, "")
     for section in ("providers", "agents", "tools", "mcp"):
         for name, table in getattr(file, section).items():
             where = key(section, name)
@@ -166,6 +174,8 @@ def _config(
         shutdown_seconds=file.shutdown_seconds,
         webhooks=read_webhooks(file.webhooks),
         otel=read_otel(file.otel),
+        retain=read_retain(file.retain),
+        transcripts=file.transcripts,
     )
 
 

@@ -19,6 +19,9 @@ from supervisor.errors import ConfigError
 Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
+AT_THE_TOP = "at the top of the file, above the first [heading]"
+_TOP_LEVEL = ("journal", "retain", "transcripts", "shutdown_seconds")
+"""One of these that is added at a file's end lands in its last table."""
 _FOUND: dict[type, str] = {str: "a string", list: "an array", dict: "a table"}
 _DEFINED_IN = {"providers": "a provider", "mcp": "an MCP server"}
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
@@ -40,7 +43,8 @@ def suggest(given: str, choices: Collection[str]) -> str:
 def check_keys(table: Table, known: Collection[str], where: str) -> None:
     for name in table:
         if name not in known:
-            raise ConfigError(f"{key(where, name)}: unknown key; {suggest(name, known)}")
+            fix = f"put it {AT_THE_TOP}" if where and name in _TOP_LEVEL else suggest(name, known)
+            raise ConfigError(f"{key(where, name)}: unknown key; {fix}")
 
 
 def check_choices(names: Iterable[str], choices: Collection[str], where: str) -> None:
