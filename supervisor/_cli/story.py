@@ -7,7 +7,7 @@ from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode
 from supervisor._journal.records import Intent, Quarantined, Step, stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
-from supervisor._views.runs import run_fields, task_of
+from supervisor._views.runs import marked_fields, run_fields, task_of
 from supervisor.events import Event, ToolFinished
 from supervisor.messages import ToolCall
 
@@ -18,7 +18,7 @@ class Story:
     """`open_calls` have begun and have no result yet. `unknown_calls` will never have one."""
 
     def __init__(self, store: Store, run: StoredRun, config: str) -> None:
-        self.run = run
+        self.run, self._fields = run, marked_fields(store, run)
         self.task = task_of(store, run.id)
         self.history = [without_notes(message) for message in whole_history(store, run.id)]
         self.is_tree = store.extent(run.id, "segment") > 0
@@ -41,7 +41,7 @@ class Story:
         return [event for event in self.events if isinstance(event, kinds)]
 
     def fields(self) -> dict[str, Any]:
-        return run_fields(self.run) | {
+        return self._fields | {
             "task": self.task,
             "children": [run_fields(child) for child in self.children],
             "open_calls": [_call_fields(call) for call in self.open_calls],

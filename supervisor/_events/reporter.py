@@ -102,6 +102,8 @@ class Reporter:
         self._log_content = log_content
         self.seq = 0
         self.published = 0
+        self.on_emit: Callable[[Event], None] | None = None
+        """Sees each event before it is stored."""
         self.recorder = Recorder(run, journal)
         self.recorder.publish = self._publish
 
@@ -110,7 +112,10 @@ class Reporter:
             return  # it cannot be stored, so a resume would undo it
         self.seq += 1
         fields = {name: self._presentable(value) for name, value in fields.items()}
-        self.recorder.event(kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields))
+        event = kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields)
+        if self.on_emit:
+            self.on_emit(event)
+        self.recorder.event(event)
 
     def intervention_id(self, intervention: Intervention) -> str:
         return f"{self.run}/{intervention.number}"

@@ -32,6 +32,8 @@ class Intervention(Struct, frozen=True, kw_only=True):
     """The first turn of which nothing new came."""
     position: int
     """Which provider of the chain was answering."""
+    is_moot: bool = False
+    """The run is only observed, and would have been halted before this. It is not numbered or reported."""
 
     @property
     def blocks_only_copies(self) -> bool:

@@ -121,6 +121,11 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
             return replace(state, halted=True), Decision("halt")
 
 
+def would_have_halted(state: Ladder, providers: int, policy: Policy) -> bool:
+    """Whether a run that is only observed is past its halt. Only progress or a person changes that."""
+    return policy.observe_only and state.stops >= policy.halt_after and state.rung + 1 >= providers
+
+
 def reopened(state: Ladder) -> Ladder:
     """Return to the foot of the ladder, but keep the prompts by which a nudge is recognised."""
     foot = Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)

@@ -264,7 +264,10 @@ class Conversation:
         if made.action == "halt":
             saved.halt, saved.is_stop_due = f"{finding.evidence}, after {made.strikes} strikes", True
         denied = None if made.effect == "stand" else call
-        saved.transcript.add(Found(made, now, is_after=call is None, denied=denied, halt=saved.halt))
+        tool = call.name if call else None
+        saved.transcript.add(
+            Found(made, now, is_after=call is None, denied=denied, halt=saved.halt, tool=tool)
+        )
         return made
 
     def _commit(
@@ -281,7 +284,7 @@ class Conversation:
             message = Message("tool", each.text, each.call.id, each.is_error, each.call.name)
             saved.transcript.add(Said(message, now, blocked=each.blocked))
         for hint in hints:
-            saved.transcript.add(Found(hint, now, is_after=True))
+            saved.transcript.add(Found(hint, now, is_after=True, tool=results[0].call.name))
 
     def _observe(self, seen: Observation, *, quiet: bool) -> list[Intervention]:
         core = self._core

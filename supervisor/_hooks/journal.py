@@ -16,6 +16,7 @@ from supervisor._journal.changes import Batch, Change, Link, Put
 from supervisor._journal.codec import encode
 from supervisor._journal.records import BudgetState, State
 from supervisor._journal.store import Head, Store, StoredRun
+from supervisor._journal.tally import TASK_CHARS, Spent, Tally, task_in
 from supervisor._secrets import Secrets
 from supervisor.detect import call_signature
 from supervisor.errors import JournalError
@@ -53,6 +54,7 @@ class _Draft:
         cli = report.options.cli
         self.head = stored.head if stored else Head(cli, "waiting", conversation=True)
         self.head = replace(self.head, provider=report.model or cli, answered=report.is_last)
+        self.head = replace(self.head, model=self.head.model or report.model)
         self.changes: list[Change] = []
         self.events: list[Event] = []
         self._run, self._position, self._secrets, self._model = run, position, secrets, report.model
@@ -70,9 +72,16 @@ class _Draft:
                 case Reopened():
                     self._finish_halt()
         self._finish_halt()
+        if report.is_last and self.head.status != "halted":  # A hook is not shown the answer itself.
+            self._tally(self.head.tally.replied(self.head.turns, 0, Spent(), is_answer=True))
+
+    def _tally(self, tally: Tally) -> None:
+        self.head = replace(self.head, tally=tally)
 
     def _add_message(self, said: Said) -> None:
         message = said.message
+        if self.head.task is None and (task := task_in([message])):
+            self.head = replace(self.head, task=self._secrets.hide(task)[:TASK_CHARS])
         if message.role == "user" and self.head.status == "halted":
             self.head = replace(self.head, status="waiting", reason=None, detail=None)
             self._emit(events.RunRestarted, reason="reopened")
@@ -109,8 +118,13 @@ class _Draft:
 
     def _add_intervention(self, found: Found) -> None:
         made, finding = found.intervention, found.intervention.finding
+        turn, tool = max(self.head.turns - found.is_after, 0), found.tool
+        self._tally(
+            self.head.tally.intervened(made.decided, made.action is not None, turn, finding.kind, tool)
+        )
+        if made.is_moot:
+            return
         self.head = replace(self.head, interventions=self.head.interventions + 1)
-        turn = max(self.head.turns - found.is_after, 0)
         shared = {
             "intervention": f"{self._run}/{self.head.interventions}",
             "turn": turn,

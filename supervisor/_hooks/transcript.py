@@ -29,6 +29,7 @@ class Found(Struct, frozen=True, tag="found"):
     is_after: bool = False
     denied: ToolCall | None = None
     halt: str | None = None
+    tool: str | None = None
 
 
 class Reopened(Struct, frozen=True, tag="reopened"):

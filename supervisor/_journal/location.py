@@ -4,6 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
+from supervisor._journal.backfill import summarise_all
 from supervisor._journal.memory import MemoryStore
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.store import Store
@@ -46,6 +47,17 @@ def shown(location: Location) -> str:
 
 def open_store(location: Location, *, read_only: bool = False) -> Store:
     """A store that is opened only to read creates nothing and owns no run. Raises `JournalError`."""
+    store = _connect(location, read_only)
+    try:
+        if not read_only:
+            summarise_all(store)
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+def _connect(location: Location, read_only: bool) -> Store:
     if location is IN_MEMORY:
         return MemoryStore()
     if not is_url(location):

@@ -5,9 +5,13 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from supervisor._journal.changes import Batch
+from supervisor._journal.codec import encode
 from supervisor._journal.sqlite import SqliteStore
 from supervisor._journal.sqlite_file import MIGRATIONS
+from supervisor._journal.store import StoredRun
 
 KEPT_BYTES = 64 * 2**20
 _USED_BYTES = """SELECT (page_count - freelist_count) * page_size
@@ -32,6 +36,11 @@ class MemoryStore(SqliteStore):
             for (updated,) in self._query(_OLDEST_TENTH):
                 self.prune(math.nextafter(updated, math.inf))
         return fenced
+
+    def add_summary(self, run: StoredRun) -> None:
+        """Copy as much of another journal's run as is needed to count it."""
+        self._write_head(Batch(run.id, 0, encode(replace(run.head, parent=None)), b""))
+        self._query("UPDATE runs SET updated = ? WHERE id = ?", run.updated, run.id)
 
     def _alive(self, tokens: Collection[str]) -> set[str]:
         return set(tokens)

@@ -108,6 +108,9 @@ class PostgresStore(Store):
     def _lock_forks(self) -> None:
         self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.FORKS_LOCK})")
 
+    def _floor(self, number: str) -> str:
+        return f"floor({number})"
+
     def _now(self) -> float:
         return float(self._query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
 

@@ -1,6 +1,7 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
 from supervisor._journal import outbox
+from supervisor._journal.head import SUMMARY_COLUMNS
 from supervisor._journal.postgres_link import Connection
 from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format, in_use_by_older
 from supervisor.errors import JournalError
@@ -64,17 +65,26 @@ MIGRATIONS: list[str] = [
     );
     """,
     """
-    CREATE TABLE summaries (
-        run text COLLATE "C" PRIMARY KEY, updated float8 NOT NULL, account text COLLATE "C" NOT NULL,
-        client text COLLATE "C" NOT NULL, model text COLLATE "C" NOT NULL, tool text COLLATE "C" NOT NULL,
-        kind text COLLATE "C" NOT NULL, outcome text COLLATE "C" NOT NULL, recovered integer NOT NULL,
-        tokens bigint NOT NULL, cost float8 NOT NULL, loop_tokens bigint NOT NULL, loop_cost float8 NOT NULL,
-        task text NOT NULL, words text COLLATE "C" NOT NULL
-    ) WITH (fillfactor = 80);
+    ALTER TABLE runs
+        ADD account text COLLATE "C" NOT NULL DEFAULT '',
+        ADD client text COLLATE "C" NOT NULL DEFAULT '',
+        ADD model text COLLATE "C" NOT NULL DEFAULT '',
+        ADD tool text COLLATE "C" NOT NULL DEFAULT '',
+        ADD kind text COLLATE "C" NOT NULL DEFAULT '',
+        ADD outcome text COLLATE "C" NOT NULL DEFAULT '',
+        ADD recovered integer NOT NULL DEFAULT 0,
+        ADD tokens bigint NOT NULL DEFAULT 0,
+        ADD cost float8 NOT NULL DEFAULT 0,
+        ADD loop_tokens bigint NOT NULL DEFAULT 0,
+        ADD loop_cost float8 NOT NULL DEFAULT 0,
+        ADD words text COLLATE "C" NOT NULL DEFAULT '';
+    CREATE INDEX runs_without_summary ON runs (id) WHERE outcome = '';
     """
     + outbox.POSTGRES_TABLES,
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""
+
+_SUMMARY = ", ".join(f"s.{column}" for column in SUMMARY_COLUMNS)
 
 # A write is one statement, so a process that freezes is never inside one, holding up the others. The function
 # belongs to the session, so releases can differ in it. `writers` tells a write that is sent again, after a
@@ -95,7 +105,9 @@ BEGIN
     END IF;
     FOR s IN SELECT * FROM jsonb_to_recordset(steps) AS step (
         op text, run text, body integer, name text, key bigint, stop bigint, cost float8, status text,
-        owner text, parent text, queue text, conversation integer, version bigint, parent_version bigint
+        owner text, parent text, queue text, conversation integer, version bigint, parent_version bigint,
+        account text, client text, model text, tool text, kind text, outcome text, recovered integer,
+        tokens bigint, loop_tokens bigint, loop_cost float8, words text
     ) LOOP
         CONTINUE WHEN s.run = ANY (lost);
         CASE s.op
@@ -135,11 +147,12 @@ BEGIN
         WHEN 'head' THEN
             IF s.version > 0 THEN
                 UPDATE runs SET status = s.status, updated = now, version = version + 1, owner = s.owner,
-                    head = bodies[s.body], state = bodies[s.body + 1]
+                    head = bodies[s.body], state = bodies[s.body + 1],
+                    ({", ".join(SUMMARY_COLUMNS)}) = ({_SUMMARY})
                     WHERE id = s.run AND version = s.version;
             ELSE
                 INSERT INTO runs SELECT s.run, s.parent, s.status, now, now, 1, s.owner, s.name,
-                    s.conversation, s.queue, NULL, bodies[s.body], bodies[s.body + 1]
+                    s.conversation, s.queue, NULL, bodies[s.body], bodies[s.body + 1], {_SUMMARY}
                     WHERE s.parent_version
                         = coalesce((SELECT version FROM runs WHERE id = s.parent FOR SHARE), 0)
                     ON CONFLICT DO NOTHING;

@@ -134,7 +134,7 @@ class Pruning(MarkTable):
         """Return the digests of the texts that it used."""
         self._hand_down(run)
         self._detach_marks(run, self._now())
-        for table in ("records", "links", "events", "orders", "forks", "summaries"):
+        for table in ("records", "links", "events", "orders", "forks"):
             self._query(f"DELETE FROM {table} WHERE run = ?", run)
         self._query("DELETE FROM runs WHERE id = ?", run)
         return [each for (each,) in self._query("DELETE FROM text_uses WHERE run = ? RETURNING digest", run)]

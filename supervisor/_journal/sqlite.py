@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from supervisor._journal import owners, sqlite_file
 from supervisor._journal.changes import Answer, Batch, Change, Drop, Fork, Link, Put, SharedText
+from supervisor._journal.head import SUMMARY_COLUMNS
 from supervisor._journal.sqlite_file import faults, transaction
 from supervisor._journal.store import Store, storable
 
@@ -20,6 +21,13 @@ _ROWS_PER_INSERT = 128
 """After each statement, this thread has to wait for the interpreter's lock again."""
 _TRY_MILLISECONDS = 250
 """SQLite's own wait for a lock cannot be ended from another thread, so it is done in pieces."""
+_SUMMARY = ", ".join(f":{column}" for column in SUMMARY_COLUMNS)
+_UPDATE_RUN = f"""UPDATE runs SET status = :status, updated = :now, version = version + 1, owner = :owner,
+    head = :head, state = :state, ({", ".join(SUMMARY_COLUMNS)}) = ({_SUMMARY})
+    WHERE id = :id AND version = :version"""
+_INSERT_RUN = f"""INSERT OR IGNORE INTO runs SELECT :id, :parent, :status, :now, :now, 1, :owner, :agent,
+    :conversation, :queue, NULL, :head, :state, {_SUMMARY}
+    WHERE coalesce((SELECT version FROM runs WHERE id = :parent), 0) = :parent_version"""
 
 
 class SqliteStore(Store):
@@ -121,14 +129,7 @@ class SqliteStore(Store):
 
     def _write_head(self, batch: Batch) -> bool:
         values = dict(self._columns(batch), id=batch.run, now=time.time(), head=batch.head, state=batch.state)
-        if batch.version:
-            query = """UPDATE runs SET status = :status, updated = :now, version = version + 1,
-                owner = :owner, head = :head, state = :state WHERE id = :id AND version = :version"""
-        else:
-            query = """INSERT OR IGNORE INTO runs SELECT :id, :parent, :status, :now, :now, 1, :owner, :agent,
-                :conversation, :queue, NULL, :head, :state
-                WHERE coalesce((SELECT version FROM runs WHERE id = :parent), 0) = :parent_version"""
-        return self._db.execute(query, values).rowcount == 1
+        return self._db.execute(_UPDATE_RUN if batch.version else _INSERT_RUN, values).rowcount == 1
 
     def _write_rest(self, batch: Batch) -> None:
         execute, run = self._db.execute, batch.run

@@ -57,17 +57,25 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
     ),
     (
-        """CREATE TABLE summaries (
-            run TEXT PRIMARY KEY, updated REAL NOT NULL, account TEXT NOT NULL, client TEXT NOT NULL,
-            model TEXT NOT NULL, tool TEXT NOT NULL, kind TEXT NOT NULL, outcome TEXT NOT NULL,
-            recovered INTEGER NOT NULL, tokens INTEGER NOT NULL, cost REAL NOT NULL,
-            loop_tokens INTEGER NOT NULL, loop_cost REAL NOT NULL, task TEXT NOT NULL, words TEXT NOT NULL
-        )""",
+        "ALTER TABLE runs ADD COLUMN account TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN client TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN model TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN tool TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN kind TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN outcome TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE runs ADD COLUMN recovered INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN cost REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN loop_tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN loop_cost REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN words TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX runs_without_summary ON runs (id) WHERE outcome = ''",
+        "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
         *outbox.SQLITE_TABLES,
     ),
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""
-READ_AS_THEY_ARE = (1,)
+READ_AS_THEY_ARE = (1, 2)
 """Older formats that a reader does not migrate, so that the release which wrote one can go on with it."""
 
 

@@ -1,29 +1,31 @@
 """What the journal keeps in a database, and the SQL for it that is the same in SQLite and PostgreSQL."""
 
 import os
-import re
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any, Literal, TypeVar, get_args
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
 
 from msgspec import Struct
 
 from supervisor._journal import shared_texts
 from supervisor._journal.changes import INHERITED, Batch, Kind
-from supervisor._journal.codec import decode
+from supervisor._journal.codec import decode, encode
+from supervisor._journal.head import SUMMARY_COLUMNS, summary_columns
+from supervisor._journal.head import Head as Head
+from supervisor._journal.head import StoredStatus as StoredStatus
+from supervisor._journal.head import storable as storable
+from supervisor._journal.listing import QUIET_SECONDS as QUIET_SECONDS
+from supervisor._journal.listing import Listing, Term, places
+from supervisor._journal.listing import Selection as Selection
 from supervisor._journal.orders import OrderTable
 from supervisor._journal.outbox import OutboxTable
 from supervisor._journal.pruning import FAMILY, IS_UNFINISHED, LOCK, Pruning
 from supervisor._journal.pruning import UNFINISHED as UNFINISHED
 from supervisor.errors import JournalError, UsageError
 from supervisor.events import Status
-from supervisor.messages import Usage
 
-StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
 STATUSES: tuple[str, ...] = (*get_args(Status), *UNFINISHED, "interrupted", "idle")
-QUIET_SECONDS = 600.0
-"""After this long without a request, a conversation that was waiting for results is idle."""
 T = TypeVar("T")
 
 _RUNS = """SELECT id, head, created, updated, version,
@@ -43,33 +45,6 @@ class Unreachable(JournalError):
 
 class Fenced(JournalError):
     """A run's changes were not written, because the stored run is no longer as its writer knew it."""
-
-
-class Head(Struct, frozen=True, omit_defaults=True):
-    """A summary of a run. Each write replaces it. `trend` is the `loopy_value` of its latest turns."""
-
-    agent: str
-    status: StoredStatus
-    parent: str | None = None
-    conversation: bool = False
-    reason: str | None = None
-    detail: str | None = None
-    provider: str | None = None
-    turns: int = 0
-    loopy_value: float = 0.0
-    usage: Usage = Usage()
-    cost: float = 0.0
-    trend: tuple[float, ...] = ()
-    interventions: int = 0
-    saved_tokens: int = 0
-    saved_cost: float = 0.0
-    answered: bool = False
-    """A gateway's conversation has given an answer, and so expects no results."""
-    user: str | None = None
-    """The name of the gateway's key that its requests come with."""
-    client: str | None = None
-    """What a gateway's client calls itself."""
-    model: str | None = None
 
 
 class StoredRun(Struct, frozen=True):
@@ -98,16 +73,7 @@ class StoredRun(Struct, frozen=True):
         return "interrupted" if self.head.status in active and not self.owned else self.head.status
 
 
-class Selection(Struct, frozen=True):
-    """Which runs to list. `text` is part of an id or an agent's name; `before` is a `created` and an id."""
-
-    statuses: Sequence[str] = ()
-    agent: str | None = None
-    text: str | None = None
-    before: tuple[float, str] | None = None
-
-
-class Store(OrderTable, OutboxTable, Pruning):
+class Store(OrderTable, OutboxTable, Pruning, Listing):
     """Every method blocks, and raises `JournalError` for any trouble. One thread uses a store at a time.
 
     A statement that was cut off may be sent again, so each is safe to repeat.
@@ -195,22 +161,10 @@ class Store(OrderTable, OutboxTable, Pruning):
         among: Selection | None = None,
     ) -> list[StoredRun]:
         """List runs, newest first."""
-        among = among or Selection()
-        terms: list[tuple[Any, ...]] = [(IS_UNFINISHED if unfinished else "TRUE",)]
-        if parent is not None:
-            terms.append(("parent = ?", parent))
-        if among.agent is not None:
-            terms.append(("agent = ?", among.agent))
-        if among.text:
-            pattern = "%" + "".join(f"!{c}" if c in "!%_" else c for c in among.text) + "%"
-            terms.append(("lower(id || ' ' || agent) LIKE lower(?) ESCAPE '!'", pattern))
-        if among.before:
-            terms.append(("(created, id) < (?, ?)", *among.before))
-        if among.statuses:
-            status, *values = self._status()
-            terms.append((f"{status} IN {places(among.statuses)}", *values, *among.statuses))
-        clause = f"WHERE {' AND '.join(term[0] for term in terms)} ORDER BY created DESC, id DESC LIMIT ?"
-        return self._runs(clause, *(v for term in terms for v in term[1:]), 2**62 if limit is None else limit)
+        terms: list[Term] = [(IS_UNFINISHED,)] * unfinished + [("parent = ?", parent)] * (parent is not None)
+        where, *values = self._where(among or Selection(), *terms)
+        clause = f"WHERE {where} ORDER BY created DESC, id DESC LIMIT ?"
+        return self._runs(clause, *values, 2**62 if limit is None else limit)
 
     def resting_conversations(self, since: float) -> list[str]:
         """List the conversations that are between two requests and had one since then, the latest first."""
@@ -218,10 +172,21 @@ class Store(OrderTable, OutboxTable, Pruning):
             AND updated > ? ORDER BY updated DESC"""
         return [run for (run,) in self._query(query, since)]
 
-    def counts(self) -> dict[str, int]:
-        """Return how many runs have each of `STATUSES`."""
-        status, *values = self._status()
-        return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *values))
+    def unsummarised(self, limit: int) -> list[StoredRun]:
+        """List runs that a migration has left without a summary."""
+        return self._runs("WHERE outcome = '' LIMIT ?", limit)
+
+    def rewrite_heads(self, runs: Sequence[StoredRun]) -> None:
+        """Store those runs' summaries, unless someone else has meanwhile."""
+        query = (
+            f"UPDATE runs SET head = ?, {' = ?, '.join(SUMMARY_COLUMNS)} = ? WHERE id = ? AND outcome = ''"
+        )
+
+        def work() -> None:
+            for run in runs:
+                self._query(query, encode(run.head), *summary_columns(run.id, run.head).values(), run.id)
+
+        self._atomically(work)
 
     # What a run holds
 
@@ -289,7 +254,7 @@ class Store(OrderTable, OutboxTable, Pruning):
         head = decode(batch.head, Head)
         # Between two requests, a conversation is free for any gateway to take up.
         free = head.status == "queued" or (head.conversation and head.status != "running")
-        return {
+        return summary_columns(batch.run, head) | {
             "parent": head.parent,
             "status": "idle" if head.answered and head.status == "waiting" else head.status,
             "version": batch.version,
@@ -309,25 +274,6 @@ class Store(OrderTable, OutboxTable, Pruning):
             )
             for run, head, created, updated, version, seq, queue, owner in rows
         ]
-
-    def _status(self) -> tuple[Any, ...]:
-        """An expression for `StoredRun.status`, and its values."""
-        rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
-        alive = ["-", *self._alive([owner for (owner,) in rows])]
-        active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
-        lost = f"coalesce(owner, '') NOT IN {places(alive)}"
-        quiet = "status = 'waiting' AND conversation = 1 AND updated < ?"
-        cases = f"WHEN {active} AND {lost} THEN 'interrupted' WHEN {quiet} THEN 'idle'"
-        return f"CASE {cases} ELSE status END", *alive, time.time() - QUIET_SECONDS
-
-
-def storable(name: str) -> str:
-    """Replace the characters that a database's text cannot hold."""
-    return re.sub("[\0\ud800-\udfff]", "\ufffd", name)
-
-
-def places(values: Collection[object]) -> str:
-    return f"({', '.join('?' * len(values))})"
 
 
 def _of_types(types: Sequence[str]) -> str:

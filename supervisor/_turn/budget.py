@@ -12,7 +12,8 @@ from supervisor.stop import Condition, Cost, Mentions, Spent, Time, Tokens, Turn
 
 Stop = Condition | Callable[[Spent], bool] | None
 
-DEFAULTS = (Turns(2000), Tokens(500_000_000), Time(7 * 24 * 3600))
+DEFAULT_TURNS = 2000
+DEFAULTS = (Turns(DEFAULT_TURNS), Tokens(500_000_000), Time(7 * 24 * 3600))
 """Each applies unless the run's own condition has a limit of its kind."""
 
 
@@ -107,8 +108,8 @@ class Budget:
         return min((limit - now for limit in limits if now < limit < float("inf")), default=None)
 
     def lowest(self, kind: type[_Limit]) -> float:
-        """The lowest limit of a kind, for a run that is stuck."""
-        limits = (p._allowed(1.0) for p in (*self._parts(), *self._defaults()) if isinstance(p, kind))
+        """The lowest limit of a kind that was set, for a run that is stuck."""
+        limits = (p._allowed(1.0) for p in self._parts() if isinstance(p, kind))
         return min(limits, default=float("inf"))
 
     def _spent(self, loopy_value: float) -> Spent:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from supervisor._turn.budget import Budget
+from supervisor._turn.budget import DEFAULT_TURNS, Budget
 from supervisor._wire.options import TOKEN_LIMITS
 from supervisor._wire.prefill import fields_of
 from supervisor._wire.types import Request
@@ -30,26 +30,26 @@ def of_cut(request: Request, chars: int, provider: Provider) -> Saving | None:
 
 
 def of_halt(budgets: Sequence[Budget], last: tuple[int, float]) -> Saving | None:
-    """`budgets` are the run's and then its ancestors'. `last` is the latest request's tokens and cost."""
+    """`budgets` are the run's and then its ancestors'. `last` is the latest request's tokens and cost.
+
+    Only a limit that someone has set counts. No one means a run to reach the default ones.
+    """
     tokens, cost = last
     turns = min(
         left
         for budget in budgets
         for left in (
-            _turns_left(budget, own=budget is budgets[0]),
+            budget.lowest(Turns) - budget.state.turns,
             (budget.lowest(Tokens) - budget.state.tokens) / tokens if tokens else 0,
             (budget.lowest(Cost) - budget.state.cost) / cost if cost else math.inf,
         )
     )
-    if not 1 <= turns < math.inf:
+    own = budgets[0]
+    by_default = DEFAULT_TURNS - own.state.own_turns if own.lowest(Turns) == math.inf else math.inf
+    if not 1 <= turns < by_default:
         return None
     turns = int(turns)
-    method = f"had the run stayed stuck for the {turns:,} turns left in its budget, at {tokens:,} tokens each"
+    method = (
+        f"had the run stayed stuck for the {turns:,} turns left under its limits, at {tokens:,} tokens each"
+    )
     return Saving(turns * tokens, turns * cost, method)
-
-
-def _turns_left(budget: Budget, *, own: bool) -> float:
-    """The default limit counts only a run's own turns; one that was set counts its children's too."""
-    if any(isinstance(part, Turns) for part in budget._parts()):
-        return budget.lowest(Turns) - budget.state.turns
-    return budget.lowest(Turns) - budget.state.own_turns if own else math.inf

@@ -23,6 +23,7 @@ from supervisor._turn.pending_calls import PendingToolCalls
 from supervisor._turn.quarantine import Quarantine
 from supervisor._turn.settings import Settings
 from supervisor._turn.spend_cap import Spend
+from supervisor._turn.tallying import Tallying
 from supervisor._turn.totals import Totals
 from supervisor._turn.transcript import Transcript, result_message
 from supervisor._turn.window import Window
@@ -30,7 +31,17 @@ from supervisor.detect import call_signature
 from supervisor.detect._bulky import clipped
 from supervisor.detect._types import Draft, Finding, Looped, Observation, Prompt, Results
 from supervisor.errors import Halted, HaltReason, UsageError
-from supervisor.events import Escalated, LoopDetected, Saving, Steered, ToolBlocked
+from supervisor.events import (
+    Escalated,
+    Event,
+    LoopDetected,
+    RunContinued,
+    RunRestarted,
+    Saving,
+    Steered,
+    ToolBlocked,
+    TurnCommitted,
+)
 from supervisor.messages import Message, Text, ToolCall, ToolResult, Usage
 from supervisor.policy import Policy
 
@@ -60,6 +71,7 @@ class Session:
         self.payer: Spend | None = None
         """The spend of the gateway's user whose request is in hand."""
         self.attempt: Attempt | None = None
+        self._tallying = Tallying()
         self._record_evidence = transcript is None
         self._actors: Actors | None = None
 
@@ -80,6 +92,9 @@ class Session:
         self.budget.stop = settings.stop
         self.guard.configure(settings.policy, [endpoint.name for endpoint in settings.chain])
         self.totals.provider = settings.chain[self.guard.rung].name if settings.chain else None
+        configured = getattr(settings.chain[0].provider, "model", None) if settings.chain else None
+        self.totals.name_model(settings.options.get("model") or configured)
+        self.reporter.on_emit = self._count
         self._actors = Actors(tasks)
 
     def rest(self) -> None:
@@ -89,7 +104,7 @@ class Session:
 
     def close(self) -> None:
         self.rest()
-        self._actors = None
+        self._actors = self.reporter.on_emit = None
 
     def take_over(self, other: "Session") -> None:
         """Go on with the counts of another session of the same run, which is for another branch of it."""
@@ -125,6 +140,7 @@ class Session:
     def reopen(self) -> None:
         """Lift a halt for a person's message, which the agent has yet to read."""
         self.guard.reopen()
+        self.totals.add_saving(None, by_halt=True)
         self.budget.renew()
 
     def ensure_running(self, *, new_turn: bool = False) -> None:
@@ -212,7 +228,7 @@ class Session:
     async def check(self, reply: Message) -> list[Finding]:
         """Put a finished reply before every monitor."""
         guard, now = self.guard, self.clock()
-        history = tuple(self.transcript.messages)
+        history, self._tallying.judged = tuple(self.transcript.messages), reply
         draft = Draft(reply, history, now, self.loopy_value, retry=guard.state.aborted is not None)
         await anyio.lowlevel.checkpoint_if_cancelled()
         answers = await self._ask(Query(guard.evidence.total, draft))
@@ -249,11 +265,17 @@ class Session:
         """Emit `loop_detected`. `saved` is what cutting the attempt would save."""
         if intervention is None:
             return
-        if intervention.action == "halt":
+        totals, halts = self.totals, intervention.action == "halt"
+        if totals.tally.stopped_turn == intervention.turn and not totals.tally.was_let_through:
+            saved = None  # Without the supervisor there would have been no second attempt.
+        totals.tally = self._tallying.intervened(totals.tally, intervention)
+        if intervention.is_moot:
+            return
+        if halts:
             budgets = [session.budget for session in self._lineage()]
-            saved = savings_estimate.of_halt(budgets, self.totals.last_request) or saved
+            saved = savings_estimate.of_halt(budgets, totals.last_request) or saved
         saved = None if intervention.action in (None, "steer") else saved
-        self.totals.add_saving(saved)
+        totals.add_saving(saved, by_halt=halts)
         self.transcript.store_context(intervention.number)
         self.reporter.emit_for(
             intervention,
@@ -268,6 +290,14 @@ class Session:
             position=self.transcript.position,
             saved=saved,
         )
+
+    def _count(self, event: Event) -> None:
+        totals = self.totals
+        if isinstance(event, TurnCommitted):
+            reply, since = self.transcript.messages[-1], self.guard.state.progress_turn
+            totals.tally = self._tallying.replied(totals.tally, event, reply, since, self.settings.chain)
+        elif isinstance(event, RunRestarted | RunContinued):
+            totals.add_saving(None, by_halt=True)
 
     def block(self, intervention: Intervention, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """Report calls that will not run, and return their results."""

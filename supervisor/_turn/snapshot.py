@@ -25,11 +25,14 @@ from supervisor._journal.records import (
     View,
 )
 from supervisor._journal.store import Head, Store, StoredRun, StoredStatus
+from supervisor._journal.tally import TASK_CHARS, task_in
 from supervisor._turn import quarantine
 from supervisor._turn.session import Session
 from supervisor._turn.totals import Totals
 from supervisor.detect._types import Observation
 from supervisor.messages import Message
+
+_OPENING_MESSAGES = 20
 
 
 class Queued(Struct, frozen=True):
@@ -105,6 +108,11 @@ def snapshot(
     agent: AgentState | None = None,
 ) -> tuple[Head, State]:
     guard, state, totals = session.guard, session.guard.state, session.totals
+    if totals.task is None and (task := task_in(session.transcript.messages[:_OPENING_MESSAGES])):
+        # Secrets are hidden first, since one that is cut in two could not be recognised.
+        totals.task = session.reporter.secrets.hide(task[: 8 * TASK_CHARS], session.recorder.secrets)[
+            :TASK_CHARS
+        ]
     head = Head(
         agent=session.reporter.agent,
         status="running" if status == "suspended" else status,
@@ -119,11 +127,14 @@ def snapshot(
         cost=totals.cost,
         trend=totals.trend,
         interventions=state.interventions,
-        saved_tokens=totals.saved_tokens,
-        saved_cost=totals.saved_cost,
+        saved_tokens=totals.saved.tokens,
+        saved_cost=totals.saved.cost,
+        saved_by_halt=totals.saved_by_halt,
         user=totals.user,
         client=totals.client,
         model=totals.model,
+        task=totals.task,
+        tally=totals.tally,
     )
     return head, State(
         ladder=state.ladder,
@@ -177,9 +188,6 @@ def restore_counts(
     session.reporter.seq = session.reporter.published = run.seq
     session.budget.state = state.budget
     session.quarantine = quarantine.Quarantine(session.recorder, state.quarantined, aborted)
-    session.totals = Totals(
-        head.provider, head.usage, head.cost, head.trend, head.saved_tokens, head.saved_cost
-    )
-    session.totals.name_client(head.user, head.client, head.model)
+    session.totals = Totals.stored(head)
     counts = GuardState(turns=head.turns, progress_turn=state.progress_turn, interventions=head.interventions)
     guard.restore(counts, guard.notes, guard.evidence, guard.history)

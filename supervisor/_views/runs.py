@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from supervisor._guard.notes import without_notes
+from supervisor._journal import savings
+from supervisor._journal.backfill import SUMMARISED_FROM, summarised
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import OUTPUT, TASK, Packed, Sent, StoredLetter, stored_events
 from supervisor._journal.store import UNFINISHED, Head, Store, StoredRun
+from supervisor._journal.tally import STOPS, task_in
 from supervisor._journal.tree import Tree
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
@@ -18,18 +20,44 @@ Json = dict[str, Any]
 
 _CHILDREN = 100
 _SENT = 20
+_INTERNAL = ("answered", "tally", "saved_by_halt")
 _OPENING_MESSAGES = 20
 _TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run_waiting")]
 
 
 def run_fields(run: StoredRun) -> Json:
+    """Where savings and outcomes matter, use `marked_fields`."""
+    head, tally = run.head, run.head.tally
     return {
         "id": run.id,
-        **{name: value for name, value in asdict(run.head).items() if name != "answered"},
+        **{name: value for name, value in asdict(head).items() if name not in _INTERNAL},
         "status": run.status,
-        "tokens": run.head.usage.input_tokens + run.head.usage.output_tokens,
+        "tokens": head.usage.input_tokens + head.usage.output_tokens,
         "created": run.created,
         "updated": run.updated,
+        "outcome": tally.outcome,
+        "kind": tally.kind,
+        "tool": tally.tool,
+        "recovered": tally.recovered and head.status != "halted",
+        "wrong": False,
+        "loop_tokens": tally.in_loops.tokens,
+        "loop_cost": tally.in_loops.cost,
+    }
+
+
+def marked_fields(store: Store, run: StoredRun) -> Json:
+    """A run's fields, without what its marks show to be no saving, and no loop."""
+    run = summarised(store, run) if store.format < SUMMARISED_FROM else run
+    marks = store.marks(run.id) if run.head.tally.outcome in STOPS else ()
+    if not (wrong := {f"{run.id}/{number}" for _, number, verdict in marks if verdict == "wrong"}):
+        return run_fields(run)
+    saved = savings.standing(stored_events(store, run.id, savings.EVENTS), wrong).values()
+    return run_fields(run) | {
+        "wrong": True,
+        "loop_tokens": 0,
+        "loop_cost": 0.0,
+        "saved_tokens": sum(each.tokens for each in saved),
+        "saved_cost": sum((each.cost for each in saved), 0.0),
     }
 
 
@@ -42,8 +70,7 @@ def task_of(store: Store, run: str) -> str | None:
     task = _value(store, run, TASK, StoredLetter)
     if task and isinstance(task.body.data, str):
         return task.body.data
-    opening = map(without_notes, history(store, run, 0, _OPENING_MESSAGES))
-    first = next((message.text for message in opening if message.role == "user"), None)
+    first = task_in(history(store, run, 0, _OPENING_MESSAGES))
     return first if first or not task or task.body.data is None else encode(task.body.data).decode()
 
 
@@ -56,10 +83,10 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
     if not isinstance(answer, str | None):
         answer = encode(answer).decode()
     tree = Tree(store, run.id, start, start + limit)
-    return run_fields(run) | {
+    return marked_fields(store, run) | {
         "task": transcript.clip(task_of(store, run.id) or "") or None,
         "output": answer and transcript.clip(answer),
-        "children": [run_fields(child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
+        "children": [marked_fields(store, child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
         "sent": _sent(store, run),
         "length": length,
         "start": start,
@@ -72,7 +99,13 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
 
 def run_timeline(store: Store, run: str) -> Json:
     marks = {number: verdict for _, number, verdict in store.marks(run)}
-    return timeline.timeline(stored_events(store, run, _TIMELINE_TYPES), marks)
+    wrong = {f"{run}/{number}" for number, verdict in marks.items() if verdict == "wrong"}
+    saved = savings.standing(stored_events(store, run, savings.EVENTS), wrong)
+    events = (
+        replace(each, saved=saved.get(each.intervention)) if isinstance(each, LoopDetected) else each
+        for each in stored_events(store, run, _TIMELINE_TYPES)
+    )
+    return timeline.timeline(events, marks)
 
 
 def interventions(store: Store, run: str) -> dict[int, LoopDetected]:

@@ -1,5 +1,7 @@
 """The routes that show runs."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -7,14 +9,19 @@ from aiohttp import web
 
 from supervisor._config.tables import check_choices
 from supervisor._journal.journal import Journal
+from supervisor._journal.listing import DIMENSIONS
 from supervisor._journal.store import STATUSES, Selection, Store
+from supervisor._journal.tally import OUTCOMES
 from supervisor._server.operations import asking
 from supervisor._server.operations.asking import INTERVENTION, RUN, Route, check_query, number
 from supervisor._server.operations.controls import Controls
-from supervisor._views import evidence, runs
+from supervisor._views import evidence, report, runs
 from supervisor._wire.types import BadRequest
 
 _PAGE, _LONGEST_PAGE = 50, 500
+_FILTERS = ("status", "outcome", "attention", "recovered", "wrong", *DIMENSIONS, "since", "until", "search")
+_NONE = "-"
+_FURTHEST_OFFSET = 14 * 60
 
 
 class Reading:
@@ -22,28 +29,35 @@ class Reading:
         self._journal, self._controls = journal, controls
         self.routes = [
             Route("GET", "/api/runs", self._list),
+            Route("GET", "/api/report", self._report),
             Route("GET", RUN, self._run),
             Route("GET", f"{RUN}/timeline", self._timeline),
             Route("GET", INTERVENTION, self._intervention),
         ]
 
     async def _list(self, request: web.BaseRequest) -> web.Response:
-        check_query(request, "status", "agent", "search", "cursor", "limit")
-        query = request.query
-        limit = number("limit", query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
-        statuses = {one for given in query.getall("status", ()) for one in given.split(",") if one}
-        check_choices(statuses, STATUSES, "status")
-        before = _before(query.get("cursor"))
-        among = Selection(tuple(statuses), agent=query.get("agent"), text=query.get("search"), before=before)
+        check_query(request, *_FILTERS, "cursor", "limit")
+        limit = number("limit", request.query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
+        among = _selection(request)
 
         def listed(store: Store) -> object:
             found = store.runs(limit=limit + 1, among=among)
             last = found[limit - 1] if found[limit:] else None
             cursor = last and msgspec.json.encode((last.created, last.id)).hex()
-            shown = [runs.run_fields(run) for run in found[:limit]]
-            return {"runs": shown, "next": cursor, "counts": dict.fromkeys(STATUSES, 0) | store.counts()}
+            shown = [runs.marked_fields(store, run) for run in found[:limit]]
+            return {"runs": shown, "next": cursor, **report.counts(store, among)}
 
         return await asking.read(self._journal, listed)
+
+    async def _report(self, request: web.BaseRequest) -> web.Response:
+        check_query(request, "since", "until", "utc_offset")
+        since, until = _period(request)
+        offset = request.query.get("utc_offset", "0")
+        if not (re.fullmatch("-?[0-9]{1,3}", offset) and abs(int(offset)) <= _FURTHEST_OFFSET):
+            raise BadRequest(
+                f"utc_offset: {offset!r:.40} is not valid; use minutes east of UTC, such as -300"
+            )
+        return await asking.read(self._journal, lambda store: report.report(store, since, until, int(offset)))
 
     async def _run(self, request: web.BaseRequest, run: str) -> web.Response:
         check_query(request, "start", "limit")
@@ -65,6 +79,48 @@ class Reading:
         check_query(request)
         found = await asking.intervention(self._journal, run, which)
         return await asking.read(self._journal, lambda store: evidence.intervention_page(store, found))
+
+
+def _selection(request: web.BaseRequest) -> Selection:
+    query = request.query
+
+    def several(name: str, choices: Sequence[str]) -> tuple[str, ...]:
+        given = {one for value in query.getall(name, ()) for one in value.split(",") if one}
+        check_choices(given, choices, name)
+        return tuple(given)
+
+    def is_on(name: str) -> bool:
+        return bool(number(name, query.get(name), 0, 1))
+
+    since, until = _period(request)
+    names = {name: query[name] for name in DIMENSIONS if name in query and name != "agent"}
+    return Selection(
+        statuses=several("status", STATUSES),
+        outcomes=several("outcome", OUTCOMES),
+        agent=query.get("agent"),
+        names={name: "" if value == _NONE else value for name, value in names.items()},
+        text=query.get("search"),
+        before=_before(query.get("cursor")),
+        since=since,
+        until=until,
+        recovered=is_on("recovered"),
+        wrong=is_on("wrong"),
+        attention=is_on("attention"),
+    )
+
+
+def _period(request: web.BaseRequest) -> tuple[float | None, float | None]:
+    def moment(name: str) -> float | None:
+        if (given := request.query.get(name)) is None:
+            return None
+        if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20})?", given):
+            raise BadRequest(f"{name}: {given!r:.40} is not valid; use Unix time, in seconds")
+        return float(given)
+
+    since, until = moment("since"), moment("until")
+    if since is not None and until is not None and until < since:
+        raise BadRequest("until: it is before since")
+    return since, until
 
 
 def _before(cursor: str | None) -> tuple[float, str] | None:

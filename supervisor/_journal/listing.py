@@ -1,0 +1,139 @@
+"""Choosing runs, and counting them."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from supervisor._journal.head import searchable
+from supervisor._journal.tally import STOPS
+
+QUIET_SECONDS = 600.0
+"""After this long without a request, a conversation that was waiting for results is idle."""
+DIMENSIONS = {"user": "account", "agent": "client", "model": "model", "tool": "tool", "kind": "kind"}
+"""What runs are counted by, and the column of each."""
+IS_WRONG = f"(outcome IN {STOPS} AND id IN (SELECT run FROM marks WHERE verdict = 'wrong'))"
+_TROUBLED = ("halted", "failed", "paused", "interrupted")
+_IS_UNREVIEWED = "(outcome = 'would_stop' AND id NOT IN (SELECT run FROM marks))"
+
+Term = tuple[Any, ...]
+"""A piece of SQL, and then its values."""
+
+
+class Selection(Struct, frozen=True):
+    """Which runs to list. `before` is a `created` and an id. `since` and `until` bound the last activity.
+
+    `text` is part of an id, a name or the task. `agent` is an agent's name or a client's, and `names` has
+    the wanted value of other `DIMENSIONS`, where "" is none.
+    """
+
+    statuses: Sequence[str] = ()
+    agent: str | None = None
+    text: str | None = None
+    before: tuple[float, str] | None = None
+    outcomes: Sequence[str] = ()
+    names: Mapping[str, str] = {}
+    since: float | None = None
+    until: float | None = None
+    recovered: bool = False
+    wrong: bool = False
+    attention: bool = False
+    """Those that cannot go on by themselves, and those that would have been stopped and have no mark."""
+
+
+class Count(NamedTuple):
+    status: str
+    outcome: str
+    needs_attention: bool
+    runs: int
+
+
+class Group(NamedTuple):
+    """The runs of one day that are alike in all that the report tells apart. `names` are by `DIMENSIONS`."""
+
+    day: int
+    names: tuple[str, ...]
+    outcome: str
+    recovered: bool
+    wrong: bool
+    runs: int
+    tokens: int
+    cost: float
+    loop_tokens: int
+    loop_cost: float
+
+
+class Listing(ABC):
+    """The part of a `Store` that searches its runs."""
+
+    format: int
+
+    @abstractmethod
+    def _query(self, query: str, *values: object) -> list[Any]: ...
+
+    @abstractmethod
+    def _alive(self, tokens: Collection[str]) -> set[str]: ...
+
+    def counts(self, among: Selection) -> list[Count]:
+        (status, *of_status), (where, *values) = self._status(), self._where(among)
+        query = (
+            f"SELECT {status}, outcome, {_IS_UNREVIEWED}, count(*) FROM runs WHERE {where} GROUP BY 1, 2, 3"
+        )
+        return [
+            Count(status, outcome, bool(is_unreviewed) or status in _TROUBLED, runs)
+            for status, outcome, is_unreviewed, runs in self._query(query, *of_status, *values)
+        ]
+
+    def groups(self, among: Selection, midnight: int) -> list[Group]:
+        """Days are counted from the Unix time `midnight`."""
+        where, *values = self._where(among)
+        day = f"CAST({self._floor('(updated - ?) / 86400')} AS integer)"
+        query = f"""SELECT {day}, {", ".join(DIMENSIONS.values())}, outcome, recovered, {IS_WRONG},
+            count(*), CAST(sum(tokens) AS bigint), sum(cost), CAST(sum(loop_tokens) AS bigint), sum(loop_cost)
+            FROM runs WHERE {where} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9"""
+        return [Group(row[0], row[1:6], *row[6:]) for row in self._query(query, midnight, *values)]
+
+    def _floor(self, number: str) -> str:
+        """SQLite may lack `floor`, and its cast to an integer rounds a positive number down anyway."""
+        return number
+
+    def _where(self, among: Selection, *more: Term) -> Term:
+        terms: list[Term] = [("TRUE",), *more]
+        if among.agent is not None:
+            terms.append(("? IN (agent, client)", among.agent))
+        if among.text:
+            pattern = "".join(f"!{c}" if c in "!%_" else c for c in searchable(among.text))
+            terms.append(("words LIKE ? ESCAPE '!'", f"%{pattern}%"))
+        if among.before:
+            terms.append(("(created, id) < (?, ?)", *among.before))
+        if among.since is not None:
+            terms.append(("updated >= ?", among.since))
+        if among.until is not None:
+            terms.append(("updated < ?", among.until))
+        if among.outcomes:
+            terms.append((f"outcome IN {places(among.outcomes)}", *among.outcomes))
+        terms += ((f"{DIMENSIONS[dimension]} = ?", name) for dimension, name in among.names.items())
+        terms += [("recovered = 1",)] * among.recovered + [(IS_WRONG,)] * among.wrong
+        if among.statuses:
+            status, *values = self._status()
+            terms.append((f"{status} IN {places(among.statuses)}", *values, *among.statuses))
+        if among.attention:
+            status, *values = self._status()
+            terms.append((f"({status} IN {_TROUBLED} OR {_IS_UNREVIEWED})", *values))
+        return " AND ".join(term[0] for term in terms), *(value for term in terms for value in term[1:])
+
+    def _status(self) -> Term:
+        """An expression for `StoredRun.status`."""
+        rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        alive = ["-", *self._alive([owner for (owner,) in rows])]
+        active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
+        lost = f"coalesce(owner, '') NOT IN {places(alive)}"
+        quiet = "status = 'waiting' AND conversation = 1 AND updated < ?"
+        cases = f"WHEN {active} AND {lost} THEN 'interrupted' WHEN {quiet} THEN 'idle'"
+        return f"CASE {cases} ELSE status END", *alive, time.time() - QUIET_SECONDS
+
+
+def places(values: Collection[object]) -> str:
+    return f"({', '.join('?' * len(values))})"
