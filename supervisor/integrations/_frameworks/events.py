@@ -27,7 +27,7 @@ class EventSource:
     ) -> list[tuple[type[events.Event], dict[str, Any]]]:
         """Return the class and fields of each event of a ruling."""
         told: list[tuple[type[events.Event], dict[str, Any]]] = []
-        if made := ruling.intervention:
+        if (made := ruling.intervention) and not made.is_moot:
             self._interventions += 1
             finding = made.finding
             detected = {
