@@ -21,6 +21,7 @@ from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, fleet_of, load_config, load_gateway
 from supervisor._config.tables import Table
 from supervisor._config.temporal import TemporalConfig
+from supervisor._config.tokens import access_warnings
 from supervisor._journal.location import shown
 from supervisor._server.gateway import serving
 from supervisor._telemetry.metrics import Metrics
@@ -91,6 +92,8 @@ async def _serve(
                     uses = "the dashboard" + f"; OpenAI base URL {address}/v1" * bool(gateway.defaults)
                     journal = shown(config.journal or "")
                     complain("note", f"listening on {address} ({uses}); journal {journal}")
+                    for warning in access_warnings(gateway.tokens, gateway.keys, config.providers):
+                        complain("warning", warning)
                 with until_stopped:
                     if worker and joined:
                         complain("note", f"working on task queue {worker.task_queue} at {worker.address}")

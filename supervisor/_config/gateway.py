@@ -1,23 +1,21 @@
 """The `[gateway]` table."""
 
-import os
+from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 from msgspec.structs import asdict
 
 from supervisor._config.providers import ProviderEntry
 from supervisor._config.tables import Table, check_defined, read_struct
+from supervisor._config.tokens import Holder, TokenSettings, check_caps, read_tokens
 from supervisor._wire.registry import API_KINDS, APIS, DEFAULT_API
 from supervisor.errors import ConfigError
 from supervisor.providers._endpoint import NO_KEY
 from supervisor.providers._kinds import HTTP_KINDS
 
-_TOKEN_ENV = "SUPERVISOR_TOKEN"
-_SHORTEST_TOKEN = 16
 
-
-class GatewayTable(Struct, frozen=True, kw_only=True):
+class GatewayTable(TokenSettings, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     aliases: dict[str, str] = {}
@@ -39,7 +37,6 @@ class GatewayTable(Struct, frozen=True, kw_only=True):
     upstream: str | None = None
     upstream_kind: Literal[*API_KINDS] | None = None  # type: ignore[valid-type]
     fallbacks: tuple[str, ...] = ()
-    token_env: str | None = None
     pass_unrecorded: bool = False
 
 
@@ -48,16 +45,24 @@ class GatewayConfig(GatewayTable, frozen=True, kw_only=True):
 
     defaults: dict[str, str]
     named: tuple[str, ...]
-    token: str | None = None
+    tokens: dict[str, Holder] = {}
+    """With none, the server is open to whoever can reach it."""
 
     def __repr__(self) -> str:
         return f"GatewayConfig(host={self.host!r}, port={self.port})"
 
 
 def read_gateway(
-    table: Table, providers: dict[str, ProviderEntry], *, may_only_show: bool = False
+    table: Table,
+    providers: dict[str, ProviderEntry],
+    *,
+    may_only_show: bool = False,
+    folder: Path | None = None,
 ) -> GatewayConfig:
-    """Adds the providers for an `upstream` to `providers`. One that `may_only_show` a journal needs none."""
+    """Adds the providers for an `upstream` to `providers`. One that `may_only_show` a journal needs none.
+
+    Files of tokens are found from `folder`.
+    """
     given, named = read_struct(table, GatewayTable, "gateway"), tuple(providers)
     check_defined([] if given.default is None else [given.default], named, "providers", "gateway.default")
     check_defined(given.fallbacks, named, "providers", "gateway.fallbacks")
@@ -75,7 +80,8 @@ def read_gateway(
         fallbacks = {name for entry in providers.values() for name in entry.fallbacks}
         defaults = dict.fromkeys(APIS, given.default or next(n for n in providers if n not in fallbacks))
     settings: Table = asdict(given) | {"allowed_hosts": tuple(host.lower() for host in given.allowed_hosts)}
-    return GatewayConfig(**settings, defaults=defaults, named=named, token=_token(given.token_env))
+    check_caps(given.keys, providers)
+    return GatewayConfig(**settings, defaults=defaults, named=named, tokens=read_tokens(given, folder))
 
 
 def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> dict[str, str]:
@@ -98,16 +104,7 @@ def _add_upstream(given: GatewayTable, providers: dict[str, ProviderEntry]) -> d
             )
         except ConfigError as error:
             raise ConfigError(str(error).replace("base_url", "upstream")) from None
-        providers[name] = ProviderEntry(provider, given.fallbacks)
-    return {name: names.get(api.kind, "upstream") for name, api in APIS.items()}
-
-
-def _token(variable: str | None) -> str | None:
-    token = os.environ.get(variable or _TOKEN_ENV, "").strip()
-    if variable and not token:
-        raise ConfigError("gateway.token_env: that variable is not set; export it with the token")
-    if token and (len(token) < _SHORTEST_TOKEN or not token.isascii()):
-        raise ConfigError(
-            f"the gateway's token is too weak; use {_SHORTEST_TOKEN} or more random ASCII characters"
+        providers[name] = ProviderEntry(
+            provider, given.fallbacks, (kind, given.upstream, given.max_connections)
         )
-    return token or None
+    return {name: names.get(api.kind, "upstream") for name, api in APIS.items()}

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from supervisor._config.secret_files import read_secret_file
 from supervisor._config.tables import Table, check_defined, check_keys, key, read_value, under
 from supervisor.errors import ConfigError
 from supervisor.providers import Provider
@@ -17,13 +18,17 @@ from supervisor.providers._kinds import KINDS
 class ProviderEntry(Struct, frozen=True):
     provider: Provider
     fallbacks: tuple[str, ...]
+    recipe: object = None
+    """What the provider was made from. A reload keeps a provider whose recipe is the same."""
+
+    def __repr__(self) -> str:
+        return f"ProviderEntry({self.provider!r}, {self.fallbacks})"  # The recipe may hold a key.
 
 
 def read_providers(tables: dict[str, Table], folder: Path) -> dict[str, ProviderEntry]:
     fallbacks = _read_fallbacks(tables)
     return {
-        name: ProviderEntry(_build(table, folder, key("providers", name)), fallbacks[name])
-        for name, table in tables.items()
+        name: _build(table, fallbacks[name], folder, key("providers", name)) for name, table in tables.items()
     }
 
 
@@ -44,11 +49,11 @@ def _read_fallbacks(tables: dict[str, Table]) -> dict[str, tuple[str, ...]]:
     return fallbacks
 
 
-def _build(table: Table, folder: Path, where: str) -> Provider:
+def _build(table: Table, fallbacks: tuple[str, ...], folder: Path, where: str) -> ProviderEntry:
     if "api_key" in table:
         raise ConfigError(
             f"{where}.api_key: keys do not belong in this file; "
-            "put the key in an environment variable, and name that in api_key_env"
+            "put the key in an environment variable, and name that in api_key_env, or a file in api_key_file"
         )
     if "kind" not in table:
         raise ConfigError(f"{where}.kind: missing; add it, as one of: {', '.join(KINDS)}")
@@ -56,15 +61,27 @@ def _build(table: Table, folder: Path, where: str) -> Provider:
     constructor = KINDS[kind]
 
     parameters = inspect.signature(constructor).parameters
-    check_keys(table, ["kind", "fallbacks", *(name for name in parameters if name != "api_key")], where)
+    check_keys(table, ["kind", "fallbacks", *setting_names(constructor)], where)
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in table:
             raise ConfigError(f'{where}.{name}: missing; add {name} = "..."')
     arguments = {name: value for name, value in table.items() if name in parameters}
+    if "api_key_file" in table:
+        if "api_key_env" in table:
+            raise ConfigError(f"{where}.api_key_file: api_key_env is given too; keep one of them")
+        file = read_value(table["api_key_file"], str, f"{where}.api_key_file")
+        arguments["api_key"] = read_secret_file(file, folder, f"{where}.api_key_file")
     with under(where):
         if kind == "local" and isinstance(arguments.get("model"), str):
             arguments["model"] = _model_or_folder(arguments["model"], folder)
-        return constructor(**arguments)
+        return ProviderEntry(constructor(**arguments), fallbacks, (kind, arguments))
+
+
+def setting_names(constructor: type[Provider]) -> list[str]:
+    """A table has its provider's arguments, but never the key itself."""
+    return [
+        "api_key_file" if name == "api_key" else name for name in inspect.signature(constructor).parameters
+    ]
 
 
 def _model_or_folder(model: str, folder: Path) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from supervisor._config.tokens import Mode
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
@@ -55,6 +56,8 @@ class Client(Struct, frozen=True):
     """What that user has cost."""
     program: str | None = None
     """What it calls itself, in `X-Supervisor-Agent` or else in `User-Agent`."""
+    mode: Mode | None = None
+    """The mode that its key sets, which no request can change."""
 
     def __repr__(self) -> str:
         return "Client(...)"

@@ -1,12 +1,15 @@
-"""Holds the requests that are forwarded unsupervised to their provider's spend cap."""
+"""Holds the requests that are forwarded unsupervised to the spend caps of their provider and their user."""
 
 import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from supervisor._gateway.call import Client
 from supervisor._gateway.metering import Meter
+from supervisor._gateway.users import check_cap
 from supervisor._turn.routing import Endpoint
+from supervisor._turn.spend_cap import Spend
 from supervisor._wire.registry import APIS
 from supervisor._wire.types import ApiError
 from supervisor.errors import JournalError
@@ -23,8 +26,8 @@ _log = logging.getLogger("supervisor")
 class Charge:
     """What one forwarded request costs."""
 
-    def __init__(self, endpoint: Endpoint, method: str, route: str, body: bytes) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, client: Client, method: str, route: str, body: bytes) -> None:
+        self._endpoint, self._client = endpoint, client
         self._free = method in _FREE_METHODS or _is_free(route)
         # A free request may be the one that fetches a background response, and with it the usage.
         awaited = self._free and any(part in endpoint.spend.unsettled for part in route.split("/"))
@@ -42,17 +45,27 @@ class Charge:
 
     @asynccontextmanager
     async def incurring(self) -> AsyncIterator[None]:
-        """Raise a 402 if the provider is over its cap. Otherwise, charge it however the block ends."""
-        endpoint = self._endpoint
-        if not self._free and (error := await endpoint.spend.over_cap()):
-            raise ApiError(402, error.kind, str(error))
+        """Raise a 402 if the user or the provider is over its cap. Else charge, however the block ends."""
+        endpoint, client = self._endpoint, self._client
+        if not self._free:
+            await check_cap(client.user, client.spend)
+            if error := await endpoint.spend.over_cap():
+                raise ApiError(402, error.kind, str(error))
         try:
             yield
         finally:
+            cost = self._cost()
             try:
-                await endpoint.spend.add_without_run(self._cost())
-            except JournalError as failure:  # The money is spent, so the client may as well have its answer.
-                _log.error("the cost of a request to %s could not be stored: %s", endpoint.name, failure)
+                await self._store(endpoint.spend, cost)
+            finally:  # A client that leaves just now is charged all the same.
+                if client.spend:
+                    await self._store(client.spend, cost)
+
+    async def _store(self, spend: Spend, cost: float) -> None:
+        try:
+            await spend.add_without_run(cost)
+        except JournalError as failure:  # The money is spent, so the client may as well have its answer.
+            _log.error("the cost of a request to %s could not be stored: %s", self._endpoint.name, failure)
 
     def _cost(self) -> float:
         if (meter := self._meter) is None:

@@ -1,11 +1,11 @@
 """Which headers cross the gateway, in each direction."""
 
-import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from urllib.parse import parse_qsl, unquote_plus
 
 from supervisor._gateway.call import Client
+from supervisor._gateway.users import User
 from supervisor._guard.keys import digest
 from supervisor._secrets import looks_like_a_key
 from supervisor._wire.registry import DEFAULT_API, KEY_HEADERS, KEY_PARAMETERS
@@ -34,45 +34,67 @@ _PLACEHOLDER = re.compile(r"[a-z_]{1,24}")
 """Such as "your_api_key". Hiding one could also change the name of a field in the run's records."""
 _MOST_SECRETS = 16
 """Each costs a pass over all that the run stores."""
+_PRODUCT = re.compile(r"[^\s/(]+(?:/(?!v?\d)[^\s/(]+)*")
+"""The start of a User-Agent, up to its version."""
+_PROGRAM_CHARS = 64
 
 
-def _without_scheme(credential: str) -> str:
+def without_scheme(credential: str) -> str:
     scheme, _, rest = credential.strip().partition(" ")
     return rest.strip() if scheme.lower() == "bearer" else credential.strip()
 
 
-def is_token(credential: str, token: str) -> bool:
-    return hmac.compare_digest(_without_scheme(credential).encode(errors="replace"), token.encode())
+def read_client(
+    headers: Mapping[str, str],
+    query: str,
+    tokens: Container[str] = (),
+    api: Api = DEFAULT_API,
+    user: User | None = None,
+) -> Client:
+    """The gateway's own `tokens` are dropped, wherever they were sent.
 
-
-def read_client(headers: Mapping[str, str], query: str, token: str | None, api: Api = DEFAULT_API) -> Client:
-    """A key in the query moves to the API's header, so that no URL holds it and one rule says who gets it."""
+    A key in the query moves to the API's header, so that no URL holds it and one rule says who gets it.
+    """
     secrets = _secrets(headers, query)
-    query, query_key = _without_key(query, token, api)
+    query, query_key = _without_key(query, tokens, api)
     kept: dict[str, str] = {}
     for given, value in headers.items():
         name = given.lower()
         hidden = name in _NOT_UPSTREAM or name.startswith(_PRIVATE) or not _fits_a_header(value)
-        if not hidden and not (token and name in KEY_HEADERS and is_token(value, token)):
+        if not hidden and without_scheme(value) not in tokens:
             kept[name] = f"{kept[name]},{value}" if name in kept else value
     if query_key and _fits_a_header(query_key) and not kept.get(api.key_header):
         kept[api.key_header] = query_key
-    keys = [_without_scheme(kept[name]) for name in KEY_HEADERS if name in kept]
-    identity = digest("credential", *sorted(set(keys)))
-    key = next(filter(None, keys), "")
-    return Client(headers=kept, query=query, key=key, identity=identity, secrets=secrets)
+    keys = [without_scheme(kept[name]) for name in KEY_HEADERS if name in kept]
+    return Client(
+        headers=kept,
+        query=query,
+        key=next(filter(None, keys), ""),
+        identity=digest("user", user.name) if user else digest("credential", *sorted(set(keys))),
+        secrets=secrets,
+        user=user.name if user else None,
+        spend=user.spend if user else None,
+        program=_program(headers),
+        mode=user.mode if user else None,
+    )
+
+
+def _program(headers: Mapping[str, str]) -> str | None:
+    if not (name := headers.get("x-supervisor-agent", "").strip()):
+        name = product[0] if (product := _PRODUCT.match(headers.get("user-agent", ""))) else ""
+    return "".join(filter(str.isprintable, name[:_PROGRAM_CHARS])) or None
 
 
 def _fits_a_header(value: str) -> bool:
     return value.isascii() and value.isprintable()
 
 
-def _without_key(query: str, token: str | None, api: Api) -> tuple[str, str]:
-    """Return the query, as it was written but without the token or the API's key, and that key."""
+def _without_key(query: str, tokens: Container[str], api: Api) -> tuple[str, str]:
+    """Return the query, as it was written but without the tokens or the API's key, and that key."""
     kept, key = [], ""
     for field in query.split("&"):
         name, _, value = map(unquote_plus, field.partition("="))
-        if token and name in KEY_PARAMETERS and is_token(value, token):
+        if without_scheme(value) in tokens:
             continue
         if name == api.key_parameter:
             key = key or value
@@ -92,7 +114,7 @@ def _secrets(headers: Mapping[str, str], query: str) -> tuple[str, ...]:
     fields = [*headers.items(), *parse_qsl(query)]
     fields.sort(key=lambda field: field[0].lower() not in KEY_HEADERS)
     values = (value for name, value in fields if _CREDENTIAL.search(name))
-    forms = dict.fromkeys(form for value in values for form in (_without_scheme(value), *value.split()[-1:]))
+    forms = dict.fromkeys(form for value in values for form in (without_scheme(value), *value.split()[-1:]))
     keys = [form for form in forms if looks_like_a_key(form) and not _PLACEHOLDER.fullmatch(form)]
     return tuple(keys[:_MOST_SECRETS])
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from supervisor._agents.runtime import Runtime
 from supervisor._config.gateway import GatewayConfig
-from supervisor._gateway import placing, stored
+from supervisor._gateway import placing, shared_account, stored
 from supervisor._gateway.call import Call, Client, Inherited, Target
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.control import ConversationControls
@@ -16,6 +15,7 @@ from supervisor._gateway.exchange import Exchange
 from supervisor._gateway.preloading import preload
 from supervisor._gateway.reading import HistoryReader, parse_body
 from supervisor._gateway.targets import Targets, for_completion
+from supervisor._gateway.users import User, check_cap
 from supervisor._guard.keys import digest
 from supervisor._journal.journal import Journal
 from supervisor._turn import compaction
@@ -38,12 +38,20 @@ class Forward(NamedTuple):
 
 class Service:
     def __init__(self, runtime: Runtime, journal: Journal, config: GatewayConfig) -> None:
-        self._runtime, self._journal, self._config = runtime, journal, config
+        self._runtime, self._journal = runtime, journal
         journal.watch(patient=config.pass_unrecorded)
-        self.targets = Targets(runtime, config)
+        self.users: dict[str, User] = {}
+        """By name. One whose key was removed stays, since it may be given another."""
+        self.configure(config)
         self._conversations = GatewayConversations(runtime, journal)
         self.controls = ConversationControls(runtime, journal, self._conversations)
         self._reader, self._responses = HistoryReader(), stored.Responses(stored.KEPT_BYTES)
+
+    def configure(self, config: GatewayConfig) -> None:
+        """Serve new requests with this config, and with the runtime's present policy and providers."""
+        self._config, self.targets = config, Targets(self._runtime, config)
+        for name, table in config.keys.items():
+            self.users.setdefault(name, User(name, self._journal)).configure(table)
 
     async def preload(self) -> None:
         if self._config.defaults:
@@ -87,25 +95,27 @@ class Service:
         self, headers: Mapping[str, str], api: Api, client: Client, given: Json
     ) -> Exchange | Forward | Json:
         target = self.targets.pick(api.name, given.get("model"))
-        settings, modes = self.targets.settings(target, headers)
-        name = self._name(headers)
+        settings, modes = self.targets.settings(target, headers, client.mode)
+        name = self._name(headers, client)
         incoming, history, inherited = await self._read(api, client, given, name)
         unanswerable = all(message.role == "assistant" for message in history.messages)
         if (incoming.unsupervised or unanswerable) and (provider := target.speaker(api)):
+            if client.mode == "enforce" and not (unanswerable and api.stand_in(api.route, given)):
+                why = f"key {client.user!r} is always supervised, and this request cannot be"
+                raise ApiError(403, "supervision_required", f"{why}; ask for one reply, in text")
             body = provider._finished(api, placing.without_ours(api, incoming, history))
             return _pass_on(api, api.route, body, target)
         if unanswerable and (answer := api.stand_in(api.route, given)):
             return answer
         if "previous_response_id" in incoming.body and inherited.previous and not target.speaker(api):
-            raise ApiError(
-                400, "previous_response_not_found", "previous_response_id: no such response is stored"
-            )
+            raise stored.unknown_response()
         if unanswerable and api.history_key == PROMPT_KEY:
             raise BadRequest("prompt: expected one text, since this provider speaks another API")
         if unanswerable:
             raise BadRequest(f"{api.history_key}: there is no message to answer")
         if self._journal.health.fault and not self._config.pass_unrecorded:
             await self._journal.probe()
+        await check_cap(client.user, client.spend)
         if incoming.is_completion:  # Each is a run of its own, so that the same one again is no repeat.
             settings, name = for_completion(settings), None
         history = placing.set_prefill_aside(api, incoming, history)
@@ -121,13 +131,16 @@ class Service:
         """Serve a route that counts or compacts a history, and gives no reply."""
         target = self.targets.pick(api.name, body.get("model"))
         if target.speaker(api) or route == api.compacting_route:
-            with suppress(BadRequest):  # It is for the upstream to refuse.
-                incoming, history, _ = await self._read(api, client, body, self._name(headers))
+            try:
+                incoming, history, _ = await self._read(api, client, body, self._name(headers, client))
                 body = placing.without_ours(api, incoming, history)
+            except BadRequest:  # It is for the upstream to refuse, unless it may hide another user's id.
+                if client.user and api.stores_responses:
+                    raise
             return _pass_on(api, route, body, target)
         if (counted := api.counted(body)) is not body:
             body = await parse_body(api, dumps(counted))
-        incoming, history, _ = await self._read(api, client, body, self._name(headers))
+        incoming, history, _ = await self._read(api, client, body, self._name(headers, client))
         tokens = compaction.tokens(history.messages)
         return api.token_count(tokens + compaction.schema_tokens(incoming.tools))
 
@@ -135,22 +148,25 @@ class Service:
         self, api: Api, client: Client, body: Json, name: str | None
     ) -> tuple[Incoming, ClientHistory, Inherited]:
         inherited = Inherited()
+        if client.user:
+            shared_account.check_fields(api, body)
         if api.stores_responses:
-            body, inherited = await stored.expand(
-                self._journal, self._responses, api, body, client.identity, name
-            )
+            body, inherited = await stored.expand(self._journal, self._responses, api, body, client, name)
         incoming, history = await self._reader.read(api, body, client.identity)
         incoming.previous = inherited.previous
         return incoming, history, inherited
 
-    def _name(self, headers: Mapping[str, str]) -> str | None:
+    def _name(self, headers: Mapping[str, str], client: Client) -> str | None:
+        """A user's names begin with the user's own, so a run's id never shows that another has used one."""
+
         def first(names: tuple[str, ...]) -> str:
             return next(filter(None, (headers.get(name, "").strip() for name in names)), "")
 
         if not (name := first(self._config.run_headers)):
             return None
         name = "/".join(filter(None, (name, first(self._config.agent_headers))))
-        return name if _NAME.fullmatch(name) else digest(name)[:16]
+        name = name if _NAME.fullmatch(name) else digest(name)[:16]
+        return f"{client.user}:{name}" if client.user else name
 
 
 def _pass_on(api: Api, route: str, body: Json, target: Target) -> Forward:

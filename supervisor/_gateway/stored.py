@@ -12,7 +12,8 @@ from itertools import takewhile
 
 from msgspec import Raw
 
-from supervisor._gateway.call import Call, Inherited
+from supervisor._gateway import shared_account
+from supervisor._gateway.call import Call, Client, Inherited
 from supervisor._gateway.reading import history_items
 from supervisor._gateway.run import GatewayRun
 from supervisor._gateway.sized_cache import SizedCache
@@ -35,16 +36,20 @@ Responses = SizedCache[StoredResponse]
 
 
 async def expand(
-    journal: Journal, cache: Responses, api: Api, body: Json, identity: str, name: str | None
+    journal: Journal, cache: Responses, api: Api, body: Json, client: Client, name: str | None
 ) -> tuple[Json, Inherited]:
     """Put the earlier items before the request's own, and each item in the place of a reference to it.
 
-    An id that the gateway never gave stays in the body, for the upstream to resolve.
+    An id that the gateway never gave to this client stays in the body, for the upstream to resolve. From a
+    user it is refused, since it may be another's.
     """
+    identity = client.identity
     if not isinstance(previous := body.get("previous_response_id"), str | None):
         raise BadRequest("previous_response_id: expected a string")
     items = list(history_items(api, body))
     references = {at: id_ for at, item in enumerate(items) if (id_ := _referenced(item))}
+    if client.user:
+        shared_account.check_resolved(items, references)
     if not (references or previous):
         return body, Inherited()
 
@@ -54,9 +59,13 @@ async def expand(
                 if len(set(found.values())) > 1:
                     raise _ambiguous(f"input[{at}].id", "item")
                 items[at] = Raw(found.popitem()[1])
+            elif client.user:
+                raise shared_account.unknown_item(at)
         if not previous:
             return body | {"input": items}, Inherited()
         candidates = _own(lookup, digest(identity, "response", previous), name)
+        if client.user and not candidates:
+            raise unknown_response()
         chain = _chain(lookup, cache, identity, _choose(candidates, items))
         responses = list(chain.values())[::-1]
         earlier: list[Raw] = []
@@ -174,6 +183,10 @@ def _referenced(raw: Raw) -> str | None:
         if isinstance(item, dict) and (item.get("type") == "item_reference" or len(item) == 1):
             return id_ if isinstance(id_ := item.get("id"), str) else None
     return None
+
+
+def unknown_response() -> ApiError:
+    return ApiError(400, "previous_response_not_found", "previous_response_id: no such response is stored")
 
 
 def _ambiguous(field: str, what: str) -> ApiError:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from supervisor._agents.runtime import Runtime
 from supervisor._config.gateway import GatewayConfig
+from supervisor._config.tokens import Mode
 from supervisor._gateway.call import Target
 from supervisor._turn.routing import Endpoint
 from supervisor._turn.settings import Settings
@@ -47,8 +48,13 @@ class Targets:
         keyless = isinstance(provider, HttpProvider) and not provider._endpoint.has_key
         return Target(chain, model, keyless and name == self._config.defaults[api])
 
-    def settings(self, target: Target, headers: Mapping[str, str]) -> tuple[Settings, set[str]]:
-        """Return the settings for a request with these headers, and the modes that it asks for."""
+    def settings(
+        self, target: Target, headers: Mapping[str, str], fixed: Mode | None = None
+    ) -> tuple[Settings, set[str]]:
+        """Return the settings for a request with these headers, and the modes that it asks for.
+
+        With a mode that is `fixed` by the client's key, the headers cannot change how it is judged.
+        """
         preset = headers.get("x-supervisor-preset", "").strip().lower()
         modes = {mode.strip().lower() for mode in headers.get("x-supervisor-mode", "").split(",")} - {""}
         if preset and preset not in get_args(Preset):
@@ -60,6 +66,8 @@ class Targets:
                 400, "invalid_header", f"X-Supervisor-Mode: use one or more of {', '.join(_MODES)}"
             )
         observing = True if "observe" in modes else False if "enforce" in modes else None
+        if fixed:
+            preset, observing = "", fixed == "observe"
         model = target.model if self._runtime.policy.models else None
         return self._cached_settings(target.chain, model, preset, observing), modes
 

@@ -27,7 +27,7 @@ _LIST_SECONDS = 5.0
 async def forward(request: web.BaseRequest, sent: Forward, client: Client) -> web.StreamResponse:
     """Send a request to the first provider as it is, stream the answer back, and charge for it."""
     api, route, body, target = sent
-    provider, charge = target.chain[0].provider, Charge(target.chain[0], request.method, route, body)
+    provider, charge = target.chain[0].provider, Charge(target.chain[0], client, request.method, route, body)
     # The response ends only once it is returned, so a client that has it whole has been charged.
     async with charge.incurring():
         try:

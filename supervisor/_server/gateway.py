@@ -11,13 +11,16 @@ from aiohttp.http import HttpProcessingError
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.gateway import GatewayConfig
+from supervisor._config.tokens import Holder
 from supervisor._gateway.exchange import Exchange, unavailable
 from supervisor._gateway.headers import read_client
 from supervisor._gateway.service import Forward, Service
-from supervisor._server import access, forwarding
+from supervisor._gateway.users import Refusal
+from supervisor._server import access, forwarding, permissions
 from supervisor._server.operations.controls import Dispatcher
-from supervisor._server.operations.routes import Operations
+from supervisor._server.operations.routes import Operations, Scrape
 from supervisor._server.responding import respond
+from supervisor._turn.clock import loop_time
 from supervisor._views import marks
 from supervisor._wire.registry import find_route
 from supervisor._wire.served import Api
@@ -26,11 +29,8 @@ from supervisor._wire.types import ApiError, Json
 from supervisor.errors import ConfigError, JournalError, ProviderError, UsageError
 from supervisor.providers._http import HttpProvider
 
-_HEALTH, _METRICS = "/healthz", "/metrics"
+_HEALTH = "/healthz"
 _IDLE_SECONDS = 75.0
-
-Scrape = Callable[[str], tuple[bytes, str]]
-"""From an Accept header to the metrics and their content type."""
 
 
 def _without_request(record: logging.LogRecord) -> bool:
@@ -52,10 +52,10 @@ async def serving(
     agents: Sequence[AgentEntry] = (),
     metrics: Scrape | None = None,
     fleet: Dispatcher | None = None,
+    on_start: Callable[["Gateway"], None] | None = None,
 ) -> AsyncIterator[str]:
     """Listen, and give the address. On leaving, requests in flight have `shutdown_seconds` to finish."""
-    if not (config.token or access.is_loopback(config.host)):
-        raise ConfigError(f"host: {config.host!r} is not loopback, so it needs a token; set SUPERVISOR_TOKEN")
+    access.check_host_is_guarded(config)
     gateway = Gateway(supervisor, config, agents, metrics, fleet)
     for endpoint in supervisor._runtime.registry.endpoints.values():
         if isinstance(endpoint.provider, HttpProvider):
@@ -69,6 +69,8 @@ async def serving(
         except (OSError, OverflowError) as error:
             where = f"{config.host} port {config.port}"
             raise ConfigError(f"cannot listen on {where}: {error}; choose another with --port") from None
+        if on_start:
+            on_start(gateway)
         host, port = runner.addresses[0][:2]
         try:
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -90,16 +92,20 @@ class Gateway:
         metrics: Scrape | None,
         fleet: Dispatcher | None,
     ) -> None:
-        self._runtime, self._config, self._metrics = supervisor._runtime, config, metrics
+        self._runtime = supervisor._runtime
         if self._runtime.journal is None:
             raise ConfigError("journal: the gateway needs one")
         self._journal = self._runtime.journal
-        if config.token:
-            self._runtime.secrets.add([config.token])
+        self._use(config)
         self._service = Service(self._runtime, self._journal, config)
-        self._operations = Operations(supervisor, self._journal, agents, fleet, self._service.controls)
+        self._operations = Operations(
+            supervisor, self._journal, agents, fleet, self._service.controls, metrics, self._identify
+        )
         self._exchanges: set[Exchange] = set()
         self._in_flight = 0
+        self._for_models: dict[int, web.BaseRequest] = {}
+        self._for_dashboard: dict[int, web.BaseRequest] = {}
+        """These two have the requests in flight that have been let in, by their `id`."""
         self._stopping = False
         self.server = web.Server(
             self._handle,
@@ -112,6 +118,28 @@ class Gateway:
     async def prepare(self) -> None:
         await self._journal.call(marks.keep_recordings)
         await self._service.preload()
+
+    def reload(self, config: GatewayConfig, agents: Sequence[AgentEntry]) -> Callable[[], bool]:
+        """Use a new config, once the runtime has its policy and providers.
+
+        Requests for models go on as they began, and the function that is returned says whether any is left.
+        A stream of the dashboard's is ended if its token is no longer good.
+        """
+        self._use(config)
+        self._service.configure(config)
+        self._operations.offer(agents)
+        for request in self._for_dashboard.values():
+            try:
+                self._identify(request)
+            except ApiError:
+                if request.transport:
+                    request.transport.abort()
+        earlier = dict(self._for_models)  # While it holds them, no other request can have one of their ids.
+        return lambda: not earlier.keys().isdisjoint(self._for_models)
+
+    def _use(self, config: GatewayConfig) -> None:
+        self._config, self._tokens = config, access.Tokens(config.tokens)
+        self._runtime.secrets.add(config.tokens)
 
     async def drain(self) -> None:
         self._stopping = True
@@ -127,36 +155,44 @@ class Gateway:
         api, route = find_route(request.path, request.headers)
         self._in_flight += 1
         try:
-            access.check(request, self._config, for_model=route is not None)
-            if len(self.server.connections) > (limit := self._config.max_connections):
-                raise ApiError(
-                    503, "too_many_connections", f"the gateway has its limit of {limit} connections"
-                )
-            if self._stopping:
-                raise unavailable()
+            access.check_sender(request, self._config)
             if route is None:
                 return await self._own_route(request)
-            return await self._model_route(request, api, route)
+            holder = self._tokens.for_model(request)
+            self._check_room()
+            self._for_models[id(request)] = request
+            return await self._model_route(request, holder, api, route)
         except ApiError as error:
-            return _error_response(api, error)
+            return _error_response(api, error, self._tokens.variables if route is None else None)
         except (RecursionError, ProviderError):
             return _error_response(api, ApiError(400, "invalid_json", "the body is nested too deeply"))
         except (JournalError, UsageError) as error:
             return _error_response(api, unavailable(error))
         finally:
             self._in_flight -= 1
+            self._for_models.pop(id(request), None)
+            self._for_dashboard.pop(id(request), None)
+
+    def _identify(self, request: web.BaseRequest) -> Holder:
+        return self._tokens.for_dashboard(request)
+
+    def _check_room(self) -> None:
+        if len(self.server.connections) > (limit := self._config.max_connections):
+            raise ApiError(503, "too_many_connections", f"the gateway has its limit of {limit} connections")
+        if self._stopping:
+            raise unavailable()
 
     async def _own_route(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path == _HEALTH:
+            self._check_room()
             return await self._health()
-        if request.path == "/" or request.path.startswith("/api/"):
-            return await self._operations.handle(request)
-        if request.path == _METRICS and self._metrics:
-            body, kind = self._metrics(request.headers.get("accept", ""))
-            return web.Response(body=body, headers={"content-type": kind})
-        raise ApiError(
-            404, "unknown_route", "there is no such route; models are under /v1, and runs under /api"
-        )
+        if access.is_for_page(request):
+            self._check_room()
+            return await self._operations.dashboard(request)
+        holder = self._identify(request)
+        self._check_room()
+        self._for_dashboard[id(request)] = request
+        return await self._operations.handle(request, holder)
 
     async def _health(self) -> web.Response:
         """It needs no token, so it does not say what is wrong with the journal. The log does."""
@@ -166,16 +202,21 @@ class Gateway:
             return _json({"status": "unrecorded"})
         return _json({"status": "journal_failed"}, 503)
 
-    async def _model_route(self, request: web.BaseRequest, api: Api, route: str) -> web.StreamResponse:
-        if not self._config.defaults:
-            raise ApiError(404, "unknown_route", "this server only shows a journal; give it --upstream URL")
+    async def _model_route(
+        self, request: web.BaseRequest, holder: Holder, api: Api, route: str
+    ) -> web.StreamResponse:
         if request.headers.get("upgrade", "").lower() == "websocket":
             # Clients take this status as their cue to use HTTP.
             raise ApiError(
                 426, "websocket_unsupported", "the WebSocket form is not supported; use HTTP streaming"
             )
-        client = read_client(request.headers, request.rel_url.raw_query_string, self._config.token, api)
+        permissions.check_model_route(holder, request.method, api, route)
+        if user := self._service.users[holder.user] if holder.user else None:
+            user.admit(loop_time())
+        client = read_client(request.headers, request.rel_url.raw_query_string, self._tokens, api, user)
         body = await access.read_body(request)
+        if not self._config.defaults:
+            raise ApiError(404, "unknown_route", "this server only shows a journal; give it --upstream URL")
         if request.method == "GET" and route == api.listing_route:
             target = self._service.targets.default(api.name)
             if listed := await forwarding.list_models(request, api, client, target, self._config):
@@ -192,8 +233,14 @@ class Gateway:
             self._exchanges.discard(answer)
 
 
-def _error_response(api: Api, error: ApiError) -> web.Response:
-    response = _json(api.error(error), error.status)
+def _error_response(api: Api, error: ApiError, token_env: list[str] | None = None) -> web.Response:
+    """A 401 names the variables in `token_env`, so that the dashboard can say which token it wants."""
+    body = api.error(error)
+    if error.status == 401 and token_env is not None and isinstance(body["error"], dict):
+        body["error"]["token_env"] = token_env
+    response = _json(body, error.status)
+    if isinstance(error, Refusal):
+        response.headers.update(error.headers)
     if error.status in (401, 403, 408, 413, 503):
         response.force_close()
     return response

@@ -35,7 +35,7 @@ class Endpoint:
         self.fallbacks = fallbacks
         self.health = ProviderHealth(provider)
         self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
-        self.spend = Spend(name, provider, journal)
+        self.spend = Spend(name, provider.spend_cap, journal)
 
 
 class Registry:

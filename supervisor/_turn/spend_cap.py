@@ -1,11 +1,10 @@
-"""What a provider has cost lately, across runs, restarts and the processes that share a journal."""
+"""What a provider or a user has cost lately, across runs, restarts and the processes that share a journal."""
 
 import time
 
 from supervisor._events.recorder import Recorder
 from supervisor._journal.journal import Journal
 from supervisor.errors import ProviderError
-from supervisor.providers import Provider
 
 CAP_HOURS = 24
 USER_PREFIX = "gateway key "
@@ -13,10 +12,10 @@ USER_PREFIX = "gateway key "
 
 
 class Spend:
-    """One provider's costs. They count at once in this process, and in others once they are stored."""
+    """One provider's or user's costs. They count at once in this process, and in others once stored."""
 
-    def __init__(self, name: str, provider: Provider, journal: Journal | None) -> None:
-        self._name, self._provider, self._journal = name, provider, journal
+    def __init__(self, name: str, cap: float | None, journal: Journal | None) -> None:
+        self._name, self.cap, self._journal = name, cap, journal
         self._by_hour: dict[int, float] = {}
         self.unsettled: dict[str, float] = {}
         """What has been charged so far for each response that goes on in the background, by its id."""
@@ -34,7 +33,7 @@ class Spend:
                 await self._journal.add_spend(self._name, hour, cost)
 
     async def over_cap(self) -> ProviderError | None:
-        if (cap := self._provider.spend_cap) is None:
+        if (cap := self.cap) is None:
             return None
         since = _hour() - CAP_HOURS
         if self._journal:

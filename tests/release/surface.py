@@ -19,7 +19,7 @@ import typer.main
 import supervisor.testing
 from supervisor import Policy, Supervisor, events
 from supervisor._cli.app import app
-from supervisor._config import agents, checklist, gateway, loading, stop, tools
+from supervisor._config import agents, checklist, gateway, loading, providers, stop, tokens, tools
 from supervisor._config.otel import OtelConfig
 from supervisor._config.temporal import TemporalConfig
 from supervisor._journal.records import Quarantined
@@ -146,7 +146,7 @@ def _python():
 
 
 def _parameters(function):
-    return [name for name in inspect.signature(function).parameters if name != "api_key"]
+    return list(inspect.signature(function).parameters)
 
 
 def _config():
@@ -154,7 +154,7 @@ def _config():
     tables = {
         "top level": _fields(loading._File),
         **{
-            f'[providers.NAME], kind = "{kind}"': ["fallbacks", *_parameters(constructor)]
+            f'[providers.NAME], kind = "{kind}"': ["fallbacks", *providers.setting_names(constructor)]
             for kind, constructor in KINDS.items()
         },
         "[agents.NAME]": _fields(agents._AgentTable),
@@ -165,6 +165,7 @@ def _config():
         "[tools.NAME]": tools.TOOL_KEYS,
         "[mcp.NAME]": _parameters(MCP),
         "[gateway]": _fields(gateway.GatewayTable),
+        "[gateway.keys.NAME]": _fields(tokens.KeyTable),
         "[[webhooks]]": _fields(WebhookTable),
         "[otel]": _fields(OtelConfig),
         "[temporal]": _fields(TemporalConfig),
@@ -191,10 +192,10 @@ def _commands():
 
 
 def _routes():
-    for method, pattern, _ in Operations(Supervisor(), None, (), None, None)._routes:
+    for method, pattern, _ in Operations(Supervisor(), None, (), None, None, None, None)._routes:
         path = re.sub(r"\(\[0-9[^)]*\)", "{number}", pattern.replace("([^/]+)", "{id}"))
         yield f"{method} {path}"
-    yield from (f"GET {path}" for path in (server._HEALTH, server._METRICS))
+    yield f"GET {server._HEALTH}"
     yield from sorted({f"GET {api.root}{api.listing_route}" for api in APIS.values() if api.listing_route})
     yield from (_post(api, api.route) for api in APIS.values())
     for kind in ("counting_route", "compacting_route"):

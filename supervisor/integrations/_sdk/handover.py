@@ -251,7 +251,7 @@ class Handover:
 
     async def _answer(self, service: Service) -> Step:
         api, route, headers, query, body = self._asked
-        client = replace(read_client(headers, query, None), identity=_IDENTITY, transport=self)
+        client = replace(read_client(headers, query), identity=_IDENTITY, transport=self)
         try:
             answer = await service.answer("POST", api, route, headers, client, body)
         except ApiError as error:
