@@ -158,6 +158,27 @@ def runs(
 
 
 @app.command()
+def report(
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Leave out what is older, as in 7d or 2026-12-01.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Leave out what is from then or later.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a report that opens in a browser.")
+    ] = None,
+) -> None:
+    """Count a journal's conversations: how many were stopped, or would have been, and whose they were."""
+    from supervisor._cli.report import print_report
+
+    print_report(source, journal, since, until, json, html)
+
+
+@app.command()
 def show(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")],
     source: SourceArgument = None,

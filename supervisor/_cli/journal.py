@@ -5,29 +5,22 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 
 import msgspec
 
 from supervisor._cli.ages import read_age
 from supervisor._cli.show import explain
-from supervisor._cli.stored import find_run
+from supervisor._cli.stored import find_run, locate, reading
 from supervisor._cli.story import Story
-from supervisor._cli.text import complain, excerpt, json_line, one_line, print_result, printing
-from supervisor._config.journal import DEFAULT_JOURNAL
-from supervisor._config.loading import load_journal
-from supervisor._config.reading import read_tables
+from supervisor._cli.text import columns, complain, excerpt, json_line, one_line, print_result, printing
 from supervisor._config.tables import check_choices
-from supervisor._hooks import folder
 from supervisor._journal.codec import decode_event
-from supervisor._journal.location import Location, check_location, open_store, shown
-from supervisor._journal.store import STATUSES, Selection, Store, StoredRun
-from supervisor._scan.journals import is_database
+from supervisor._journal.location import open_store
+from supervisor._journal.store import STATUSES, Selection, StoredRun
 from supervisor._views import marks
 from supervisor._views.following import POLL_SECONDS, Cursor
-from supervisor._views.runs import is_metered, run_fields
+from supervisor._views.runs import is_metered, marked_fields
 from supervisor._views.wording import clock, count, describe, duration, money
-from supervisor.errors import ConfigError
 
 _HEADINGS = ("id", "agent", "status", "turns", "provider", "loopy_value", "tokens", "cost", "age")
 _TEXT_COLUMNS = ("id", "agent", "status", "provider")
@@ -39,27 +32,28 @@ def list_runs(
 ) -> None:
     wanted = {one for given in statuses for one in given.split(",")}
     check_choices(sorted(wanted), STATUSES, "--status")
-    with _reading(source, journal) as store:
+    with reading(source, journal) as store:
         runs = store.runs(limit=limit + 1 if limit else None, among=Selection(tuple(wanted)))
+        fields = [marked_fields(store, run) for run in runs[: limit or None]] if json else []
     if limit and len(runs) > limit:
         del runs[limit:]
         complain("note", f"there are more than {count(limit, 'run')}; --limit 0 lists them all")
     if runs:
-        text = "".join(json_line(run_fields(run)) for run in runs) if json else _run_table(runs, time.time())
+        text = "".join(map(json_line, fields)) if json else _run_table(runs, time.time())
         print_result(text, utf8=json)
     else:
         complain("note", "no run has that status" if wanted else "the journal has no runs")
 
 
 def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> None:
-    path, config = _locate(source, journal)
+    path, config = locate(source, journal)
     with closing(open_store(path, read_only=True)) as store:
         story = Story(store, find_run(store, prefix), config or "CONFIG")
     print_result(json_line(story.fields()) if json else explain(story, time.time()), utf8=json)
 
 
 def prune_runs(source: str | None, journal: str | None, json: bool, older_than: str, dry_run: bool) -> None:
-    before, path = time.time() - read_age(older_than, "--older-than"), _locate(source, journal)[0]
+    before, path = time.time() - read_age(older_than, "--older-than"), locate(source, journal)[0]
     open_store(path, read_only=True).close()  # A writable store would create a missing file.
     with closing(open_store(path, read_only=dry_run)) as store:
         if not dry_run:
@@ -82,7 +76,7 @@ def print_events(
 ) -> None:
     """Following starts from now, unless it is of one run."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _reading(source, journal) as store, suppress(KeyboardInterrupt):
+    with reading(source, journal) as store, suppress(KeyboardInterrupt):
         cursor = Cursor(types, None if run is None else find_run(store, run).id, agent)
         cursor.start(store, after if follow and run is None else after or 0)
         if follow:
@@ -105,44 +99,8 @@ def _event_line(position: int, body: bytes, json: bool) -> str:
     return one_line(f"{source} {': '.join(describe(event))}") + "\n"
 
 
-def _reading(source: str | None, journal: str | None) -> closing[Store]:
-    return closing(open_store(_locate(source, journal)[0], read_only=True))
-
-
-def _locate(source: str | None, journal: str | None) -> tuple[Location, str | None]:
-    """Return the journal's location, and the path of the config that named it, if any."""
-    if source is not None and journal is not None:
-        raise ConfigError(f"--journal: {shown(source)} is given too; name one file")
-    if (url := source or journal) and "://" in url:
-        return check_location(url), None
-    if source is not None and _is_config(source):
-        return load_journal(source), source
-    if (given := source or journal) is None and not Path(DEFAULT_JOURNAL).exists():
-        if (of_hooks := Path(folder.default_folder(), folder.JOURNAL)).exists():
-            complain("note", f"there is no {DEFAULT_JOURNAL} in this folder, so this is the hooks' journal")
-            return of_hooks, None
-        raise ConfigError(f"there is no {DEFAULT_JOURNAL} in this folder; name a config or a journal")
-    return Path(given or DEFAULT_JOURNAL), None
-
-
-def _is_config(path: str) -> bool:
-    """A file that is neither TOML nor a database is taken for a journal, and refused as damaged."""
-    if path.lower().endswith(".toml"):
-        return True
-    with suppress(OSError, ConfigError):
-        return not is_database(path) and bool(read_tables(Path(path)))
-    return False
-
-
 def _run_table(runs: Sequence[StoredRun], now: float) -> str:
-    """Format runs as aligned columns that are safe to print on a terminal."""
-    rows = [_HEADINGS, *(_row(run, now) for run in runs)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligners = [str.ljust if heading in _TEXT_COLUMNS else str.rjust for heading in _HEADINGS]
-    return "".join(
-        "  ".join(align(cell, width) for cell, align, width in zip(row, aligners, widths, strict=True)) + "\n"
-        for row in rows
-    )
+    return columns([_HEADINGS, *(_row(run, now) for run in runs)], _TEXT_COLUMNS)
 
 
 def _row(run: StoredRun, now: float) -> tuple[str, ...]:

@@ -1,11 +1,49 @@
-"""Runs in a journal: finding one, and the command that continues it."""
+"""Finding a journal and a run in it, and the command that continues that run."""
 
 import shlex
+from contextlib import closing, suppress
+from pathlib import Path
 
+from supervisor._cli.text import complain
+from supervisor._config.journal import DEFAULT_JOURNAL
+from supervisor._config.loading import load_journal
+from supervisor._config.reading import read_tables
+from supervisor._hooks import folder
+from supervisor._journal.location import Location, check_location, open_store, shown
 from supervisor._journal.store import Store, StoredRun
-from supervisor.errors import UsageError
+from supervisor._scan.journals import is_database
+from supervisor.errors import ConfigError, UsageError
 
 _MATCHES_SHOWN = 5
+
+
+def reading(source: str | None, journal: str | None) -> closing[Store]:
+    return closing(open_store(locate(source, journal)[0], read_only=True))
+
+
+def locate(source: str | None, journal: str | None) -> tuple[Location, str | None]:
+    """Return the journal's location, and the path of the config that named it, if any."""
+    if source is not None and journal is not None:
+        raise ConfigError(f"--journal: {shown(source)} is given too; name one file")
+    if (url := source or journal) and "://" in url:
+        return check_location(url), None
+    if source is not None and _is_config(source):
+        return load_journal(source), source
+    if (given := source or journal) is None and not Path(DEFAULT_JOURNAL).exists():
+        if (of_hooks := Path(folder.default_folder(), folder.JOURNAL)).exists():
+            complain("note", f"there is no {DEFAULT_JOURNAL} in this folder, so this is the hooks' journal")
+            return of_hooks, None
+        raise ConfigError(f"there is no {DEFAULT_JOURNAL} in this folder; name a config or a journal")
+    return Path(given or DEFAULT_JOURNAL), None
+
+
+def _is_config(path: str) -> bool:
+    """A file that is neither TOML nor a database is taken for a journal, and refused as damaged."""
+    if path.lower().endswith(".toml"):
+        return True
+    with suppress(OSError, ConfigError):
+        return not is_database(path) and bool(read_tables(Path(path)))
+    return False
 
 
 def find_run(store: Store, prefix: str) -> StoredRun:

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -29,6 +29,16 @@ def excerpt(text: str, chars: int) -> str:
     """The start of `text`, on one line and with its spaces squeezed."""
     squeezed = " ".join(text.split(maxsplit=chars)[:chars])
     return safe(squeezed if len(squeezed) <= chars else squeezed[:chars] + "...")
+
+
+def columns(rows: Sequence[Sequence[str]], words: Container[str]) -> str:
+    """Align rows under the first, which has the headings. All but the columns of `words` are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligners = [str.ljust if heading in words else str.rjust for heading in rows[0]]
+    return "".join(
+        "  ".join(align(cell, width) for cell, align, width in zip(row, aligners, widths, strict=True)) + "\n"
+        for row in rows
+    )
 
 
 def safe_json(text: str) -> str:

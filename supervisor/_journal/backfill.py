@@ -74,10 +74,16 @@ def _head(store: Store, run: StoredRun) -> Head:
             )
     opening = store.records(run.id, "message", 0, _OPENING_MESSAGES)
     task = task_in(decode(body, Message) for _, body in opening)
-    saved = savings.standing(events).values()
+    standing = savings.standing(events)
+    saved = standing.values()
+    halts = (each.intervention for each in events if isinstance(each, LoopDetected) and each.action == "halt")
+    by_halt = next(
+        (Spent(standing[name].tokens, standing[name].cost) for name in halts if name in standing), Spent()
+    )
     return replace(
         run.head,
         tally=tally,
+        saved_by_halt=by_halt,
         model=model,
         task=task and task[:TASK_CHARS],
         saved_tokens=sum(each.tokens for each in saved),

@@ -6,8 +6,6 @@ from supervisor.events import Event, LoopDetected, RunContinued, RunRestarted, S
 
 EVENTS = ("loop_detected", "run_restarted", "run_continued")
 """The types that bear on it."""
-_FIRST_RELEASES_GUESS = "left in its budget"
-"""How the first release worded a halt's estimate, which it took from the default limits too."""
 
 
 def standing(events: Iterable[Event], wrong: Container[str] = ()) -> dict[str, Saving]:
@@ -33,7 +31,8 @@ def standing(events: Iterable[Event], wrong: Container[str] = ()) -> dict[str, S
 
 
 def _is_new(found: LoopDetected, last: LoopDetected | None) -> bool:
-    if found.saved is None or _FIRST_RELEASES_GUESS in found.saved.method:
+    """The first release gave each attempt at a reply an estimate of its own."""
+    if found.saved is None:
         return False
     is_of_a_reply = found.saved.method.startswith("had the reply")
     return not (is_of_a_reply and last and last.turn == found.turn)

@@ -49,7 +49,5 @@ def of_halt(budgets: Sequence[Budget], last: tuple[int, float]) -> Saving | None
     if not 1 <= turns < by_default:
         return None
     turns = int(turns)
-    method = (
-        f"had the run stayed stuck for the {turns:,} turns left under its limits, at {tokens:,} tokens each"
-    )
+    method = f"had the run stayed stuck for the {turns:,} turns left in its budget, at {tokens:,} tokens each"
     return Saving(turns * tokens, turns * cost, method)

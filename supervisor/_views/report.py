@@ -80,13 +80,16 @@ def report(store: Store, since: float | None, until: float | None, utc_offset: i
 
 
 def counts(store: Store, among: Selection) -> Json:
-    """Count the runs that a list's search finds, whichever status or outcome it shows now."""
-    statuses, outcomes, attention = dict.fromkeys(STATUSES, 0), dict.fromkeys(map(str, OUTCOMES), 0), 0
-    for each in store.counts(replace(among, statuses=(), outcomes=(), attention=False, before=None)):
-        statuses[each.status] += each.runs
-        outcomes[each.outcome] += each.runs
-        attention += each.runs * each.needs_attention
-    return {"counts": statuses, "outcomes": outcomes, "attention": attention}
+    """Count all runs by status, and then those that a list's search finds, whichever tab it shows."""
+    searched = replace(among, statuses=(), outcomes=(), attention=False, before=None)
+    found = store.counts(searched)
+    everything = found if searched == Selection() else store.counts(Selection())
+    return {
+        "counts": {name: sum(each.runs for each in everything if each.status == name) for name in STATUSES},
+        "statuses": {name: sum(each.runs for each in found if each.status == name) for name in STATUSES},
+        "outcomes": {name: sum(each.runs for each in found if each.outcome == name) for name in OUTCOMES},
+        "attention": sum(each.runs for each in found if each.needs_attention),
+    }
 
 
 def _by(dimension: str, groups: Iterable[Group]) -> list[Json]:
