@@ -1,8 +1,11 @@
 """From a journal to recordings."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import zip_longest
+
+from msgspec.structs import replace
 
 from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.codec import decode
@@ -42,71 +45,87 @@ def _cause(error: SupervisorError, path: str) -> str:
     return str(error).removeprefix(f"{os.path.realpath(path)}: ").removeprefix(f"{shown(path)}: ")
 
 
-def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
-    """The first is the run's longest line. Another branch needs two replies, or one that looped."""
-    # The history first: if the run is at work, the events then cover all of it.
-    messages = tuple(map(without_notes, whole_history(store, run.id)))
-    tree = Tree(store, run.id, stop=len(messages))
-    turns: list[TurnCommitted] = []
-    answered: dict[str, float] = {}
-    blocked: set[str] = set()
-    looped: set[int] = set()
-    found: list[LoopDetected] = []
-    for event in stored_events(store, run.id):
-        if isinstance(event, LoopDetected):
-            found.append(event)
-        if isinstance(event, TurnCommitted):
-            turns.append(event)
-        elif isinstance(event, ToolFinished):
-            answered[event.call_id] = event.time
-        elif isinstance(event, ToolBlocked):
-            blocked.add(event.call_id)
-        elif isinstance(event, LoopDetected) and event.monitor == "stream":
-            looped.add(event.position)
+class RecordedRun:
+    """A stored run's messages and events, from which any line of its tree can be made a recording."""
 
-    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-    if store.extent(run.id, "segment"):
-        committed = {turn.position: turn for turn in turns}
-    else:
-        # A conversation's caller may have added or dropped replies, so that they do not pair with its turns.
-        paired = not run.head.conversation or len(replies) == len(turns)
-        committed = dict(zip(replies, turns if paired else (), strict=False))
+    def __init__(self, store: Store, run: StoredRun) -> None:
+        self.run = run
+        # The history first: if the run is at work, the events then cover all of it.
+        self.messages = tuple(map(without_notes, whole_history(store, run.id)))
+        self.tree = Tree(store, run.id, stop=len(self.messages))
+        self.turns: list[TurnCommitted] = []
+        self.found: list[LoopDetected] = []
+        self._answered: dict[str, float] = {}
+        self._blocked: set[str] = set()
+        for event in stored_events(store, run.id):
+            if isinstance(event, LoopDetected):
+                self.found.append(event)
+            elif isinstance(event, TurnCommitted):
+                self.turns.append(event)
+            elif isinstance(event, ToolFinished):
+                self._answered[event.call_id] = event.time
+            elif isinstance(event, ToolBlocked):
+                self._blocked.add(event.call_id)
 
-    def is_supervisors(at: int) -> bool:
-        message = messages[at]
-        return message.tool_call_id in blocked or (message.role != "assistant" and is_note(message.text))
+        self.committed = {turn.position: turn for turn in self.turns}
+        """The turns, by the positions of their replies."""
+        if not store.extent(run.id, "segment"):
+            # A caller may have added or dropped replies, so that they do not pair with the turns.
+            replies = self.replies(range(len(self.messages)))
+            paired = not run.head.conversation or len(replies) == len(self.turns)
+            self.committed = dict(zip(replies, self.turns if paired else (), strict=False))
 
-    is_reply, uncommitted = set(replies), _uncommitted(run.head.usage, turns)
-    longest, *others = list(tree.lines(len(messages))) or [[]]
-    branches = [part for part in others if len(committed.keys() & part) > 1 or looped.intersection(part)]
-    for number, part in enumerate([longest, *sorted(branches)], 1):
-        line = tree.line(part[-1]) if part else []
-        times, now = [], run.created
-        for at in line:
-            turn = committed.get(at)
-            times.append(
-                now := max(now, turn.time if turn else answered.get(messages[at].tool_call_id or "", now))
-            )
-        yield Recording(
-            run.id if number == 1 else f"{run.id}#{number}",
-            f"{name}, agent {run.head.agent}",
-            tuple(messages[at] for at in line),
-            tuple(times),
-            finishes={place: committed[at].finish for place, at in enumerate(line) if at in committed},
-            supervised=frozenset(place for place, at in enumerate(line) if is_supervisors(at)),
-            usage={
-                place: committed[at].usage for place, at in enumerate(line) if _has_usage(committed.get(at))
-            },
-            parent=run.head.parent,
-            copied=len(line) - len(part),
-            halts=_halts(store, found, uncommitted, [at for at in line if at in is_reply])
-            if number == 1
-            else (),
+    def replies(self, line: Iterable[int]) -> list[int]:
+        return [at for at in line if self.messages[at].role == "assistant"]
+
+    def recording(self, line: Sequence[int], place: str = "") -> Recording:
+        turns = {index: self.committed[at] for index, at in enumerate(line) if at in self.committed}
+        return Recording(
+            self.run.id,
+            place,
+            tuple(self.messages[at] for at in line),
+            self._times(line),
+            finishes={index: turn.finish for index, turn in turns.items()},
+            supervised=frozenset(index for index, at in enumerate(line) if self._is_supervisors(at)),
+            usage={index: turn.usage for index, turn in turns.items() if turn.usage != Usage()},
+            parent=self.run.head.parent,
+        )
+
+    def _times(self, line: Sequence[int]) -> tuple[float, ...]:
+        """A message with no event of its own, such as a client's result, came as the next turn began."""
+        times, now = [], self.run.created
+        for at, following in zip_longest(line, line[1:]):
+            if turn := self.committed.get(at):
+                now = max(now, turn.time)
+            elif answered := self._answered.get(self.messages[at].tool_call_id or ""):
+                now = max(now, answered)
+            elif turn := self.committed.get(following):
+                now = max(now, turn.time - turn.seconds)
+            times.append(now)
+        return tuple(times)
+
+    def _is_supervisors(self, at: int) -> bool:
+        message = self.messages[at]
+        return message.tool_call_id in self._blocked or (
+            message.role != "assistant" and is_note(message.text)
         )
 
 
-def _has_usage(turn: TurnCommitted | None) -> bool:
-    return turn is not None and turn.usage != Usage()
+def _recordings(store: Store, run: StoredRun, name: str) -> Iterator[Recording]:
+    """The first is the run's longest line. Another branch needs two replies, or one that looped."""
+    read = RecordedRun(store, run)
+    looped = {each.position for each in read.found if each.monitor == "stream"}
+    uncommitted = _uncommitted(run.head.usage, read.turns)
+    longest, *others = list(read.tree.lines(len(read.messages))) or [[]]
+    branches = [part for part in others if len(read.committed.keys() & part) > 1 or looped.intersection(part)]
+    for number, part in enumerate([longest, *sorted(branches)], 1):
+        line = read.tree.line(part[-1]) if part else []
+        yield replace(
+            read.recording(line, f"{name}, agent {run.head.agent}"),
+            id=run.id if number == 1 else f"{run.id}#{number}",
+            copied=len(line) - len(part),
+            halts=_halts(store, read.found, uncommitted, read.replies(line)) if number == 1 else (),
+        )
 
 
 def _uncommitted(total: Usage, turns: list[TurnCommitted]) -> Usage | None:

@@ -25,6 +25,8 @@ from supervisor.messages import Image, Message, Reasoning, Text, ToolCall
 
 _MESSAGES = 1000
 """The monitors remember no more than this."""
+NO_TRANSCRIPT = "the journal keeps no transcript of its run"
+_RIGHT_STEER = "a steer that was right ends before any stop, so it would count as a missed loop"
 
 
 class Recorded(Struct, frozen=True):
@@ -47,6 +49,8 @@ def record(store: Store, run: str, number: int) -> Recorded | str:
     found = interventions(store, run)
     if (this := found.get(number)) is None:
         return "its run has no such intervention"
+    if not has_transcript(store, run):
+        return NO_TRANSCRIPT
     seen, positions, dropped, missing = evidence_of(store, this, _MESSAGES)
     if not (dropped or any(message.role == "assistant" for message in seen)):
         return missing or "no reply led to it"
@@ -57,6 +61,10 @@ def record(store: Store, run: str, number: int) -> Recorded | str:
     return Recorded(this, stops, messages, positions, dropped, len(since.intersection(positions)))
 
 
+def has_transcript(store: Store, run: str) -> bool:
+    return bool(store.records(run, "message", 0, 1))
+
+
 def keep_recordings(store: Store) -> None:
     """Give a recording to each mark that has none yet, such as one from a journal of format 1."""
     for run, number in store.unrecorded_marks():
@@ -65,8 +73,8 @@ def keep_recordings(store: Store) -> None:
                 store.keep_recording(run, number, encode(recorded))
 
 
-def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, Any] | str | None:
-    """Return a mark's labelled recording, or why it has none, or None if it is of no use in calibration.
+def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, Any] | str:
+    """Return a mark's labelled recording, or why it has none that calibration could use.
 
     `wrong` has the numbers of the same run's interventions that are marked so.
     """
@@ -76,8 +84,8 @@ def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, A
         return recorded
     this, dropped, right = recorded.found, recorded.dropped, mark.verdict == "right"
     if right and this.action == "steer":
-        return None  # It ends before any stop, so it would count as a loop that the policy missed.
-    messages = [*recorded.messages, *([_attempt(dropped)] if dropped else [])]
+        return _RIGHT_STEER
+    messages = [*recorded.messages, *([as_reply(dropped)] if dropped else [])]
     if this.monitor == "stream":
         prompts = [m for m in messages if m.role in ("system", "user") and not is_note(m.text)]
         messages = [*prompts, messages[-1]]
@@ -90,7 +98,8 @@ def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, A
         replies = sum(message.role == "assistant" for message in messages)
         onset = max(replies - 1 - recorded.stuck_for, 0) if replies > 1 else None
     fields = {"id": this.intervention, "label": "stuck" if right else "productive"}
-    return fields | ({"onset": onset} if right and onset is not None else {}) | {"messages": _dicts(messages)}
+    written = {"messages": [_dict(message) for message in as_if_run(messages)]}
+    return fields | ({"onset": onset} if right and onset is not None else {}) | written
 
 
 def _without_images(message: Message) -> Message:
@@ -98,7 +107,8 @@ def _without_images(message: Message) -> Message:
     return message if len(parts) == len(message.parts) else replace(message, content=parts)
 
 
-def _attempt(dropped: Quarantined) -> Message:
+def as_reply(dropped: Quarantined) -> Message:
+    """Return what is kept of an aborted attempt. That lacks the name of a call."""
     if dropped.channel == "arguments":
         return Message("assistant", (ToolCall("dropped", "tool", dropped.attempt),))
     kind = Reasoning if dropped.channel == "reasoning" else Text
@@ -112,22 +122,25 @@ def _history_after(messages: Sequence[Message], position: int) -> list[Message]:
     return [*prompts, *messages[start:]]
 
 
-def _dicts(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """A blocked call gets the result that it last had, since a note would pass for news."""
-    written: list[dict[str, Any]] = []
+def as_if_run(messages: Sequence[Message]) -> list[Message]:
+    """Give each blocked call the result that it last had, if any, since a note would pass for news."""
+    answered = []
     signatures: dict[str | None, str] = {}
     last_results: dict[str | None, Message] = {}
     for message in messages:
         if message.role == "assistant":
             signatures = {call.id: call_signature(call) for call in message.tool_calls}
-            thought = {"reasoning_content": message.reasoning} if message.reasoning else {}
-            written.append(dump_reply(message) | thought)
         elif message.role == "tool":
             key = signatures.get(message.tool_call_id)
-            result = last_results.get(key, message) if by_supervisor(message) else message
-            last_results[key] = result
-            answered = {"tool_call_id": message.tool_call_id, "is_error": result.is_error}
-            written.append({"role": "tool", "content": result.text, **answered})
-        else:
-            written.append({"role": message.role, "content": message.text})
-    return written
+            if by_supervisor(message) and key in last_results:
+                message = replace(last_results[key], tool_call_id=message.tool_call_id)
+            last_results[key] = message
+        answered.append(message)
+    return answered
+
+
+def _dict(message: Message) -> dict[str, Any]:
+    if message.role == "assistant":
+        return dump_reply(message) | ({"reasoning_content": message.reasoning} if message.reasoning else {})
+    answered = {"tool_call_id": message.tool_call_id, "is_error": message.is_error}
+    return {"role": message.role, "content": message.text} | (answered if message.role == "tool" else {})

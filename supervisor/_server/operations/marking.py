@@ -1,5 +1,6 @@
 """The routes for marks."""
 
+import anyio
 from aiohttp import web
 from msgspec import Struct
 
@@ -8,6 +9,7 @@ from supervisor._journal.codec import encode
 from supervisor._journal.journal import Journal
 from supervisor._journal.marks import Verdict
 from supervisor._journal.store import Store
+from supervisor._scan.false_alarm.process import Question, ask
 from supervisor._server.operations import asking, streams
 from supervisor._server.operations.asking import INTERVENTION, Route, answer, check_query
 from supervisor._views import marks
@@ -20,8 +22,10 @@ class _Mark(Struct, forbid_unknown_fields=True):
 class Marking:
     def __init__(self, runtime: Runtime, journal: Journal) -> None:
         self._runtime, self._journal = runtime, journal
+        self._replaying = anyio.Lock()
         self.routes = [
             Route("POST", f"{INTERVENTION}/mark", self._mark),
+            Route("GET", f"{INTERVENTION}/setting", self._setting),
             Route("GET", "/api/marks", lambda request: streams.marked(request, journal)),
         ]
 
@@ -46,3 +50,9 @@ class Marking:
             return (run, number) in store.unrecorded_marks()
 
         return answer(marked | ({"missing": recorded} if await journal.call(mark) else {}))
+
+    async def _setting(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        check_query(request)
+        await asking.intervention(self._journal, run, which)
+        async with self._replaying:  # However many ask, replays take one core.
+            return answer(await ask(Question(self._journal._location, run, int(which), self._runtime.policy)))

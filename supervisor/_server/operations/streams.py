@@ -1,8 +1,11 @@
 """The answers that are written bit by bit: events, and the export of marks."""
 
+import json
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import anyio
 from aiohttp import web
@@ -10,6 +13,8 @@ from aiohttp import web
 from supervisor._journal.codec import decode_event, encode
 from supervisor._journal.health import log
 from supervisor._journal.journal import Journal
+from supervisor._journal.marks import StoredMark
+from supervisor._journal.store import Store
 from supervisor._server.operations import asking
 from supervisor._views import marks
 from supervisor._views.following import POLL_SECONDS, Cursor
@@ -17,6 +22,8 @@ from supervisor.errors import JournalError
 from supervisor.events import EventsMissed
 
 _QUIET_SECONDS = 5.0
+_SPOOLED_BYTES = 2**26
+_CHUNK_BYTES = 2**20
 
 
 async def events(request: web.BaseRequest, journal: Journal, scope: anyio.CancelScope) -> web.StreamResponse:
@@ -54,31 +61,45 @@ def _undamaged(body: bytes) -> bytes:
 
 
 async def marked(request: web.BaseRequest, journal: Journal) -> web.StreamResponse:
+    """The export is made before it is sent, so that its headers can say what it leaves out."""
     asking.check_query(request)
+    with SpooledTemporaryFile(_SPOOLED_BYTES) as file:
+        left_out = await _export(journal, file)
+        headers = {
+            "content-type": "application/jsonl",
+            "content-length": str(file.tell()),
+            "content-disposition": "attachment; filename=marks.jsonl",
+            "x-supervisor-left-out": str(left_out.total()),
+            "x-supervisor-left-out-why": json.dumps(dict(left_out.most_common())),
+        }
+        response = web.StreamResponse(headers=asking.PRIVATE | headers)
+        file.seek(0)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while chunk := await anyio.to_thread.run_sync(file.read, _CHUNK_BYTES):
+                await response.write(chunk)
+    return response
+
+
+async def _export(journal: Journal, file: IO[bytes]) -> Counter[str]:
+    """Write the marks' recordings, and return how many marks were left out for each reason."""
     found = await journal.browse(lambda store: store.all_marks())
     wrong = defaultdict[tuple[str, float], set[int]](set)
     for mark in found:
         if mark.verdict == "wrong":
             wrong[mark.run, mark.pruned].add(mark.intervention)
-    ids = Counter[str]()
-    download = {
-        "content-type": "application/jsonl",
-        "content-disposition": "attachment; filename=marks.jsonl",
-    }
-    response = web.StreamResponse(headers=asking.PRIVATE | download)
-    try:
-        await response.prepare(request)
-        for mark in found:
-            record = await journal.browse(
-                partial(marks.export, mark=mark, wrong=wrong[mark.run, mark.pruned])
-            )
-            if isinstance(record, str):
-                log.warning("the mark on %s/%d is not exported: %s", mark.run, mark.intervention, record)
-            elif record:
-                ids[name := record["id"]] += 1  # A name may be used again once its run is pruned.
-                record["id"] = name if ids[name] == 1 else f"{name}#{ids[name]}"
-                await response.write(encode(record) + b"\n")
-    except (ConnectionError, JournalError):
-        if request.transport:
-            request.transport.abort()  # Half an export must not look whole.
-    return response
+    ids, left_out = Counter[str](), Counter[str]()
+
+    def write(store: Store, mark: StoredMark) -> None:
+        record = marks.export(store, mark, wrong[mark.run, mark.pruned])
+        if isinstance(record, str):
+            log.warning("the mark on %s/%d is not exported: %s", mark.run, mark.intervention, record)
+            left_out[record] += 1
+        else:
+            ids[name := record["id"]] += 1  # A name may be used again once its run is pruned.
+            record["id"] = name if ids[name] == 1 else f"{name}#{ids[name]}"
+            file.write(encode(record) + b"\n")
+
+    for mark in found:
+        await journal.browse(partial(write, mark=mark))
+    return left_out
