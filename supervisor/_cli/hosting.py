@@ -62,12 +62,7 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     secrets = supervisor._runtime.secrets
     secrets.add(secret for webhook in config.webhooks for secret in webhook.secrets)
     secrets.add(secret for entry in config.agents for secret in entry.agent._toolbox.secrets)
-    receivers = []
-    if config.webhooks:
-        from supervisor._telemetry import delivery  # Only a config with webhooks pays for importing aiohttp.
-
-        receivers = [delivery.Receiver(webhook, _warn) for webhook in config.webhooks]
-        delivery.notify(supervisor, receivers)
+    receivers = _connect_webhooks(supervisor, config) if config.webhooks else []
     flushes = [receiver.flush for receiver in receivers]
     if otel := config.otel:
         from supervisor._telemetry.export import Export  # These need the extra.
@@ -83,6 +78,29 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
             async with anyio.create_task_group() as tasks:
                 for flush in flushes:
                     tasks.start_soon(flush, _FLUSH_SECONDS)
+
+
+def _connect_webhooks(supervisor: _SupervisorWithChores, config: Config) -> "list[Receiver]":
+    # Only a config with webhooks pays for importing aiohttp.
+    from supervisor._telemetry.announcing import Announcer
+    from supervisor._telemetry.delivery import Receiver, notify
+    from supervisor._telemetry.durable import DurableReceiver
+
+    if config.journal is None or config.is_journal_temporary:
+        receivers = [Receiver(webhook, _warn) for webhook in config.webhooks]
+        notify(supervisor, receivers)
+        return receivers
+    durable = [DurableReceiver(webhook, _warn, config.journal) for webhook in config.webhooks]
+    Announcer(supervisor, durable, transcripts=config.transcripts)
+
+    @asynccontextmanager
+    async def sending() -> AsyncIterator[None]:
+        for receiver in durable:
+            receiver.start()
+        yield
+
+    supervisor.chores += (sending(),)
+    return list(durable)
 
 
 def _warn_of_unknown_agents(config: Config) -> None:

@@ -41,6 +41,8 @@ class Config(Struct, frozen=True):
     retain: float | None = None
     """The seconds for which a run that has ended is kept, or None for ever."""
     transcripts: bool = True
+    is_journal_temporary: bool = False
+    """Whether the user asked for none, so that any which a command makes for itself ends with it."""
 
 
 class Submission(Struct, frozen=True):
@@ -87,7 +89,7 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
         for name in providers:
             check_prices(config.stop, name, providers, "stop")
         if journal is not None:
-            config = replace(config, journal=read_journal(journal, Path.cwd()))
+            config = replace(config, journal=read_journal(journal, Path.cwd()), is_journal_temporary=False)
         return config, gateway
 
 
@@ -176,6 +178,7 @@ def _config(
         otel=read_otel(file.otel),
         retain=read_retain(file.retain),
         transcripts=file.transcripts,
+        is_journal_temporary=file.journal is False,
     )
 
 

@@ -1,14 +1,17 @@
 """The `[[webhooks]]` tables."""
 
 import base64
+import hashlib
 import os
 import re
+from collections import Counter
 from typing import get_args
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict
 
 from supervisor._config.tables import Table, check_choices, read_struct
+from supervisor._journal.outbox import QUEUE_CHARS
 from supervisor._secrets import looks_like_a_key
 from supervisor._telemetry.interventions import PART_TYPES
 from supervisor._telemetry.webhook import Webhook, WebhookTable
@@ -30,10 +33,11 @@ _CHOICES = {
 def read_webhooks(tables: object) -> tuple[Webhook, ...]:
     if not isinstance(tables, list):
         raise ConfigError("webhooks: not an array of tables; put each under a [[webhooks]] heading")
-    return tuple(_read(table, f"webhooks[{at}]") for at, table in enumerate(tables))
+    seen = Counter[tuple[str, str]]()
+    return tuple(_read(table, f"webhooks[{at}]", seen) for at, table in enumerate(tables))
 
 
-def _read(table: object, where: str) -> Webhook:
+def _read(table: object, where: str, seen: Counter[tuple[str, str]]) -> Webhook:
     if isinstance(table, dict) and "secret" in table:
         raise ConfigError(
             f"{where}.secret: secrets do not belong in this file; "
@@ -48,7 +52,15 @@ def _read(table: object, where: str) -> Webhook:
         key = _key(secret, f"{where}.secret_env")
     if given.dashboard_url is not None:
         settings["dashboard_url"] = read_base(given.dashboard_url, f"{where}.dashboard_url", _DASHBOARD)
-    return Webhook(**settings, name=where, key=key, secrets=_secrets(given, url, secret))
+    queue = _queue(url, given.format, seen)
+    return Webhook(**settings, name=where, queue=queue, key=key, secrets=_secrets(given, url, secret))
+
+
+def _queue(url: str, form: str, seen: Counter[tuple[str, str]]) -> str:
+    """Name a queue so that it stays through new filters or secrets, and tells nothing of its address."""
+    parts = urlsplit(url)
+    seen[target := (parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), form)] += 1
+    return hashlib.sha256(ascii((target, seen[target])).encode()).hexdigest()[:QUEUE_CHARS]
 
 
 def _url(given: WebhookTable, where: str) -> str:

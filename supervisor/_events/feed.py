@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import anyio.lowlevel
 
@@ -88,6 +88,8 @@ class Feed(Generic[T]):
         self.backlog = Buffer(backlog, merge) if backlog else None
         self.subscribers: list[Subscription[T]] = []
         self.listeners: tuple[Listener[T], ...] = ()
+        self.on_record: Callable[[T, Any], None] | None = None
+        """Gets each event with its run's recorder, in time to add to the write that will hold the event."""
         self.ended = False
 
     def publish(self, item: T) -> None:
@@ -97,6 +99,10 @@ class Feed(Generic[T]):
             subscriber._put(item)
         for listener in self.listeners:
             _guarded(listener.take, item)
+
+    def recorded(self, item: T, recorder: object) -> None:
+        if self.on_record:
+            _guarded(self.on_record, item, recorder)
 
     def forget(self) -> None:
         """Start the backlog afresh."""

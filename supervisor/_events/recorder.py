@@ -22,6 +22,7 @@ class Recorder:
 
     snapshot: Callable[[], tuple[Head, State]]
     publish: Callable[[Event], None]
+    on_event: "Callable[[Event, Recorder], None] | None" = None
     on_failure: Callable[[], None] | None = None
     parent: "Recorder | None" = None
     """Is written with this one, since its budget counts what this run has spent."""
@@ -82,6 +83,8 @@ class Recorder:
         self._drop(Drop(kind, start))
 
     def event(self, event: Event) -> None:
+        if self.on_event:
+            self.on_event(event, self)
         if self.active:
             self._events.append(event)
             self.touch()

@@ -106,6 +106,7 @@ class Reporter:
         """Sees each event before it is stored."""
         self.recorder = Recorder(run, journal)
         self.recorder.publish = self._publish
+        self.recorder.on_event = everyone.recorded
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
         if self.recorder.error and kind not in (RunFinished, RunSuspended):

@@ -10,6 +10,7 @@ from typing import TypeVar
 from supervisor._journal import shared_texts
 from supervisor._journal.changes import INHERITED
 from supervisor._journal.marks import MarkTable
+from supervisor._journal.outbox import IS_MESSAGE
 
 T = TypeVar("T")
 
@@ -41,6 +42,9 @@ class Pruning(MarkTable):
 
     @abstractmethod
     def _alive(self, tokens: Collection[str]) -> set[str]: ...
+
+    @abstractmethod
+    def expire_all_messages(self) -> None: ...
 
     @abstractmethod
     def _lock_texts(self) -> None:
@@ -75,6 +79,7 @@ class Pruning(MarkTable):
                 yield families
         hour = int(min(before, self._now() - _SPEND_SECONDS) // 3600)
         self._query("DELETE FROM spend WHERE hour < ?", hour)
+        self.expire_all_messages()
 
     def sweep_in_steps(self) -> Iterator[None]:
         """Delete the unused texts that a prune left when it was killed."""
@@ -134,8 +139,9 @@ class Pruning(MarkTable):
         """Return the digests of the texts that it used."""
         self._hand_down(run)
         self._detach_marks(run, self._now())
-        for table in ("records", "links", "events", "orders", "forks"):
+        for table in ("records", "events", "orders", "forks"):
             self._query(f"DELETE FROM {table} WHERE run = ?", run)
+        self._query(f"DELETE FROM links WHERE run = ? AND NOT {IS_MESSAGE}", run)
         self._query("DELETE FROM runs WHERE id = ?", run)
         return [each for (each,) in self._query("DELETE FROM text_uses WHERE run = ? RETURNING digest", run)]
 

@@ -1,10 +1,11 @@
-"""From a supervisor's events to each webhook's queue, which is bounded, keeps order and retries."""
+"""From a supervisor's events to each webhook's queue in memory, which is bounded, keeps order and retries."""
 
 import asyncio
 import math
 import random
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from secrets import token_hex
 
 import anyio
@@ -60,9 +61,8 @@ class Receiver:
 
     async def flush(self, seconds: float) -> None:
         """Send what can be sent in this time, close, and report all that was lost."""
-        self._deadline = anyio.current_time() + seconds
-        self._flushing.notify()
-        if (task := self._task) and (await asyncio.wait([task], timeout=seconds))[1]:
+        left = self._begin_flush(seconds)
+        if (task := self._task) and (await asyncio.wait([task], timeout=left))[1]:
             task.cancel()
             await asyncio.wait([task])
             self.outcomes["dropped"] += 1 + len(self._queue)
@@ -72,6 +72,13 @@ class Receiver:
         if lost := self.outcomes["failed"] + self.outcomes["dropped"]:
             total = count(lost + self.outcomes["delivered"], "message")
             self._warn(f"{self.webhook.name}: {lost:,} of {total} not delivered: {self._cause}")
+
+    def _begin_flush(self, seconds: float) -> float:
+        """Set the deadline, unless there is one, and return the seconds until it."""
+        if self._deadline == math.inf:
+            self._deadline = anyio.current_time() + seconds
+            self._flushing.notify()
+        return max(self._deadline - anyio.current_time(), 0)
 
     async def _work(self) -> None:
         while self._queue:
@@ -85,7 +92,7 @@ class Receiver:
         while fault := await self._poster.post(message_id, body):
             self._fault = fault.cause
             wait = next(waits, None) if fault.retryable else None
-            if wait is None or not await self._back_off(wait, min(fault.retry_after, _MAX_RETRY_AFTER)):
+            if wait is None or not await self._back_off(wait, fault.retry_after):
                 self._lose("failed", fault.cause)
                 return
         self._fault = None
@@ -93,7 +100,7 @@ class Receiver:
 
     async def _back_off(self, usual: float, asked: float) -> bool:
         """Wait for the next try, or return False if time is up. A flush cuts the wait down to `asked`."""
-        now = anyio.current_time()
+        now, asked = anyio.current_time(), min(asked, _MAX_RETRY_AFTER)
         earliest, due = now + asked, now + max(asked, usual * random.uniform(0.75, 1))
         if self._deadline == math.inf:
             with anyio.CancelScope(deadline=due):
@@ -104,8 +111,8 @@ class Receiver:
         await anyio.sleep_until(due)
         return True
 
-    def _lose(self, outcome: str, cause: str) -> None:
-        self.outcomes[outcome] += 1
+    def _lose(self, outcome: str, cause: str, number: int = 1) -> None:
+        self.outcomes[outcome] += number
         self._cause = cause
         if not self._warned and self._deadline == math.inf:
             self._warned = True
@@ -121,10 +128,10 @@ def notify(supervisor: Supervisor, receivers: Sequence[Receiver]) -> None:
 
 def gatherer(receivers: Sequence[Receiver]) -> Gatherer:
     """Make messages of the events that it takes, and queue each for the receivers that want it."""
+    return Gatherer(partial(put_in_queues, receivers))
 
-    def send(events: Sequence[Event]) -> None:
-        for receiver in receivers:
-            if receiver.webhook.wants(events):
-                receiver.put(render(receiver.webhook, events))
 
-    return Gatherer(send)
+def put_in_queues(receivers: Sequence[Receiver], events: Sequence[Event]) -> None:
+    for receiver in receivers:
+        if message := receiver.webhook.select(events):
+            receiver.put(render(receiver.webhook, message))

@@ -16,12 +16,14 @@ PART_TYPES = frozenset(name for name, kind in _TYPES.items() if issubclass(kind,
 _REMEMBERED = 4096
 _WAIT_SECONDS = 5.0
 """For the rest of an intervention, which never comes if a gateway's client leaves in the middle of it."""
+_HALT_SECONDS = 30.0
+"""A halted run ends only once its children and its tools have."""
 _LAST: dict[Action, tuple[type[Event], ...]] = {
     "steer": (events.Steered,),
     "abort": (events.TurnAborted,),
     "escalate": (events.Escalated,),
     "block": (),  # Any number of calls may be blocked, so the turn's commit ends it.
-    "halt": (events.TurnAborted,),
+    "halt": (),  # The end of the run, or the pause that stands for that, is the last of it.
 }
 
 
@@ -55,10 +57,17 @@ class _Gathered(NamedTuple):
 
 
 class Gatherer:
-    """Gives `send` the events of each intervention together and once, and any other event alone."""
+    """Gives `send` the events of each intervention together and once, and any other event alone.
 
-    def __init__(self, send: Callable[[Sequence[Event]], None]) -> None:
-        self._send = send
+    `draft` gets those of an intervention so far, and the seconds for which the rest may yet come.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[Sequence[Event]], None],
+        draft: Callable[[Sequence[Event], float], None] = lambda *_: None,
+    ) -> None:
+        self._send, self._draft = send, draft
         self._openings = Openings()
         self._open: dict[str, dict[str, _Gathered]] = {}
         """By run, and then by intervention."""
@@ -66,20 +75,29 @@ class Gatherer:
     def take(self, event: Event) -> None:
         of_run = self._open.get(event.run, {})
         if not isinstance(event, Part):
-            for name in [name for name, each in of_run.items() if _ends(event, each.action)]:
+            is_alone = True
+            for name, each in [each for each in of_run.items() if _ends(event, each[1].action)]:
+                if is_alone and each.action == "halt" and _is_halted(event):
+                    each.parts.append(event)
+                    is_alone = False
                 self._close(event.run, name)
-            self._send([event])
+            if is_alone:
+                self._send([event])
         elif gathered := of_run.get(event.intervention):
             gathered.parts.append(event)
             if isinstance(event, _LAST[gathered.action]):
                 self._close(event.run, event.intervention)
+            else:
+                self._draft(gathered.parts, gathered.timer.when() - asyncio.get_running_loop().time())
         elif self._openings.opens(event):
             if isinstance(event, events.LoopDetected) and event.enforced:
+                seconds = _HALT_SECONDS if event.action == "halt" else _WAIT_SECONDS
                 loop = asyncio.get_running_loop()
-                timer = loop.call_later(_WAIT_SECONDS, self._close, event.run, event.intervention)
+                timer = loop.call_later(seconds, self._close, event.run, event.intervention)
                 self._open.setdefault(event.run, {})[event.intervention] = _Gathered(
                     event.action, [event], timer
                 )
+                self._draft([event], seconds)
             else:
                 self._send([event])
 
@@ -98,7 +116,13 @@ class Gatherer:
 
 def _ends(event: Event, action: Action) -> bool:
     if isinstance(event, events.TurnCommitted):
-        return action in ("block", "halt")
+        return action == "block"
     if isinstance(event, events.RunPaused):
         return event.reason != "requested"
     return isinstance(event, events.RunFinished | events.RunSuspended)
+
+
+def _is_halted(end: Event) -> bool:
+    return isinstance(end, events.RunPaused) or (
+        isinstance(end, events.RunFinished) and end.status == "halted"
+    )

@@ -10,7 +10,7 @@ from supervisor._journal.codec import encode
 from supervisor._telemetry.interventions import Part, action_of
 from supervisor._telemetry.webhook import Webhook
 from supervisor._views.wording import describe, money
-from supervisor.events import Event, LoopDetected, TokensQuarantined
+from supervisor.events import Event, LoopDetected, RunFinished, TokensQuarantined
 
 _LINE_CHARS = 500
 """Even when escaped, a line this long fits the 3,000 characters of a Slack block."""
@@ -26,7 +26,7 @@ def render(webhook: Webhook, events: Sequence[Event]) -> bytes:
 
 
 def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
-    first = events[0]
+    first, last = events[0], events[-1]
     part = first if isinstance(first, Part) else None
     return {
         "type": "intervention" if part else first.type,
@@ -35,6 +35,7 @@ def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
         "time": first.time,
         "intervention": part.intervention if part else None,
         "action": action_of(part) if part else None,
+        "status": last.status if isinstance(last, RunFinished) else None,
         "text": "\n".join(_lines(events)),
         "url": link,
         "events": events,

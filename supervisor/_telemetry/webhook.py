@@ -25,9 +25,13 @@ class WebhookTable(Struct, frozen=True, kw_only=True):
 
 
 class Webhook(WebhookTable, frozen=True, kw_only=True):
-    """A table once it is checked. `name` stands for it in every report, since `url` may be a secret."""
+    """A table once it is checked. `name` stands for it in every report, since `url` may be a secret.
+
+    `queue` stands for it in the journal, and is the same in each process that has it.
+    """
 
     name: str
+    queue: str
     url: str
     key: bytes | None
     secrets: tuple[str, ...]
@@ -36,8 +40,13 @@ class Webhook(WebhookTable, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return f"Webhook(name={self.name!r})"
 
-    def wants(self, events: Sequence[Event]) -> bool:
-        """`events` are those of one message."""
+    def select(self, events: Sequence[Event]) -> list[Event]:
+        """Return what it wants of one message. A halt's has an intervention, and then the end of its run."""
+        parts = [event for event in events if isinstance(event, Part)]
+        groups = (parts, events[len(parts) :])
+        return [event for group in groups if group and self._wants(group) for event in group]
+
+    def _wants(self, events: Sequence[Event]) -> bool:
         first = events[0]
         if isinstance(first, Part) and self.actions and action_of(first) not in self.actions:
             return False

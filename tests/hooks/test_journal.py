@@ -134,7 +134,7 @@ def test_the_configs_journal_and_webhooks_are_used(user):
     sent = [
         (request.body["run"], request.body["action"] or request.body["type"]) for request in receiver.requests
     ]
-    assert sent == [("claude-s1", each) for each in ("block", "block", "block", "halt", "run_finished")]
+    assert sent == [("claude-s1", each) for each in ("block", "block", "block", "halt")]
     assert "claude-s1" in user.run("runs", "my.toml")
 
 

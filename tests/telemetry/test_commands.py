@@ -94,18 +94,17 @@ dashboard_url = "https://example.com/board/"
 
 
 def test_dead_receivers_hold_up_no_agent_and_no_other_receiver(start, receiver):
+    left = "6 messages not delivered yet, and kept in the journal for the next start"
     hung, collector, alive = receiver(HANG), receiver(HANG), receiver()
     with refusing() as nowhere, model_server(LOOPING) as (url, _):
         hooks = (hung.url, nowhere + kit.PATH, alive.url)
         tables = "".join(f'[[webhooks]]\nurl = "{hook}"\ntimeout_seconds = 300\n' for hook in hooks)
         process = start(CONFIG.format(url=url) + tables + f'[otel]\nendpoint = "{collector.origin}"')
         out, err = process.communicate()
-    assert [m["action"] or m["type"] for m in alive.messages] == [
-        *("abort", "escalate", "abort", "abort", "abort", "halt", "run_finished")
-    ]
+    assert [m["action"] or m["type"] for m in alive.messages] == ["abort", "escalate", "abort", "abort", "abort", "halt"]
     assert (process.returncode, len(hung.posts), "secret" in out + err) == (1, 1, False)
-    assert "webhooks[0]: 7 of 7 messages not delivered: the 5 seconds allowed at exit ran out" in err
-    assert "webhooks[1]: 7 of 7 messages not delivered: connection refused" in err
+    assert f"webhooks[0]: {left}: the 5 seconds allowed at exit ran out" in err
+    assert f"webhooks[1]: {left}: connection refused" in err
     assert "otel: 2 of 2 spans not exported" in err
 
 

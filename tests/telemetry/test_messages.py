@@ -92,7 +92,7 @@ async def test_an_intervention_that_is_cut_short_is_sent_once():
         ({"actions": ["halt"]}, ["halt"]),
         ({"statuses": ["completed"]}, ["run_finished"]),
         ({"events": ["escalated"]}, ["escalate"]),
-        ({"events": ["turn_aborted", "run_finished"], "actions": ["halt"]}, ["halt", *["run_finished"] * 2]),
+        ({"events": ["turn_aborted", "run_finished"], "actions": ["halt"]}, ["halt", "run_finished"]),
         ({"events": ["run_started"], "agents": ["well"]}, ["run_started"]),
         ({"agents": ["well"]}, []),
     ],
