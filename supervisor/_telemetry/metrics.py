@@ -25,7 +25,8 @@ _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
 _MONITORS = ("stream", "turn", "signature", "progress", "operator")
 _METHOD = (
     "An upper bound, estimated as if a cut reply had run on to its token limit (4,096 if it has none) at 4 "
-    "characters a token, and a halted run had stayed stuck, at its last request's size, to its budget's end."
+    "characters a token, and a halted run had stayed stuck, at its last request's size, to its budget's end. "
+    "It is counted at the stop, and stays even if that is later marked wrong or reopened."
 )
 _RUNS = 10_000
 
@@ -158,7 +159,7 @@ class Metrics(Collector):
             "Messages that were delivered, that failed all their tries, or that were dropped unsent.",
             labels=["webhook", "outcome"],
         )
-        queued = GaugeMetricFamily("supervisor_webhook_queued", "Messages not yet tried.", labels=["webhook"])
+        queued = GaugeMetricFamily("supervisor_webhook_queued", "Messages that wait.", labels=["webhook"])
         for at, receiver in enumerate(self._receivers):
             queued.add_metric([str(at)], receiver.waiting)
             for outcome, number in receiver.outcomes.items():

@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -44,6 +45,10 @@ class Post:
 class Inbox:
     origin: str = ""
     posts: list = field(default_factory=list)
+    taken: list = field(default_factory=list)
+    """The messages that were answered with success."""
+    answer: Callable | None = None
+    """Gives the answer to a post, in the place of the fixed ones."""
 
     @property
     def url(self):
@@ -64,10 +69,13 @@ def receiving(*answers):
             body = self.rfile.read(int(self.headers["content-length"]))
             answer = answers[min(len(inbox.posts), len(answers) - 1)]
             inbox.posts.append(Post(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
+            answer = inbox.answer(inbox.posts[-1]) if inbox.answer else answer
             if answer == HANG:
                 over.wait()
                 return
             status, headers = answer if isinstance(answer, tuple) else (answer, {})
+            if status < 300 and self.headers["content-type"] == "application/json":
+                inbox.taken.append(json.loads(body))
             self.send_response(status)
             for name, value in {"content-length": "0", **headers}.items():
                 self.send_header(name, value)
