@@ -72,9 +72,8 @@ dashboard_url = "https://example.com/board/"
         Webhook(SECRET).verify(signed.posts[0].body + b" ", signed.posts[0].headers)
 
     escalation, end = (message["text"] for message in slack.messages)
-    assert re.search(
-        r"big takes over from small\nsaved: up to [\d,]+ tokens and a cost of .*, had", escalation
-    )
+    assert "big takes over from small" in escalation
+    assert re.search(r"\nsaved: up to [\d,]+ tokens and a cost of .*, had", messages[0]["text"])
     assert end.endswith(f"https://example.com/board/#/runs/{messages[0]['run']}")
     assert {post.path for post in slack.posts} == {kit.PATH}
     stored = b"".join(file.read_bytes() for file in project.glob("runs.db*") if file.is_file())

@@ -49,7 +49,8 @@ async def test_the_totals_are_the_runs_own_even_when_its_last_turn_never_commits
     assert total(metrics, "tokens_total", direction="output") == result.usage.output_tokens
     assert total(metrics, "cost_total", provider="p0") == pytest.approx(result.cost)
     assert total(metrics, "interventions_total", monitor="stream", enforced="true") == len(detected)
-    assert total(metrics, "estimated_saved_tokens_total") == sum(event.saved.tokens for event in detected)
+    estimates = [event.saved.tokens for event in detected if event.saved]
+    assert total(metrics, "estimated_saved_tokens_total") == sum(estimates) > 0
     assert total(metrics, "tool_calls_total", tool="look", outcome="ok") == 1
     assert total(metrics, "turns_total") == total(metrics, "loopy_value_count") == 1
     saved = [family.documentation for family in families(metrics) if "saved" in family.name]
