@@ -1,6 +1,7 @@
 """What a supervisor's runs share, and where each is found by its id."""
 
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
@@ -18,7 +19,7 @@ from supervisor._journal.store import UNFINISHED, Store
 from supervisor._secrets import Secrets
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import check_prices
-from supervisor._turn.routing import Registry
+from supervisor._turn.routing import Endpoint, Registry
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
 from supervisor.errors import ConfigError, UsageError
@@ -28,6 +29,7 @@ from supervisor.tools._toolbox import Toolbox
 
 KEPT_RUNS = 1000
 _CLOSE_SECONDS = 10.0
+_UNUSED_POLL_SECONDS = 0.25
 _RETURN_SECONDS = 60.0
 """How long a message waits for a resumed parent to launch the child that it is for."""
 
@@ -144,6 +146,21 @@ class Runtime:
         if agent._toolbox._servers:
             self._toolboxes[agent._toolbox] = None
             await agent._toolbox.prepare()
+
+    async def close_provider_when_unused(self, endpoint: Endpoint, wanted: Callable[[], bool] | None) -> None:
+        """Close a provider that a reload took away, once no run has it and it is not `wanted` elsewhere."""
+        while (wanted and wanted()) or any(endpoint in run.settings.chain for run in self.active.values()):
+            await anyio.sleep(_UNUSED_POLL_SECONDS)
+        await endpoint.aclose()
+
+    async def close_tools_when_unused(self, agents: Sequence[AgentSpec]) -> None:
+        """Stop the tool servers of agents that a reload replaced, once none of those agents is running."""
+        toolboxes = {agent._toolbox for agent in agents if agent._toolbox._servers}
+        while toolboxes and any(run.agent._toolbox in toolboxes for run in self.active.values()):
+            await anyio.sleep(_UNUSED_POLL_SECONDS)
+        for toolbox in toolboxes & self._toolboxes.keys():
+            del self._toolboxes[toolbox]
+            await _close_quietly(toolbox)
 
     async def aclose(self) -> None:
         """Close the journal, then the event feed, and then the tools and providers."""

@@ -1,4 +1,4 @@
-"""`supervisor serve` and `supervisor worker`, which go on until a signal comes."""
+"""`supervisor serve` and `supervisor worker`, which go on until a signal stops them."""
 
 import gc
 import logging
@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from supervisor._cli import fleet
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
-from supervisor._cli.signals import stop_on_signals
+from supervisor._cli.reloading import Loaded, Reloader, Source
+from supervisor._cli.signals import Hangups, stop_on_signals
 from supervisor._cli.text import complain, one_line
-from supervisor._config.gateway import GatewayConfig
 from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, fleet_of, load_config, load_gateway
 from supervisor._config.tables import Table
@@ -37,23 +37,33 @@ def serve_config(path: str | None, flags: Table, journal: str | None, json: bool
     output = Output(json)
     if path is None and journal is None and "upstream" not in flags:
         raise ConfigError("give a CONFIG, or --upstream URL, or --journal FILE for its dashboard alone")
-    config, gateway = load_gateway(path, flags, journal)
+
+    def load() -> Loaded:
+        return Loaded(*load_gateway(path, flags, journal))
+
+    config = (first := load()).config
     if config.temporal:
         fleet_of(config.journal, config.temporal)
     with ExitStack() as stack:
         # What a conversation needs of its past can be too much for memory.
         file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
         check_writable(file)
-        anyio.run(_serve, replace(config, journal=file), gateway, None, output)
+        anyio.run(_serve, replace(config, journal=file), Source(path, load, first), None, output)
 
 
 def work_config(path: str, port: int | None, json: bool) -> None:
     output = Output(json)
-    config, gateway = (load_config(path), None) if port is None else load_gateway(path, {"port": port}, None)
+
+    def load() -> Loaded:
+        if port is None:
+            return Loaded(load_config(path), None)
+        return Loaded(*load_gateway(path, {"port": port}, None))
+
+    config = (first := load()).config
     _, temporal = fleet_of(config.journal, config.temporal)
     logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.
     logging.getLogger("supervisor.worker").addHandler(_WarningHandler())
-    anyio.run(_serve, config, gateway, temporal, output)
+    anyio.run(_serve, config, Source(path, load, first), temporal, output)
 
 
 class _WarningHandler(logging.Handler):
@@ -61,10 +71,9 @@ class _WarningHandler(logging.Handler):
         complain("warning", record.getMessage())
 
 
-async def _serve(
-    config: Config, gateway: GatewayConfig | None, worker: TemporalConfig | None, output: Output
-) -> None:
-    """Serve the `gateway` and work as a `worker`, whichever are given, until a signal comes."""
+async def _serve(config: Config, source: Source, worker: TemporalConfig | None, output: Output) -> None:
+    """Serve the source's gateway and work as a `worker`, whichever are given, until a signal comes."""
+    gateway = source.first.gateway
     connections = gateway.max_connections if gateway else 0
     _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
     _tune_garbage_collector()
@@ -81,19 +90,25 @@ async def _serve(
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(_show, events, output, until_stopped)
+        reloader = Reloader(supervisor._runtime, source, is_worker=worker is not None)
+        hangups, reloading = Hangups(reloader.request), anyio.CancelScope()
         try:
             async with supervisor, AsyncExitStack() as stack:
                 temporal = config.temporal
                 joined = await fleet.join(supervisor, temporal, lazy=not worker) if temporal else None
                 if gateway:
                     metrics = Metrics(supervisor, [agent.name for agent in agents], receivers)
-                    served = serving(supervisor, gateway, config.agents, metrics.scrape, joined)
+                    served = serving(
+                        supervisor, gateway, config.agents, metrics.scrape, joined, reloader.attach
+                    )
                     address = await stack.enter_async_context(served)
                     uses = "the dashboard" + f"; OpenAI base URL {address}/v1" * bool(gateway.defaults)
                     journal = shown(config.journal or "")
                     complain("note", f"listening on {address} ({uses}); journal {journal}")
                     for warning in access_warnings(gateway.tokens, gateway.keys, config.providers):
                         complain("warning", warning)
+                tasks.start_soon(_reload_on_hangups, reloader, hangups, until_stopped, reloading)
+                stack.callback(reloading.cancel)
                 with until_stopped:
                     if worker and joined:
                         complain("note", f"working on task queue {worker.task_queue} at {worker.address}")
@@ -106,6 +121,15 @@ async def _serve(
         await output.drain()
     if fault:
         raise fault
+
+
+async def _reload_on_hangups(
+    reloader: Reloader, hangups: Hangups, until_stopped: anyio.CancelScope, scope: anyio.CancelScope
+) -> None:
+    with scope:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(hangups.watch_terminal, until_stopped.cancel)
+            await reloader.run()
 
 
 async def _show(events: AsyncIterable[Event], output: Output, stop: anyio.CancelScope) -> None:

@@ -1,16 +1,21 @@
-"""Ctrl-C and SIGTERM."""
+"""Ctrl-C, SIGTERM and SIGHUP."""
 
 import asyncio
+import errno
+import math
 import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import anyio
+
 from supervisor._cli.output import Output
 
 # A wrapper may pass on a signal that we also got directly. That is not a second request.
 _ECHO_SECONDS = 0.5
+_TERMINAL_SECONDS = 1.0
 _SHOW_CURSOR = "\x1b[?25h\n"
 
 
@@ -37,6 +42,50 @@ def stop_on_signals(stop: Callable[[int], None], terminal: Output | None) -> Non
     _wake_on_signals(loop)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
+
+
+class Hangups:
+    """SIGHUP asks for a reload, unless it means that the process's terminal has closed.
+
+    The two are told apart by whether the terminal goes away at about the same time. One that has gone with
+    no signal, as after `disown`, counts no more, and nor does any under `nohup`.
+    """
+
+    def __init__(self, reload: Callable[[], None]) -> None:
+        """Call `stop_on_signals` first."""
+        self._reload, self._loop = reload, asyncio.get_running_loop()
+        self._last = -math.inf
+        self._attached = False
+        if os.name == "posix":
+            under_nohup = signal.signal(signal.SIGHUP, self._handle) == signal.SIG_IGN
+            self._attached = not under_nohup and _has_terminal()
+
+    async def watch_terminal(self, stop: Callable[[], None]) -> None:
+        """Call `stop` if the terminal closes."""
+        if not self._attached:
+            return
+        seen = time.monotonic()
+        while _has_terminal():
+            seen = time.monotonic()
+            await anyio.sleep(_TERMINAL_SECONDS)
+        await anyio.sleep(_TERMINAL_SECONDS)  # A shell passes the signal on a little later.
+        self._attached = False
+        if self._last > seen - _TERMINAL_SECONDS:
+            stop()
+
+    def _handle(self, number: int, _: object) -> None:
+        self._last = time.monotonic()
+        if not self._attached or _has_terminal():
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._reload)
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)  # A busy server must not take that for a hang-up.
+    return True
 
 
 def _wake_on_signals(loop: asyncio.AbstractEventLoop) -> None:

@@ -3,9 +3,10 @@
 import difflib
 import math
 import random
+import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -37,6 +38,10 @@ class Endpoint:
         self.slots = anyio.Semaphore(provider.max_concurrency, fast_acquire=True)
         self.spend = Spend(name, provider.spend_cap, journal)
 
+    async def aclose(self) -> None:
+        with suppress(Exception):  # one provider's trouble must not keep the others open
+            await self.provider.aclose()
+
 
 class Registry:
     """Providers by name."""
@@ -44,6 +49,8 @@ class Registry:
     def __init__(self, journal: Journal | None) -> None:
         self._journal = journal
         self.endpoints: dict[str, Endpoint] = {}
+        self._retired = weakref.WeakSet[Endpoint]()
+        """A run that began with one may still use it, even after it was closed."""
 
     def add(self, name: str, provider: Provider, fallbacks: Sequence[str]) -> None:
         if not isinstance(name, str) or not name:
@@ -56,10 +63,28 @@ class Registry:
             raise ConfigError(f"fallbacks of {name!r} must be a list of provider names")
         self.endpoints[name] = Endpoint(name, provider, tuple(fallbacks), self._journal)
 
+    def replace(self, providers: Mapping[str, tuple[Provider, tuple[str, ...]]]) -> list[Endpoint]:
+        """Have just these providers, each with its fallbacks. Return the endpoints that are left over.
+
+        A provider that is here already keeps its breakers and slots. A new one under an old name keeps that
+        name's spend. A chain that was made before stays as it is.
+        """
+        before, self.endpoints = self.endpoints, {}
+        for name, (provider, fallbacks) in providers.items():
+            endpoint = old = before.get(name)
+            if endpoint is None or endpoint.provider is not provider:
+                endpoint = Endpoint(name, provider, fallbacks, self._journal)
+            if old:
+                endpoint.spend, endpoint.fallbacks = old.spend, fallbacks
+                endpoint.spend.cap = provider.spend_cap
+            self.endpoints[name] = endpoint
+        retired = [old for name, old in before.items() if self.endpoints.get(name) is not old]
+        self._retired.update(retired)
+        return retired
+
     async def aclose(self) -> None:
-        for endpoint in self.endpoints.values():
-            with suppress(Exception):  # one provider's trouble must not keep the others open
-                await endpoint.provider.aclose()
+        for endpoint in (*self.endpoints.values(), *self._retired):
+            await endpoint.aclose()
 
     def chain(self, name: str) -> tuple[Endpoint, ...]:
         """Return a provider and its fallbacks, each followed by its own, with none twice."""
