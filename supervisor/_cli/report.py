@@ -59,11 +59,11 @@ def _headline(figures: Json) -> Iterator[str]:
     yield f"{count(figures['conversations'], 'conversation')}{''.join(bounds)}."
     if not figures["conversations"]:
         return
-    yield f"Stopped: {figures['stopped']:,}. Only observed, and would have been stopped: {figures['would_stop']:,}."
+    yield "{stopped:,} stopped, and {would_stop:,} that would have been.".format_map(figures)
     if figures["stopped"] or figures["would_stop"]:
-        yield f"Of those, recovered: {figures['recovered']:,}. Marked wrong: {figures['wrong']:,}."
+        yield "Of those, {recovered:,} recovered, and {wrong:,} had a stop marked wrong.".format_map(figures)
     if figures["steered"] or figures["would_steer"]:
-        yield f"Only steered: {figures['steered']:,}. Would have been: {figures['would_steer']:,}."
+        yield "{steered:,} only steered, and {would_steer:,} that would have been.".format_map(figures)
     if tokens := figures["loop_tokens"]:
         cost = f", cost {money(figures['loop_cost'])}" if figures["loop_cost"] else ""
         yield f"Spent in observed loops after their onset: {tokens:,} of {figures['tokens']:,} tokens{cost}."

@@ -10,6 +10,8 @@ from supervisor.events import Status
 from supervisor.messages import Usage
 
 StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
+GATEWAY = "gateway"
+"""The agent of a gateway's conversations."""
 _NAME_CHARS = 200
 
 
@@ -40,6 +42,8 @@ class Head(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     task: str | None = None
     """Its start."""
+    transcripts: bool = True
+    """False once any of it has been stored without its text."""
     tally: Tally = Tally()
     saved_by_halt: Spent = Spent()
     """The part of the saving that lasts only until the run goes on."""
@@ -50,7 +54,7 @@ def summary_columns(run: str, head: Head) -> dict[str, Any]:
     tally = head.tally
     names = {
         "account": head.user,
-        "client": head.client or head.agent,
+        "client": head.client if head.agent == GATEWAY else head.agent,
         "model": head.model,
         "tool": tally.tool,
         "kind": tally.kind,

@@ -51,17 +51,16 @@ class Count(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The runs of one day that are alike in all that the report tells apart. `names` are by `DIMENSIONS`."""
+    """Runs with one `key` and outcome. Those that are marked `wrong` have no part in the loops' cost."""
 
-    day: int
-    names: tuple[str, ...]
+    key: tuple[Any, ...]
     outcome: str
     recovered: bool
-    wrong: bool
     runs: int
-    tokens: int
+    wrong: int
+    tokens: float
     cost: float
-    loop_tokens: int
+    loop_tokens: float
     loop_cost: float
 
 
@@ -86,14 +85,23 @@ class Listing(ABC):
             for status, outcome, is_unreviewed, runs in self._query(query, *of_status, *values)
         ]
 
-    def groups(self, among: Selection, midnight: int) -> list[Group]:
-        """Days are counted from the Unix time `midnight`."""
+    def by_day(self, among: Selection, midnight: int) -> list[Group]:
+        """The key is the number of days since the Unix time `midnight`."""
+        return self._groups(among, [f"CAST({self._floor(f'(updated - ({midnight:d})) / 86400')} AS integer)"])
+
+    def by_names(self, among: Selection) -> list[Group]:
+        """The key has a name for each of `DIMENSIONS`."""
+        return self._groups(among, list(DIMENSIONS.values()))
+
+    def _groups(self, among: Selection, columns: Sequence[str]) -> list[Group]:
+        """SQLite's index has these columns in this order, so it needs no sorting. Marks are few."""
         where, *values = self._where(among)
-        day = f"CAST({self._floor('(updated - ?) / 86400')} AS integer)"
-        query = f"""SELECT {day}, {", ".join(DIMENSIONS.values())}, outcome, recovered, {IS_WRONG},
-            count(*), CAST(sum(tokens) AS bigint), sum(cost), CAST(sum(loop_tokens) AS bigint), sum(loop_cost)
-            FROM runs WHERE {where} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9"""
-        return [Group(row[0], row[1:6], *row[6:]) for row in self._query(query, midnight, *values)]
+        key = ", ".join((*columns, "outcome", "recovered"))
+        in_loops = (f"CASE WHEN {IS_WRONG} THEN 0 ELSE {each} END" for each in ("loop_tokens", "loop_cost"))
+        sums = ", ".join(f"sum(CAST({each} AS float8))" for each in ("tokens", "cost", *in_loops))
+        query = f"""SELECT {key}, count(*), count(CASE WHEN {IS_WRONG} THEN 1 END), {sums}
+            FROM runs WHERE {where} GROUP BY {key}"""
+        return [Group(row[: len(columns)], *row[len(columns) :]) for row in self._query(query, *values)]
 
     def _floor(self, number: str) -> str:
         """SQLite may lack `floor`, and its cast to an integer rounds a positive number down anyway."""

@@ -70,6 +70,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "ALTER TABLE runs ADD COLUMN loop_cost REAL NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN words TEXT NOT NULL DEFAULT ''",
         "CREATE INDEX runs_without_summary ON runs (id) WHERE outcome = ''",
+        # The report and the list's counts read this alone, which is a tenth of the table.
+        """CREATE INDEX runs_counted ON runs (
+            account, client, model, tool, kind, outcome, recovered, updated, tokens, cost, loop_tokens,
+            loop_cost, status, conversation, owner, id
+        )""",
         "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
         *outbox.SQLITE_TABLES,
     ),

@@ -38,27 +38,26 @@ class _Figures(Struct):
 
     def add(self, group: Group) -> None:
         self.conversations += group.runs
-        self.tokens += group.tokens
+        self.tokens += int(group.tokens)
         self.cost += group.cost
         if group.outcome == "clean":
             return
         setattr(self, group.outcome, getattr(self, group.outcome) + group.runs)
         self.recovered += group.runs * group.recovered
-        if group.wrong:
-            self.wrong += group.runs
-        else:
-            self.loop_tokens += group.loop_tokens
-            self.loop_cost += group.loop_cost
+        self.wrong += group.wrong
+        self.loop_tokens += int(group.loop_tokens)
+        self.loop_cost += group.loop_cost
 
 
 def report(store: Store, since: float | None, until: float | None, utc_offset: int) -> Json:
     """A conversation counts once, at its last activity. Days are `utc_offset` minutes east of UTC."""
     midnight = -60 * utc_offset
-    groups = store.groups(Selection(since=since, until=until), midnight)
+    period = Selection(since=since, until=until)
     total, days = _Figures(), defaultdict[int, _Figures](_Figures)
-    for group in groups:
+    for group in store.by_day(period, midnight):
         total.add(group)
-        days[group.day].add(group)
+        days[group.key[0]].add(group)
+    groups = store.by_names(period)
     by = {dimension: _by(dimension, groups) for dimension in DIMENSIONS}
 
     def day(number: int) -> Json:
@@ -97,7 +96,7 @@ def _by(dimension: str, groups: Iterable[Group]) -> list[Json]:
     named = defaultdict[str, _Figures](_Figures)
     for group in groups:
         if not (of_interventions and group.outcome == "clean"):
-            named[group.names[at]].add(group)
+            named[group.key[at]].add(group)
     ranked = sorted(
         named.items(), key=lambda row: (-row[1].stopped - row[1].would_stop, -row[1].conversations, row[0])
     )

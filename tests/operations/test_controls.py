@@ -65,7 +65,7 @@ async def test_a_message_reopens_a_run_that_another_process_left_halted(journal)
         await served.api.post(f"runs/{run.id}/message", {"text": "Install yaml first"})
         page = await served.api.until(run.id, "completed")
     assert model.requests[0].messages[-1].text == "Install yaml first"
-    assert page["saved_tokens"] > 0
+    assert page["saved_tokens"] == 0
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Copying and comparing journals of any format, without opening them as a store."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 
+from supervisor._journal.head import SUMMARY_COLUMNS
 from supervisor._journal.location import is_url
 from tests.fleet import postgres
 
@@ -39,15 +41,25 @@ def tables(journal):
             for (name,) in names
         )
         rows = postgres.sql(journal, union)
-        found = {name: sorted(row for table, row in rows if table == name) for (name,) in names}
+        found = {name: [json.loads(row) for table, row in sorted(rows) if table == name] for (name,) in names}
         return found | {"format": postgres.sql(journal, "SELECT version FROM loop_supervisor.format")}
     with closing(sqlite3.connect(journal)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        db.row_factory = lambda _, row: {at: value for at, value in enumerate(row) if value is not None}
+        db.row_factory = lambda cursor, row: {
+            name: value
+            for (name, *_), value in zip(cursor.description, row, strict=True)
+            if value is not None
+        }
         found = {name: db.execute(f"SELECT * FROM {name}").fetchall() for (name,) in names}
         db.row_factory = None
         return found | {"format": db.execute("PRAGMA user_version").fetchall()}
+
+
+def without_summaries(found):
+    """The tables without what a migration works out afterwards: each run's head, and its columns."""
+    derived = ("head", *SUMMARY_COLUMNS)
+    return found | {"runs": [{k: v for k, v in run.items() if k not in derived} for run in found["runs"]]}
 
 
 def exact_contents(journal):

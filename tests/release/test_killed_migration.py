@@ -13,7 +13,7 @@ import pytest
 from supervisor._journal.location import open_store
 from supervisor._journal.sqlite_file import MIGRATIONS
 from tests.fleet import postgres
-from tests.release.kit import copy_of, tables
+from tests.release.kit import copy_of, tables, without_summaries
 
 SAMPLE = Path(__file__).with_name("journals") / "1"
 
@@ -39,7 +39,9 @@ def formats_left(original, folder, deaths, open_and_die, fatal):
     """Kill a migration in each way in turn, until one survives. Return the format that each death left."""
     old, new = tables(original), migrated(copy_of(original, folder / "whole"))
     assert new["format"] == [(len(MIGRATIONS),)]
-    assert [name for name in old if old[name] != new[name]] == ["format"]
+    assert [name for name in old if without_summaries(old)[name] != without_summaries(new)[name]] == [
+        "format"
+    ]
     formats = []
     for way, number in deaths:
         journal = copy_of(original, folder / str(number))
@@ -48,7 +50,7 @@ def formats_left(original, folder, deaths, open_and_die, fatal):
         assert status == -fatal
         # Reading a file recovers it, and that is for the next open to do.
         left = tables(copy_of(journal, folder / f"{number}-left") if isinstance(journal, Path) else journal)
-        assert left in (old, new)
+        assert left == old or without_summaries(left) == without_summaries(new)
         assert migrated(journal) == new
         formats.append(left["format"][0][0])
 

@@ -164,5 +164,5 @@ def test_that_release_refuses_it_once_it_is_migrated_and_leaves_it_as_it_is(jour
         refused = run_command(*arguments, config, source=released)
         [said] = refused.stderr.splitlines()
         assert refused.returncode == 2
-        assert said.endswith("has format 2, and this release reads up to 1; upgrade loop-supervisor")
+        assert said.endswith("has format 3, and this release reads up to 1; upgrade loop-supervisor")
     assert exact_contents(journal) == before

@@ -93,12 +93,13 @@ def _selection(request: web.BaseRequest) -> Selection:
         return bool(number(name, query.get(name), 0, 1))
 
     since, until = _period(request)
-    names = {name: query[name] for name in DIMENSIONS if name in query and name != "agent"}
+    names = {name: query[name] for name in DIMENSIONS if name in query}
+    names = {name: "" if value == _NONE else value for name, value in names.items()}
     return Selection(
         statuses=several("status", STATUSES),
         outcomes=several("outcome", OUTCOMES),
-        agent=query.get("agent"),
-        names={name: "" if value == _NONE else value for name, value in names.items()},
+        agent=names.pop("agent", None),
+        names=names,
         text=query.get("search"),
         before=_before(query.get("cursor")),
         since=since,
