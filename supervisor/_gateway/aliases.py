@@ -57,6 +57,15 @@ def matches(lookup: Lookup, history: ClientHistory) -> Iterator[Match]:
         yield from (Match(node, True) for node in only(_ids(credential, before, reply)))
 
 
+def was_given_to_others(lookup: Lookup, history: ClientHistory, node: str, run: str) -> bool:
+    """Whether another run got the history's last reply, a text, to the very same request."""
+    at = history.last_reply
+    prefix = _tail(history.credential, history.messages[at - 1], history.messages[at])
+    own = prefix, prefix + digest(run)[:8]
+    found = lookup.links_under(prefix, _CANDIDATES)
+    return any(key not in own and decode(body, str) == node for key, body in found.items())
+
+
 def _calls(credential: str, reply: Message) -> str:
     return extended(digest(credential, "calls"), reply)
 

@@ -2,24 +2,32 @@
 
 import secrets
 from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from supervisor._agents.runtime import Runtime
-from supervisor._gateway import finding, halts
+from supervisor._events.recorder import Recorder
+from supervisor._gateway import finding, halts, holds, openings
 from supervisor._gateway.branching import choose_branch
+from supervisor._gateway.call import Call
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
 from supervisor._gateway.history_copy import Copied
 from supervisor._gateway.placing import Recipient
 from supervisor._gateway.run import GatewayRun
-from supervisor._guard.keys import digest
 from supervisor._journal.journal import Journal
+from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import Patch
+from supervisor._journal.store import Fenced, StoredRun
+from supervisor.errors import UsageError
 from supervisor.policy import Policy
 
 KEPT_BYTES = 128 * 2**20
 """Of the runs in memory that have no request in hand. The journal has the others."""
-_AGENT = "gateway"
+AGENT = "gateway"
 
 
 class Taken(NamedTuple):
@@ -43,21 +51,29 @@ class GatewayConversations:
         self._resting: OrderedDict[str, tuple[int, str]] = OrderedDict()
         """The size and the index key of each run that is not busy. The least recently used is first."""
         self._bytes = 0
+        self._recorders = WeakValueDictionary[str, Recorder]()
+        """One outlives its run until its last changes are written."""
 
-    async def take(self, history: ClientHistory, name: str | None, policy: Policy, *, apart: bool) -> Taken:
-        """Find a history's run and branch, and hold them until `give_back`. With `apart`, the run is new."""
-        named = RunName(name, digest(history.credential, "name", name)) if name and not apart else None
+    async def take(self, call: Call, *, apart: bool) -> Taken:
+        """Find a request's run and branch, and hold them until `give_back`. With `apart`, the run is new.
+
+        Raises `Held` or `HaltedOpening` for a request that is refused without a run.
+        """
+        history, name, policy = call.history, call.name, call.settings.policy
+        named = RunName(name, holds.name_key(history, name)) if name and not apart else None
         if named and (holder := self._index.get(named.key)) and holder.busy:
+            holds.ensure_not_held(holder.id, holder.orders)
             named = None  # One history cannot have two requests at once, so this is another's.
         at = history.last_reply
         key = named.key if named else finding.patch_key(history.keys[at], history.instructions)
         if not apart and (taken := await self._take_from_memory(key, history, name, policy)):
             return taken
 
-        found = await self._find(history, named, name)
+        found = await self._find(call, named)
+        named = None if found.is_ordered else named
         run = None if apart else self._free_run(found, named, policy)
         if named and run is None:
-            found = await self._find(history, None, name)
+            found = await self._find(call, None)
             run = self._free_run(found, None, policy)
         source = self._runs.get(found.run_id or "")
         shared, run = run is not None, self._hold(run or self._new(secrets.token_hex(6), policy))
@@ -94,6 +110,43 @@ class GatewayConversations:
         run.busy, run.current.copied = False, copied
         self.give_back(run)
 
+    @asynccontextmanager
+    async def lend(self, run_id: str) -> AsyncIterator[GatewayRun | None]:
+        """Give a run for an order to change, or None if another process has it. Requests may still take it.
+
+        It has one writer in this process, since of two that share a transaction both would be fenced off.
+        """
+        while True:
+            await self._journal.look(partial(finding.read_run, found=(found := Found()), run=run_id))
+            if (stored := found.run) is None:
+                raise UsageError(f"run {run_id} has been pruned")
+            kept, last = self._runs.get(run_id), self._recorders.get(run_id)
+            run = kept if kept and kept.busy else self.in_memory(stored)
+            if run or not (last and last.active and last.version > stored.version):
+                break
+            with suppress(Fenced):
+                await last.commit()
+        if stored.owned and not stored.ours:
+            yield None
+            return
+        if run is None:
+            if kept:
+                self._forget(kept)
+            run = self._runs[run_id] = self._new(run_id, self._runtime.policy, found)
+        try:
+            yield run
+        finally:
+            if not run.busy and (run.recorder.error or not run.branches):
+                self._forget(run)
+
+    def in_memory(self, stored: StoredRun) -> GatewayRun | None:
+        """Return a run if it is in memory, with all that the journal has of it."""
+        run = self._runs.get(stored.id)
+        return run if run and self._is_current(run) and run.recorder.version >= stored.version else None
+
+    def has(self, run_id: str) -> bool:
+        return run_id in self._runs
+
     def give_back(self, run: GatewayRun) -> None:
         """Call it once the run's changes are on their way to the journal."""
         key = run.name.key if run.name else finding.patch_key(run.head or "", run.current.instructions)
@@ -105,15 +158,19 @@ class GatewayConversations:
         while self._bytes > KEPT_BYTES:
             self._forget(self._runs[next(iter(self._resting))])
 
-    async def _find(self, history: ClientHistory, named: RunName | None, name: str | None) -> Found:
-        if not named and history.last_reply < 0:
-            return Found(stem="")
-        return await self._journal.look(lambda lookup: finding.find(lookup, history, named, name))
+    async def _find(self, call: Call, named: RunName | None) -> Found:
+        def find(lookup: Lookup) -> Found:
+            found = finding.find(lookup, call.history, named, call.name)
+            if not (named or found.halt):
+                openings.ensure_not_halted(lookup, call)
+            return found
+
+        return await self._journal.look(find)
 
     async def _take_from_memory(
         self, key: str, history: ClientHistory, name: str | None, policy: Policy
     ) -> Taken | None:
-        """Serve a history that simply goes on from a branch, unless the journal has a halt at that point."""
+        """Serve a history that simply goes on from a branch, unless a halt or an order is in the way."""
         run = self._index.get(key)
         branches = (each for each in run.branches if each.policy == policy) if run and not run.busy else ()
         if run is None or (branch := next((b for b in branches if b.goes_on_to(history)), None)) is None:
@@ -122,12 +179,13 @@ class GatewayConversations:
             run.recorder.version,
             halts.after(branch.node, history, run.id, name) if branch.node else [],
         )
+        stops += holds.request_keys(history, name, history.last_reply + 1)
         if await self._journal.look(lambda lookup: bool(lookup.linked(stops))):
             return None
         if self._index.get(key) is not run or run.busy or not self._is_current(run):
             return None
-        if run.recorder.version != version:
-            return None  # It served another request meanwhile.
+        if run.recorder.version != version or run.orders.hold:
+            return None  # It served another request meanwhile, or the journal knows best whom it refuses.
         self._hold(run).switch_to(branch)
         return Taken(run, Found(exact=history.last_reply if branch.stem is None else -1), shared=True)
 
@@ -149,7 +207,7 @@ class GatewayConversations:
         if stored and not kept and stored.owned and not stored.ours:
             return None
         head = kept.head if kept and not found.halt else found.head
-        if not named and (head != found.base or (kept and kept.name)):
+        if not (named or found.is_ordered) and (head != found.base or (kept and kept.name)):
             return None
         if not (named or found.halt) and (
             kept.is_halted if kept else stored and stored.head.status == "halted"
@@ -188,6 +246,7 @@ class GatewayConversations:
         run.release()
 
     def _new(self, run: str, policy: Policy, found: Found | None = None) -> GatewayRun:
-        reporter = self._runtime.reporter(run, _AGENT)
+        reporter = self._runtime.reporter(run, AGENT)
+        self._recorders[run] = reporter.recorder
         reporter.recorder.optional = self._journal.patient
         return GatewayRun(self._journal, reporter, policy, found)

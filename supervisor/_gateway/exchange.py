@@ -15,10 +15,13 @@ from supervisor._gateway import stored
 from supervisor._gateway.call import Call
 from supervisor._gateway.conversations import GatewayConversations, Taken
 from supervisor._gateway.headers import response_headers
+from supervisor._gateway.holds import Held
+from supervisor._gateway.openings import HaltedOpening
 from supervisor._gateway.relay import Relay
 from supervisor._gateway.requests import ClientRequests
 from supervisor._gateway.router import OneRoundRouter
 from supervisor._gateway.run import GatewayRun
+from supervisor._gateway.steering import Steering
 from supervisor._guard.history import News
 from supervisor._journal.store import Fenced
 from supervisor._turn.output import Sink
@@ -37,6 +40,7 @@ _STATUS: dict[FaultKind, int] = {
     "quota": 402,
     "rate_limit": 429,
 }
+_FINAL = {"x-should-retry": "false"}
 _log = logging.getLogger("supervisor")
 
 
@@ -89,8 +93,13 @@ class Exchange:
                 await self._converse()
         except Halted as halt:
             self.failure = halt
+            if isinstance(halt, HaltedOpening):
+                self.run, self.failure = halt.run, Halted(halt.reason, str(halt))
             said = f"loop-supervisor halted this agent ({halt.reason}): {halt}. A new prompt reopens it."
-            self._fail(ApiError(400, "supervisor_halted", said), {"x-should-retry": "false"})
+            self._fail(ApiError(400, "supervisor_halted", said), _FINAL)
+        except Held as refusal:
+            self.run = refusal.run
+            self._fail(refusal, _FINAL)
         except ProvidersUnavailable as error:
             self.failure = error
             self._pass_on(error)
@@ -105,9 +114,8 @@ class Exchange:
 
     async def _converse(self) -> None:
         """Another process may take a run just before this one does. The last try is in a run of its own."""
-        call = self._call
-        for apart in (False, False, True):
-            taken = await self._conversations.take(call.history, call.name, call.settings.policy, apart=apart)
+        for apart in (False, False, False, True):
+            taken = await self._conversations.take(self._call, apart=apart)
             try:
                 await self._answer(taken)
                 return
@@ -122,6 +130,7 @@ class Exchange:
         self.run = run.id
         session.recorder.secrets, session.payer = call.client.secrets, call.client.spend
         session.totals.name_client(call.client.user, call.client.program, call.target.model)
+        run.begin_request(call, steering := Steering(run, call, relay))
         try:
             try:
                 with anyio.CancelScope(shield=True):
@@ -129,13 +138,20 @@ class Exchange:
                 stood_halted = stood_halted and session.halt_error is not None
                 if taken.shared:  # This claims the run, before anything is spent on it.
                     await session.recorder.commit()
-                rest, whole = await self._take_turn(run, may_repeat=news.interrupted)
+                rest, whole = await self._take_turn(run, steering, may_repeat=news.interrupted)
             except ProvidersUnavailable as error:
                 run.failure = "providers_unavailable", str(error)
                 raise
+            except Held as refusal:
+                if refusal.run != run.id:
+                    run.failure = (
+                        refusal.code,
+                        f"an operator has stopped run {refusal.run}, whose name it had",
+                    )
+                raise
             finally:
-                self._close(run, newly_halted=not stood_halted)
-        except Halted:
+                self._close(run, steering, newly_halted=not stood_halted)
+        except (Halted, Held):
             await session.recorder.commit()
             raise
         except ProvidersUnavailable:
@@ -162,19 +178,24 @@ class Exchange:
             session.reporter.emit(RunRestarted, reason="reopened")
         return news
 
-    async def _take_turn(self, run: GatewayRun, *, may_repeat: bool) -> tuple[list[bytes], Json]:
+    async def _take_turn(
+        self, run: GatewayRun, steering: Steering, *, may_repeat: bool
+    ) -> tuple[list[bytes], Json]:
         """Return the rest of the stream, and the response as one object if anyone needs that."""
         call, relay, session = self._call, self.relay, run.current.session
-        requests = ClientRequests(run.current, call, relay)
-        router = OneRoundRouter(call, relay, session.reporter)
+        requests = ClientRequests(run.current, call, relay, steering)
+        router = OneRoundRouter(call, relay, session)
         sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled, relay.sent)
-        reply = await SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat).run()
+        reply = await steering.run_turn(
+            lambda: SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat).run()
+        )
+        steering.settle()
         rest = relay.conclude(reply.done, shortened=reply.shortened)
         whole = relay.whole() if not call.request.stream or stored.is_wanted(call) else {}
         run.answered(call.history, stored.keep(run, call, whole))
         return rest, whole
 
-    def _close(self, run: GatewayRun, *, newly_halted: bool) -> None:
+    def _close(self, run: GatewayRun, steering: Steering, *, newly_halted: bool) -> None:
         session = run.current.session
         session.budget.tick(False)
         session.close()
@@ -183,9 +204,11 @@ class Exchange:
             if newly_halted or not run.is_halted:
                 totals = session.totals
                 report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
-            run.halted(self._call.history, self._call.name)
-        run.busy = False
-        session.recorder.touch()
+            run.halted(self._call)
+            steering.settle()
+            if run.orders.unread and not run.is_on_side_request:
+                run.reopen()  # A message has come too late for this turn.
+        run.end_request()
         session.recorder.seal()
         self._conversations.give_back(run)
 

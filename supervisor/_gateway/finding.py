@@ -6,7 +6,7 @@ This only chooses the run and the node. The Guard then follows the history as fo
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisor._gateway import aliases, halts
+from supervisor._gateway import aliases, halts, holds
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._guard.history import is_cut_short, requests_gone_on_from
 from supervisor._guard.keys import digest, extended
@@ -48,6 +48,8 @@ class Found(Struct):
     """How many messages the run has."""
     head: str | None = None
     name_taken: bool = False
+    is_ordered: bool = False
+    """An operator's order needs the request to go on in this run, whatever its name and its head."""
 
 
 def head_key(run: str) -> str:
@@ -61,7 +63,7 @@ def patch_key(node: str, instructions: str) -> str:
 
 
 def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_name: str | None) -> Found:
-    """Without a `name`, the `given_name` is one that is busy."""
+    """Without a `name`, the `given_name` is one that is busy. Raises `Held`."""
     found, keys, at = Found(), history.keys, history.last_reply
     if at >= 0 and node_of(lookup, found, keys[at]):
         found.exact, last = at, keys[at]
@@ -75,7 +77,11 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_nam
     found.stem = None if found.base else keys[at] if at >= 0 else ""
 
     base = node_of(lookup, found, found.base)
-    read_run(lookup, found, _pointer(lookup, name.key) if name else base.run if base else None)
+    named_run = _pointer(lookup, holds.name_key(history, given_name)) if given_name else None
+    read_run(lookup, found, named_run if name else base.run if base else None)
+    if ordered := _ordered_run(lookup, found, history, given_name, named_run, recognised=bool(last)):
+        read_run(lookup, found, ordered)
+        found.is_ordered, name = True, None
     if name and not found.run:
         found.name_taken = lookup.state(name.text) is not None
     if name and (head := node_of(lookup, found, found.head)):
@@ -99,6 +105,35 @@ def read_run(lookup: Lookup, found: Found, run: str | None) -> None:
         if stored := lookup.state(run):
             found.run, found.state = stored[0], decode(stored[1], State)
             found.length = lookup.extent(run, "message")
+
+
+def _ordered_run(
+    lookup: Lookup,
+    found: Found,
+    history: ClientHistory,
+    name: str | None,
+    named_run: str | None,
+    *,
+    recognised: bool,
+) -> str | None:
+    """Return the run, other than the named one, whose orders are about this request. Raises `Held`."""
+
+    def state_of(run: str) -> State | None:
+        return found.state if run == found.run_id else holds.state_of(lookup, run)
+
+    if named_run and (state := state_of(named_run)):
+        holds.ensure_not_held(named_run, state.orders)
+    start = 1 + (history.last_reply if recognised else found.exact)
+    runs = dict(holds.waiting_for(lookup, holds.request_keys(history, name, start)))
+    base = found.nodes.get(found.base or "")
+    state = state_of(base.run) if base and base.run != named_run else None
+    if base and state and (orders := state.orders) and (orders.hold or orders.unread or orders.fallback):
+        head = node_of(lookup, found, _pointer(lookup, head_key(base.run)))
+        if holds.goes_on_in(lookup, history, name, (found.base or "", base), state, head):
+            runs[base.run] = state
+    for run, state in runs.items():
+        holds.ensure_not_held(run, state.orders)
+    return next((run for run in runs if run != named_run), None)
 
 
 def _find_by_alias(lookup: Lookup, history: ClientHistory, found: Found) -> str | None:
@@ -158,7 +193,9 @@ def _find_halt(
             continue  # That link is for when its parent has been pruned.
         if base and key in by_base and halts.is_void(halt, base, own_run=named and halt.run == run):
             continue
-        found.halt, found.base = halt, halt.parent if parent else None
+        if holds.is_reopened(lookup, halt):
+            continue
+        found.halt, found.base, found.is_ordered = halt, halt.parent if parent else None, False
         if not named:
             read_run(lookup, found, halt.run)
             found.head = found.head if parent else None

@@ -6,7 +6,8 @@ A halt is a node without a reply, whose parent is the response that the halted r
                              in another, such as one made while its name was busy, the same results are
     it ended with a prompt   only a request with that prompt is held, and only in its own run, since other
                              users may well have the same few messages
-    no response is known     only that request is held
+    no response is known     only that request is held; and if it ended with a prompt and has no name of its
+                             own, see `openings.py`
 
 A prompt that is added lifts the halt for that history, and the link stays for the history without it. It is
 void once its parent has been answered afresh, as when a server that reuses call ids does a job again.

@@ -10,6 +10,7 @@ from supervisor._gateway.branch import Branch
 from supervisor._gateway.call import Call
 from supervisor._gateway.placing import Recipient
 from supervisor._gateway.relay import Relay
+from supervisor._gateway.steering import Steering
 from supervisor._guard.silence import follows_results
 from supervisor._turn import compaction
 from supervisor._turn.endings import wants_no_output
@@ -35,15 +36,16 @@ class ClientRequests:
 
     passes_on = True
 
-    def __init__(self, branch: Branch, call: Call, relay: Relay) -> None:
+    def __init__(self, branch: Branch, call: Call, relay: Relay, steering: Steering) -> None:
         self._branch = branch
         self._call = call
         self._relay = relay
+        self._steering = steering
         self.tools = tuple(call.request.tools)
         self.is_completion = call.request.is_completion
 
     async def prepare(self) -> None:
-        pass
+        await self._steering.prepare()
 
     def is_overdue(self) -> bool:
         return False
@@ -88,6 +90,7 @@ class ClientRequests:
         offered = {tool.name for tool in request.tools}
         recipient = Recipient(call.api, origin, first, getattr(provider, "dialect", None), offered)
         placed = await branch.placer.place(call.history, transcript.messages, branch.sync.ends, recipient)
+        self._steering.attempt_begins()
         unchanged = placed.unchanged
         prefill = retry.continuation.prefill if retry.continuation else None
         upstream = self._relay.begin(

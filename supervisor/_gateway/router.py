@@ -1,10 +1,12 @@
 """Which provider answers a client's request."""
 
-from supervisor._events.reporter import Reporter
+from contextlib import AbstractAsyncContextManager
+
 from supervisor._gateway.call import Call
 from supervisor._gateway.relay import Relay
 from supervisor._turn.clock import loop_time
 from supervisor._turn.routing import Endpoint, Router
+from supervisor._turn.session import Session
 from supervisor.errors import ProviderError, ProvidersUnavailable
 
 
@@ -14,11 +16,16 @@ class OneRoundRouter(Router):
     A reply that broke off gets one more try, because no SDK retries that.
     """
 
-    def __init__(self, call: Call, relay: Relay, reporter: Reporter) -> None:
+    def __init__(self, call: Call, relay: Relay, session: Session) -> None:
         chain = call.settings.chain
-        super().__init__(chain, [call.target.model if each is chain[0] else None for each in chain], reporter)
-        self._call, self._relay = call, relay
+        models = [call.target.model if each is chain[0] else None for each in chain]
+        super().__init__(chain, models, session.reporter)
+        self._call, self._relay, self._guard = call, relay, session.guard
         self._again: set[Endpoint] = set()
+
+    def take(self, rung: int) -> AbstractAsyncContextManager[Endpoint]:  # type: ignore[override]
+        """The provider that an operator chose is asked first in observe-only mode too."""
+        return super().take(max(rung, self._guard.state.ladder.chosen))
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
         call, first = self._call, endpoint is self._chain[0]

@@ -1,13 +1,17 @@
 """A gateway's run while it is in memory: its branches, and what it stores of each response and halt."""
 
+import asyncio
 import time
 from collections.abc import Sequence
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from supervisor._agents.outcome import RunResult, report_end
 from supervisor._events.reporter import Reporter
-from supervisor._gateway import aliases, finding, halts, history_copy
+from supervisor._gateway import aliases, finding, halts, history_copy, holds, openings
 from supervisor._gateway.branch import Branch
+from supervisor._gateway.call import Call
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
 from supervisor._gateway.history_tree import HistoryTree
@@ -16,10 +20,11 @@ from supervisor._gateway.placing import notes_on
 from supervisor._guard.history import CHECKPOINTS, Checkpoint
 from supervisor._guard.keys import content_key
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Kept, Node, Patch, State
+from supervisor._journal.records import Kept, LastRequest, Node, OrderState, Patch, State
 from supervisor._journal.store import Head, StoredStatus
 from supervisor._turn import snapshot
 from supervisor.errors import HaltReason
+from supervisor.events import RunPaused, RunRestarted
 from supervisor.messages import Message
 from supervisor.policy import Policy
 
@@ -28,6 +33,16 @@ BRANCHES = 4
 SNAPSHOT_EVERY = 6
 """Observations, of which a turn usually has two."""
 _EVIDENCE_CHARS = 1_000_000
+_NO_ORDERS = OrderState()
+
+
+class InFlight(Protocol):
+    """The request that a run has in hand."""
+
+    def notice(self) -> None:
+        """The run's orders have changed."""
+
+    def refuse(self, refusal: holds.Held) -> None: ...
 
 
 class GatewayRun:
@@ -56,7 +71,20 @@ class GatewayRun:
         """For the run's status only. It stays through side requests, while any request clears the next."""
         self._side_halt: tuple[HaltReason, str] | None = None
         self._owed_results = False
+        self.orders, self.request = _NO_ORDERS, LastRequest()
+        self.hold_is_new = False
+        """It has been paused or cancelled, which is reported once its request has ended."""
+        self.in_flight: InFlight | None = None
+        self.is_on_side_request = False
+        """The request in hand leaves the conversation's calls unanswered."""
+        self._request_ended = asyncio.Event()
+        self._stored = found.state if found else None
+        """Its state until a branch has taken a request."""
         if found and found.run and found.state:
+            head = found.run.head
+            self.failure = (head.reason or "", head.detail or "") if head.status == "failed" else None
+            self._owed_results = not head.answered
+            self.orders, self.request = found.state.orders or self.orders, found.state.request or self.request
             snapshot.restore_counts(self.current.session, found.run, found.state)
             self.halt = found.state.main_halt or (None if found.state.sync else found.state.halt)
             self._side_halt = found.state.halt
@@ -70,6 +98,11 @@ class GatewayRun:
     @property
     def is_halted(self) -> bool:
         return bool(self.halt or self._side_halt)
+
+    @property
+    def next_fallback(self) -> str | None:
+        names, last = self.request.providers, self.orders.fallback or self.current.session.totals.provider
+        return next(iter(names[names.index(last) + 1 :]), None) if last in names else None
 
     def switch_to(self, branch: Branch) -> None:
         if branch is not self.current:
@@ -86,11 +119,60 @@ class GatewayRun:
         last = self._snapshot()
         self.recorder.snapshot = lambda: last
 
+    def begin_request(self, call: Call, in_flight: InFlight) -> None:
+        history, self.in_flight, self._stored = call.history, in_flight, None
+        self._request_ended.clear()
+        self.request = LastRequest(
+            name=holds.name_key(history, call.name),
+            unanswered=holds.request_keys(history, call.name, len(history.keys) - 1)[0],
+            is_opening=history.last_reply < 0,
+            is_completion=call.request.is_completion,
+            providers=tuple(each.name for each in call.settings.chain),
+        )
+
+    def end_request(self) -> None:
+        self.busy, self.in_flight = False, None
+        self._request_ended.set()
+        if self.orders.hold or self.orders.unread or self.orders.fallback:
+            self.on_order()
+        self.recorder.touch()
+
+    async def request_ended(self) -> None:
+        if self.in_flight:
+            await self._request_ended.wait()
+
+    def on_order(self) -> None:
+        """Pass a change of its orders on to the request in flight, or else to the journal."""
+        self.recorder.touch()
+        if self.in_flight:
+            self.in_flight.notice()
+            return
+        if self.request.unanswered:
+            self.recorder.link(self.request.unanswered, self.id)
+        if self.hold_is_new and self.recorder.active:
+            totals = self.current.session.totals
+            if self.orders.hold == "paused":
+                self.reporter.emit(RunPaused, reason="requested")
+            else:
+                report_end(
+                    self.reporter, RunResult("cancelled", None, totals.usage, "cancelled", cost=totals.cost)
+                )
+        self.hold_is_new = False
+
+    def reopen(self) -> None:
+        """Make all its halts so far void."""
+        self.orders = replace(self.orders, reopened=time.time())
+        if self.is_halted:
+            self.halt = self._side_halt = None
+            self._stored = self._stored and replace(self._stored, halt=None)
+            self.current.session.reopen()
+            self.reporter.emit(RunRestarted, reason="reopened")
+
     def went_on(self) -> None:
         """Note that the current branch has taken a request, which may have lifted its halt."""
         self.failure, base = None, self.current.node
-        # A side request leaves the conversation's calls unanswered.
-        self._owed_results = bool(self.current.stem is not None and base and base.messages[-1].tool_calls)
+        is_owed = bool(self.current.stem is not None and base and base.messages[-1].tool_calls)
+        self._owed_results = self.is_on_side_request = is_owed
         if not self.current.session.guard.state.halt:
             self._side_halt = None
             self.halt = None if self.current.stem is None else self.halt
@@ -119,9 +201,11 @@ class GatewayRun:
         if len(branch.positions) > CHECKPOINTS:
             del branch.positions[next(iter(branch.positions))]
         self.head, self._owed_results = key, self._owed_results or bool(reply.tool_calls)
+        self.request = replace(self.request, unanswered="")
 
-    def halted(self, history: ClientHistory, name: str | None) -> None:
+    def halted(self, call: Call) -> None:
         """Store the current branch's halt where a client's resend will find it."""
+        history, name = call.history, call.name
         branch, request, last = self.current, history.keys[-1], history.messages[-1]
         guard, keys = branch.session.guard, list[str | None]()
         if base := branch.node if branch.stem is None and branch.head else None:
@@ -137,6 +221,8 @@ class GatewayRun:
         node = self._node(guard.history.head, request, ())
         for key in filter(None, keys):
             self.recorder.link(key, node if base or node.stem is not None else replace(node, parent=None))
+        if not any(keys):
+            openings.link_halt(self.recorder, call, node)
 
     def _node(self, parent: Checkpoint, request: str, messages: Sequence[Message]) -> Node:
         branch = self.current
@@ -147,7 +233,7 @@ class GatewayRun:
             parent=parent.key or None,
             request=request,
             time=time.time(),
-            state=self._snapshot()[1],
+            state=replace(self._snapshot()[1], orders=None, request=None),
             notes=(),
             messages=tuple(messages),
             evidence=tuple(guard.evidence.between(parent.evidence, guard.evidence.total)),
@@ -174,10 +260,18 @@ class GatewayRun:
         return True
 
     def _snapshot(self) -> tuple[Head, State]:
+        head, state = snapshot.snapshot(self.current.session, *self._status())
+        copies = ((each.copied.key, each.head) for each in self.branches if each.copied.key and each.head)
+        state = self._stored or replace(state, copy=next(copies, None))
+        orders = None if self.orders is _NO_ORDERS else self.orders
+        state = replace(state, main_halt=self.halt, orders=orders, request=self.request)
+        provider = self.orders.fallback or head.provider
+        return replace(head, answered=not self._owed_results, provider=provider), state
+
+    def _status(self) -> tuple[StoredStatus, tuple[str | None, str | None]]:
+        """It is `running` for as long as an upstream may be at work, so that no other process writes it."""
+        if (hold := self.orders.hold) and not self.hold_is_new:
+            return hold, ("requested" if hold == "paused" else "cancelled", None)
         halt = self.halt or self._side_halt
         status: StoredStatus = "halted" if halt else "failed" if self.failure else "waiting"
-        why = halt or self.failure or (None, None)
-        head, state = snapshot.snapshot(self.current.session, "running" if self.busy else status, why)
-        copies = ((each.copied.key, each.head) for each in self.branches if each.copied.key and each.head)
-        state = replace(state, main_halt=self.halt, copy=next(copies, None))
-        return replace(head, answered=not self._owed_results), state
+        return "running" if self.in_flight else status, halt or self.failure or (None, None)

@@ -42,11 +42,14 @@ class OrderTable(ABC):
         query = "SELECT body FROM orders WHERE run = ? AND expires > ? AND answer IS NULL"
         return [body for (body,) in self._query(query, run, self._now())]
 
-    def take_orders(self, run: str) -> list[tuple[int, bytes]]:
-        """Return a run's unanswered orders, oldest first, if this store owns it."""
-        query = f"""UPDATE orders SET taken = 1 WHERE run = ? AND expires > ? AND {_OUR_ORDERS}
+    def take_orders(self, run: str, *, again: bool = True) -> list[tuple[int, bytes]]:
+        """Return a run's unanswered orders, oldest first, if this store owns it.
+
+        `again` includes those that were taken before, which is safe if an answer is written with its effect.
+        """
+        query = f"""UPDATE orders SET taken = 1 WHERE run = ? AND expires > ? AND taken <= ? AND {_OUR_ORDERS}
             RETURNING given, id, body"""
-        rows = self._query(query, run, self._now(), self._token)
+        rows = self._query(query, run, self._now(), int(again), self._token)
         return [(number, body) for _, number, body in sorted(rows)]
 
     def answer(self, order: int, body: bytes) -> None:
@@ -55,6 +58,9 @@ class OrderTable(ABC):
     def collect(self, order: int) -> bytes | None:
         """Return an order's answer, if it has one."""
         return next((body for (body,) in self._query("SELECT answer FROM orders WHERE id = ?", order)), None)
+
+    def withdraw_if_untaken(self, order: int) -> bool:
+        return bool(self._query("DELETE FROM orders WHERE id = ? AND taken = 0 RETURNING id", order))
 
     def withdraw(self, order: int) -> bool:
         """Forget an order, and say whether that was before anyone took it."""

@@ -26,6 +26,7 @@ Stage = Literal["idle", "working", "claimed"]
 """Whether the built-in loop owes nothing, owes a reply, or has given an answer that is yet to be checked."""
 
 OrderAction = Literal["message", "pause", "continue", "escalate", "cancel"]
+Hold = Literal["paused", "cancelled"]
 
 
 class Packed(Struct, frozen=True):
@@ -118,6 +119,40 @@ class AgentState(Struct, frozen=True):
     restarts: tuple[float, ...] = ()
 
 
+class Unread(Struct, frozen=True):
+    """An operator's message, and the key of its record."""
+
+    key: int
+    sent: Sent
+
+
+class OrderState(Struct, frozen=True, omit_defaults=True):
+    """What an operator's orders have done to a gateway's run. `time` is that of the latest."""
+
+    time: float = 0.0
+    hold: Hold | None = None
+    sent: int = 0
+    """How many messages it has been sent."""
+    unread: tuple[Unread, ...] = ()
+    fallback: str | None = None
+    """The provider that its next attempt must go to."""
+    reopened: float = 0.0
+    """Its halts up to this time are void."""
+
+
+class LastRequest(Struct, frozen=True, omit_defaults=True):
+    """What an order needs to know of the latest request of a gateway's run."""
+
+    name: str = ""
+    """The key of the name that it came with, even if that was busy."""
+    unanswered: str = ""
+    """Its own key, until it has a response."""
+    is_opening: bool = False
+    """Its history has no reply."""
+    is_completion: bool = False
+    providers: tuple[str, ...] = ()
+
+
 class State(Struct, frozen=True, omit_defaults=True):
     """The small, changing part of a run. Each write replaces it. `saved_at` is the system's time then."""
 
@@ -142,6 +177,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     """A gateway's run is halted, though the rest of this state may be that of a later side request."""
     copy: tuple[str, str] | None = None
     """The link of a copy of a gateway's long history, and the node that this history has reached since."""
+    orders: OrderState | None = None
+    request: LastRequest | None = None
 
     @property
     def standing(self) -> Standing:
@@ -236,6 +273,8 @@ class Order(Struct, frozen=True):
     action: OrderAction | Literal["letter"]
     text: str = ""
     letter: StoredLetter | None = None
+    on_behalf_of: str | None = None
+    """The run that was paused or cancelled, if this one only has a request in hand under that run's name."""
 
 
 def whole_history(store: Store, run: str) -> list[Message]:
