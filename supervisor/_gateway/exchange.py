@@ -40,6 +40,8 @@ _STATUS: dict[FaultKind, int] = {
     "quota": 402,
     "rate_limit": 429,
 }
+_CLAIMS = 64
+"""Each order from another process can spoil one, and a request in a new run would escape those orders."""
 _FINAL = {"x-should-retry": "false"}
 _log = logging.getLogger("supervisor")
 
@@ -113,8 +115,8 @@ class Exchange:
                 self._fail(unavailable())
 
     async def _converse(self) -> None:
-        """Another process may take a run just before this one does. The last try is in a run of its own."""
-        for apart in (False, False, False, True):
+        """Another process may change a run just before this one takes it. The last try is in a new run."""
+        for apart in (*[False] * _CLAIMS, True):
             taken = await self._conversations.take(self._call, apart=apart)
             try:
                 await self._answer(taken)
@@ -173,7 +175,7 @@ class Exchange:
         if not session.reporter.seq:
             session.reporter.emit(RunStarted, provider=session.totals.provider, preset=session.policy.preset)
         news = await run.current.follow(self._call.history, taken.found)
-        run.went_on()
+        run.went_on(self._call)
         if was_halted and not (run.is_halted or session.halt_error):
             session.reporter.emit(RunRestarted, reason="reopened")
         return news

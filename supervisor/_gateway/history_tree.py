@@ -85,7 +85,7 @@ class HistoryTree:
         if stored < news:
             await self._recall(self.length - 2 * len(messages) - _RECALLED)
         elif tip != self.length - 1:
-            await self._recall(max((tip or 0) + 1, self.length - _RECALLED))
+            await self._recall(max(0 if tip is None else tip + 1, self.length - _RECALLED))
         keys = {}
         for at in range(min(stored, news), len(messages)):
             keys[at] = _key(messages[at])

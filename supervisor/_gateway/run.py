@@ -168,11 +168,13 @@ class GatewayRun:
             self.current.session.reopen()
             self.reporter.emit(RunRestarted, reason="reopened")
 
-    def went_on(self) -> None:
+    def went_on(self, call: Call) -> None:
         """Note that the current branch has taken a request, which may have lifted its halt."""
         self.failure, base = None, self.current.node
-        is_owed = bool(self.current.stem is not None and base and base.messages[-1].tool_calls)
-        self._owed_results = self.is_on_side_request = is_owed
+        is_detached, was_owed = self.current.stem is not None, self._owed_results
+        self._owed_results = bool(is_detached and base and base.messages[-1].tool_calls)
+        # After a first reply there is no base, since the request could be a new job. That would have tools.
+        self.is_on_side_request = self._owed_results or (is_detached and was_owed and not call.request.tools)
         if not self.current.session.guard.state.halt:
             self._side_halt = None
             self.halt = None if self.current.stem is None else self.halt

@@ -16,7 +16,7 @@ from supervisor import Policy, Supervisor
 from supervisor._gateway import conversations, holds, run_orders
 from supervisor.integrations import supervise
 from supervisor.testing import Scripted
-from tests.gateway.kit import ANSWER, LOOP, User, asking, assert_extends, fetch, gateway, page
+from tests.gateway.kit import ANSWER, KEY, LOOP, User, asking, assert_extends, fetch, gateway, page
 from tests.gateway.test_load import until
 from tests.gemini.kit import async_client
 from tests.servers import APIS, Call, Raw, Reply, serve
@@ -144,6 +144,7 @@ async def test_a_hold_ends_the_first_request_in_flight(journal, api, style, step
     assert runs_of(running) == [run]
 
 
+@pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
 async def test_gemini_and_ollama_clients_are_refused_once(journal):
     async with serve(ANSWER) as server, gateway(journal, server.provider("openai")) as running:
         retrying = {"retry_options": types.HttpRetryOptions(attempts=3), "headers": NAMED}
@@ -351,17 +352,18 @@ async def test_a_message_does_not_spoil_a_reply_that_the_client_is_reading(journ
     assert server.requests[1].raw.index(ADVICE.encode()) < server.requests[1].raw.index(b"And be quick.")
 
 
-async def test_a_side_request_does_not_use_up_a_message(journal):
-    async with (
-        serve(READ, "The dog.", ANSWER) as server,
-        gateway(journal, server.provider("openai")) as running,
-    ):
+@pytest.mark.parametrize("turns", [1, 2])
+async def test_a_side_request_does_not_use_up_a_message(journal, turns):
+    script = *[READ] * turns, "The dog.", ANSWER
+    async with serve(*script) as server, gateway(journal, server.provider("openai")) as running:
         user = User("openai", headers=NAMED).say(TASK)
-        user.give(await user.ask(running))
+        for _ in range(turns):
+            user.give(await user.ask(running))
         await order(running, "job-7", "message", ADVICE)
-        await User("openai", headers=NAMED).say("Write a title.").ask(running)
+        await fetch(running, "openai", asking("openai", "Write a title."), NAMED | {"x-api-key": KEY})
         await user.ask(running)
-    assert [ADVICE.encode() in each.raw for each in server.requests] == [False, False, True]
+    assert [ADVICE.encode() in each.raw for each in server.requests[-2:]] == [False, True]
+    assert runs_of(running) == ["job-7"]
 
 
 @named_or_not
