@@ -230,17 +230,19 @@ async def test_a_hold_catches_no_other_conversation(journal, monkeypatch):
 
 @pytest.mark.parametrize("other_name", [None, {"X-Supervisor-Run": "job-8"}])
 async def test_a_conversation_that_began_with_the_same_reply_goes_on(journal, other_name):
-    async with serve("Hello.", "Hello.", READ, ANSWER) as server:
-        async with gateway(journal, server.provider("openai")) as running:
-            other, runaway = User("openai", headers=other_name).say("Hi."), User("openai").say("Hi.")
-            for each in (other, runaway):
-                await each.ask(running)
-            resend = copy.deepcopy(runaway.say(TASK))
-            runaway.give(await runaway.ask(running))
-            await order(running, runs_of(running)[1], "cancel")
-            for each in (runaway, resend):
-                await refused(each.ask(running), "cancelled")
-            assert (await other.say("Where is the cat?").ask(running)).text == ANSWER
+    async with (
+        serve("Hello.", "Hello.", READ, ANSWER) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        other, runaway = User("openai", headers=other_name).say("Hi."), User("openai").say("Hi.")
+        for each in (other, runaway):
+            await each.ask(running)
+        resend = copy.deepcopy(runaway.say(TASK))
+        runaway.give(await runaway.ask(running))
+        await order(running, runs_of(running)[1], "cancel")
+        for each in (runaway, resend):
+            await refused(each.ask(running), "cancelled")
+        assert (await other.say("Where is the cat?").ask(running)).text == ANSWER
 
 
 async def test_a_fork_that_is_cancelled_before_its_first_reply_is_held(journal):
@@ -369,20 +371,22 @@ async def test_a_side_request_does_not_use_up_a_message(journal, turns):
 @named_or_not
 @pytest.mark.parametrize("stuck", [READ, STORY], ids=["calls", "first reply"])
 async def test_a_message_reopens_a_halted_conversation(journal, memory, stuck, headers):
-    async with serve(lambda request: ANSWER if ADVICE.encode() in request.raw else stuck) as server:
-        async with gateway(journal, server.provider("openai")) as running:
-            user = User("openai", headers=headers).say(TASK)
-            await refused(user.work(running), "halted")
-            [run] = runs_of(running)
-            assert (await page(running, run))["controls"] == ["message", "pause", "cancel"]
-            await order(running, run, "continue", expect=409)
-            await order(running, run, "pause")
-            await refused(copy.deepcopy(user).say("Try again.").ask(running), "paused")
-            assert (await order(running, run, "continue"))["status"] == "halted"
-            assert (await order(running, run, "message", ADVICE))["status"] in ("waiting", "idle")
-            assert (await user.ask(running)).text == ANSWER
-            await user.say("Thank you. And the cat?").ask(running)
-            assert (await page(running, run))["status"] == "idle"
+    async with (
+        serve(lambda request: ANSWER if ADVICE.encode() in request.raw else stuck) as server,
+        gateway(journal, server.provider("openai")) as running,
+    ):
+        user = User("openai", headers=headers).say(TASK)
+        await refused(user.work(running), "halted")
+        [run] = runs_of(running)
+        assert (await page(running, run))["controls"] == ["message", "pause", "cancel"]
+        await order(running, run, "continue", expect=409)
+        await order(running, run, "pause")
+        await refused(copy.deepcopy(user).say("Try again.").ask(running), "paused")
+        assert (await order(running, run, "continue"))["status"] == "halted"
+        assert (await order(running, run, "message", ADVICE))["status"] in ("waiting", "idle")
+        assert (await user.ask(running)).text == ANSWER
+        await user.say("Thank you. And the cat?").ask(running)
+        assert (await page(running, run))["status"] == "idle"
     assert life_of(running) == ["run_finished", "run_paused", "run_continued", "run_restarted"]
 
 
@@ -401,20 +405,21 @@ async def test_too_much_unread_text_is_refused(journal):
 @in_both_modes
 @pytest.mark.parametrize(("style", "step"), [("whole", HUNG), ("stream", HALF)])
 async def test_an_escalation_leaves_a_provider_that_hangs(journal, policy, style, step):
-    async with serve(step) as small, serve(ANSWER) as big:
-        async with gateway(
-            journal, small.provider("openai"), big.provider("openai"), policy=policy
-        ) as running:
-            user = User("openai", style).say(TASK)
-            task = await (half_streamed if step is HALF else in_flight)(running, small, user.ask(running))
-            [run] = runs_of(running)
-            assert "escalate" in (await page(running, run))["controls"]
-            assert (await order(running, run, "escalate"))["provider"] == "p1"
-            assert (await task).text.endswith(ANSWER)
-            await small.requests[0].ended.wait()
-            assert "escalate" not in (await page(running, run))["controls"]
-            assert "no fallback" in (await order(running, run, "escalate", expect=409))["error"]["message"]
-            await user.say("And the cat?").ask(running)
+    async with (
+        serve(step) as small,
+        serve(ANSWER) as big,
+        gateway(journal, small.provider("openai"), big.provider("openai"), policy=policy) as running,
+    ):
+        user = User("openai", style).say(TASK)
+        task = await (half_streamed if step is HALF else in_flight)(running, small, user.ask(running))
+        [run] = runs_of(running)
+        assert "escalate" in (await page(running, run))["controls"]
+        assert (await order(running, run, "escalate"))["provider"] == "p1"
+        assert (await task).text.endswith(ANSWER)
+        await small.requests[0].ended.wait()
+        assert "escalate" not in (await page(running, run))["controls"]
+        assert "no fallback" in (await order(running, run, "escalate", expect=409))["error"]["message"]
+        await user.say("And the cat?").ask(running)
     assert [(each.from_provider, each.to_provider) for each in running.of("escalated")] == [("p0", "p1")]
     assert big.requests[1].body["messages"][1]["content"] == ANSWER
     assert (len(small.requests), runs_of(running)) == (1, [run])
@@ -426,14 +431,15 @@ async def test_an_escalation_between_requests_lasts_for_return_after_turns(journ
         return Reply(calls=[Call("read", {"path": f"{len(request.raw)}.txt"})])
 
     policy = Policy(return_after=1, observe_only=observe_only)
-    async with serve(reply) as small, serve(reply) as big:
-        async with gateway(
-            journal, small.provider("openai"), big.provider("openai"), policy=policy
-        ) as running:
-            user = User("openai").say(TASK)
-            user.give(await user.ask(running), "The garden has roses, a pond and a shed.")
-            await order(running, runs_of(running)[0], "escalate")
-            await user.give(await user.ask(running), "In the kitchen there is an empty bowl.").ask(running)
+    async with (
+        serve(reply) as small,
+        serve(reply) as big,
+        gateway(journal, small.provider("openai"), big.provider("openai"), policy=policy) as running,
+    ):
+        user = User("openai").say(TASK)
+        user.give(await user.ask(running), "The garden has roses, a pond and a shed.")
+        await order(running, runs_of(running)[0], "escalate")
+        await user.give(await user.ask(running), "In the kitchen there is an empty bowl.").ask(running)
     assert [each.provider for each in running.of("turn_committed")] == ["p0", "p1", "p0"]
 
 
@@ -509,9 +515,11 @@ async def test_a_supervised_sdk_client_takes_orders_through_its_journal(journal)
 async def test_a_callers_own_loop_takes_no_orders(journal):
     async with Supervisor(journal=journal) as supervisor:
         supervisor.register_provider("own", Scripted([ANSWER]))
-        async with supervisor.conversation("chat", provider="own") as chat:
-            async with chat.turn([{"role": "user", "content": TASK}]) as turn:
-                assert [item async for item in turn]
+        async with (
+            supervisor.conversation("chat", provider="own") as chat,
+            chat.turn([{"role": "user", "content": TASK}]) as turn,
+        ):
+            assert [item async for item in turn]
     async with serve(ANSWER) as server, gateway(journal, server.provider("openai")) as running:
         [run] = (await fetch(running, "/api/runs")).json["runs"]
         shown = await page(running, run["id"])
