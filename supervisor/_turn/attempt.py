@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.review import Review
 from supervisor._turn.continuation import Continuation
+from supervisor._turn.draft import Draft
 from supervisor._turn.interruption import is_interruption
 from supervisor._wire.prefill import CHARS_PER_TOKEN
 from supervisor._wire.types import Chunk, Delta, Done, Request
 from supervisor.errors import ProviderError, describe
-from supervisor.messages import Message, Part, ToolCall, Usage
+from supervisor.messages import Channel, Message, Part, ToolCall, Usage
 from supervisor.policy import Policy
 from supervisor.providers import Provider
 from supervisor.providers._chunks import HttpChunks
@@ -25,6 +26,7 @@ _CHUNKS_PER_YIELD = 64  # a provider with a full buffer never awaits, and other 
 _LATE_CHUNKS = 256
 _LIVE_STALLS = 10
 """How many times `stall_seconds` a connection may send keep-alives alone, as it does while a model thinks."""
+_PROSE: tuple[Channel, ...] = ("text", "reasoning")
 
 
 class Finished(Struct, frozen=True):
@@ -63,7 +65,7 @@ class Attempt:
         self._on_first_chunk = on_first_chunk
         self._on_stop = on_stop
         self._loop = asyncio.get_running_loop()
-        self._last_content = 0.0
+        self._began = self._last_content = self._loop.time()
         self._connection: HttpChunks | None = None
         """Set once an HTTP server has accepted the request."""
         self._began_call = False
@@ -105,6 +107,23 @@ class Attempt:
             given = len(start.text + start.reasoning)
             sent_tokens, chars = sent_tokens + given // CHARS_PER_TOKEN, max(chars - given, 0)
         return Usage(sent_tokens, -(-chars // CHARS_PER_TOKEN), estimated=True)
+
+    def draft(self, provider: str | None) -> Draft:
+        """Return all that has come on the channel that was written last. Its secrets are not yet hidden."""
+        now, monitor, connection = self._loop.time(), self._review.monitor, self._connection
+        text = monitor.tail(monitor.chars)
+        channel = next((each for each in _PROSE if monitor.text(each) == text), "arguments")
+        released = monitor.released(channel)
+        return Draft(
+            provider=provider,
+            seconds=now - self._began,
+            chars=monitor.chars,
+            quiet_seconds=now - self._last_content if monitor.chars or self._began_call else None,
+            silent_seconds=now - max(self._last_content, connection.heard_at) if connection else None,
+            channel=channel if text else None,
+            text=text[:released],
+            held=text[released:],
+        )
 
     def _was_at_work(self) -> bool:
         """Whether the server had accepted the request, and the stream was given up with no word from it."""

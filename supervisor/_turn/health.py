@@ -24,7 +24,8 @@ class ModelHealth:
         self.no_prefill_until = -math.inf
         """Set when it has refused or ignored a prefill."""
         self._address, self._model = self._breakers = address, Breaker()
-        self._heard_at = -math.inf
+        self.heard_at = -math.inf
+        """When a request last ended, well or not."""
 
     @property
     def error(self) -> ProviderError | None:
@@ -39,19 +40,19 @@ class ModelHealth:
 
     def is_recent(self, now: float) -> bool:
         """Whether it has lately answered or failed, or is still out."""
-        return now - self._heard_at < _RECENT_SECONDS or self._model.state(now) == "open"
+        return now - self.heard_at < _RECENT_SECONDS or self._model.state(now) == "open"
 
     def begin(self, now: float) -> list[Breaker]:
         """Start a request, and return the breakers whose probe it is. Each needs its `end_probe`."""
         return [breaker for breaker in self._breakers if breaker.begin(now)]
 
     def succeeded(self, now: float) -> None:
-        self._heard_at = now
+        self.heard_at = now
         for breaker in self._breakers:
             breaker.succeeded(now)
 
     def failed(self, error: ProviderError, now: float) -> None:
-        self._heard_at = now
+        self.heard_at = now
         self._model.failed(error, now)
         if error.kind == "connection":
             self._address.failed(error, now)

@@ -70,7 +70,7 @@ def _message(message: Message, position: int) -> dict[str, Any]:
         "role": message.role,
         "text": clip(own.text),
         "reasoning": clip(own.reasoning),
-        "calls": [{"id": c.id, "tool": c.name, "arguments": clip(c.arguments)} for c in own.tool_calls],
+        "calls": [_call(call, TEXT_CHARS) | {"id": call.id} for call in own.tool_calls],
         "images": sum(isinstance(part, Image) for part in own.parts),
         "call_id": message.tool_call_id,
         "tool": message.name if message.role == "tool" else None,
@@ -78,6 +78,10 @@ def _message(message: Message, position: int) -> dict[str, Any]:
         "by_supervisor": by_supervisor(message),
         "notes": [part.text for part in message.parts[len(own.parts) :] if isinstance(part, Text)],
     }
+
+
+def _call(call: ToolCall, chars: int) -> dict[str, Any]:
+    return {"tool": call.name, "arguments": clip(call.arguments, chars), "signature": call_signature(call)}
 
 
 def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> list[dict[str, Any]]:
@@ -103,12 +107,8 @@ def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> 
     if any(times[each] > 1 for each in signatures[-1]):  # New calls beside them are not at fault.
         shown = [each for each in shown if times[each] > 1]
     return [
-        {
-            "tool": call.name,
-            "arguments": clip(call.arguments, _RESULT_CHARS),
-            "times": times[signature],
-            "result": result and clip(result, _RESULT_CHARS),
-        }
+        _call(call, _RESULT_CHARS)
+        | {"times": times[signature], "result": result and clip(result, _RESULT_CHARS)}
         for signature in shown[-_CALLS:]
         for call, result in [latest[signature]]
     ]

@@ -16,11 +16,11 @@ function withEvidence(page, found, make) {
 
 const noEvidence = (why) => h("p.muted", `It cannot be shown: ${why}.`);
 
-function repeatedCalls(calls, chars) {
+function repeatedCalls(page, calls, chars) {
   return calls.map((call) => h(
     "div.quote",
     h("code", h(call.times > 1 ? "mark" : "span", h("b", call.tool), " ", excerpt(call.arguments, chars))),
-    call.times > 1 && h("span.times", `${call.times} times`),
+    page.counts.label(call.signature),
     call.result !== null && h("code.result", "→ ", excerpt(call.result, chars) || "(nothing)"),
   ));
 }
@@ -40,7 +40,7 @@ function interventionCard(page, found) {
   const shown = ({ calls, text, earlier, channel, quarantined, missing }) => {
     if (missing) return noEvidence(missing);
     const whole = () => h("pre.text", { dir: "auto" }, highlighted(text, earlier));
-    if (calls.length) return repeatedCalls(calls, 600);
+    if (calls.length) return repeatedCalls(page, calls, 600);
     return [
       h("div.quote", { dir: "auto" }, text.trim() ? repeatExcerpt(text, earlier, 300) : `(${count(text.length, "blank character")})`),
       found.dropped && text && folded(page.opened, `${key} attempt`, `The dropped ${CHANNELS[channel]}`, whole),
@@ -67,7 +67,7 @@ function mainIntervention(interventions) {
 
 function whatWasRepeated(page, found) {
   const quote = ({ calls, text, earlier, missing }) =>
-    missing ? noEvidence(missing) : calls.length ? repeatedCalls(calls.slice(-3), 110) : text.trim() && h("div.quote", { dir: "auto" }, repeatExcerpt(text, earlier, 180));
+    missing ? noEvidence(missing) : calls.length ? repeatedCalls(page, calls.slice(-3), 110) : text.trim() && h("div.quote", { dir: "auto" }, repeatExcerpt(text, earlier, 180));
   return [
     h("h2", "What it repeated"),
     h("p.lead", sentence(found.evidence)),
@@ -79,18 +79,46 @@ function whatWasRepeated(page, found) {
 function tally(interventions) {
   const done = new Map();
   for (const found of interventions) {
-    const entry = done.get(deed(found)) ?? { action: found.action, times: 0, first: found.turn, to: new Set() };
-    done.set(deed(found), { ...entry, times: entry.times + 1, turn: found.turn });
+    const entry = done.get(deed(found)) ?? { action: found.action, times: 0, first: found.turn, to: new Set(), blocked: 0 };
+    done.set(deed(found), { ...entry, times: entry.times + 1, turn: found.turn, blocked: entry.blocked + blockedBy(found) });
     for (const step of found.steps) if (step.type === "escalated") entry.to.add(step.detail);
   }
   const lines = [...done].map(([what, entry]) => ({ what, ...entry, to: [...entry.to] }));
   return lines.toSorted((a, b) => Object.keys(ACTIONS).indexOf(a.action) - Object.keys(ACTIONS).indexOf(b.action));
 }
 
-function whatWasDone(lines) {
-  const told = ({ what, action, times, first, turn, to }) =>
-    h("li", sign(action), h("span", h("b", what), times > 1 && ` ${whole(times)} times,`, first < turn ? ` from turn ${first} to ${turn}` : ` at turn ${turn}`, to.map((each) => h("small", each))));
-  return [h("h2", source.live ? "What the supervisor did" : "What the supervisor would do"), h("ul.deeds", lines.map(told))];
+const blockedBy = (found) => found.steps.filter((step) => step.type === "tool_blocked").length;
+
+function doneHeading(interventions) {
+  if (!source.live) return "What the supervisor would do";
+  if (interventions.every((each) => each.enforced)) return "What the supervisor did";
+  return interventions.some((each) => each.enforced) ? "What the supervisor did, or would have done" : "What the supervisor would have done";
+}
+
+function whatWasDone({ heading, lines }) {
+  const told = ({ what, action, times, first, turn, to, blocked }) => h("li", sign(action), h(
+    "span",
+    h("b", what),
+    times > 1 && ` ${whole(times)} times,`,
+    first < turn ? ` from turn ${first} to ${turn}` : ` at turn ${turn}`,
+    // An escalation or a halt blocks calls too, and these must add up to the calls' own count.
+    blocked > 0 && blocked !== (action === "block" ? times : 0) && h("small", `${count(blocked, "call")} blocked`),
+    to.map((each) => h("small", each)),
+  ));
+  return [h("h2", heading), h("ul.deeds", lines.map(told))];
+}
+
+/** For a run that was only observed. `wrong` says that a stop is marked as a false alarm. */
+function whatWasMeasured({ tokens, cost, of, stops, wrong }) {
+  const heading = h("h2", "What the loop cost");
+  if (wrong) return [heading, h("p.muted", "It is marked as a false alarm, so nothing is counted as a loop's cost.")];
+  if (!stops) return [heading, h("p.muted", "Nothing would have been stopped.")];
+  if (!tokens) return [heading, h("p.muted", "It was only observed, and there is no count of the tokens that the loop took.")];
+  return [
+    heading,
+    h("p.figure", whole(tokens), h("small", " tokens", cost > 0 && `, cost ${money(cost)}`)),
+    h("p.muted", `Measured: spent after the loop began, of ${whole(of)} in all. It was only observed, so nothing was saved.`),
+  ];
 }
 
 function whatWasSpent({ wasted, loops }) {
@@ -99,15 +127,20 @@ function whatWasSpent({ wasted, loops }) {
   return [heading, h("p.lead", sentence(wasted)), loops.length > 1 && loops.slice(0, 5).map((loop) => h("p.muted", sentence(loop.method)))];
 }
 
-function whatWasSaved({ savings, blocked, enforced }) {
+function whyNoSaving(run, interventions) {
+  if (interventions.some((each) => each.verdict === "wrong")) return "A stop that is marked wrong saved nothing.";
+  const halted = interventions.some((each) => each.action === "halt" && each.enforced);
+  if (halted && !["halted", "paused"].includes(run.status)) return "It went on after its halt, so that saved nothing.";
+  if (halted) return "What a halt saved is estimated only against a limit that you have set on turns, tokens or cost.";
+  return "Tokens are estimated only for a reply that is cut, or a halt.";
+}
+
+function whatWasSaved({ savings, blocked, why, measured }) {
   const sum = (name) => savings.reduce((total, each) => total + each[name], 0);
   const largest = savings.reduce((a, b) => (b.tokens > a.tokens ? b : a), savings[0]);
   const calls = blocked > 0 && h("p", `${count(blocked, "tool call")} did not run.`);
-  const heading = h("h2", "What that saved");
-  if (!largest) {
-    const why = enforced ? "Tokens are estimated only for a reply that is cut, or a halt." : "It was only observed, so nothing changed.";
-    return [heading, calls, h("p.muted", why)];
-  }
+  const heading = [h("h2", "What that saved"), measured > 0 && h("p", `While it was only observed, its loops took ${count(measured, "token")}.`)];
+  if (!largest) return [heading, calls, h("p.muted", why)];
   const others = savings.length > 1 ? `The sum of ${savings.length} estimates. The largest is ${whole(largest.tokens)} tokens, ` : "An estimate: ";
   return [
     heading,

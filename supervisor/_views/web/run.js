@@ -1,20 +1,36 @@
 // The page of one run.
 
 const LISTED = 8;
-const STATE_ADVICE = {
-  queued: "It waits for a worker.",
-  interrupted: "It has not finished, and no process is running it.",
-  paused: "It waits for a person.",
-};
+
+function statusAdvice({ status, conversation, parent, detail }) {
+  if (status === "queued") return "It waits for a worker.";
+  if (status === "interrupted" && conversation) return "The process that had its last request ended before the reply did. Its client may ask again.";
+  if (status === "interrupted") return "It has not finished, and no process is running it.";
+  if (status !== "paused") return null;
+  if (parent && /\bparent\b/.test(detail)) return "It goes on when its parent does.";
+  return conversation ? "Its client's requests get no reply until a person continues it." : "It waits for a person.";
+}
+
+/** Every conversation of a gateway has the same agent, so its task names it. */
+function runName({ agent, conversation, task, client, user }) {
+  if (!conversation || agent !== "gateway") return agent;
+  return task ? excerpt(task, 80) : `A conversation${client || user ? ` of ${client ?? user}` : ""}`;
+}
 
 function runHeader(run) {
   const fact = (name, value) => (value || value === 0) && h("div", h("dt", name), h("dd", value));
-  const why = [source.live && run.detail !== run.status && sentence(run.detail), STATE_ADVICE[run.status]].filter(Boolean).join(" ");
+  const why = [source.live && run.detail !== run.status && sentence(run.detail), statusAdvice(run)].filter(Boolean).join(" ");
+  const [name, task] = [runName(run), run.task && excerpt(run.task, 220)];
+  const since = run.wrong ? ", marked wrong" : run.recovered && ", then recovered";
   return [
-    h("div.title", h("h1", run.agent), pill(run.status), h("code.muted", run.place ?? run.id)),
-    run.task && h("p.task", { dir: "auto" }, excerpt(run.task, 220)),
+    h("div.title", h("h1", { dir: "auto" }, name), pill(run.status), h("code.muted", run.place ?? run.id)),
+    task && task !== name && h("p.task", { dir: "auto" }, task),
     h(
       "dl.facts",
+      source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, OUTCOMES[run.outcome]), since]),
+      fact("User", run.user),
+      fact("Client", run.client),
+      source.live && fact("Model", run.model),
       fact(source.live ? "Provider" : "Model", run.provider),
       fact("Project", run.project),
       fact("Date", run.date),
@@ -28,6 +44,33 @@ function runHeader(run) {
     ),
     why && h(`p.banner.${run.status}`, h("b", `${sentence(run.status)} `), excerpt(why, 1200)),
   ];
+}
+
+/** What was repeated, what was done about it, and the figure. What was measured comes first, and an estimate last. */
+function runSummary(page) {
+  const [repeated, done, figure] = [h("div"), h("div"), h("div")];
+  const element = h("section.card.story", { "aria-label": "Summary" });
+  function show(run, all) {
+    element.hidden = !all.length;
+    if (!all.length) return;
+    const observed = source.live && !all.some((each) => each.enforced);
+    const { number, position, evidence } = mainIntervention(all);
+    const savings = all.flatMap((each) => each.saved ?? []);
+    element.classList.toggle("measured", observed);
+    draw(element, observed, () => (observed ? [figure, repeated, done] : [repeated, done, figure]));
+    draw(repeated, { number, position, evidence }, (found) => whatWasRepeated(page, found));
+    draw(done, { heading: doneHeading(all), lines: tally(all) }, whatWasDone);
+    if (!source.live) {
+      draw(figure, { wasted: run.wasted, loops: savings }, whatWasSpent);
+    } else if (observed) {
+      const stops = all.some((each) => each.action !== "steer");
+      draw(figure, { tokens: run.loop_tokens, cost: run.loop_cost, of: run.tokens, stops, wrong: run.wrong }, whatWasMeasured);
+    } else {
+      const blocked = all.reduce((sum, each) => sum + blockedBy(each), 0);
+      draw(figure, { savings, blocked, why: whyNoSaving(run, all), measured: run.loop_tokens }, whatWasSaved);
+    }
+  }
+  return { element, show };
 }
 
 /** A card that lists the newest of `items`, and more on request. */
@@ -50,11 +93,11 @@ function runView(id) {
   const page = {
     id,
     opened: new Set(),
+    counts: callCounts(id),
     go: (position, number) => messages.go(position, number, run),
     reread: () => ((timelineOf = null), refresh()),
   };
-  const [header, repeated, done, saved, answer] = [h("header.run"), h("div"), h("div"), h("div"), h("section.card.answer")];
-  const story = h("section.card.story", { "aria-label": "Summary" }, repeated, done, saved);
+  const [header, answer, story, reply] = [h("header.run"), h("section.card.answer"), runSummary(page), source.live && liveReply(id)];
   const [messages, plot, controls] = [transcript(page), chart(page.go), source.live && runControls(id)];
   const interventions = recentList("Interventions", (found) => h("li", h(
     "button.row",
@@ -79,8 +122,9 @@ function runView(id) {
       "article",
       h("a.back", { href: listLink }, source.live ? "← Runs" : "← Conversations"),
       header,
-      story,
+      story.element,
       controls.element,
+      reply.element,
       answer,
       plot.element,
       h("div.columns", messages.element, h("aside", interventions.element, children.element, notices.element)),
@@ -91,26 +135,21 @@ function runView(id) {
         timelineOf = run.updated;
         timeline = await source.timeline(id).catch((error) => ((timelineOf = null), Promise.reject(error)));
       }
-      const all = timeline.interventions;
-      this.title = `${run.agent}: ${STATUS_NAMES[run.status] ?? run.status}`;
-      draw(header, { ...run, messages: null, children: null, ago: ago(run.updated) }, runHeader);
-      story.hidden = !all.length;
-      if (all.length) {
-        const { number, position, evidence } = mainIntervention(all);
-        const blocked = all.flatMap((each) => each.steps).filter((step) => step.type === "tool_blocked").length;
-        draw(repeated, { number, position, evidence }, (found) => whatWasRepeated(page, found));
-        draw(done, tally(all), whatWasDone);
-        if (!source.live) draw(saved, { wasted: run.wasted, loops: all.flatMap((each) => each.saved ?? []) }, whatWasSpent);
-        else draw(saved, { savings: all.flatMap((each) => each.saved ?? []), blocked, enforced: all.some((each) => each.enforced) }, whatWasSaved);
-      }
+      await page.counts.update(run, timeline, this.element);
+      const { reworded } = page.counts;
+      const all = timeline.interventions.map((found) => ({ ...found, evidence: reworded(found.evidence) }));
+      this.title = `${runName(run)}: ${STATUS_NAMES[run.status] ?? run.status}`;
+      draw(header, { ...run, messages: null, children: null, detail: reworded(run.detail), ago: ago(run.updated) }, runHeader);
+      story.show(run, all);
       answer.hidden = !run.output;
       draw(answer, run.output ?? "", (text) => [h("h2", "Answer"), h("pre.text", { dir: "auto", tabindex: 0 }, text)]);
       if (controls) controls.show(run);
+      if (reply) reply.show(run);
       plot.show(timeline);
-      messages.show(run, timeline);
+      messages.show(run, { ...timeline, interventions: all });
       interventions.show(all);
       children.show(run.children.toReversed());
-      notices.show(timeline.notices);
+      notices.show(timeline.notices.map((notice) => ({ ...notice, detail: reworded(notice.detail) })));
     },
   };
 }

@@ -4,6 +4,8 @@ const PAGE = 40;
 const LONGEST_TAIL = 200;
 const FOLD_CHARS = 500;
 const FOLD_LINES = 8;
+const NO_TRANSCRIPT = "This run was recorded with transcripts = false, so its task and messages were not stored.";
+const NOTES_COUNT = "The supervisor's notes are shown as the model got them. They count only the latest repeats at that moment, and not the whole run's.";
 
 /** Each reply's turn, by position. A client may rewrite its history, and the latest turn then counts. */
 function turnsByPosition(turns) {
@@ -31,7 +33,7 @@ function branchingOf({ position, follows, aside, detached, by_supervisor }, mess
 }
 
 /** The page's messages and interventions, in order. Text is compared only in the turns that were suspect. */
-function transcriptItems(run, timeline) {
+function transcriptItems(run, timeline, counts) {
   const turns = turnsByPosition(timeline.turns);
   const end = run.start + run.messages.length;
   const here = timeline.interventions.filter((each) => Math.min(each.position, run.length) >= run.start && (each.position < end || end >= run.length));
@@ -39,18 +41,15 @@ function transcriptItems(run, timeline) {
     const after = !found.dropped && turns.get(found.position) === found.turn;
     return { order: found.position + (after ? 0.5 : -0.25), found };
   });
-  const [replies, calls, tools] = [[], new Map(), new Map()];
+  const [replies, tools] = [[], new Map()];
   for (const message of run.messages) {
     const turn = message.role === "assistant" ? turns.get(message.position) : undefined;
     const suspect = timeline.interventions.some((each) => each.since <= turn && turn <= each.turn);
-    const times = message.calls.map(({ id, tool, arguments: given }) => {
-      tools.set(id, tool);
-      return calls.set(tool + given, (calls.get(tool + given) ?? 0) + 1).get(tool + given);
-    });
+    for (const { id, tool } of message.calls) tools.set(id, tool);
     const tool = message.tool ?? tools.get(message.call_id);
     const branch = branchingOf(message, run.messages);
     if (branch) items.push({ order: message.position - 0.1, branch });
-    items.push({ order: message.position, message, turn, tool, ...(suspect && { times, earlier: replies.slice(-8) }) });
+    items.push({ order: message.position, message, turn, tool, times: counts.ordinals(message), ...(suspect && { earlier: replies.slice(-8) }) });
     if (message.role === "assistant" && message.text) replies.push(message.text.slice(0, 4000));
   }
   return items.toSorted((a, b) => a.order - b.order);
@@ -69,7 +68,7 @@ function messageEntry(page, { message, turn, tool, times, earlier }) {
   const names = { system: "Instructions", user: "User", assistant: "Agent", tool: message.is_error ? "Error" : "Result" };
   const call = (each, at) => h(
     "div.call",
-    h("div", h(times?.[at] > 1 ? "mark" : "span", h("code", h("b", each.tool), each.arguments.length <= 200 && ` ${each.arguments}`)), times?.[at] > 1 && h("span.times", `repeat ${times[at] - 1}`)),
+    h("div", h(times[at]?.number > 1 ? "mark" : "span", h("code", h("b", each.tool), each.arguments.length <= 200 && ` ${each.arguments}`)), times[at] && h("span.times", `${whole(times[at].number)} of ${whole(times[at].of)}`)),
     each.arguments.length > 200 && foldIfLong(`call ${at} of`, "data", each.arguments),
   );
   return h(
@@ -89,7 +88,7 @@ function messageEntry(page, { message, turn, tool, times, earlier }) {
 }
 
 function transcript(page) {
-  const [above, below, list] = [h("div.pager"), h("div.pager"), h("ol.messages")];
+  const [above, below, remark, list] = [h("div.pager"), h("div.pager"), h("p.muted"), h("ol.messages")];
   // At the tail, the start stays where it is for a while, so that what someone is reading stays too.
   let [start, atTail] = source.live ? [null, true] : [0, false];
 
@@ -111,7 +110,7 @@ function transcript(page) {
   }
 
   return {
-    element: h("section.card.transcript", h("div.heading", h("h2", "Transcript"), above), list, below),
+    element: h("section.card.transcript", h("div.heading", h("h2", "Transcript"), above), remark, list, below),
     async read() {
       const asked = start;
       let run = await source.run(page.id, { start, limit: atTail && start !== null ? LONGEST_TAIL : PAGE });
@@ -122,9 +121,12 @@ function transcript(page) {
       return run;
     },
     show(run, timeline) {
-      const items = transcriptItems(run, timeline);
+      const items = transcriptItems(run, timeline, page.counts);
+      const unstored = run.transcripts === false;
+      const counted = run.messages.some(({ by_supervisor, text, notes }) => [by_supervisor && text, ...notes].some((each) => each && page.counts.reworded(each) !== each));
+      draw(remark, unstored ? NO_TRANSCRIPT : counted ? NOTES_COUNT : "", (said) => said);
       const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted.branching", item.branch ?? "No messages yet."));
-      drawEach(list, items.length ? items : [{}], make);
+      drawEach(list, items.length || unstored ? items : [{}], make);
       pager(above, "above", run);
       pager(below, "below", run);
     },

@@ -1,0 +1,120 @@
+"""The page of one run says what is so: its counts, its figures and its header."""
+
+import re
+
+import openai
+import pytest
+from playwright.async_api import expect
+
+from supervisor import Policy
+from supervisor.stop import Turns
+from tests import servers
+from tests.gateway.kit import User, fetch, gateway
+
+pytestmark = [pytest.mark.anyio, pytest.mark.browser]
+READ = servers.Reply(calls=[servers.Call("read", {"path": "dog.txt"})], usage=(100, 20))
+NAMED = {"X-Supervisor-Run": "job"}
+TASK = "Where is the dog?"
+
+
+def summary(page):
+    return page.get_by_role("region", name="Summary")
+
+
+async def until_halted(user, running):
+    with pytest.raises(openai.BadRequestError, match="halted"):
+        await user.work(running, limit=60)
+
+
+async def assert_one_count(page, made, told):
+    """In the summary, on an intervention's card, and on each page of the transcript."""
+    await expect(summary(page).locator(".times")).to_have_text(told)
+    await page.get_by_role("button", name="First", exact=True).first.click()
+    numbers = []
+    while True:
+        await expect(page.locator(".call .times").first).to_have_text(f"{len(numbers) + 1} of {made}")
+        numbers += await page.locator(".call .times").all_text_contents()
+        if len(numbers) >= made:
+            break
+        await page.get_by_role("button", name="Later", exact=True).first.click()
+    assert numbers == [f"{number + 1} of {made}" for number in range(made)]
+    await page.get_by_role("button", name="Open the evidence").click()
+    await expect(page.locator(".intervention[open] .times")).to_have_text(told)
+    own_words = page.locator("header.run, .story, aside, .intervention")
+    assert not re.search(r"times in a row", " ".join(await own_words.all_text_contents()))
+
+
+async def test_an_observed_loop_has_one_count_one_halt_and_its_measured_cost(page, journal):
+    async with (
+        servers.serve(READ) as upstream,
+        gateway(journal, upstream.provider("openai"), policy=Policy(observe_only=True)) as running,
+    ):
+        user = User("openai", headers=NAMED).say(TASK)
+        for _ in range(55):
+            user.give(await user.ask(running))
+        await page.goto(f"{running.url}/#/runs/job")
+        await expect(summary(page).get_by_role("heading")).to_have_text(
+            ["What the loop cost", "What it repeated", "What the supervisor would have done"]
+        )
+        measured = (await fetch(running, "/api/runs/job")).json["loop_tokens"]
+        assert 53 * 120 <= measured <= 55 * 120
+        await expect(summary(page).locator(".figure")).to_have_text(f"{measured:,} tokens")
+        await expect(summary(page).locator("li", has_text="Would halt")).to_have_text(
+            re.compile(r"Would halt at turn \d+$")
+        )
+        await expect(summary(page)).not_to_contain_text("up to")
+        await expect(page.get_by_role("heading", level=1)).to_have_text(TASK)
+        for fact in ("OutcomeWould stop", "Modeltest-model"):
+            await expect(page.locator("header.run")).to_contain_text(fact)
+        await assert_one_count(page, 55, "55 times: 54 ran, 0 blocked, 1 without a result")
+
+        await page.get_by_role("button", name="No, false alarm").click()
+        await expect(summary(page)).to_contain_text("marked as a false alarm")
+        await expect(summary(page).locator(".figure")).to_have_count(0)
+
+
+async def test_an_enforced_loop_has_one_count_split_into_run_and_blocked(page, journal):
+    async with (
+        servers.serve(READ) as upstream,
+        gateway(journal, upstream.provider("openai"), policy=Policy(halt_after=53)) as running,
+    ):
+        await until_halted(User("openai", headers=NAMED).say(TASK), running)
+        assert (len(upstream.requests), len(running.of("tool_blocked"))) == (55, 53)
+        await page.goto(f"{running.url}/#/runs/job")
+        await assert_one_count(page, 55, "55 times: 2 ran, 53 blocked")
+        await expect(summary(page)).to_contain_text("53 tool calls did not run")
+        await expect(page.get_by_text("notes are shown as the model got them")).to_be_visible()
+
+
+@pytest.mark.parametrize("stop", [None, Turns(100)])
+async def test_four_halts_save_once_and_not_when_wrong_or_reopened(page, journal, stop):
+    stuck = [READ]
+    async with (
+        servers.serve(lambda _: stuck[0]) as upstream,
+        gateway(journal, upstream.provider("openai"), stop=stop) as running,
+    ):
+        user = User("openai", headers=NAMED)
+        for prompt in (TASK, "Try once more.", "Look harder, please.", "It must be somewhere."):
+            await until_halted(user.say(prompt), running)
+        await page.goto(f"{running.url}/#/runs/job")
+        await expect(summary(page)).to_contain_text("Halted 4 times")
+        figure = summary(page).locator(".figure")
+        if stop is None:
+            await expect(summary(page)).to_contain_text("only against a limit that you have set")
+            await expect(summary(page)).not_to_contain_text("up to")
+            return
+        last = running.of("loop_detected")[-1].saved
+        assert last.tokens < 100 * 120
+        await expect(summary(page)).to_contain_text(f"An estimate: {last.method}")
+
+        await page.get_by_role("button", name="Open the evidence").click()
+        await page.get_by_role("button", name="No, false alarm").click()
+        await expect(summary(page)).to_contain_text("marked wrong saved nothing")
+        await expect(page.get_by_text("up to")).to_have_count(0)
+        await page.get_by_role("button", name="Yes, right call").click()
+        await expect(figure).to_have_count(1)
+
+        stuck[0] = "It is under the porch."
+        await user.say("Never mind the file, and guess.").ask(running)
+        await expect(summary(page)).to_contain_text("It went on after its halt")
+        await expect(page.get_by_text("up to")).to_have_count(0)
