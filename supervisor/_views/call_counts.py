@@ -15,11 +15,12 @@ from supervisor._views.transcript import by_supervisor
 from supervisor.detect import call_signature
 from supervisor.messages import Message
 
+_Fate = Literal["ran", "blocked", "unknown"]
 _MESSAGES_PER_READ = 500
 
 
 class CallCount(Struct):
-    """`positions` has that of the reply for each time. Those that neither ran nor were blocked have no result."""
+    """`positions` has the reply's for each time. A call that neither ran nor was blocked has no result."""
 
     positions: list[int] = []
     ran: int = 0
@@ -29,7 +30,7 @@ class CallCount(Struct):
 class _Made(Struct):
     signature: str
     position: int
-    fate: Literal["ran", "blocked"] | None = None
+    fate: _Fate | None = None
 
 
 def repeated_calls(store: Store, run: str) -> dict[str, CallCount]:
@@ -47,19 +48,17 @@ def _calls(store: Store, run: str) -> list[_Made]:
     tree = Tree(store, run)
     calls: list[_Made] = []
     awaited: dict[str | None, _Made] = {}
-    latest_reply: dict[int | None, int] = {}
     for position, message in _messages(store, run):
         if position in tree.asides:
             continue
         if message.role == "assistant":
-            latest_reply[tree.parent(position)] = position
             for call in message.tool_calls:
                 calls.append(made := _Made(call_signature(call), position))
                 awaited[call.id] = made
         elif answered := awaited.pop(message.tool_call_id, None):
             answered.fate = _fate(message)
-    # A retry, or a client's own version of a reply, takes the place of the reply that it never answered.
-    return [made for made in calls if made.fate or latest_reply[tree.parent(made.position)] == made.position]
+    # An earlier call that was never answered has been replaced, by a retry or by the client's own version.
+    return [made for made in calls if made.fate or made.position == calls[-1].position]
 
 
 def _messages(store: Store, run: str) -> Iterator[tuple[int, Message]]:
@@ -67,8 +66,8 @@ def _messages(store: Store, run: str) -> Iterator[tuple[int, Message]]:
         yield from enumerate(history(store, run, start, start + _MESSAGES_PER_READ), start)
 
 
-def _fate(result: Message) -> Literal["ran", "blocked"] | None:
+def _fate(result: Message) -> _Fate:
     if not by_supervisor(result):
         return "ran"
     text = without_notes(result).text
-    return "blocked" if is_note(text) or text == BATCH_BLOCKED else None
+    return "blocked" if is_note(text) or text == BATCH_BLOCKED else "unknown"

@@ -27,7 +27,7 @@ function runHeader(run) {
     task && task !== name && h("p.task", { dir: "auto" }, task),
     h(
       "dl.facts",
-      source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, OUTCOMES[run.outcome]), since]),
+      source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, sentence(run.outcome.replace("_", " ")).slice(0, -1)), since]),
       fact("User", run.user),
       fact("Client", run.client),
       source.live && fact("Model", run.model),
