@@ -112,7 +112,7 @@ class Attempt:
         """Return all that has come on the channel that was written last. Its secrets are not yet hidden."""
         now, monitor, connection = self._loop.time(), self._review.monitor, self._connection
         text = monitor.tail(monitor.chars)
-        channel = next((each for each in _PROSE if monitor.text(each) == text), "arguments")
+        channel: Channel = next((each for each in _PROSE if monitor.text(each) == text), "arguments")
         released = monitor.released(channel)
         return Draft(
             provider=provider,

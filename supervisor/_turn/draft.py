@@ -7,7 +7,6 @@ ask those of another process, so a launched run's slow attempt also stores one n
 import asyncio
 import time
 from collections.abc import Callable
-from os.path import commonprefix
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,7 +29,7 @@ class Draft(Struct, frozen=True, kw_only=True):
     """`provider` was asked `seconds` ago, and has written `chars` characters.
 
     Its last piece came `quiet_seconds` ago, and the last bytes of any kind, such as a keep-alive, came
-    `silent_seconds` ago. `text` and then `held`, which the monitor has not released, are the end of `channel`.
+    `silent_seconds` ago. The end of `channel` is `text` and then `held`, which has not been released.
     """
 
     provider: str | None
@@ -61,7 +60,9 @@ def presentable(draft: Draft, reporter: Reporter) -> Draft:
 
     whole = hidden(draft.text + draft.held)
     start = max(len(whole) - SHOWN_CHARS, 0)
-    released = commonprefix([hidden(draft.text)[start:], whole[start:]])
+    released = hidden(draft.text)[start:]
+    while not whole.startswith(released, start):
+        released = released[:-1]
     return replace(draft, text=released, held=whole[start + len(released) :])
 
 
@@ -94,5 +95,7 @@ class DraftKeeper:
 
     def _store(self) -> None:
         draft, now = presentable(self._read(), self._reporter), time.time()
-        self._reporter.recorder.put("draft", 0, _Stored(draft, now, now + self._store_later() + _LATE_SECONDS))
+        self._reporter.recorder.put(
+            "draft", 0, _Stored(draft, now, now + self._store_later() + _LATE_SECONDS)
+        )
         self._has_stored = True

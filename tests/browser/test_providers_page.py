@@ -68,7 +68,10 @@ async def test_a_configured_key_that_is_refused_is_not_blamed_on_clients(page, j
 
 async def test_a_provider_that_another_process_loses_is_down_until_it_answers(page, journal):
     lost = Scripted([*[ProviderError("connection", "refused")] * 3, ANSWER])
-    async with server(journal) as served, supervisor_of(journal, lost, policy=Policy(outage_seconds=0)) as other:
+    async with (
+        server(journal) as served,
+        supervisor_of(journal, lost, policy=Policy(outage_seconds=0)) as other,
+    ):
         await served.finished(WRITER)
         await page.goto(f"{served.api.url}/#/providers")
         await shows(page, "p0", "ready")

@@ -51,14 +51,20 @@ async def test_no_part_of_a_secret_is_shown_wherever_a_chunk_or_the_excerpt_ends
     async with gateway(journal, model) as running, anyio.create_task_group() as tasks:
         running.supervisor._runtime.secrets.add([] if secret == KEY else [secret])
         tasks.start_soon(User("openai", headers=NAMED).say("Hello").ask, running)
-        filler = [*ANSWER, " ".join(map(str, range(0, 7000, 53)))[:530], *"I looked all over the house and garden."]
+        filler = [
+            *ANSWER,
+            " ".join(map(str, range(0, 7000, 53)))[:530],
+            *"I looked all over the house and garden.",
+        ]
         for piece in ["It is ", *secret, " ", *filler]:
             await model.write(piece)
             while (answer := await fetch(running, "/api/runs/job/reply")).status == 404:
                 await anyio.sleep(0.01)
             shown = answer.json["reply"]["text"] + answer.json["reply"]["held"]
-            assert not any(secret[at : at + 4] in shown for at in range(10)) and secret[-4:] not in shown
-        assert len(shown) == 600 and "[hidden]" not in shown
+            assert not any(secret[at : at + 4] in shown for at in range(10))
+            assert secret[-4:] not in shown
+        assert len(shown) == 600
+        assert "[hidden]" not in shown
         model.end(ANSWER)
 
 

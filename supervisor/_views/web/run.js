@@ -24,7 +24,7 @@ function runHeader(run) {
   const since = run.wrong ? ", marked wrong" : run.recovered && ", then recovered";
   return [
     h("div.title", h("h1", { dir: "auto" }, name), pill(run.status), h("code.muted", run.place ?? run.id)),
-    task && task !== name && h("p.task", { dir: "auto" }, task),
+    task && (name === run.agent || name !== task) && h("p.task", { dir: "auto" }, task),
     h(
       "dl.facts",
       source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, sentence(run.outcome.replace("_", " ")).slice(0, -1)), since]),
