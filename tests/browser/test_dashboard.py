@@ -99,7 +99,7 @@ async def test_a_halted_run_is_found_marked_and_reopened_by_keyboard(page, journ
             FAILURE,
             "p1 takes over from p0",
             "Halted at turn",
-            "turns left in its budget",
+            "only against a limit that you have set",
         ):
             await expect(summary).to_contain_text(told)
         assert (box := await summary.bounding_box())["y"] + box["height"] < 900

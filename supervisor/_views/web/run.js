@@ -8,7 +8,7 @@ function statusAdvice({ status, conversation, parent, detail }) {
   if (status === "interrupted") return "It has not finished, and no process is running it.";
   if (status !== "paused") return null;
   if (parent && /\bparent\b/.test(detail)) return "It goes on when its parent does.";
-  return conversation ? "Its client's requests get no reply until a person continues it." : "It waits for a person.";
+  return conversation ? "Its client's requests are refused until a person continues it." : "It waits for a person.";
 }
 
 /** Every conversation of a gateway has the same agent, so its task names it. */
