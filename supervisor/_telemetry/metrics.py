@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import get_args
 
 from msgspec import Struct
@@ -64,6 +65,7 @@ class Metrics(Collector):
         self._interventions = counter(
             "interventions", "Interventions, each counted once.", "agent monitor kind action enforced"
         )
+        self._actions = counter("actions", "Interventions by action alone, from 0.", "action enforced")
         self._saved_tokens = counter("estimated_saved_tokens", f"Tokens that stops saved. {_METHOD}", "agent")
         self._saved_cost = counter("estimated_saved_cost", f"Cost that stops saved. {_METHOD}", "agent")
         self._faults = counter("provider_failures", "Requests that a provider failed.", "provider kind")
@@ -72,6 +74,10 @@ class Metrics(Collector):
         self._turn_seconds = histogram("turn_seconds", "Turns' durations, with retries.", "provider")
         self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool")
         self._loopy = histogram("loopy_value", "loopy_value after each turn.", "agent", _TENTHS)
+        # Prometheus sees no increase in a series whose first sample is already 1, and a halt is rare.
+        for labels in product(get_args(events.Action), ("true", "false")):
+            self._actions(*labels)
+        self._started("gateway")
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self._runtime.events.listeners += (self,)
@@ -87,6 +93,7 @@ class Metrics(Collector):
         if isinstance(event, Part) and self._openings.opens(event):
             enforced = "true" if getattr(event, "enforced", True) else "false"
             self._interventions(agent, event.monitor, event.kind, action_of(event), enforced).inc()
+            self._actions(action_of(event), enforced).inc()
         match event:
             case events.TurnCommitted():
                 self._turns(agent, event.provider).inc()
