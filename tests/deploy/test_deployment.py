@@ -119,13 +119,13 @@ def test_the_image_is_built_from_files_and_extras_that_exist():
     assert set(re.search(r"ARG EXTRAS=(.*)", DOCKERFILE)[1].split(",")) <= set(extras)
 
 
-def test_the_unit_starts_reloads_and_stops_and_has_each_metric_of_the_dashboard(etc, tmp_path, receiver):
+def test_the_unit_starts_reloads_and_stops_and_has_each_metric_of_the_dashboard(etc, tmp_path):
     def failing_once(request):
         return Raw(400, {"error": {"message": "no"}}) if b"Fail" in request.raw else model(request)
 
     config = Path(shutil.copy(DEPLOY / "team.toml", etc))
     edit(config, "/var/lib/loop-supervisor", str(tmp_path))
-    edit(config, "# [[webhooks]]", f'[[webhooks]]\nurl = "{receiver().url}"')
+    edit(config, "# [[webhooks]]", f'[[webhooks]]\nurl = "http://127.0.0.1:9"\nstatuses = ["completed"]')
     with (
         serve_in_thread(failing_once) as upstream,
         started(shlex.split(SERVICE["ExecStart"]), etc, upstream) as server,

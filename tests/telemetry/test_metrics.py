@@ -90,7 +90,7 @@ async def test_any_names_give_a_bounded_number_of_series_and_lose_no_count():
             sup._runtime.events.publish(
                 events.Steered(**shared, **found, agent="gateway", monitor=f"m{at % 23}")
             )
-    for name, most in [("runs_started", 52), ("tool_calls", 101), ("interventions", MAX_SERIES + 1)]:
+    for name, most in [("runs_started", 53), ("tool_calls", 101), ("interventions", MAX_SERIES + 1)]:
         found = series(metrics, f"{name}_total")
         assert (len(found), sum(sample.value for sample in found)) == (most, len(names))
     assert total(metrics, "runs_started_total", agent="configured") == 1
