@@ -25,8 +25,8 @@ from supervisor.messages import Image, Message, Reasoning, Text, ToolCall
 
 _MESSAGES = 1000
 """The monitors remember no more than this."""
-NO_TRANSCRIPT = "the journal keeps no transcript of its run"
-_RIGHT_STEER = "a steer that was right ends before any stop, so it would count as a missed loop"
+NO_TRANSCRIPT = "the journal keeps no transcript of the run"
+_RIGHT_STEER = "a steer that was right ends before any stop, and would count as a missed loop"
 
 
 class Recorded(Struct, frozen=True):

@@ -12,10 +12,12 @@ from supervisor._turn import clock
 from supervisor.policy import Policy
 from supervisor.testing import Reply, Scripted, call
 from tests.gateway.kit import fetch
+from tests.journal.conftest import path
 from tests.operations import traffic
 from tests.operations.kit import ANSWER, server
 from tests.operations.traffic import CHORUS, OBSERVE, Step, calls, enforcing, loop, poll
 
+__all__ = ["path"]
 pytestmark = pytest.mark.anyio
 ODD = 'mcp.jobs "status"\\\n\u202e é'
 POLLS = {"signature": {"poll_tools": ["job_status"]}}
@@ -174,9 +176,8 @@ async def test_the_time_between_a_clients_calls_counts_as_it_did_live(team, monk
 
 
 async def test_it_says_when_no_setting_helps_or_none_is_needed(team, journal):
-    same = [Step(Reply("I am afraid that I cannot find that anywhere in the house."), "Go on.")] * 6
     async with team() as observing:
-        number = await observing.play("echo", same)
+        number = await observing.play("echo", traffic.echoes(6))
         asked = await observing.play(
             "chat", [Step(Reply("Yes."), f"Is {each} a tree?") for each in ("oak", "elm")], preset="chat"
         )
@@ -189,6 +190,28 @@ async def test_it_says_when_no_setting_helps_or_none_is_needed(team, journal):
     assert stop.why.startswith("No setting that was tried lets it pass")
     assert "only a steer" in steer.why
     assert "still asks for chat" in chat.why
+    traffic.forget_transcript(journal, "echo")
+    assert "keeps no transcript" in found_in(journal, "echo", number, Policy()).why
+
+
+async def test_an_unnamed_conversation_gets_its_setting_from_either_store(path, tmp_path):
+    async with traffic.team(path, tmp_path) as observing:
+        await observing.play("stuck", loop(times=4), named=False)
+        number = await observing.play("good", poll(), named=False)
+        setting = await observing.setting(observing.run, number)
+    assert (setting["changes"]["policy"], changed(setting)) == (POLLS, {observing.run: ("freed", None)})
+    assert (setting["effect"]["stopped"], setting["effect"]["replayed"]) == (2, 2)
+
+
+async def test_only_one_models_table_is_changed_if_that_keeps_another_models_loop_stopped(team):
+    song, babble = [Step(Reply(CHORUS * 14))], [Step(Reply("And so on, and on and on it goes. " * 16))]
+    async with team() as observing:
+        await observing.play("babble", babble, model="tiny")
+        setting = await observing.setting("good", await observing.play("good", song, model="big[1m]"))
+    assert setting["changes"] == {"policy": {"models": {"big[[]1m]": {"stream": {"repeat_chars": 650}}}}}
+    async with team(enforcing(OBSERVE, setting)) as enforced:
+        assert await enforced.play("again", song, model="big[1m]") is None
+        assert await enforced.play("more", babble, model="tiny")
 
 
 async def test_only_so_many_runs_are_replayed_and_the_marked_ones_come_first(team, journal, monkeypatch):

@@ -1,7 +1,8 @@
 """Conversations that go the same way each time, so that one can be observed and then enforced."""
 
+import sqlite3
 import tomllib
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import NamedTuple
 
 import tomli_w
@@ -38,6 +39,16 @@ def loop(tool="read", times=30):
     return calls(tool, "Error: no such file or directory.", times, path="notes.txt")
 
 
+def echoes(times):
+    """Its first intervention is a steer, and the others are stops."""
+    return [Step(Reply("I am afraid that I cannot find that anywhere in the house."), "Go on.")] * times
+
+
+def forget_transcript(journal, run):
+    with closing(sqlite3.connect(journal)) as database, database:
+        database.execute("DELETE FROM records WHERE run = ? AND kind = 'message'", (run,))
+
+
 class Model(Scripted):
     """Gives the step that its client has come to. It insists on a step that the gateway stops."""
 
@@ -49,14 +60,16 @@ class Model(Scripted):
 class Team:
     def __init__(self, running, model):
         self.running, self._model = running, model
+        self.run = None
+        """The id of the conversation that was played last."""
 
-    async def play(self, name, steps, *, between=lambda: None, **headers):
+    async def play(self, name, steps, *, between=lambda: None, named=True, model="small", **headers):
         """Return the first stop, if there is one. The conversation ends in an answer, unless it is halted."""
         history = [{"role": "user", "content": f"Please see to {name}."}]
-        headers = {"x-supervisor-run": name} | {f"x-supervisor-{key}": each for key, each in headers.items()}
+        headers = {f"x-supervisor-{key}": each for key, each in (headers | {"run": name * named}).items()}
         for step in [*steps, Step(Reply(ANSWER))]:
             self._model.step = step
-            answer = await fetch(self.running, "openai", {"model": "small", "messages": history}, headers)
+            answer = await fetch(self.running, "openai", {"model": model, "messages": history}, headers)
             if answer.status != 200:
                 assert answer.json["error"]["code"] == "supervisor_halted"
                 break
@@ -66,7 +79,8 @@ class Team:
             if not made:
                 history.append({"role": "user", "content": step.answer or "Thanks. Where was the dog?"})
             between()
-        return next(iter(await self.stops(name)), None)
+        self.run = answer.headers.get("x-supervisor-run", name)
+        return next(iter(await self.stops(self.run)), None)
 
     async def stops(self, run):
         found = (await fetch(self.running, f"/api/runs/{run}/timeline")).json["interventions"]
@@ -83,9 +97,10 @@ class Team:
 
 
 @asynccontextmanager
-async def team(journal, folder, config=OBSERVE):
+async def team(journal, folder, config=OBSERVE, **table):
     (folder / "config.toml").write_text(config, "utf-8")
-    async with gateway(journal, model := Model(), policy=load_policy(folder / "config.toml")) as running:
+    policy = load_policy(folder / "config.toml")
+    async with gateway(journal, model := Model(), policy=policy, **table) as running:
         yield Team(running, model)
 
 

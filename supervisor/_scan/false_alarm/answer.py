@@ -125,7 +125,7 @@ def _answer(proposal: Proposal, effect: Effect, notes: list[str]) -> Answer:
 
 
 def _described(setting: Setting, new: Any) -> str:
-    scope = "" if setting.model is None else f" on the model {setting.model}"
+    scope = "" if setting.model is None else f" under the pattern {setting.model} in [policy.models]"
     if setting.reach == "poll":
         return f"declares {new[0]} a poll{scope}, so that time bounds its calls and no count does"
     if setting.path == ("preset",):

@@ -23,10 +23,10 @@ function sendMark(page, number, verdict) {
     } catch (error) {
       marking.problems.set(number, sentence(`the mark was not saved: ${error.message}`));
     }
+    await page.reread();
     if (marking.wanted.get(number) === wish) marking.wanted.delete(number);
     marking.settings.clear(); // Any mark may change which setting is best.
     for (const show of marking.shown.values()) show();
-    page.reread();
   });
 }
 
