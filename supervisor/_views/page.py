@@ -1,4 +1,4 @@
-"""The one page that is both the dashboard and a scan's report. It loads nothing."""
+"""The one page that is the dashboard, a scan's report and a period's report. It loads nothing."""
 
 import base64
 import functools
@@ -8,7 +8,7 @@ from importlib import resources
 from supervisor._journal.codec import encode
 
 _FOLDER = resources.files("supervisor._views") / "web"
-_FIRST, _LAST = ("dom.js", "words.js", "source.js", "style.css"), ("app.js",)
+_FIRST, _LAST = ("dom.js", "words.js", "source.js", "filters.js", "style.css"), ("app.js",)
 """The scripts share one scope. Those between these two groups use each other only inside functions."""
 
 

@@ -84,7 +84,7 @@ async def test_a_halted_run_is_found_marked_and_reopened_by_keyboard(page, journ
         [lambda asked: ANSWER if "yaml" in asked.messages[-1].text[:20] else call("run_tests", path="tests")]
     )
     async with server(journal, big, stuck(), agents=[fixer()]) as served:
-        await page.goto(served.api.url)
+        await page.goto(f"{served.api.url}/#/runs")
         await expect(page.get_by_text("No runs yet")).to_be_visible()
         await served.finished(fixer())
         await served.finished(Agent("writer", provider="p0"), "yaml")
@@ -127,7 +127,12 @@ async def test_a_phone_needs_no_sideways_scrolling_in_either_theme(page, journal
     dead = Scripted([ProviderError("auth", "k" * 300)])
     async with server(journal, dead, stuck(), agents=[fixer()]) as served:
         run = await served.finished(fixer(), "x" * 500)
-        for route, shown in (("", "halted"), (f"runs/{run}", FAILURE), ("providers", "Its breaker is open")):
+        for route, shown in (
+            ("", "halted"),
+            ("runs", "halted"),
+            (f"runs/{run}", FAILURE),
+            ("providers", "Its breaker is open"),
+        ):
             await page.goto(f"{served.api.url}/#/{route}")
             await expect(page.get_by_text(shown).first).to_be_visible()
             assert await page.evaluate("document.documentElement.scrollWidth") <= 340, route
@@ -150,12 +155,12 @@ async def test_the_page_asks_for_the_token_and_outlives_a_restart(page, journal,
         await expect(page.get_by_text("not accepted")).to_be_visible()
         await page.get_by_label("Token").fill(TOKEN)
         await press(page, "Open the dashboard")
-        await expect(page.locator("tbody tr")).to_have_count(1)
+        await expect(page.locator(".runs tbody tr")).to_have_count(1)
     await expect(page.get_by_role("alert")).to_contain_text("may be out of date")
-    await expect(page.locator("tbody tr")).to_have_count(1)
+    await expect(page.locator(".runs tbody tr")).to_have_count(1)
     async with server(journal, port=int(served.api.url.rpartition(":")[2])) as served:
         await served.finished(Agent("second", provider="p0"))
-        await expect(page.locator("tbody tr")).to_have_count(2)
+        await expect(page.locator(".runs tbody tr")).to_have_count(2)
         await expect(page.get_by_role("alert")).to_be_empty()
         await page.goto(f"{served.api.url}/#/runs/nope%")
         await expect(page.get_by_text("The journal has no run 'nope%'")).to_be_visible()
@@ -172,10 +177,21 @@ async def test_long_lists_and_transcripts_are_paged(page, journal):
         run = await served.finished(Agent("long", provider="p0", tools=[note]), "Take notes")
         for _ in range(55):
             await served.finished(Agent("short", provider="p0"))
-        await page.goto(served.api.url)
+        await page.set_viewport_size({"width": 1280, "height": 400})
+        await page.goto(f"{served.api.url}/#/runs")
         await expect(page.locator("tbody tr")).to_have_count(50)
         await press(page, "Next")
         await expect(page.locator("tbody tr")).to_have_count(6)
+        last = page.locator("tbody tr").last
+        for back in (page.go_back, page.get_by_role("link", name="← Runs").click):
+            await last.scroll_into_view_if_needed()
+            assert (scroll := await page.evaluate("scrollY")) > 0
+            await last.locator(".when").click()
+            await expect(page.locator("header.run")).to_be_visible()
+            await back()
+            await expect(last.get_by_role("link", name="Take notes")).to_be_focused()
+            await expect(page.get_by_text("56 runs, page 2")).to_be_visible()
+            assert await page.evaluate("scrollY") == scroll
         await page.get_by_role("searchbox").fill(run[:8])
         await expect(page.locator("tbody tr")).to_have_count(1)
         await page.get_by_role("link", name="long").click()

@@ -52,7 +52,7 @@ async def test_in_the_dashboard(page, journal):
     async with server(journal, hostile_model()) as served:
         await hostile_run(served)
         await page.goto(served.api.url)
-        await page.get_by_role("link", name="</script><script>").click()
+        await page.locator(".latest").get_by_role("link", name="</script><script>").click()
         await assert_all_is_text(page)
 
 
@@ -66,7 +66,11 @@ async def test_in_the_report(page, journal):
     await expect(page.get_by_text("1 conversation read: 1 got stuck")).to_be_visible()
     await page.get_by_text("1 input could not be read").click()
     await expect(page.locator("details li")).to_contain_text("<img src=x>.json")
+    await expect(page.locator("tbody .pill")).to_have_text("would stop")
+    await page.get_by_role("link", name="Would stop 1").click()
+    await expect(page.locator(".tabs [aria-current]")).to_have_text("Would stop 1")
     await page.get_by_role("link", name=run).click()
+    await expect(page.locator("header.run .pill")).to_have_text("would stop")
     summary = page.get_by_role("region", name="Summary")
     await expect(summary.get_by_role("heading", name="What it spent in loops")).to_be_visible()
     await expect(summary).to_contain_text("2 turns and")

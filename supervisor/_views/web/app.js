@@ -1,99 +1,139 @@
 // Which view is shown, and keeping it up to date.
+//
+// A view has an `element`, a `title`, and `update()`, which reads its data and draws it. `events` is the query of the
+// events that call for an update. One whose data is `costly` to read is updated less often.
 
-const [main, trouble, linkState] = ["main", "#trouble", "#link"].map((selector) => document.querySelector(selector));
+const [main, trouble, linkState, accessNotice] = ["main", "#trouble", "#link", "#access"].map((selector) => document.querySelector(selector));
 const rest = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-let [view, listening, updating, queued, notBefore, nudged] = [null, null, null, null, 0, false];
+/** The visit to the current address: its view, and how far the updates of that view have got. */
+let visit = null;
+let [listening, offline] = [null, false];
+/** Where the reader was on each address that they have left. */
+const placesLeft = new Map();
 
-function tokenForm() {
-  const field = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
-  const submit = (event) => (event.preventDefault(), source.useToken(field.value.trim()), route());
-  return h(
-    "form.card.sign-in",
-    { submit },
-    h("h1", "This server needs its token"),
-    h("p", "It is the value of ", h("code", "SUPERVISOR_TOKEN"), " where the server runs. This tab keeps it until it is closed."),
-    source.hasToken() && h("p.problem", { role: "alert" }, "That token was not accepted."),
-    h("label", "Token", field),
-    h("button.primary", { type: "submit" }, "Open the dashboard"),
-  );
+function showTrouble() {
+  const fault = main.contains(visit.view?.element) ? visit.fault : null;
+  const said = fault?.message ?? (offline && !visit.signingIn && "the server has stopped sending updates");
+  const advice = fault?.status === 400 ? "" : " What you see may be out of date; trying again.";
+  draw(trouble, [said, advice], () => said && h("p", sentence(said), advice));
 }
 
-async function update() {
-  const [shown, began] = [view, performance.now()];
-  let fault = null;
-  try {
-    await shown?.update();
-  } catch (error) {
-    if (!(error instanceof Refusal)) console.error(error);
-    fault = error;
-  }
-  // A view that is slow to make is made less often.
-  notBefore = performance.now() + Math.max(300, 3 * (performance.now() - began));
-  if (!shown || shown !== view) return;
-  const passing = fault && shown.element.isConnected && ![401, 404].includes(fault.status);
-  draw(trouble, passing ? fault.message : "", (said) => said && h("p", `${sentence(said)} What you see may be out of date; trying again.`));
-  if (fault?.status === 401) {
-    view = null;
+function showView({ view, place, navigated }) {
+  keepingFocus(() => main.replaceChildren(view.element));
+  if (place?.key) main.querySelector(`[data-key="${CSS.escape(place.key)}"]`)?.focus({ preventScroll: true });
+  if (navigated && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  scrollTo(0, place?.scroll ?? 0);
+}
+
+/** The view is kept meanwhile, and so is whatever has been typed in it. */
+function signIn(fault) {
+  visit.signingIn = true;
+  listen();
+  main.replaceChildren(tokenForm(fault, () => ((visit.signingIn = false), refresh(), listen())));
+  main.querySelector("input").focus();
+}
+
+async function read(current) {
+  if (source.readOnly === null) await source.identify();
+  if (current !== visit) return;
+  if (current.readOnly !== source.readOnly) {
+    current.readOnly = source.readOnly;
+    current.view = current.make();
     listen();
-    main.replaceChildren(tokenForm());
-    main.querySelector("input").focus();
-  } else if (fault && !passing) {
-    const title = fault.status === 404 ? "Not found" : "This page cannot be shown yet";
-    main.replaceChildren(emptyState(title, sentence(fault.message), h("a", { href: "#/" }, "Back to the list")));
-  } else if (!fault) {
-    if (!shown.element.isConnected) {
-      keepingFocus(() => main.replaceChildren(shown.element));
-      if (!main.contains(document.activeElement) && shown.navigated) main.focus({ preventScroll: true });
-      scrollTo(0, 0);
-    }
-    document.title = `${visible(shown.title)} · loop-supervisor`;
   }
+  await current.view.update();
 }
 
-/** Resolves once the view shows data that was read after this call. */
-function refresh() {
-  if (updating) return (queued ??= updating.then(() => ((queued = null), refresh())));
-  return (updating = update().finally(() => (updating = null)));
+async function update(current) {
+  if (current !== visit || current.signingIn) return;
+  const began = performance.now();
+  const fault = await read(current).then(() => null, (error) => error);
+  if (current !== visit) return;
+  if (fault && !(fault instanceof Refusal)) console.error(fault);
+  const { view } = current;
+  // A view that is slow to make is made less often.
+  const [least, times] = view?.costly ? [2000, 10] : [300, 3];
+  const now = performance.now();
+  Object.assign(current, { fault, readAt: now, notBefore: now + Math.max(least, Math.min(times * (now - began), fault ? 0 : 30_000)) });
+  main.ariaBusy = null;
+  if (fault && needsToken(fault)) {
+    signIn(fault);
+  } else if (!fault) {
+    if (!view.element.isConnected) showView(current);
+    document.title = `${visible(view.title)} · loop-supervisor`;
+  } else if (fault.status === 404 || !view?.element.isConnected) {
+    const title = { 400: "This address is not valid", 404: "Not found" }[fault.status] ?? "This page cannot be shown yet";
+    keepingFocus(() => main.replaceChildren(emptyState(title, sentence(fault.message), h("a", { href: runsLink({}), "data-key": "list" }, "Back to the list"))));
+  }
+  draw(accessNotice, Boolean(source.live && source.readOnly), (shown) => shown && readOnlyNotice(refresh));
+  showTrouble();
 }
 
-async function nudge() {
-  if (nudged) return;
-  nudged = true;
-  await updating;
-  await rest(notBefore - performance.now());
-  nudged = false;
-  refresh();
+/** Resolves once the view shows data that was read after this call, or has been left. */
+function refresh(current = visit) {
+  if (current.updating) return (current.queued ??= current.updating.then(() => ((current.queued = null), refresh(current))));
+  return (current.updating = update(current).finally(() => (current.updating = null)));
+}
+
+/** Update soon. Without `news`, only the time and other people's marks can have changed. */
+async function nudge(news) {
+  const current = visit;
+  const fresh = current.view?.costly && !current.fault && performance.now() - current.readAt < 30_000;
+  if (current.nudged || (fresh && !news)) return;
+  current.nudged = true;
+  await current.updating;
+  await rest(current.notBefore - performance.now());
+  current.nudged = false;
+  refresh(current);
 }
 
 /** A hidden tab does not listen, since a browser has only six connections to a server. */
 async function listen() {
   listening?.abort();
   const { signal } = (listening = new AbortController());
-  const say = (state) => signal.aborted || draw(linkState, state, () => state && h(`span.${state.toLowerCase()}`, state));
-  say("");
-  while (source.live && view && !document.hidden && !signal.aborted) {
-    await source.listen(view.events, signal, () => (say("Live"), nudge())).catch(() => {});
+  const say = (state) => {
+    offline = state === "Offline";
+    draw(linkState, state, () => state && h(`span.${state.toLowerCase()}`, state));
+    showTrouble();
+  };
+  say(offline && !visit.signingIn ? "Offline" : "");
+  while (source.live && !visit.signingIn && !document.hidden && !signal.aborted) {
+    await source.listen(visit.view?.events ?? {}, signal, (news) => (say("Live"), nudge(news))).catch(() => {});
+    if (signal.aborted) return;
+    // A stream that is refused for want of a token is not an outage, and the update will find that out.
+    await Promise.race([refresh(), rest(500)]);
     if (signal.aborted) return;
     say("Offline");
-    nudge();
     await rest(1500);
   }
 }
 
-/** Stands in for a view until the server has said what the token may do. */
-const identifying = () => ({ element: h("div"), events: {}, update: () => source.identify().then(() => route()) });
+/** The section of the page that an address is in, and how to make its view. */
+function viewAt(hash) {
+  const [path, given] = hash.slice(1).split(/\?(.*)/s);
+  const query = new URLSearchParams(given);
+  const id = new URLSearchParams(`id=${/^\/runs\/(.+)/.exec(path)?.[1].replaceAll("+", "%2B") ?? ""}`).get("id");
+  if (id && source.run) return { section: "Runs", isRun: true, make: () => runView(id) };
+  if (path === "/providers" && source.live) return { section: "Providers", make: providersView };
+  const listed = source.scan || path.startsWith("/runs") || query.has("show") || query.has("search");
+  return listed ? { section: "Runs", make: runsView } : { section: "Overview", make: () => overviewView(query) };
+}
 
 function route(event) {
-  const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
-  const id = new URLSearchParams(`id=${/^\/runs\/(.+)/.exec(path)?.[1].replaceAll("+", "%2B") ?? ""}`).get("id");
-  const section = path === "/providers" && source.live ? "Providers" : "Runs";
-  view = source.readOnly === null ? identifying() : id ? runView(id) : section === "Providers" ? providersView() : runsView(new URLSearchParams(query));
-  view.navigated = Boolean(event);
-  const links = source.live ? { Runs: "#/", Providers: "#/providers" } : {};
-  draw(document.querySelector(".top nav"), section, () =>
+  if (main.contains(visit?.view?.element)) {
+    placesLeft.set(new URL(event.oldURL).hash, { scroll: scrollY, key: document.activeElement?.dataset.key });
+  }
+  // Only an entry of the history that has been shown before has a state.
+  const returning = history.state || (visit?.isRun && location.hash === listLink);
+  history.replaceState({ shown: true }, "");
+  source.dropReads?.();
+  visit = { ...viewAt(location.hash), navigated: Boolean(event), place: returning ? placesLeft.get(location.hash) : null };
+  const links = source.scan ? {} : { Overview: "#/", Runs: runsLink({}), ...(source.live && { Providers: "#/providers" }) };
+  draw(document.querySelector(".top nav"), visit.section, (section) =>
     Object.entries(links).map(([name, href]) => h("a", { href, "aria-current": name === section && "page", "data-key": `view ${name}` }, name)));
+  main.ariaBusy = "true";
   refresh();
-  listen();
+  if (!visit.view) listen(); // It waits for the server to say who is asking, and the server may be down.
 }
 
 function useTheme(theme) {
@@ -105,6 +145,7 @@ document.querySelector("#theme").addEventListener("click", () => {
   useTheme(remembered("localStorage", "supervisor-theme", now === "dark" ? "light" : "dark"));
 });
 useTheme(remembered("localStorage", "supervisor-theme"));
+history.scrollRestoration = "manual";
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", listen);
 main.append(h("p.empty.loading", "Loading…"));

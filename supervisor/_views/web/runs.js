@@ -1,112 +1,185 @@
 // The list of runs, or of a report's conversations.
 
 const ROWS = 50;
-const GROUPS = source.live
-  ? { All: "", "Needs attention": "halted,failed,paused,interrupted", Active: "queued,running,waiting", Idle: "idle", Completed: "completed", Cancelled: "cancelled" }
-  : { All: "", "Would stop": "stopped", "Would steer": "steered", Clean: "clean" };
-const SAVED_METHOD = source.live
-  ? "Saved is an upper estimate: a cut reply could have run on to its token limit, and a halted run to the end of its budget. Retries are not deducted."
-  : "A loop is counted from its onset until the next progress or a person's word. Tokens are the log's own where it has them.";
+const TYPING_PAUSE_MS = 150;
 
 /** The list as it was last seen, for the way back from a run. */
-let listLink = "#/";
+let listLink = "#/runs";
 
-function runRow(run) {
-  const cell = (kind, label, ...content) => h(`td.${kind}`, { "data-label": label }, content);
-  const spend = run.usage && [`${run.usage.estimated ? "~" : ""}${brief(run.tokens)}`, run.cost > 0 && h("small", `cost ${money(run.cost)}`)];
-  const link = h("a", { href: runLink(run.id), "data-key": run.id }, excerpt(run.agent, 80));
-  return h(
-    "tr",
-    { click: (event) => event.target.closest("a") || !getSelection().isCollapsed || link.click() },
-    h("td.name", link, h("small", excerpt(run.place ?? run.id, 80), run.parent && " · child"), (run.project || run.date) && h("small", excerpt([run.date, run.project].filter(Boolean).join(" · "), 80))),
-    h("td.state", pill(run.status), run.detail && h("small", excerpt(run.detail, 110))),
-    cell("word", source.live ? "Provider" : "Model", excerpt(run.provider ?? "–", 40)),
-    cell("number", "Turns", whole(run.turns)),
-    source.live && cell("number", "Tokens", run.tokens || !run.turns ? spend : "–"),
-    cell("number", "Interventions", run.interventions ? whole(run.interventions) : "–"),
-    source.live
-      ? cell("number", "Saved", run.saved_tokens ? `≤ ${brief(run.saved_tokens)}` : "–")
-      : cell("number", "Tokens in loops", run.wasted ? whole(run.wasted_tokens) : "–"),
-    cell("trend", "loopy_value", sparkline(run.trend, run.loopy_value)),
-    source.live && cell("word.when", "Last active", h("span", { title: clock(run.updated) }, run.ago)),
-  );
+const kindInWords = (kind) => kind.replaceAll("_", " ");
+
+/** Its outcome, and what became of a stop. */
+function outcomePills(run) {
+  if (run.outcome === "clean") return pill("clean");
+  return h("span.pills", pill(run.outcome), " ", run.recovered && pill("recovered"), " ", run.wrong && pill("false-alarm", "marked wrong"));
 }
 
-function noRuns(filtered) {
-  if (filtered) return emptyState("Nothing matches", h("a", { href: "#/" }, "Show everything"));
-  if (!source.live) return emptyState("No conversations were found", "The files that were scanned held none that could be read.");
+/** What the run was asked to do, and under it who ran it. A period's report has no page to link to. */
+function nameCell(run) {
+  const about = source.scan ? [run.place, run.date, run.project] : [run.task && agentOf(run), run.id, run.parent && "child"];
+  const lines = [
+    h("b", { dir: "auto" }, excerpt(run.task || agentOf(run), 110)),
+    h("small", about.filter(Boolean).map((each) => excerpt(each, 80)).join(" · ")),
+  ];
+  return source.run ? h("a.run-name", { href: runLink(run.id), "data-key": run.id }, lines) : h("span.run-name", lines);
+}
+
+function tokensSpent(run) {
+  if (!run.tokens && run.turns) return "–";
+  return [
+    `${run.usage.estimated ? "~" : ""}${brief(run.tokens)}`,
+    run.loop_tokens > 0 && h("small.in-loops", `${brief(run.loop_tokens)} in loops`),
+    run.cost > 0 && h("small", `cost ${money(run.cost)}`),
+  ];
+}
+
+// Each column's heading, class and content.
+const RUN_COLUMNS = [
+  ["Run", "name", (run) => [nameCell(run), run.detail && run.detail !== run.status && h("small.why", excerpt(run.detail, 110))]],
+  ["User", "word", (run) => excerpt(run.user ?? "–", 40)],
+  ["Model", "word", (run) => excerpt(run.model ?? run.provider ?? "–", 40)],
+  ["Outcome", "verdicts", (run) => [outcomePills(run), run.kind && h("small", kindInWords(run.kind), run.tool && ` · ${excerpt(run.tool, 40)}`)]],
+  ["Status", "state", (run) => h(`span.status.${run.status}`, run.status)],
+  ["Turns", "number", (run) => whole(run.turns)],
+  ["Tokens", "number", tokensSpent],
+  ["loopy_value", "trend", (run) => sparkline(run.trend, run.loopy_value)],
+  ["Last active", "when", (run) => (source.live ? h("span", { title: clock(run.updated) }, run.ago) : minute(run.updated))],
+];
+const SCAN_COLUMNS = [
+  ["Conversation", "name", nameCell],
+  ["Verdict", "verdicts.wide", (run) => [outcomePills(run), run.detail && h("small", excerpt(run.detail, 110))]],
+  ["Model", "word", (run) => excerpt(run.provider ?? "–", 40)],
+  ["Turns", "number", (run) => whole(run.turns)],
+  ["Interventions", "number", (run) => (run.interventions ? whole(run.interventions) : "–")],
+  ["Tokens in loops", "number", (run) => (run.wasted ? whole(run.wasted_tokens) : "–")],
+  ["loopy_value", "trend", (run) => sparkline(run.trend, run.loopy_value)],
+];
+
+function runTable() {
+  const columns = source.scan ? SCAN_COLUMNS : RUN_COLUMNS;
+  const body = h("tbody");
+  const element = h("table.runs", h("thead", h("tr", columns.map(([name, kind]) => h(`th.${kind}`, { scope: "col" }, name)))), body);
+  // The link gets the focus, so that Back can return to its row.
+  const click = (event) => {
+    const link = event.currentTarget.querySelector("a");
+    if (!link || !getSelection().isCollapsed) return;
+    link.focus({ preventScroll: true });
+    if (!event.target.closest("a")) link.click();
+  };
+  const row = (run) => h("tr", { click }, columns.map(([name, kind, content]) => h(`td.${kind}`, { "data-label": kind !== "name" && name }, content(run))));
+  return {
+    element,
+    show(runs) {
+      element.hidden = !runs.length;
+      drawEach(body, runs.map((run) => ({ ...run, ago: ago(run.updated) })), row);
+    },
+  };
+}
+
+function noRunsYet() {
+  if (source.scan) return emptyState("No conversations were found", "The files that were scanned held none that could be read.");
+  if (source.period) return emptyState("No conversations in this period", "None in the journal was last active then.");
   return emptyState(
     "No runs yet",
-    ["Set an agent's base URL to ", h("code", new URL("v1", location.href).href), ","],
+    ["Set an agent's base URL to ", h("code", new URL("v1", location.href).href), source.hasToken() && ", with a key of this gateway as its API key", ","],
     ["or start ", h("code", "supervisor run CONFIG"), " with this server's journal."],
     "Runs appear here as they start.",
   );
 }
 
-function reportNotes({ time, summary, problems, unread }) {
+function scanNotes({ time, summary, problems, unread }) {
   return [
     h("p.task", `${summary.slice(0, unread ? -1 : undefined).join(" ")} Scanned ${clock(time)}.`),
     unread > 0 && folded(new Set(), "problems", h("span.problem", `${count(unread, "input")} could not be read`), () => h("ul", problems.map((each) => h("li", each)))),
   ];
 }
 
-function runsView(query) {
-  const group = Object.hasOwn(GROUPS, query.get("show") ?? "") ? query.get("show") : "All";
-  const cursors = [null];
-  const linkTo = (show, search) => {
-    const given = new URLSearchParams({ ...(show !== "All" && { show }), ...(search && { search }) });
-    return given.size ? `#/?${given}` : "#/";
+function rowsLeftOut({ runs, left_out: { flagged, clean } }) {
+  const parts = [flagged > 0 && `${count(flagged, "conversation")} with an intervention`, clean > 0 && count(clean, "clean conversation")].filter(Boolean);
+  return parts.length > 0 && h(
+    "p.banner.paused",
+    `To stay small, this file leaves the oldest rows out of its lists: ${parts.join(" and ")}. `,
+    `The overview counts them all. The counts here are of the ${whole(runs.length)} that are listed.`,
+  );
+}
+
+/** The buttons beside a page's title, and the line that says how they fared. */
+function pageActions() {
+  const [element, outcome] = [h("div.buttons"), h("p.outcome", { role: "status" })];
+  let agents = source.readOnly ? [] : null;
+  return {
+    element,
+    outcome,
+    async update() {
+      if (!source.live) return;
+      agents ??= (await source.agents()).agents;
+      draw(element, agents, () => [marksExporter(outcome), agents.length > 0 && launcher(agents)]);
+    },
   };
-  const input = () => {
-    cursors.length = 1;
-    history.replaceState(null, "", (listLink = linkTo(group, search.value)));
-    refresh();
-  };
-  const hint = source.live ? "Search by agent or id" : "Search by id, file or project";
-  const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, value: query.get("search"), maxlength: 200, input });
-  const columns = source.live
-    ? ["Run", "Status", "Provider", "#Turns", "#Tokens", "#Interventions", "#Saved tokens", "loopy_value", "Last active"]
-    : ["Conversation", "Verdict", "Model", "#Turns", "#Interventions", "#Tokens in loops", "loopy_value"];
-  const [tabs, body, nothing, pager, outcome] = [h("nav.tabs", { "aria-label": "Filter" }), h("tbody"), h("div"), h("div.pager"), h("p.outcome", { role: "status" })];
-  const table = h("table.runs", h("thead", h("tr", columns.map((name) => h(name[0] === "#" ? "th.number" : "th", { scope: "col" }, name.replace("#", ""))))), body);
-  const [actions, method] = [h("div.buttons"), h("p.muted.footnote", SAVED_METHOD)];
-  const title = source.live ? "Runs" : "Scan report";
-  let agents;
-  listLink = linkTo(group, search.value);
+}
+
+function runsView() {
+  const query = new URLSearchParams(location.hash.split(/\?(.*)/s)[1]);
+  let filters = filtersIn(query);
+  /** The cursor of each page after the first, up to this one. The last but one is the way back. */
+  let pages = query.get("pages")?.split(".").filter(Boolean) ?? [];
+  let typing;
+  const linkTo = (cursors) => runsLink({ ...filters, pages: cursors.join(".") });
+  function change(name, value) {
+    filters = { ...without(filters, [name]), ...(value && { [name]: value }) };
+    pages = [];
+    history.replaceState(history.state, "", (listLink = linkTo(pages)));
+    draw(chips, filters, filterChips);
+    if (listed) draw(tabs, [filters, listed], () => filterTabs(filters, listed));
+    clearTimeout(typing);
+    typing = setTimeout(refresh, TYPING_PAUSE_MS);
+  }
+  const hint = source.scan ? "Search by id, file or project" : "Search tasks, names and ids";
+  const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, value: filters.search, maxlength: 200, "data-key": "search", input: () => change("search", search.value) });
+  const box = (name, label) => h("label", h("input", { type: "checkbox", checked: name in filters, "data-key": `only ${name}`, change: (event) => change(name, event.target.checked && "1") }), label);
+  const [tabs, chips, nothing, pager, range] = [h("div.choices"), h("div.chips"), h("div"), h("div.pager"), h("p.muted", { role: "status" })];
+  const [table, actions] = [runTable(), pageActions()];
+  const title = source.scan ? "Scan report" : "Runs";
+  let listed;
+  listLink = location.hash || "#/";
 
   return {
     title,
     events: {},
     element: h(
       "article",
-      h("div.title", h("h1", title), actions),
-      outcome,
-      source.report && reportNotes(source.report),
-      h("div.filters", tabs, search),
-      h("section.card.flush", table, nothing),
-      h("div.foot", method, pager),
+      h("div.title", h("h1", title), actions.element),
+      actions.outcome,
+      source.scan && scanNotes(source.scan),
+      source.period && rowsLeftOut(source.period),
+      h("div.filters", search, !source.scan && [box("recovered", "Recovered"), box("wrong", "Marked wrong")], chips),
+      tabs,
+      h("section.card.flush", table.element, nothing),
+      h("div.foot", range, pager),
+      h("p.muted", source.scan
+        ? "A loop is counted from its onset until the next progress or a person's word. Tokens are the log's own where it has them."
+        : "Tokens in loops were spent after a loop's onset, while it was only observed."),
     ),
     async update() {
-      const { runs, next, counts } = await source.runs({ status: GROUPS[group], search: search.value.trim(), cursor: cursors.at(-1), limit: ROWS });
-      if (source.live) {
-        agents ??= (await source.agents()).agents;
-        draw(actions, agents, () => [marksExporter(outcome), agents.length > 0 && launcher(agents)]);
-      }
-      const size = (statuses) => (statuses ? statuses.split(",") : Object.keys(counts)).reduce((sum, each) => sum + counts[each], 0);
-      draw(tabs, [counts, search.value], () => Object.entries(GROUPS).map(([name, statuses]) => h(
-        "a",
-        { href: linkTo(name, search.value), "aria-current": name === group && "page", "data-key": name },
-        `${name} `,
-        h(`span.count${/attention|stop/.test(name) && size(statuses) ? ".urgent" : ""}`, whole(size(statuses))),
-      )));
-      table.hidden = method.hidden = !runs.length;
-      drawEach(body, runs.map((run) => ({ ...run, ago: ago(run.updated) })), runRow);
-      draw(nothing, [runs.length, size("")], () => !runs.length && noRuns(size("") > 0));
-      const move = (label, possible, change) => button(label, () => possible && (change(), refresh(), scrollTo(0, 0)), { "aria-disabled": String(!possible) });
-      draw(pager, [next, cursors], () => (next || cursors.length > 1) && [
-        h("span.muted", `Page ${cursors.length}`),
-        move("Previous", cursors.length > 1, () => cursors.length > 1 && cursors.pop()),
-        move("Next", Boolean(next), () => cursors.includes(next) || cursors.push(next)),
+      const asked = filters;
+      const [{ runs, next, statuses, outcomes, attention }] = await Promise.all([
+        source.runs({ ...asked, search: asked.search?.trim(), cursor: pages.at(-1), limit: ROWS }),
+        actions.update(),
+      ]);
+      if (asked !== filters && listed) return; // The update for the newer ones is on its way.
+      listed = { statuses, outcomes, attention };
+      draw(tabs, [filters, listed], () => filterTabs(filters, listed));
+      draw(chips, filters, filterChips);
+      table.show(runs);
+      const filtered = linkTo(pages) !== runsLink({});
+      draw(nothing, [runs.length, filtered], () => !runs.length && (filtered ? emptyState("Nothing matches", h("a", { href: runsLink({}) }, "Show everything")) : noRunsYet()));
+      const total = matching(filters, listed);
+      const place = [runs.length > 0 && total !== null && count(total, source.live ? "run" : "conversation"), (next || pages.length > 0) && `page ${pages.length + 1}`];
+      draw(range, place, () => place.filter(Boolean).join(", "));
+      const move = (label, possible, cursors) => button(label, () => possible && (location.hash = linkTo(cursors)), { "aria-disabled": String(!possible) });
+      draw(pager, [next, pages], () => (next || pages.length > 0) && [
+        move("Previous", pages.length > 0, pages.slice(0, -1)),
+        move("Next", Boolean(next), [...pages, next]),
       ]);
     },
   };

@@ -5,6 +5,7 @@ const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "
 const brief = (number) => (number < 10000 ? whole(number) : number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }));
 const sentence = (text) => (text ? text[0].toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".") : "");
 const clock = (time) => new Date(time * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const minute = (time) => new Date(time * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** Without a unit, since a price may be in any currency. */
 function money(cost) {
@@ -38,6 +39,8 @@ const ACTIONS = {
 const deed = (found) => ACTIONS[found.action][found.enforced ? 0 : 1];
 const sign = (action) => h(`span.sign.${action}`, { "aria-hidden": "true" }, ACTIONS[action][2]);
 
-const STATUS_NAMES = { stopped: "would stop", steered: "would steer" };
+// What came of a run's supervision, the gravest first.
+const OUTCOMES = { stopped: "Stopped", would_stop: "Would stop", steered: "Steered", would_steer: "Would steer", clean: "Clean" };
+const STATUS_NAMES = { would_stop: "would stop", would_steer: "would steer" };
 const pill = (status, label) => h(`span.pill.${status}`, label ?? STATUS_NAMES[status] ?? status);
 const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
