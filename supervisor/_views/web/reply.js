@@ -47,8 +47,8 @@ function liveReply(id) {
     const unseen = now?.elsewhere && now.status === "running" && !now.reply;
     element.hidden = !(now?.reply || unseen);
     element.firstChild.hidden = !now?.reply;
-    const why = run.conversation
-      ? "Another process has this conversation, so a reply in progress cannot be shown here."
+    const why = run.conversation || run.transcripts === false
+      ? `Another process has this ${run.conversation ? "conversation" : "run"}, so this server cannot see a reply in progress.`
       : "Another process has this run. A reply in progress is shown here once it has taken a few seconds.";
     draw(progress, [now, why], () => (now?.reply ? replyProgress(now.reply, now.age) : unseen && h("span.muted", why)));
     const { channel, text: released, held } = now?.reply ?? {};
