@@ -18,6 +18,7 @@ _REWRITTEN = "its client has since rewritten that part of the history"
 _SHORTENED = "the copies of the call were taken out of the reply before its client got it"
 _FROM_CODE = "the agent's own code made that call, so it is not in the transcript"
 _UNCOMMITTED = "that reply has not been committed, so the journal does not have it"
+_NOT_STORED = "the run was recorded with transcripts = false, so its messages were not stored"
 _ACTS = ("turn_committed", "tool_blocked", "tool_finished")
 
 
@@ -39,6 +40,9 @@ def intervention_page(store: Store, found: LoopDetected) -> dict[str, Any]:
 
 
 def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
+    run = store.run(found.run)
+    if run and not run.head.transcripts:
+        return Evidence(missing=_NOT_STORED)
     dropped = _dropped_attempt(store, found)
     act = next(map(decode_event, store.events(found.run, found.seq, 1, _ACTS)), None)
     commit = next(map(decode_event, store.events(found.run, found.seq, 1, ["turn_committed"])), None)
@@ -50,7 +54,6 @@ def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
     else:
         positions = list(range(first := max(found.position - look_back, 0), found.position + committed))
         messages = history(store, found.run, first, found.position + committed)
-    run = store.run(found.run)
     blocked_copy = act.call_id if found.kind == "duplicate_calls" and isinstance(act, ToolBlocked) else None
     if blocked_copy is not None and blocked_copy not in _last_calls(messages):
         return Evidence(missing=_SHORTENED)

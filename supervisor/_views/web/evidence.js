@@ -4,7 +4,6 @@ const CHANNELS = { text: "reply", reasoning: "reasoning", arguments: "call's arg
 
 /** An element that is filled once the evidence of an intervention has come. */
 function withEvidence(page, found, make) {
-  if (!page.hasTranscript) return h("div.evidence", noEvidence("this run was recorded with transcripts = false"));
   const element = h("div.evidence");
   const load = () =>
     source.evidence(page.id, found.number).then(

@@ -37,7 +37,7 @@ function providerMeaning({ state, cause, faults, answered, breaker, retry_second
 }
 
 function whereRequestsGo({ state, requests, takes_over, fallbacks, breaker }, states) {
-  if (!breaker) return !["ready", "unknown"].includes(state) && "Only another process has its settings, so this server cannot tell whether it has a fallback.";
+  if (!breaker) return ["failing", "down", "capped"].includes(state) && "Only another process has its settings, so this server cannot tell whether it has a fallback.";
   if (!requests) return null;
   if (requests === "fall_back") return `Requests go to ${takes_over}${states[takes_over] === "ready" ? "" : ", which is not known to work"}.`;
   const alone = fallbacks.length ? "No fallback of it is working" : "It has no fallback";

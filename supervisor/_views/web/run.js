@@ -135,7 +135,6 @@ function runView(id) {
         timelineOf = run.updated;
         timeline = await source.timeline(id).catch((error) => ((timelineOf = null), Promise.reject(error)));
       }
-      page.hasTranscript = run.transcripts !== false;
       await page.counts.update(run, timeline, this.element);
       const { reworded } = page.counts;
       const all = timeline.interventions.map((found) => ({ ...found, evidence: reworded(found.evidence) }));

@@ -122,7 +122,7 @@ function transcript(page) {
     },
     show(run, timeline) {
       const items = transcriptItems(run, timeline, page.counts);
-      const unstored = !page.hasTranscript;
+      const unstored = run.transcripts === false;
       const counted = run.messages.some(({ by_supervisor, text, notes }) => [by_supervisor && text, ...notes].some((each) => each && page.counts.reworded(each) !== each));
       draw(remark, unstored ? NO_TRANSCRIPT : counted ? NOTES_COUNT : "", (said) => said);
       const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted.branching", item.branch ?? "No messages yet."));
