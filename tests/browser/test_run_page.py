@@ -1,6 +1,9 @@
 """The page of one run says what is so: its counts, its figures and its header."""
 
+import json
 import re
+import sqlite3
+from contextlib import closing
 
 import openai
 import pytest
@@ -118,3 +121,34 @@ async def test_four_halts_save_once_and_not_when_wrong_or_reopened(page, journal
         await user.say("Never mind the file, and guess.").ask(running)
         await expect(summary(page)).to_contain_text("It went on after its halt")
         await expect(page.get_by_text("up to")).to_have_count(0)
+
+
+async def test_the_header_names_the_user_and_says_what_a_pause_does_to_the_client(page, journal, monkeypatch):
+    monkeypatch.setenv("ALICE_TOKEN", key := "alices-token-0123456789")
+    monkeypatch.setenv("SUPERVISOR_TOKEN", token := "operators-token-0123456789")
+    async with (
+        servers.serve(READ) as upstream,
+        gateway(journal, upstream.provider("openai"), keys={"alice": {"token_env": "ALICE_TOKEN"}}) as running,
+    ):
+        await User("openai", key=key).say(TASK).ask(running)
+        run, operator = running.events[0].run, {"x-supervisor-token": token}
+        assert (await fetch(running, f"/api/runs/{run}/pause", {}, operator)).status == 200
+        await page.set_extra_http_headers(operator)
+        await page.goto(f"{running.url}/#/runs/{run}")
+        for told in (TASK, "Useralice", "OutcomeClean", "Its client's requests are refused until"):
+            await expect(page.locator("header.run")).to_contain_text(told)
+
+
+async def test_a_run_without_a_transcript_says_so_and_keeps_the_monitors_count(page, journal):
+    async with servers.serve(READ) as upstream, gateway(journal, upstream.provider("openai")) as running:
+        await until_halted(User("openai", headers=NAMED).say(TASK), running)
+        with closing(sqlite3.connect(journal)) as db, db:
+            head = json.loads(db.execute("SELECT head FROM runs").fetchone()[0])
+            db.execute("UPDATE runs SET head = ?", [json.dumps(head | {"transcripts": False}).encode()])
+            db.execute("DELETE FROM records WHERE kind = 'message'")
+        await page.goto(f"{running.url}/#/runs/job")
+        for place in (summary(page), page.locator(".transcript > p")):
+            await expect(place).to_contain_text("recorded with transcripts = false")
+        await expect(summary(page)).to_contain_text("6 times in a row")
+        await expect(page.get_by_text("No messages yet")).to_have_count(0)
+        await expect(page.locator(".intervention")).to_have_count(4)

@@ -1,4 +1,4 @@
-"""The reply in progress, and the count of a run's calls."""
+"""The reply in progress, the count of a run's calls, and other processes' providers."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -6,16 +6,22 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from supervisor import Agent, Policy
+from supervisor import Agent, Policy, ProviderError
 from supervisor.messages import Message
 from supervisor.providers import Delta, Done, Provider
+from supervisor.testing import Scripted
 from tests import servers
 from tests.gateway.kit import KEY, User, fetch, gateway
-from tests.operations.kit import ANSWER, server
+from tests.operations.kit import ANSWER, fixer, server, stuck, supervisor_of
 
 pytestmark = pytest.mark.anyio
 WRITER = Agent("writer", provider="p0")
 NAMED = {"X-Supervisor-Run": "job"}
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.fleet)])
+def either_journal(request, journal):
+    return journal if request.param == "sqlite" else request.getfixturevalue("database")
 
 
 class Dictated(Provider):
@@ -97,3 +103,14 @@ async def test_a_retry_or_a_clients_own_ids_make_no_second_call(journal, retries
         await user.ask(running)
         [count] = (await fetch(running, "/api/runs/job/calls")).json["calls"].values()
     assert (len(count["positions"]), count["ran"], count["blocked"]) == (5, 4, 0)
+
+
+async def test_another_processs_calls_and_providers_are_read_from_either_store(either_journal):
+    dead = Scripted([ProviderError("auth", "bad key")])
+    async with server(either_journal) as served, supervisor_of(either_journal, dead, stuck()) as other:
+        run = await other.launch(fixer(), "Fix the failing test")
+        await run.result()
+        providers = (await served.api.get("providers"))["providers"]
+        [count] = (await served.api.get(f"runs/{run.id}/calls"))["calls"].values()
+    assert [(each["name"], each["state"]) for each in providers] == [("p0", "down"), ("p1", "ready")]
+    assert (len(count["positions"]), count["ran"], count["blocked"]) == (6, 2, 4)

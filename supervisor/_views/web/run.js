@@ -2,12 +2,12 @@
 
 const LISTED = 8;
 
-function statusAdvice({ status, conversation, parent, detail }) {
+function statusAdvice({ status, conversation, reason }) {
   if (status === "queued") return "It waits for a worker.";
   if (status === "interrupted" && conversation) return "The process that had its last request ended before the reply did. Its client may ask again.";
   if (status === "interrupted") return "It has not finished, and no process is running it.";
   if (status !== "paused") return null;
-  if (parent && /\bparent\b/.test(detail)) return "It goes on when its parent does.";
+  if (reason === "parent_paused") return "It goes on when its parent does.";
   return conversation ? "Its client's requests are refused until a person continues it." : "It waits for a person.";
 }
 
