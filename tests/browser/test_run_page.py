@@ -128,7 +128,9 @@ async def test_the_header_names_the_user_and_says_what_a_pause_does_to_the_clien
     monkeypatch.setenv("SUPERVISOR_TOKEN", token := "operators-token-0123456789")
     async with (
         servers.serve(READ) as upstream,
-        gateway(journal, upstream.provider("openai"), keys={"alice": {"token_env": "ALICE_TOKEN"}}) as running,
+        gateway(
+            journal, upstream.provider("openai"), keys={"alice": {"token_env": "ALICE_TOKEN"}}
+        ) as running,
     ):
         await User("openai", key=key).say(TASK).ask(running)
         run, operator = running.events[0].run, {"x-supervisor-token": token}
@@ -139,7 +141,7 @@ async def test_the_header_names_the_user_and_says_what_a_pause_does_to_the_clien
             await expect(page.locator("header.run")).to_contain_text(told)
 
 
-async def test_a_run_without_a_transcript_says_so_and_keeps_the_monitors_count(page, journal):
+async def test_a_run_without_a_transcript_says_so(page, journal):
     async with servers.serve(READ) as upstream, gateway(journal, upstream.provider("openai")) as running:
         await until_halted(User("openai", headers=NAMED).say(TASK), running)
         with closing(sqlite3.connect(journal)) as db, db:
@@ -149,6 +151,6 @@ async def test_a_run_without_a_transcript_says_so_and_keeps_the_monitors_count(p
         await page.goto(f"{running.url}/#/runs/job")
         for place in (summary(page), page.locator(".transcript > p")):
             await expect(place).to_contain_text("recorded with transcripts = false")
-        await expect(summary(page)).to_contain_text("6 times in a row")
+        await expect(summary(page)).to_contain_text("The same call was repeated")
         await expect(page.get_by_text("No messages yet")).to_have_count(0)
         await expect(page.locator(".intervention")).to_have_count(4)

@@ -1,12 +1,12 @@
 // How often a run made each call. It is the page's only such count, so that no two can disagree.
 
-// A monitor counts within its window, at the moment of one intervention. These are its sentences, without that count.
+// A monitor counts at one moment, within its window, and skips blocked calls. These take that count out of its sentences.
 const UNCOUNTED = [
   [/the same call was made \d+(?: or more)? times in a row/g, "the same call was repeated"],
   [/calls came round \d+ times/g, "calls kept coming round"],
   [/the same request got the same call \d+ times/g, "the same request kept getting the same call"],
 ];
-const uncounted = (text) => UNCOUNTED.reduce((said, [counted, plain]) => said.replace(counted, plain), text);
+const uncounted = (text) => text && UNCOUNTED.reduce((said, [counted, plain]) => said.replace(counted, plain), text);
 
 /** What `GET /api/runs/{id}/calls` gives, for a recording that the page holds. */
 function countRecorded(messages) {
@@ -55,7 +55,5 @@ function callCounts(id) {
       const copies = made.slice(0, at).filter((each) => each.signature === signature).length;
       return positions.includes(position) ? { number: positions.indexOf(position) + copies + 1, of: positions.length } : null;
     }),
-    /** A monitor's words. Its own count stays only where the page has none. */
-    reworded: (text) => (text && suspects.size ? uncounted(text) : text),
   };
 }

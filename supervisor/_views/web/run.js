@@ -27,7 +27,7 @@ function runHeader(run) {
     task && (name === run.agent || name !== task) && h("p.task", { dir: "auto" }, task),
     h(
       "dl.facts",
-      source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, sentence(run.outcome.replace("_", " ")).slice(0, -1)), since]),
+      source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, OUTCOMES[run.outcome]), since]),
       fact("User", run.user),
       fact("Client", run.client),
       source.live && fact("Model", run.model),
@@ -136,10 +136,9 @@ function runView(id) {
         timeline = await source.timeline(id).catch((error) => ((timelineOf = null), Promise.reject(error)));
       }
       await page.counts.update(run, timeline, this.element);
-      const { reworded } = page.counts;
-      const all = timeline.interventions.map((found) => ({ ...found, evidence: reworded(found.evidence) }));
+      const all = timeline.interventions.map((found) => ({ ...found, evidence: uncounted(found.evidence) }));
       this.title = `${runName(run)}: ${STATUS_NAMES[run.status] ?? run.status}`;
-      draw(header, { ...run, messages: null, children: null, detail: reworded(run.detail), ago: ago(run.updated) }, runHeader);
+      draw(header, { ...run, messages: null, children: null, detail: uncounted(run.detail), ago: ago(run.updated) }, runHeader);
       story.show(run, all);
       answer.hidden = !run.output;
       draw(answer, run.output ?? "", (text) => [h("h2", "Answer"), h("pre.text", { dir: "auto", tabindex: 0 }, text)]);
@@ -149,7 +148,7 @@ function runView(id) {
       messages.show(run, { ...timeline, interventions: all });
       interventions.show(all);
       children.show(run.children.toReversed());
-      notices.show(timeline.notices.map((notice) => ({ ...notice, detail: reworded(notice.detail) })));
+      notices.show(timeline.notices.map((notice) => ({ ...notice, detail: uncounted(notice.detail) })));
     },
   };
 }

@@ -5,7 +5,7 @@ const LONGEST_TAIL = 200;
 const FOLD_CHARS = 500;
 const FOLD_LINES = 8;
 const NO_TRANSCRIPT = "This run was recorded with transcripts = false, so its task and messages were not stored.";
-const NOTES_COUNT = "The supervisor's notes are shown as the model got them. They count only the latest repeats at that moment, and not the whole run's.";
+const NOTES_COUNT = "The supervisor's notes are shown as the model got them. A count in one is as of that moment, and leaves out blocked and older calls.";
 
 /** Each reply's turn, by position. A client may rewrite its history, and the latest turn then counts. */
 function turnsByPosition(turns) {
@@ -123,7 +123,7 @@ function transcript(page) {
     show(run, timeline) {
       const items = transcriptItems(run, timeline, page.counts);
       const unstored = run.transcripts === false;
-      const counted = run.messages.some(({ by_supervisor, text, notes }) => [by_supervisor && text, ...notes].some((each) => each && page.counts.reworded(each) !== each));
+      const counted = run.messages.some(({ by_supervisor, text, notes }) => [by_supervisor && text, ...notes].some((each) => each && uncounted(each) !== each));
       draw(remark, unstored ? NO_TRANSCRIPT : counted ? NOTES_COUNT : "", (said) => said);
       const make = (item) => (item.found ? interventionCard(page, item.found) : item.message ? messageEntry(page, item) : h("li.muted.branching", item.branch ?? "No messages yet."));
       drawEach(list, items.length || unstored ? items : [{}], make);
