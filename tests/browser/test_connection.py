@@ -38,6 +38,18 @@ async def test_a_frozen_server_is_offline_until_it_thaws(page, tmp_path):
         await expect(page.get_by_role("heading", name="Providers")).to_be_visible()
         await expect(alert).to_be_empty()
 
+        await page.get_by_role("link", name="Runs", exact=True).click()
+        await expect(search).to_be_visible()
+        serving.send_signal(signal.SIGSTOP)
+        async with page.expect_request("**/api/runs?outcome=clean*"):
+            await page.get_by_role("link", name="Clean").click()
+        await search.fill("cat")  # Into the list that is about to be replaced.
+        serving.send_signal(signal.SIGCONT)
+        await expect(page.get_by_text("Nothing matches")).to_be_visible()
+        await expect(page.locator(".tabs [aria-current]")).to_have_text("Clean 0")
+        await expect(search).to_have_value("cat")
+        await expect(search).to_be_focused()
+
 
 async def test_the_form_names_the_variables_and_tells_a_key_from_a_token(page, journal, monkeypatch):
     async with team(journal, monkeypatch) as served:

@@ -153,6 +153,10 @@ async def test_by_keyboard_on_a_phone_in_the_dark(page, journal, monkeypatch):
         for key in ("Tab", "Tab", "Enter"):
             await page.keyboard.press(key)
         await expect(page.locator(".days tbody tr")).to_have_count(7)
+        await (cell := page.locator(".days tbody a").last).press("Enter")
+        await expect(page.locator(".chips")).to_contain_text("Last active before")
+        await page.go_back()
+        await expect(cell).to_be_focused()
 
 
 async def test_a_quiet_period_says_so_and_a_long_one_is_drawn_by_week(page, journal, monkeypatch):

@@ -45,7 +45,7 @@ async function read(current) {
 }
 
 async function update(current) {
-  if (current !== visit || current.signingIn) return;
+  if (current.signingIn) return;
   const began = performance.now();
   const fault = await read(current).then(() => null, (error) => error);
   if (current !== visit) return;
@@ -70,8 +70,9 @@ async function update(current) {
 }
 
 /** Resolves once the view shows data that was read after this call, or has been left. */
-function refresh(current = visit) {
-  if (current.updating) return (current.queued ??= current.updating.then(() => ((current.queued = null), refresh(current))));
+function refresh() {
+  const current = visit;
+  if (current.updating) return (current.queued ??= current.updating.then(() => ((current.queued = null), current === visit && refresh())));
   return (current.updating = update(current).finally(() => (current.updating = null)));
 }
 
@@ -84,7 +85,7 @@ async function nudge(news) {
   await current.updating;
   await rest(current.notBefore - performance.now());
   current.nudged = false;
-  refresh(current);
+  if (current === visit) refresh();
 }
 
 /** A hidden tab does not listen, since a browser has only six connections to a server. */
@@ -108,10 +109,9 @@ async function listen() {
   }
 }
 
-/** The section of the page that an address is in, and how to make its view. */
-function viewAt(hash) {
-  const [path, given] = hash.slice(1).split(/\?(.*)/s);
-  const query = new URLSearchParams(given);
+/** The section of the page that the address is in, and how to make its view. */
+function viewHere() {
+  const { path, query } = address();
   const id = new URLSearchParams(`id=${/^\/runs\/(.+)/.exec(path)?.[1].replaceAll("+", "%2B") ?? ""}`).get("id");
   if (id && source.run) return { section: "Runs", isRun: true, make: () => runView(id) };
   if (path === "/providers" && source.live) return { section: "Providers", make: providersView };
@@ -127,7 +127,7 @@ function route(event) {
   const returning = history.state || (visit?.isRun && location.hash === listLink);
   history.replaceState({ shown: true }, "");
   source.dropReads?.();
-  visit = { ...viewAt(location.hash), navigated: Boolean(event), place: returning ? placesLeft.get(location.hash) : null };
+  visit = { ...viewHere(), navigated: Boolean(event), place: returning ? placesLeft.get(location.hash) : null };
   const links = source.scan ? {} : { Overview: "#/", Runs: runsLink({}), ...(source.live && { Providers: "#/providers" }) };
   draw(document.querySelector(".top nav"), visit.section, (section) =>
     Object.entries(links).map(([name, href]) => h("a", { href, "aria-current": name === section && "page", "data-key": `view ${name}` }, name)));

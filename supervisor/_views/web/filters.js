@@ -21,6 +21,11 @@ const agentOf = (run) => run.client ?? run.agent;
 const runsLink = (filters) => `#/runs${queryOf(filters)}`;
 const without = (filters, names) => Object.fromEntries(Object.entries(filters).filter(([name]) => !names.includes(name)));
 
+function address() {
+  const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
+  return { path, query: new URLSearchParams(query) };
+}
+
 function filtersIn(query) {
   const given = FILTERS.map((name) => [name, query.get(name)]).filter(([, value]) => value);
   return { ...SHOWN.get(query.get("show")), ...Object.fromEntries(given) };

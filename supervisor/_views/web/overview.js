@@ -5,6 +5,8 @@ const PERIODS = { "24h": "24 hours", "7d": "7 days", "30d": "30 days", all: "All
 const GLANCED_RUNS = 5;
 const FIRST_NAMES = 5;
 const FLAGGED = "stopped,would_stop,steered,would_steer";
+/** The tables that the reader has opened. It outlasts a view, so that Back finds the page as it was left. */
+const unfolded = new Set();
 
 // Each figure's name, the words that follow its number, and the filters that find its runs.
 const FIGURES = {
@@ -59,7 +61,7 @@ function figureTiles({ figures, scope }) {
 function figureTable(heading, rows, columns) {
   const cell = (row, figure) => h(`td.${figure}`, !row[figure] ? h("span.none", "0") : h(
     "a",
-    { href: figureLink(figure, row.scope), "aria-label": visible(`${row.label}: ${whole(row[figure])} ${FIGURES[figure][1]}`), "data-key": `${figure} ${queryOf(row.scope)}` },
+    { href: figureLink(figure, row.scope), "aria-label": visible(`${row.label}: ${whole(row[figure])} ${FIGURES[figure][1]}`), "data-key": visible(`${heading} ${row.label} ${figure}`) },
     brief(row[figure]),
   ));
   return h(
@@ -74,15 +76,15 @@ function breakdown(by) {
   const heading = `By ${by}`;
   const element = h("section.card.breakdown", { "aria-label": heading });
   const ofLoops = by === "tool" || by === "kind";
-  let all = false;
   function show(figures, scope, columns) {
+    const all = unfolded.has(by);
     draw(element, [figures.by[by], figures.more[by], scope, columns, all], () => {
       const rows = figures.by[by].map((row) => ({
         ...row,
         label: row.name === null ? `No ${by}` : excerpt(by === "kind" ? kindInWords(row.name) : row.name, 60),
         scope: { ...scope, [by]: row.name ?? NO_NAME, ...(ofLoops && row.name === null && { outcome: FLAGGED }) },
       }));
-      const toggle = () => ((all = !all), show(figures, scope, columns));
+      const toggle = () => (unfolded[all ? "delete" : "add"](by), show(figures, scope, columns));
       const complete = all || rows.length <= FIRST_NAMES;
       return [
         h("div.heading", h("h2", heading), ofLoops && h("small", "Conversations with an intervention")),

@@ -61,7 +61,6 @@ function barChart(title, rows, figures) {
 }
 
 function dayChart() {
-  const opened = new Set();
   const readout = h("small.pointed", { "aria-hidden": "true" });
   const point = (event) => (readout.textContent = event.target.closest(".bars a")?.title ?? "");
   const element = h("section.card.days", { "aria-label": "By day", pointerover: point, focusin: point });
@@ -74,7 +73,7 @@ function dayChart() {
       h("div.between", h("small", "All conversations"), readout),
       barChart(`Conversations by ${unit}`, rows, ["conversations"]),
       h("div.dates", { "aria-hidden": "true" }, rows.map((row, at) => h("div", (rows.length - 1 - at) % every === 0 && h("span", row.date)))),
-      folded(opened, "days", "As a table", () => figureTable("Date", rows.toReversed(), [...new Set(["conversations", ...drawn, ...columns])])),
+      folded(unfolded, "days", "As a table", () => figureTable("Date", rows.toReversed(), [...new Set(["conversations", ...drawn, ...columns])])),
     ];
   };
   return { element, show: (days, scope, columns) => draw(element, { ...dayRows(days, scope), columns }, make) };

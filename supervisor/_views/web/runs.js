@@ -118,30 +118,29 @@ function pageActions() {
   };
 }
 
+/** The address is its whole state. So what is typed while the list of another tab loads is still there when that comes. */
 function runsView() {
-  const query = new URLSearchParams(location.hash.split(/\?(.*)/s)[1]);
-  let filters = filtersIn(query);
-  /** The cursor of each page after the first, up to this one. The last but one is the way back. */
-  let pages = query.get("pages")?.split(".").filter(Boolean) ?? [];
-  let typing;
-  const linkTo = (cursors) => runsLink({ ...filters, pages: cursors.join(".") });
-  function change(name, value) {
-    filters = { ...without(filters, [name]), ...(value && { [name]: value }) };
-    pages = [];
-    history.replaceState(history.state, "", (listLink = linkTo(pages)));
+  let typing, listed;
+  const showFilters = (filters) => {
     draw(chips, filters, filterChips);
-    if (listed) draw(tabs, [filters, listed], () => filterTabs(filters, listed));
+    draw(tabs, [filters, listed], () => filterTabs(filters, listed));
+  };
+  function change(name, value) {
+    if (location.hash !== listLink) return; // The reader is on their way to another view.
+    const filters = { ...without(filtersIn(address().query), [name]), ...(value && { [name]: value }) };
+    history.replaceState(history.state, "", (listLink = runsLink(filters)));
+    showFilters(filters);
     clearTimeout(typing);
     typing = setTimeout(refresh, TYPING_PAUSE_MS);
   }
   const hint = source.scan ? "Search by id, file or project" : "Search tasks, names and ids";
-  const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, value: filters.search, maxlength: 200, "data-key": "search", input: () => change("search", search.value) });
-  const box = (name, label) => h("label", h("input", { type: "checkbox", checked: name in filters, "data-key": `only ${name}`, change: (event) => change(name, event.target.checked && "1") }), label);
+  const search = h("input", { type: "search", placeholder: hint, "aria-label": hint, maxlength: 200, "data-key": "search", input: () => change("search", search.value) });
+  const box = (name) => h("input", { type: "checkbox", "data-key": `only ${name}`, change: (event) => change(name, event.target.checked && "1") });
+  const [recovered, wrong] = [box("recovered"), box("wrong")];
   const [tabs, chips, nothing, pager, range] = [h("div.choices"), h("div.chips"), h("div"), h("div.pager"), h("p.muted", { role: "status" })];
   const [table, actions] = [runTable(), pageActions()];
   const title = source.scan ? "Scan report" : "Runs";
-  let listed;
-  listLink = location.hash || "#/";
+  listLink = location.hash;
 
   return {
     title,
@@ -152,7 +151,7 @@ function runsView() {
       actions.outcome,
       source.scan && scanNotes(source.scan),
       source.period && rowsLeftOut(source.period),
-      h("div.filters", search, !source.scan && [box("recovered", "Recovered"), box("wrong", "Marked wrong")], chips),
+      h("div.filters", search, !source.scan && [h("label", recovered, "Recovered"), h("label", wrong, "Marked wrong")], chips),
       tabs,
       h("section.card.flush", table.element, nothing),
       h("div.foot", range, pager),
@@ -161,15 +160,20 @@ function runsView() {
         : "Tokens in loops were spent after a loop's onset, while it was only observed."),
     ),
     async update() {
-      const asked = filters;
+      const [asked, { query }] = [listLink, address()];
+      const filters = filtersIn(query);
+      // The cursor of each page after the first, up to this one. The last but one is the way back.
+      const pages = query.get("pages")?.split(".").filter(Boolean) ?? [];
+      const linkTo = (cursors) => runsLink({ ...filters, pages: cursors.join(".") });
       const [{ runs, next, statuses, outcomes, attention }] = await Promise.all([
-        source.runs({ ...asked, search: asked.search?.trim(), cursor: pages.at(-1), limit: ROWS }),
+        source.runs({ ...filters, search: filters.search?.trim(), cursor: pages.at(-1), limit: ROWS }),
         actions.update(),
       ]);
-      if (asked !== filters && listed) return; // The update for the newer ones is on its way.
+      if (asked !== listLink) return visit.view === this && this.update(); // It has been filtered anew meanwhile.
+      if (search.value !== (filters.search ?? "")) search.value = filters.search ?? "";
+      [recovered.checked, wrong.checked] = [filters.recovered === "1", filters.wrong === "1"];
       listed = { statuses, outcomes, attention };
-      draw(tabs, [filters, listed], () => filterTabs(filters, listed));
-      draw(chips, filters, filterChips);
+      showFilters(filters);
       table.show(runs);
       const filtered = linkTo(pages) !== runsLink({});
       draw(nothing, [runs.length, filtered], () => !runs.length && (filtered ? emptyState("Nothing matches", h("a", { href: runsLink({}) }, "Show everything")) : noRunsYet()));
@@ -177,7 +181,7 @@ function runsView() {
       const place = [runs.length > 0 && total !== null && count(total, source.live ? "run" : "conversation"), (next || pages.length > 0) && `page ${pages.length + 1}`];
       draw(range, place, () => place.filter(Boolean).join(", "));
       const move = (label, possible, cursors) => button(label, () => possible && (location.hash = linkTo(cursors)), { "aria-disabled": String(!possible) });
-      draw(pager, [next, pages], () => (next || pages.length > 0) && [
+      draw(pager, [next, asked], () => (next || pages.length > 0) && [
         move("Previous", pages.length > 0, pages.slice(0, -1)),
         move("Next", Boolean(next), [...pages, next]),
       ]);
