@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from supervisor._agents.commands import ANSWER_SECONDS
 from supervisor._agents.runtime import Runtime
-from supervisor._gateway import holds, run_orders
+from supervisor._gateway import holds, recent_openings, run_orders
 from supervisor._gateway.conversations import AGENT, GatewayConversations
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.journal import Journal
@@ -31,7 +31,7 @@ _BY_STATUS = {
     "cancelled": ("message", "continue"),
     "halted": ("message", "pause", "cancel"),
 }
-_NOT_OURS = "its requests do not pass through a gateway, so it is steered in the program that runs it"
+_NOT_OURS = "its client runs this conversation without a gateway, so it is steered there"
 
 
 class _Answer(Struct, frozen=True):
@@ -71,9 +71,10 @@ class ConversationControls:
             await self._journal.probe()
         await self._deliver(run.id, order)
         if order.action in ("pause", "cancel"):
-            others = await self._journal.call(lambda store: _under_its_name(store, run.id))
+            others = await self._journal.browse(lambda store: _under_its_name(store, run.id))
             cut = Order(order.action, on_behalf_of=run.id)
-            await asyncio.gather(*(self._deliver(other, cut) for other in others))
+            # The order stands even if one of those is at a gateway that does not answer.
+            await asyncio.gather(*(self._deliver(other, cut) for other in others), return_exceptions=True)
         return True
 
     def _has_fallback(self, provider: str | None) -> bool:
@@ -104,6 +105,7 @@ class ConversationControls:
                 await run.recorder.commit()
             except Fenced:
                 return False
+            await recent_openings.wait_until_known(run.request)
             return True
 
     async def _send(self, run: str, order: Order, deadline: float) -> bool:

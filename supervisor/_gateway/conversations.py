@@ -17,6 +17,7 @@ from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found, RunName
 from supervisor._gateway.history_copy import Copied
 from supervisor._gateway.placing import Recipient
+from supervisor._gateway.recent_openings import RecentOpenings
 from supervisor._gateway.run import GatewayRun
 from supervisor._journal.journal import Journal
 from supervisor._journal.lookup import Lookup
@@ -51,6 +52,7 @@ class GatewayConversations:
         self._resting: OrderedDict[str, tuple[int, str]] = OrderedDict()
         """The size and the index key of each run that is not busy. The least recently used is first."""
         self._bytes = 0
+        self._openings = RecentOpenings()
         self._recorders = WeakValueDictionary[str, Recorder]()
         """One outlives its run until its last changes are written."""
 
@@ -159,7 +161,13 @@ class GatewayConversations:
             self._forget(self._runs[next(iter(self._resting))])
 
     async def _find(self, call: Call, named: RunName | None) -> Found:
+        is_opening = not call.name and call.history.last_reply < 0
+        if is_opening and not self._openings.may_have(holds.request_keys(call.history, None, 0)):
+            return Found(stem="")
+
         def find(lookup: Lookup) -> Found:
+            if is_opening:
+                self._openings.refresh(lookup)
             found = finding.find(lookup, call.history, named, call.name)
             if not (named or found.halt):
                 openings.ensure_not_halted(lookup, call)

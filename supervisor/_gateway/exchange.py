@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from supervisor._agents.outcome import halted, report_end
 from supervisor._agents.runtime import Runtime
-from supervisor._gateway import stored
+from supervisor._gateway import recent_openings, stored
 from supervisor._gateway.call import Call
 from supervisor._gateway.conversations import GatewayConversations, Taken
 from supervisor._gateway.headers import response_headers
@@ -155,6 +155,7 @@ class Exchange:
                 self._close(run, steering, newly_halted=not stood_halted)
         except (Halted, Held):
             await session.recorder.commit()
+            await recent_openings.wait_until_known(run.request)
             raise
         except ProvidersUnavailable:
             with suppress(JournalError):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from supervisor._agents.outcome import RunResult, report_end
 from supervisor._events.reporter import Reporter
-from supervisor._gateway import aliases, finding, halts, history_copy, holds, openings
+from supervisor._gateway import aliases, finding, halts, history_copy, holds, openings, recent_openings
 from supervisor._gateway.branch import Branch
 from supervisor._gateway.call import Call
 from supervisor._gateway.client_history import ClientHistory
@@ -149,6 +149,7 @@ class GatewayRun:
             return
         if self.request.unanswered:
             self.recorder.link(self.request.unanswered, self.id)
+            recent_openings.add(self.recorder, self.request)
         if self.hold_is_new and self.recorder.active:
             totals = self.current.session.totals
             if self.orders.hold == "paused":
@@ -225,6 +226,7 @@ class GatewayRun:
             self.recorder.link(key, node if base or node.stem is not None else replace(node, parent=None))
         if not any(keys):
             openings.link_halt(self.recorder, call, node)
+            recent_openings.add(self.recorder, self.request)
 
     def _node(self, parent: Checkpoint, request: str, messages: Sequence[Message]) -> Node:
         branch = self.current

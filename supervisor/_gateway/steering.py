@@ -1,5 +1,6 @@
 """How an operator's orders reach a request in flight."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -14,10 +15,13 @@ from supervisor._gateway.run import GatewayRun
 from supervisor._guard import markers
 from supervisor._guard.history import News
 from supervisor._journal.records import Unread
+from supervisor._turn.attempt import Attempt
 from supervisor.events import Escalated
 from supervisor.messages import Message
 
 T = TypeVar("T")
+
+SILENT_SECONDS = 2.0
 
 
 class Steering:
@@ -35,6 +39,7 @@ class Steering:
         self._given: list[Unread] = []
         self._fallback: str | None = None
         self._before_attempt = False
+        self._has_restarted = False
 
     async def run_turn(self, turn: Callable[[], Awaitable[T]]) -> T:
         """Raises `Held` if the conversation is, or comes to be, paused or cancelled."""
@@ -45,12 +50,17 @@ class Steering:
             self._before_attempt = False
             with anyio.CancelScope() as self._scope:
                 return await turn()
+            self._has_restarted = True
 
     def notice(self) -> None:
         """Interrupt the turn, if the run's orders call for that."""
-        # Text that a client has cannot be taken back, so only a new provider is worth starting again for.
-        is_urgent = self._new_fallback or (self._new_messages and not self._relay.has_sent)
-        if self._run.orders.hold or (is_urgent and (self._before_attempt or self._session.attempt)):
+        attempt, has_sent = self._session.attempt, self._relay.has_sent
+        is_wanted = self._new_fallback or (self._new_messages and not has_sent)
+        if self._run.orders.hold:
+            self._scope.cancel()
+        elif attempt and has_sent:
+            self._leave_once_silent(attempt)
+        elif (attempt or self._before_attempt) and is_wanted:
             self._scope.cancel()
 
     def refuse(self, refusal: Held) -> None:
@@ -66,7 +76,9 @@ class Steering:
         if fallback := self._new_fallback:
             self._fallback = fallback
             self._escalate(fallback)
-        self._before_attempt = True
+        if self._has_restarted and self._relay.has_sent:  # The new turn knows nothing of the old one's text.
+            self._relay.release(markers.after_fault(self._fallback or str(self._session.totals.provider)))
+        self._before_attempt, self._has_restarted = True, False
 
     def attempt_begins(self) -> None:
         self._before_attempt = False
@@ -90,6 +102,16 @@ class Steering:
     def _new_fallback(self) -> str | None:
         return None if self._run.orders.fallback == self._fallback else self._run.orders.fallback
 
+    def _leave_once_silent(self, attempt: Attempt) -> None:
+        """Text that a client has cannot be taken back, so a reply that keeps coming is left to finish."""
+        if not (self._new_fallback and self._session.attempt is attempt):
+            return
+        loop = asyncio.get_running_loop()
+        if (due := attempt._last_content + SILENT_SECONDS) > loop.time():
+            loop.call_at(due, self._leave_once_silent, attempt)
+        else:
+            self._scope.cancel()
+
     async def _give(self, texts: list[str]) -> None:
         """The model gets them as notes, which later requests keep. To the monitors they are prompts."""
         session, transcript = self._session, self._session.transcript
@@ -109,5 +131,3 @@ class Steering:
         at = names.index(fallback)
         intervention = session.guard.escalate_on_request(at - 1)
         session.reporter.emit_for(intervention, Escalated, from_provider=names[at - 1], to_provider=fallback)
-        if self._relay.has_sent:
-            self._relay.release(markers.after_fault(fallback))

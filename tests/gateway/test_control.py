@@ -13,7 +13,7 @@ import pytest
 from google.genai import errors, types
 
 from supervisor import Policy, Supervisor
-from supervisor._gateway import conversations, holds, run_orders
+from supervisor._gateway import conversations, holds, run_orders, steering
 from supervisor.integrations import supervise
 from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, KEY, LOOP, User, asking, assert_extends, fetch, gateway, page
@@ -78,7 +78,11 @@ async def refused(request, code):
 async def half_streamed(running, server, request):
     task = await in_flight(running, server, request)
     sessions = running.supervisor._runtime.journal.attempts.values()
-    await until(lambda: any(s.attempt._review.monitor.released("text") for s in sessions), "no text came")
+
+    def has_text():
+        return task.done() or any(each.attempt.draft(None).text for each in sessions)
+
+    await until(has_text, "no text came")
     return task
 
 
@@ -404,7 +408,8 @@ async def test_too_much_unread_text_is_refused(journal):
 
 @in_both_modes
 @pytest.mark.parametrize(("style", "step"), [("whole", HUNG), ("stream", HALF)])
-async def test_an_escalation_leaves_a_provider_that_hangs(journal, policy, style, step):
+async def test_an_escalation_leaves_a_provider_that_hangs(journal, monkeypatch, policy, style, step):
+    monkeypatch.setattr(steering, "SILENT_SECONDS", 0.2)
     async with (
         serve(step) as small,
         serve(ANSWER) as big,
@@ -423,6 +428,20 @@ async def test_an_escalation_leaves_a_provider_that_hangs(journal, policy, style
     assert [(each.from_provider, each.to_provider) for each in running.of("escalated")] == [("p0", "p1")]
     assert big.requests[1].body["messages"][1]["content"] == ANSWER
     assert (len(small.requests), runs_of(running)) == (1, [run])
+
+
+async def test_an_escalation_lets_a_reply_that_keeps_coming_finish(journal, monkeypatch):
+    monkeypatch.setattr(steering, "SILENT_SECONDS", 60)
+    async with (
+        serve(Reply(ANSWER, size=1, delay=0.02)) as small,
+        serve("It is in the tree.") as big,
+        gateway(journal, small.provider("openai"), big.provider("openai")) as running,
+    ):
+        user = User("openai", "stream", headers=NAMED).say(TASK)
+        task = await half_streamed(running, small, user.ask(running))
+        await order(running, "job-7", "escalate")
+        assert (await task).text == ANSWER
+        assert (await user.say("And the cat?").ask(running)).text == "It is in the tree."
 
 
 @pytest.mark.parametrize("observe_only", [False, True])
@@ -523,7 +542,7 @@ async def test_a_callers_own_loop_takes_no_orders(journal):
     async with serve(ANSWER) as server, gateway(journal, server.provider("openai")) as running:
         [run] = (await fetch(running, "/api/runs")).json["runs"]
         shown = await page(running, run["id"])
-        assert (shown["controls"], "program that runs it" in shown["limited"]) == ([], True)
+        assert (shown["controls"], "without a gateway" in shown["limited"]) == ([], True)
         await order(running, run["id"], "cancel", expect=409)
 
 
@@ -542,6 +561,19 @@ async def test_a_halted_first_request_is_held_when_it_is_sent_again(journal):
     told = {(each.status, each.json["error"]["code"], each.headers["x-supervisor-run"]) for each in answers}
     assert told == {(400, "supervisor_halted", run["id"])}
     assert (len(server.requests), len(first.of("run_finished")), second.events) == (asked, 1, [])
+
+
+async def test_another_gateway_that_is_at_work_knows_of_a_halted_first_request_at_once(either_journal):
+    async with (
+        serve(lambda request: STORY if TASK.encode() in request.raw else ANSWER) as server,
+        gateway(either_journal, server.provider("openai")) as first,
+        gateway(either_journal, server.provider("openai")) as second,
+    ):
+        halting = asyncio.create_task(fetch(first, "openai", asking("openai")))
+        while not halting.done():
+            await fetch(second, "openai", asking("openai", "Hello."))
+        answer = await fetch(second, "openai", asking("openai"))
+    assert (answer.status, answer.headers["x-supervisor-run"]) == (400, *runs_of(first))
 
 
 async def test_a_halted_first_request_is_tried_again_once_anything_has_changed(journal, monkeypatch):
