@@ -19,6 +19,7 @@ from supervisor._turn.actors import Actors, consult
 from supervisor._turn.attempt import Attempt
 from supervisor._turn.budget import Budget
 from supervisor._turn.clock import RunClock
+from supervisor._turn.draft import DraftKeeper
 from supervisor._turn.pending_calls import PendingToolCalls
 from supervisor._turn.quarantine import Quarantine
 from supervisor._turn.settings import Settings
@@ -116,9 +117,14 @@ class Session:
         """Let whoever watches the run find the attempt in progress."""
         attempts = self.recorder.journal.attempts if self.recorder.journal else {}
         self.attempt, attempts[self.reporter.run] = attempt, self
+        keeper = None
+        if self._record_evidence and self.recorder.active:  # A gateway has too many streams to store them.
+            keeper = DraftKeeper(self.reporter, lambda: attempt.draft(self.totals.provider))
         try:
             yield
         finally:
+            if keeper:
+                keeper.close()
             self.attempt = None
             attempts.pop(self.reporter.run, None)
 

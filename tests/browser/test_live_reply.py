@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.gateway.kit import KEY, User, gateway
-from tests.operations.kit import ANSWER, HOSTILE, SPELLED_OUT, server
+from tests.operations.kit import ANSWER, HOSTILE, SPELLED_OUT, server, supervisor_of
 from tests.operations.test_watching import NAMED, WRITER, Dictated
 
 pytestmark = [pytest.mark.anyio, pytest.mark.browser]
@@ -56,3 +56,18 @@ async def test_a_conversations_next_reply_is_shown_and_goes_when_it_is_dropped(p
             await expect(reply.locator("pre")).to_be_visible()
             tasks.cancel_scope.cancel()
         await expect(reply).to_be_hidden()
+
+
+async def test_a_slow_reply_in_another_process_is_shown_through_the_journal(page, journal):
+    model, reply = Dictated(), reply_on(page)
+    async with server(journal) as served, supervisor_of(journal, model) as other:
+        other._runtime.secrets.add([KEY])
+        run = await other.launch(WRITER, "Write")
+        await model.write(f"The key is {KEY[:12]}")
+        await page.goto(f"{served.api.url}/#/runs/{run.id}")
+        await expect(reply.locator("pre")).to_have_text("The key is [hidden]")
+        await expect(reply).to_contain_text(re.compile(r"p0 was asked \d+ s ago"))
+        model.end(f"The key is {KEY}.")
+        await run.result()
+        await expect(reply).to_be_hidden()
+        assert await other._runtime.journal.call(lambda store: store.records(run.id, "draft")) == []
