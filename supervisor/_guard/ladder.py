@@ -49,6 +49,8 @@ class Ladder(Struct, frozen=True, omit_defaults=True):
     """Whether the last prompt was a person's."""
     chosen: int = 0
     """The rung that a person asked for. It outlasts their messages, until the run is healthy."""
+    owed: bool = False
+    """No request has been made since they asked, so what happens meanwhile is the last provider's doing."""
 
 
 class Prompted(Struct, frozen=True):
@@ -83,7 +85,11 @@ class Chosen(Struct, frozen=True):
     rung: int
 
 
-Input = Prompted | Suspected | Progressed | Exhausted | Chosen
+class Asked(Struct, frozen=True):
+    """A request starts from the rung that a person chose."""
+
+
+Input = Prompted | Suspected | Progressed | Exhausted | Chosen | Asked
 
 
 class Decision(Struct, frozen=True):
@@ -110,13 +116,17 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
             return _prompted(state, happened), NOTHING
         case Suspected():
             return _suspected(state, happened, policy)
+        case Progressed() if state.owed:
+            return replace(state, strikes=0, stops=0), NOTHING
         case Progressed():
             healthy = state.healthy + 1
             if healthy >= policy.return_after:
                 state = replace(state, rung=0, chosen=0)
             return replace(state, strikes=0, stops=0, healthy=healthy), NOTHING
         case Chosen(rung):
-            return replace(state, rung=rung, chosen=rung, stops=0, healthy=0), Decision("escalate")
+            return replace(state, rung=rung, chosen=rung, stops=0, healthy=0, owed=True), Decision("escalate")
+        case Asked():
+            return replace(state, owed=False), NOTHING
         case Exhausted():
             return replace(state, halted=True), Decision("halt")
 
@@ -129,9 +139,9 @@ def would_have_halted(state: Ladder, providers: int, policy: Policy) -> bool:
 def reopened(state: Ladder) -> Ladder:
     """Return to the foot of the ladder, but keep the prompts by which a nudge is recognised."""
     foot = Ladder(quiet_until=state.quiet_until, prompts=state.prompts, person=True)
-    return (
-        replace(foot, rung=state.chosen, chosen=state.chosen, healthy=state.healthy) if state.chosen else foot
-    )
+    if not state.chosen:
+        return foot
+    return replace(foot, rung=state.chosen, chosen=state.chosen, healthy=state.healthy, owed=state.owed)
 
 
 def _prompted(state: Ladder, prompt: Prompted) -> Ladder:
@@ -162,6 +172,8 @@ def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Lad
 
     action: Literal["block", "abort"] = "block" if finding.call_ids else "abort"
     effect: Literal["stand", "block", "abort"] = "stand" if suspicion.accomplished else action
+    if state.owed and suspicion.position < state.rung:
+        return state, Decision(action, effect)  # The fallback has yet to have its turn.
     state = replace(state, stops=state.stops + 1)
     # A fault may have moved the attempt past the rung, or back before it.
     above = max(state.rung, suspicion.position) + 1

@@ -1,5 +1,7 @@
 """The supervised turn: history goes in, and one committed reply comes out."""
 
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -7,11 +9,13 @@ from msgspec.structs import replace
 
 from supervisor._guard import markers
 from supervisor._guard.intervention import Intervention
+from supervisor._guard.ladder import Asked
 from supervisor._guard.review import Review
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn import endings, savings_estimate
 from supervisor._turn.attempt import Attempt, Cut, Failed, Finished
 from supervisor._turn.clock import loop_time
+from supervisor._turn.handover import Handover
 from supervisor._turn.keeping import Kept, keep_for_good
 from supervisor._turn.output import Output, Sink
 from supervisor._turn.recovery import Recovery, Retry
@@ -54,16 +58,25 @@ class SupervisedTurn:
     """Makes attempts until one passes the monitors. Raises `Halted` or `ProvidersUnavailable` otherwise.
 
     `may_repeat` says that the last reply was interrupted or rejected, so a repeat of it is no duplicate.
+    `on_answer` is called when a provider is seen to have taken a request, perhaps more than once.
     """
 
     def __init__(
-        self, session: Session, requests: RequestBuilder, router: Router, sink: Sink, *, may_repeat: bool
+        self,
+        session: Session,
+        requests: RequestBuilder,
+        router: Router,
+        sink: Sink,
+        *,
+        may_repeat: bool,
+        on_answer: Callable[[], None] = lambda: None,
     ) -> None:
         self._session = session
         self._requests = requests
         self._router = router
         self._sink = sink
         self._may_repeat = may_repeat
+        self._on_answer = on_answer
         self._output = Output(sink)
         self._recovery = Recovery(session, router, self._output)
         self._spent = _Spent()
@@ -76,12 +89,17 @@ class SupervisedTurn:
                 await self._requests.prepare()
                 session.ensure_running(new_turn=True)
                 router.extend_deadline(loop_time() - started)
-                async with router.take(session.guard.rung) as endpoint:
+                handover = Handover(session)
+                async with AsyncExitStack() as slot:
+                    with handover.unless_silent():
+                        endpoint = await slot.enter_async_context(router.take(handover.rung))
+                    if handover.gave_up:
+                        continue
                     if error := await endpoint.spend.over_cap():
                         router.failed(endpoint, error, shared=False)
-                    if error or self._requests.is_overdue():
+                    if error or handover.is_due or self._requests.is_overdue():
                         continue
-                    attempted = await self._attempt(endpoint)
+                    attempted = await self._attempt(endpoint, handover)
                 if attempted and (reply := await self._settle(endpoint, *attempted)):
                     return reply
         except Halted:
@@ -91,12 +109,16 @@ class SupervisedTurn:
         finally:
             self._output.retract()
 
-    async def _attempt(self, endpoint: Endpoint) -> _Attempted | None:
+    async def _attempt(self, endpoint: Endpoint, handover: Handover) -> _Attempted | None:
         """Return None if there is nothing to judge, because the provider failed or paused."""
         session, recovery = self._session, self._recovery
         retry = recovery.next_attempt(endpoint, has_tools=bool(self._requests.tools))
+        if session.guard.state.ladder.owed:
+            session.guard._advance(Asked())
         self._output.announce(endpoint.name)
-        session.totals.provider = endpoint.name
+        if session.totals.provider != endpoint.name:
+            session.totals.provider = endpoint.name
+            session.recorder.touch()
         try:
             request, tokens = await self._requests.build(endpoint, retry)
         except ProviderError as error:
@@ -113,7 +135,12 @@ class SupervisedTurn:
             may_repeat=self._may_repeat,
         )
         self._output.begin(endpoint.name, review.monitor)
-        outcome = await self._stream(endpoint, request, tokens, review, retry)
+        with handover.unless_silent():
+            outcome = await self._stream(endpoint, request, tokens, review, retry)
+        if handover.gave_up:
+            recovery.drop(retry)
+            self._router.failed(endpoint, handover.error, shared=False)
+            return None
         if (
             isinstance(outcome, Failed)
             and reports_loop(str(outcome.error))
@@ -124,6 +151,7 @@ class SupervisedTurn:
             self._failed(endpoint, retry, outcome.error, review)
             return None
         self._router.answered(endpoint)
+        self._on_answer()
         recovery.answered(endpoint)
         if isinstance(outcome, Finished) and not (self._requests.passes_on or review.is_suspect):
             if fault := endings.call_fault(outcome.done, outcome.began_call):
@@ -156,6 +184,7 @@ class SupervisedTurn:
 
         def on_first_chunk() -> None:
             self._router.answering()
+            self._on_answer()
             if self._recovery.may_continue(endpoint):
                 review.monitor.hold_early()
 

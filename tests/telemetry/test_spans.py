@@ -87,7 +87,8 @@ async def test_a_halted_turn_is_exported_with_its_interventions():
         assert ended[0].events[-1].name == "supervisor.turn_aborted"
 
 
-async def test_an_intervention_does_not_wait_for_a_slow_retry():
+async def test_an_intervention_does_not_wait_for_a_slow_retry(monkeypatch):
+    monkeypatch.setattr("supervisor._turn.handover.SILENT_SECONDS", 60)
     async with supervising(Scripted([LOOPING, Reply("Hm", fail_at=0)]), Scripted([ANSWER])) as sup:
         ended = traced(sup)
         run = await sup.launch(Agent("a", provider="p0"), "Go")
