@@ -168,7 +168,7 @@ class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
     is_error: bool
     seconds: float
     outcome_unknown: bool = False
-    """The call was cancelled, or was in flight when the process ended, and was not run again."""
+    """The call was in flight when its run or process ended. It may run to its end, and is not run again."""
 
 
 class ProgressReported(Event, frozen=True, kw_only=True, tag="progress_reported"):

@@ -74,7 +74,14 @@ class AgentLoop:
             # An answer that was rejected may be given again, and the checklist judges that.
             may_repeat = bool(run.completion.missing)
             sink = Sink(run.items.publish)
-            turn = SupervisedTurn(self._session, requests, requests.router(), sink, may_repeat=may_repeat)
+            turn = SupervisedTurn(
+                self._session,
+                requests,
+                requests.router(),
+                sink,
+                may_repeat=may_repeat,
+                on_answer=run.provider_answered,
+            )
             with run.control.halting():
                 reply = (await turn.run()).done
                 run.completion.finish = reply.finish

@@ -44,8 +44,13 @@ class ControlCommands:
         assert self._runtime.journal is not None
         return self._runtime.journal
 
-    async def any_waiting(self, run: str) -> bool:
-        return bool(await self._journal.call(lambda store: store.unanswered(run)))
+    async def standing(self, run: str) -> tuple[StoredRun, bool]:
+        """Return a run as it is stored, and whether earlier commands may yet change that."""
+        # In this order, since a command's effect is stored no later than its answer.
+        waiting, stored = await self._journal.call(lambda store: (store.unanswered(run), store.run(run)))
+        if stored is None:
+            raise UsageError(f"run {run} has been pruned")
+        return stored, bool(waiting)
 
     async def send(self, run: StoredRun, command: Order, wake: Wake) -> bool:
         """Return true once the command's effect is durable. Raises `UsageError` if the run refuses it.
@@ -113,8 +118,7 @@ class ControlCommands:
                 break
             self.notice(run)
             if now > woken + _WAKE_SECONDS and run not in self._busy:
-                if (stored := await self._journal.call(lambda store: store.run(run))) is None:
-                    raise UsageError(f"run {run} has been pruned")
+                stored, _ = await self.standing(run)
                 if not stored.owned:
                     woken = now
                     await wake(stored)
@@ -130,7 +134,7 @@ class ControlCommands:
                 break
             try:
                 command = decode(body, Order)
-                _apply(self._runtime, run, command, waiting=run.left_waiting if loaded else run.life.waiting)
+                _apply(self._runtime, run, command)
             except (ConfigError, JournalError, UsageError) as refusal:
                 answers[number] = encode(str(refusal))
             else:
@@ -144,20 +148,19 @@ class ControlCommands:
             # A fleet's run that is slow to stop keeps the command, in case another worker has to finish this.
             if run.life.result or run.parent or not run.scheduled:
                 answers[cancel] = _DONE
+        run.control.seal_descendants()
         await recorder.commit()
         for number, answer in answers.items():
             await self._journal.call(methodcaller("answer", number, answer))
 
 
-def _apply(runtime: Runtime, run: RunState, command: Order, *, waiting: bool) -> None:
+def _apply(runtime: Runtime, run: RunState, command: Order) -> None:
     envelope = None
     if command.letter:
         envelope = delivery.addressed(run, Envelope.load(command.letter).opened())
     elif command.action == "message":
-        # A custom agent that waits reads its mailbox. At any other time the model must hear it.
-        reads = run.agent.main is not None and (waiting or run.agent.provider is None)
-        steering = not reads or bool(run.life.result)
-        envelope = delivery.addressed(run, Envelope(command.text, "person", steering=steering))
+        written = Envelope(command.text, "person", steering=True, sent=run.receipts.next_key)
+        envelope = delivery.addressed(run, written)
     if run.life.result:
         if command.action == "continue" or (envelope and envelope.source == "person"):
             resume.reopen(runtime, run, envelope)
@@ -176,3 +179,5 @@ def _apply(runtime: Runtime, run: RunState, command: Order, *, waiting: bool) ->
             "cancel": handle.cancel,
         }
         actions[command.action]()
+    if command.action == "message":
+        run.receipts.add(command.text)

@@ -163,11 +163,13 @@ class Context:
             self._received = Envelope(Packed(body, name), source).opened(kind)
             return self._received.body
         try:
-            envelope = await self._loop.receive(lambda each: not each.steering, kind, timeout)
+            envelope = await self._loop.receive(lambda each: each.can_be_received, kind, timeout)
         except TimeoutError:
             self._steps.record(key, Packed(None))
             raise
         self._received = envelope
+        if envelope.sent is not None:
+            self._state.receipts.mark_read(envelope.sent)
         if self._steps.enabled:
             packed = envelope.stored().body
             self._steps.record(key, Packed([envelope.source, packed.data, packed.type]))

@@ -67,6 +67,16 @@ class Control:
             return self
         return self._parent.held_by if self._parent else None
 
+    @property
+    def under_a_pause(self) -> bool:
+        """Whether one of its ancestors is paused."""
+        return self._parent is not None and (bool(self._parent.life.paused) or self._parent.under_a_pause)
+
+    def _descendants(self) -> Iterator["Control"]:
+        for child in self._children:
+            yield child
+            yield from child._descendants()
+
     async def ready(self, *, drawing: bool = False) -> None:
         """Wait until the run may act. If it is `drawing` on the budget, check its ancestors' budgets too."""
         while True:
@@ -102,7 +112,7 @@ class Control:
     def pause(self, reason: str, detail: str | None = None) -> None:
         if self.apply(Paused(reason)):
             self._session.reporter.emit(RunPaused, reason=reason, detail=detail)
-            self._keep_time(family=True)
+            self._pause_changed()
 
     def unpause(self) -> None:
         if self.apply(Trigger.UNPAUSE):
@@ -110,7 +120,18 @@ class Control:
                 self._session.reopen()
             self._gate_changed.notify()
             self._session.reporter.emit(RunContinued)
-            self._keep_time(family=True)
+            self._pause_changed()
+
+    def _pause_changed(self) -> None:
+        """A pause stops the clocks of the whole family, and is in the stored status of each."""
+        for each in (self, *self._descendants()):
+            each._keep_time()
+            each._session.recorder.touch()
+
+    def seal_descendants(self) -> None:
+        """Have their changes written together with this run's."""
+        for each in self._descendants():
+            each._session.recorder.seal()
 
     def set_waiting(self, waiting: bool) -> None:
         if self.apply(Trigger.WAIT if waiting else Trigger.WAKE):
@@ -134,7 +155,7 @@ class Control:
         if self.life.waiting:
             self._keep_time()
 
-    def _keep_time(self, *, family: bool = False) -> None:
+    def _keep_time(self) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
         budget = self._session.budget
         busy = not self.life.waiting or self._at_work > 0
@@ -147,8 +168,6 @@ class Control:
             self._timer.cancel()
         left = budget.seconds_left(self._session.loopy_value) if ticking else None
         self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
-        for child in self._children if family else ():
-            child._keep_time(family=True)
 
     def _wake(self) -> None:
         # A mention completes the run, at its next request.

@@ -39,7 +39,7 @@ async def relay(
 
 def addressed(to: RunState, envelope: Envelope) -> Envelope:
     """Put a message in the form that the run reads. Raises `ConfigError` if it cannot be read or stored."""
-    if to.agent.main is None or envelope.steering:
+    if to.agent.main is None or not envelope.can_be_received:
         envelope = replace(envelope, body=as_prompt(envelope.body))
     if to.session.recorder.active:
         envelope.stored()

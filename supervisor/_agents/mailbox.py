@@ -19,20 +19,26 @@ SIZE = 256
 class Envelope(Struct, frozen=True):
     """A message to a run, and who sent it. A `steering` one joins the history before the next request.
 
+    An operator's has the key of its `sent` record. It is steering, and a custom agent may also receive it.
     The body of one that was read from the journal stays packed until its reader says what class it wants.
     """
 
     body: Any
     source: Source
     steering: bool = False
+    sent: int | None = None
 
     @classmethod
     def load(cls, stored: StoredLetter) -> "Envelope":
-        return cls(stored.body, stored.source, stored.steering)
+        return cls(stored.body, stored.source, stored.steering, stored.sent)
 
     def stored(self) -> StoredLetter:
         body = self.body if isinstance(self.body, Packed) else pack(self.body, "the message")
-        return StoredLetter(body, self.source, self.steering)
+        return StoredLetter(body, self.source, self.steering, self.sent)
+
+    @property
+    def can_be_received(self) -> bool:
+        return not self.steering or self.sent is not None
 
     def opened(self, kind: Any = object) -> "Envelope":
         return replace(self, body=unpack(self.body, kind)) if isinstance(self.body, Packed) else self

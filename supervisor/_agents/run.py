@@ -32,7 +32,7 @@ class Run(Handle):
 
     @property
     def status(self) -> RunStatus:
-        """`waiting` means that it is idle until a message comes."""
+        """`waiting` means that it is idle until a message comes. A child is `paused` while its parent is."""
         return self._state.status
 
     def stream(self) -> Subscription[Item | Message]:
@@ -71,7 +71,10 @@ class Run(Handle):
         self._state.control.unpause()
 
     def escalate(self) -> None:
-        """Give the next attempt to the next fallback. Raises `UsageError` if there is none."""
+        """Give the next attempt to the next fallback. Raises `UsageError` if there is none.
+
+        A reply in flight may finish, unless it has been silent for 2 seconds.
+        """
         if self._state.life.over:
             raise UsageError(f"run {self.id} has ended, so it cannot be escalated")
         self._session.escalate()
@@ -91,7 +94,11 @@ class Run(Handle):
         self._state.finish()
 
     def cancel(self) -> None:
-        """Stop the run and its children now. Does nothing if it has ended."""
+        """Stop the run and its children now. Does nothing if it has ended.
+
+        A sync tool that has begun cannot be stopped, so it may run to its end. The run does not wait for it.
+        """
+        self._state.cancel_requested = True
         self._state.control.interrupt(RunResult("cancelled", None, reason="cancelled"))
 
 

@@ -61,9 +61,13 @@ class Runner:
         """Claim a run in the journal, ready to be resumed, or to be reopened if it has a result."""
         assert runtime.journal is not None
         runner = cls(runtime, run_id, agent, parent)
-        if (saved := await runtime.journal.call(lambda store: claim(store, run_id, ticket))) is None:
+        saved, sent = await runtime.journal.call(
+            lambda store: (claim(store, run_id, ticket), store.records(run_id, "sent"))
+        )
+        if saved is None:
             raise JournalError(f"run {run_id} is no longer in the journal")
         runner.run.restore(saved, ticket)
+        runner.run.receipts.restore(sent)
         return runner
 
     def resume(self) -> None:
@@ -123,6 +127,7 @@ class Runner:
         run = self.run
         run.session.open(self._runtime.task_group(), run.settings)
         run.control.apply(trigger)
+        run.cancel_requested = False
         run.items.ended = run.session.reporter.feed.ended = False
         self._runtime.activate(run)
         if run.parent:
@@ -246,12 +251,18 @@ class Runner:
             run.items.end()
 
     def _reopen_for_unread(self, result: RunResult) -> bool:
-        """A person's message that came just before a halt reopens the run, as it would have just after."""
-        run, finishing = self.run, self.run.life.finishing
-        if run.agent.main or self._runtime.closing or (run.parent and run.parent.life.stopping):
+        """A person's message that came just before a halt reopens the run, as it would have just after.
+
+        It does not undo a cancellation or a pause.
+        """
+        run, before = self.run, self.run.life
+        stopping = run.cancel_requested or self._runtime.closing or (run.parent and run.parent.life.stopping)
+        if run.agent.main or stopping:
             return False
         if unread := run.mailbox.take(lambda each: delivery.reopens(run, each, result.status, result.reason)):
             self.reopen(unread)
-            if finishing:
+            if before.finishing:
                 run.finish()
+            if before.paused == "requested":
+                self.handle.pause()
         return unread is not None

@@ -8,6 +8,7 @@ from supervisor._agents.handle import Handle
 from supervisor._agents.lifecycle import Life, Phase, Trigger
 from supervisor._agents.mailbox import SIZE, Envelope, Mailbox
 from supervisor._agents.outcome import RunResult, RunStatus, stored_result
+from supervisor._agents.receipts import Receipts
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
 from supervisor._agents.values import unpack
@@ -18,6 +19,9 @@ from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
 from supervisor._turn.snapshot import Queued, Saved, restore, snapshot
 from supervisor.errors import JournalError
+
+PARENT_PAUSED = "parent_paused"
+"""The reason of a child that is paused only because a run above it is."""
 
 
 class Driver(Protocol):
@@ -55,10 +59,11 @@ class RunState:
         self.children: dict[str, RunState] = {}
         self.orphans: dict[str, str] = {}
         """The agents' names of unfinished children from before a resume, until each is launched again."""
-        self.left_waiting = False
-        """Whether it was waiting for a message when it was loaded."""
+        self.cancel_requested = False
+        """Since its last start. The request may have come too late to decide the result."""
         self.control: Control = Control(session, agent._restarts, parent.control if parent else None)
         self.mailbox = Mailbox(session.recorder)
+        self.receipts = Receipts(session.recorder)
         self.items = items.item_feed()
         self.steps = Steps(session.recorder, custom=agent.main is not None)
         self.completion = Completion(session, agent._checklist)
@@ -81,7 +86,7 @@ class RunState:
     def status(self) -> RunStatus:
         if result := self.life.result:
             return result.status
-        if self.life.paused:
+        if self.life.paused or self.control.under_a_pause:
             return "paused"
         return "waiting" if self.life.waiting and not self.mailbox.envelopes else "running"
 
@@ -100,6 +105,12 @@ class RunState:
             self.task = task
             if self.session.recorder.active:
                 self.session.recorder.put("value", TASK, task.stored())
+
+    def provider_answered(self) -> None:
+        """An operator's messages that have left the mailbox were in the request, so they are now read."""
+        if unread := self.receipts.unread:
+            for key in unread - {envelope.sent for envelope in self.mailbox.envelopes.values()}:
+                self.receipts.mark_read(key)
 
     def finish(self) -> None:
         if self.control.apply(Trigger.FINISH):
@@ -122,7 +133,6 @@ class RunState:
         head, state, output = saved.run.head, AgentState(), None
         self.scheduled |= ticket is not None
         self.task = Envelope.load(saved.task) if saved.task else None
-        self.left_waiting = head.status == "waiting"
         if isinstance(saved, Queued):
             self.session.recorder.version = saved.run.version
             self.session.reporter.seq = self.session.reporter.published = saved.run.seq
@@ -162,6 +172,8 @@ class RunState:
             return snapshot(self.session, outcome.status, (outcome.reason, outcome.detail), state)
         if life.paused:
             return snapshot(self.session, "paused", (life.paused, str(halt) if halt else None), state)
+        if self.control.under_a_pause:
+            return snapshot(self.session, "paused", (PARENT_PAUSED, "held by its parent"), state)
         return snapshot(self.session, "waiting" if life.waiting else "running", (None, None), state)
 
     def _journal_failed(self) -> None:

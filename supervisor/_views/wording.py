@@ -84,6 +84,8 @@ def describe(event: Event) -> tuple[str, str]:
                 "cut",
                 f"{event.provider} keeps {count(event.kept_chars, 'character')} from before the loop",
             )
+        case events.Escalated(monitor="operator"):
+            return "escalated", f"a person chose {event.to_provider} for the next request"
         case events.RunPaused():
             return "paused", f"{event.detail} ({event.reason})" if event.detail else event.reason
         case events.CompletionRejected():
@@ -107,7 +109,7 @@ def describe(event: Event) -> tuple[str, str]:
             loopy = f"loopy_value {event.loopy_value:.2f}"
             return "turn", f"{event.turn} by {event.provider}, {did}, {loopy}{cost}"
         case events.ToolFinished(outcome_unknown=True):
-            return "outcome unknown", f"the call to {event.tool} was cut short, and was not run again"
+            return "outcome unknown", f"the call to {event.tool} gave no result, and may have run to its end"
         case events.ToolFinished():
             return "tool", f"{event.tool} {'failed' if event.is_error else 'ran'} in {event.seconds:.2f} s"
         case events.LoopDetected():

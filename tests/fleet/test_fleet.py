@@ -142,7 +142,7 @@ async def test_the_api_cancels_a_cancelled_run_that_is_about_to_be_continued(sit
     await run.cancel()
     await run.unpause()
     with reading(site.journal) as store:
-        await Controls(site.fleet._supervisor, (), site.fleet).give(
+        await Controls(site.fleet._supervisor, (), site.fleet, None).give(
             store.run(run.id), records.Order("cancel")
         )
     async with site.worker(WRITER, model := Scripted([ANSWER])):

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, Protocol
 
 from supervisor._agents.agent import stand_in
+from supervisor._agents.state import PARENT_PAUSED
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
 from supervisor._gateway.control import ConversationControls
 from supervisor._journal.records import Order
 from supervisor._journal.store import StoredRun
+from supervisor._turn.handover import next_fallback
 from supervisor.errors import ConfigError, UsageError
 
 _BY_STATUS = {
@@ -52,9 +54,22 @@ class Controls:
 
     def offered(self, run: StoredRun) -> tuple[tuple[str, ...], str | None]:
         """The actions that make sense now, and why there are no more, where the status does not say."""
-        actions = _BY_STATUS[run.status]
         if run.head.conversation:
             return self._conversations.offered(run)
+        actions, why = self._reachable(run, _BY_STATUS[run.status])
+        useless = set() if self._can_escalate(run) else {"escalate"}
+        if run.head.reason == PARENT_PAUSED:
+            useless.add("continue")
+            why = why or f"it is held, and goes on when you continue its parent, {run.head.parent}"
+        return tuple(action for action in actions if action not in useless), why
+
+    def _can_escalate(self, run: StoredRun) -> bool:
+        if (here := self._supervisor._runtime.active.get(run.id)) is None:
+            return run.head.provider is not None
+        return next_fallback(here.session) is not None
+
+    def _reachable(self, run: StoredRun, actions: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
+        """Those of the actions that some process can carry out, and why not the rest."""
         if run.owned or not actions:
             return actions, None
         if run.head.parent:
@@ -80,17 +95,25 @@ class Controls:
         """As `ControlCommands.send`."""
         if run.head.conversation:
             return await self._conversations.give(run, order)
+        commands = self._supervisor._commands
+        run, unsettled = await commands.standing(run.id)
+        # Behind an order that has no answer yet, the status may be about to change, so the run must judge.
+        if not unsettled and not self._is_needed(run, order.action):
+            return True
+        return await commands.send(run, order, partial(self._wake, order))
+
+    def _is_needed(self, run: StoredRun, action: str) -> bool:
+        """Return false if the run is already so. Raises `UsageError` if it cannot take the action."""
+        held = run.head.reason == PARENT_PAUSED
+        if action == "pause" and held and run.owned:
+            return True  # A pause of its own outlasts its parent's.
+        if (action, run.status) in _ALREADY_SO and not held:
+            return False
         actions, why = self.offered(run)
-        if (order.action, run.status) in _ALREADY_SO:
-            # An earlier order that still waits for a worker may be about to change that.
-            if run.queue is None or not await self._supervisor._commands.any_waiting(run.id):
-                return True
-        elif order.action not in actions:
-            instead = f"; it takes: {', '.join(actions)}" if actions else ""
-            raise UsageError(
-                f"run {run.id} cannot take {order.action}: {why or f'it is {run.status}{instead}'}"
-            )
-        return await self._supervisor._commands.send(run, order, partial(self._wake, order))
+        if action in actions or (action == "escalate" and run.owned and action in _BY_STATUS[run.status]):
+            return True  # The run itself says best why it has no fallback.
+        instead = f"; it takes: {', '.join(actions)}" if actions else ""
+        raise UsageError(f"run {run.id} cannot take {action}: {why or f'it is {run.status}{instead}'}")
 
     async def _wake(self, order: Order, run: StoredRun) -> None:
         entry = self.agents.get(run.head.agent)

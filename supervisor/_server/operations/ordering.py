@@ -13,6 +13,7 @@ from supervisor._server.operations.asking import RUN, Route, answer, check_query
 from supervisor._server.operations.controls import Controls
 from supervisor._views import runs
 from supervisor._wire.types import BadRequest
+from supervisor.errors import UsageError
 
 
 class _Launch(Struct, forbid_unknown_fields=True):
@@ -22,6 +23,8 @@ class _Launch(Struct, forbid_unknown_fields=True):
 
 class _Message(Struct, forbid_unknown_fields=True):
     text: str
+    reopen: bool = True
+    """False keeps a message that is slow to arrive from undoing a cancellation."""
 
 
 class _Nothing(Struct, forbid_unknown_fields=True):
@@ -51,14 +54,18 @@ class Ordering:
         text = asked.text if isinstance(asked, _Message) else ""
         if action == "message" and not text.strip():
             raise BadRequest("text: it is empty; say what the agent should do")
+        may_reopen = not isinstance(asked, _Message) or asked.reopen
         # Its own task, since a client that leaves must not cut an order in half.
-        giving = asyncio.ensure_future(self._give(run, Order(action, text)))
+        giving = asyncio.ensure_future(self._give(run, Order(action, text), may_reopen=may_reopen))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
         done = await asyncio.shield(giving)
         return answer(runs.run_fields(await asking.stored(self._journal, run)), 200 if done else 202)
 
-    async def _give(self, run: str, order: Order) -> bool:
-        return await self._controls.give(await asking.stored(self._journal, run), order)
+    async def _give(self, run: str, order: Order, *, may_reopen: bool) -> bool:
+        stored = await asking.stored(self._journal, run)
+        if stored.status == "cancelled" and not may_reopen:
+            raise UsageError(f"run {run} was cancelled before the message came")
+        return await self._controls.give(stored, order)
 
     async def _agents(self, request: web.BaseRequest) -> web.Response:
         entries = self._controls.agents.items()
