@@ -187,7 +187,7 @@ class Exchange:
         """Return the rest of the stream, and the response as one object if anyone needs that."""
         call, relay, session = self._call, self.relay, run.current.session
         requests = ClientRequests(run.current, call, relay, steering)
-        router = OneRoundRouter(call, relay, session)
+        router = OneRoundRouter(call, relay, session, steering.mark_read)
         sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled, relay.sent)
         reply = await steering.run_turn(
             lambda: SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat).run()

@@ -37,6 +37,7 @@ class Steering:
         self._scope = anyio.CancelScope()
         self._refusal: Held | None = None
         self._given: list[Unread] = []
+        self._read = 0
         self._fallback: str | None = None
         self._before_attempt = False
         self._has_restarted = False
@@ -83,11 +84,16 @@ class Steering:
     def attempt_begins(self) -> None:
         self._before_attempt = False
 
+    def mark_read(self) -> None:
+        """Record that a provider is answering a request with the messages that were given."""
+        for each in self._given[self._read :]:
+            self._run.recorder.put("sent", each.key, replace(each.sent, read=True))
+        self._read = len(self._given)
+
     def settle(self) -> None:
         """Strike off the orders that this turn has had, now that it has ended in a reply or a halt."""
         run = self._run
-        for each in self._given:
-            run.recorder.put("sent", each.key, replace(each.sent, read=True))
+        self.mark_read()
         if self._given:
             run.orders = replace(run.orders, unread=run.orders.unread[len(self._given) :])
         if self._fallback and self._fallback == run.orders.fallback and not run.is_on_side_request:

@@ -343,6 +343,18 @@ async def test_a_message_starts_a_reply_again_if_the_client_has_none_of_it(journ
     assert not running.of("provider_failed")
 
 
+async def test_a_message_is_read_once_the_model_has_begun_to_answer_it(journal):
+    async with serve(READ, HALF) as server, gateway(journal, server.provider("openai")) as running:
+        user = User("openai", "stream", headers=NAMED).say(TASK)
+        user.give(await user.ask(running))
+        await order(running, "job-7", "message", ADVICE)
+        task = await half_streamed(running, server, user.ask(running))
+        await order(running, "job-7", "message", "And be quick.")
+        await order(running, "job-7", "cancel")
+        await refused(task, "cancelled")
+        assert [each["state"] for each in (await page(running, "job-7"))["sent"]] == ["read", "unread"]
+
+
 async def test_a_message_does_not_spoil_a_reply_that_the_client_is_reading(journal):
     async with serve(HALF, ANSWER) as server, gateway(journal, server.provider("openai")) as running:
         user = User("openai", "stream", headers=NAMED).say(TASK)
