@@ -59,7 +59,9 @@ class Ordering:
         giving = asyncio.ensure_future(self._give(run, Order(action, text), may_reopen=may_reopen))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
         done = await asyncio.shield(giving)
-        return answer(runs.run_fields(await asking.stored(self._journal, run)), 200 if done else 202)
+        stored = await asking.stored(self._journal, run)
+        fields = await self._journal.call(lambda store: runs.marked_fields(store, stored))
+        return answer(fields, 200 if done else 202)
 
     async def _give(self, run: str, order: Order, *, may_reopen: bool) -> bool:
         stored = await asking.stored(self._journal, run)

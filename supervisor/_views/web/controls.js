@@ -16,7 +16,7 @@ const ORDER_WORDS = {
     cancel: "Cancelled. A tool call that had begun may still run to its end.",
     reopen: "Reopen",
     whenEnded: "Say what to do next, to reopen it",
-    queued: "The agent will read it at its next request or receive, unless it ends first.",
+    queued: "It waits until the agent next asks its model, or looks for a message.",
     queuedInPause: "The agent will read it when you continue, unless it ends first.",
   },
   conversation: {
@@ -148,7 +148,7 @@ function newControls(id) {
 
   /** A double click is one order. */
   async function press(action) {
-    if (last?.action === action || (action === "cancel" && !confirm(orderWords(shown).confirm))) return;
+    if (action === "cancel" ? !confirm(orderWords(shown).confirm) : last?.action === action) return;
     const pressed = (last = { action });
     await order(action);
     if (last === pressed) last = null;
