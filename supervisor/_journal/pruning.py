@@ -119,7 +119,10 @@ class Pruning(MarkTable):
         owners = self._query(f"SELECT owner FROM runs WHERE {_OLD} AND id = ?", before, root)
         if not owners or self._alive([owner for (owner,) in owners if owner]):
             return []
-        return [run for (run,) in self._query(FAMILY, root)]
+        family = [root]
+        for run in family:  # For `FAMILY`, PostgreSQL may choose to read every run.
+            family += (child for (child,) in self._query("SELECT id FROM runs WHERE parent = ?", run))
+        return family
 
     def _prune_some(self, roots: list[str], before: float) -> tuple[list[list[str]], list[str]]:
         """Delete the first few. Return the family of each that was tried, and the texts that they used."""
