@@ -187,10 +187,12 @@ class Exchange:
         """Return the rest of the stream, and the response as one object if anyone needs that."""
         call, relay, session = self._call, self.relay, run.current.session
         requests = ClientRequests(run.current, call, relay, steering)
-        router = OneRoundRouter(call, relay, session, steering.mark_read)
+        router = OneRoundRouter(call, relay, session)
         sink = Sink(relay.release, anyio.lowlevel.checkpoint_if_cancelled, relay.sent)
         reply = await steering.run_turn(
-            lambda: SupervisedTurn(session, requests, router, sink, may_repeat=may_repeat).run()
+            lambda: SupervisedTurn(
+                session, requests, router, sink, may_repeat=may_repeat, on_answer=steering.mark_read
+            ).run()
         )
         steering.settle()
         rest = relay.conclude(reply.done, shortened=reply.shortened)

@@ -1,6 +1,5 @@
 """Which provider answers a client's request."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 from supervisor._gateway.call import Call
@@ -17,21 +16,16 @@ class OneRoundRouter(Router):
     A reply that broke off gets one more try, because no SDK retries that.
     """
 
-    def __init__(self, call: Call, relay: Relay, session: Session, on_answer: Callable[[], None]) -> None:
+    def __init__(self, call: Call, relay: Relay, session: Session) -> None:
         chain = call.settings.chain
         models = [call.target.model if each is chain[0] else None for each in chain]
         super().__init__(chain, models, session.reporter)
         self._call, self._relay, self._guard = call, relay, session.guard
-        self._on_answer = on_answer
         self._again: set[Endpoint] = set()
 
     def take(self, rung: int) -> AbstractAsyncContextManager[Endpoint]:  # type: ignore[override]
         """The provider that an operator chose is asked first in observe-only mode too."""
         return super().take(max(rung, self._guard.state.ladder.chosen))
-
-    def answering(self) -> None:
-        super().answering()
-        self._on_answer()
 
     def failed(self, endpoint: Endpoint, error: ProviderError, *, shared: bool) -> None:
         call, first = self._call, endpoint is self._chain[0]

@@ -16,12 +16,11 @@ from supervisor._guard import markers
 from supervisor._guard.history import News
 from supervisor._journal.records import Unread
 from supervisor._turn.attempt import Attempt
+from supervisor._turn.handover import SILENT_SECONDS
 from supervisor.events import Escalated
 from supervisor.messages import Message
 
 T = TypeVar("T")
-
-SILENT_SECONDS = 2.0
 
 
 class Steering:
