@@ -46,7 +46,8 @@ def etc(tmp_path):
 
 
 def edit(file, old, new):
-    assert old in (text := file.read_text())
+    text = file.read_text()
+    assert old in text
     file.write_text(text.replace(old, new))
 
 
@@ -125,7 +126,7 @@ def test_the_unit_starts_reloads_and_stops_and_has_each_metric_of_the_dashboard(
 
     config = Path(shutil.copy(DEPLOY / "team.toml", etc))
     edit(config, "/var/lib/loop-supervisor", str(tmp_path))
-    edit(config, "# [[webhooks]]", f'[[webhooks]]\nurl = "http://127.0.0.1:9"\nstatuses = ["completed"]')
+    edit(config, "# [[webhooks]]", '[[webhooks]]\nurl = "http://127.0.0.1:9"\nstatuses = ["completed"]')
     with (
         serve_in_thread(failing_once) as upstream,
         started(shlex.split(SERVICE["ExecStart"]), etc, upstream) as server,

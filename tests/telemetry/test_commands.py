@@ -100,7 +100,7 @@ def test_dead_receivers_hold_up_no_agent_and_no_other_receiver(start, receiver):
         tables = "".join(f'[[webhooks]]\nurl = "{hook}"\ntimeout_seconds = 300\n' for hook in hooks)
         process = start(CONFIG.format(url=url) + tables + f'[otel]\nendpoint = "{collector.origin}"')
         out, err = process.communicate()
-    assert [m["action"] or m["type"] for m in alive.messages] == ["abort", "escalate", "abort", "abort", "abort", "halt"]
+    assert [m["action"] for m in alive.messages] == ["abort", "escalate", "abort", "abort", "abort", "halt"]
     assert (process.returncode, len(hung.posts), "secret" in out + err) == (1, 1, False)
     assert f"webhooks[0]: {left}: the 5 seconds allowed at exit ran out" in err
     assert f"webhooks[1]: {left}: connection refused" in err
