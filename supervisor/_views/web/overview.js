@@ -128,7 +128,7 @@ function overviewView(query) {
     h("div.heading", h("h2", "Latest runs"), h("a", { href: runsLink({}), "aria-label": "See all runs", "data-key": "runs" }, "See all")), latest.element);
   const details = h("div.breakdowns", breakdowns.map((each) => each.element));
   const terms = h("p.muted.terms",
-    "A conversation counts once, on the day that it was last active. A stop is a blocked call, a cut reply or a halt; a steer is only a note to the model. ",
+    "A conversation counts once, on the day that it was last active. A stop is a blocked call, a cut reply, an escalation or a halt; a steer is only a note to the model. ",
     "Tokens in loops were spent after a loop's onset, while it was only observed.");
 
   return {
