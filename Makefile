@@ -15,7 +15,7 @@ help:
 	@echo "make test-all      run lint and every test but the clients', installing the servers they need"
 	@echo "make test-fleet    run the tests on real PostgreSQL and Temporal servers"
 	@echo "make lint          check style, types and import layers"
-	@echo "make test-browser  drive the dashboard in Chromium, which must be installed"
+	@echo "make test-browser  drive the dashboard in Chromium, which must be installed, as must PostgreSQL"
 	@echo "make test-real     run the tests on a real model, a real llama-server and a real Ollama"
 	@echo "make test-install  install from a wheel and from git, and run a config"
 	@echo "make test-clients  run real agent frameworks and coding CLIs, through the gateway and under hooks"

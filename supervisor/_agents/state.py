@@ -13,15 +13,13 @@ from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
 from supervisor._agents.values import unpack
 from supervisor._events import items
+from supervisor._journal.head import PARENT_PAUSED
 from supervisor._journal.records import TASK, AgentState, Checkpoint, State
 from supervisor._journal.store import Head
 from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
 from supervisor._turn.snapshot import Queued, Saved, restore, snapshot
 from supervisor.errors import JournalError
-
-PARENT_PAUSED = "parent_paused"
-"""The reason of a child that is paused only because a run above it is."""
 
 
 class Driver(Protocol):

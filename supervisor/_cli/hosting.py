@@ -55,8 +55,10 @@ async def hosting(config: Config) -> AsyncIterator[Hosted]:
     for name, source in config.providers.items():
         supervisor.register_provider(name, source.provider, fallbacks=source.fallbacks)
 
-    if config.retain and (journal := supervisor._runtime.journal):
-        supervisor.chores += (pruning(journal, config.retain, _warn),)
+    if journal := supervisor._runtime.journal:
+        journal.transcripts = config.transcripts
+        if config.retain:
+            supervisor.chores += (pruning(journal, config.retain, _warn),)
 
     _warn_of_unknown_agents(config)
     secrets = supervisor._runtime.secrets
@@ -91,7 +93,7 @@ def _connect_webhooks(supervisor: _SupervisorWithChores, config: Config) -> "lis
         notify(supervisor, receivers)
         return receivers
     durable = [DurableReceiver(webhook, _warn, config.journal) for webhook in config.webhooks]
-    Announcer(supervisor, durable, transcripts=config.transcripts)
+    Announcer(supervisor, durable)
 
     @asynccontextmanager
     async def sending() -> AsyncIterator[None]:

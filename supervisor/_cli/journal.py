@@ -15,6 +15,7 @@ from supervisor._cli.story import Story
 from supervisor._cli.text import columns, complain, excerpt, json_line, one_line, print_result, printing
 from supervisor._config.tables import check_choices
 from supervisor._journal.codec import decode_event
+from supervisor._journal.head import PARENT_PAUSED
 from supervisor._journal.location import open_store
 from supervisor._journal.store import STATUSES, Selection, StoredRun
 from supervisor._views import marks
@@ -109,7 +110,7 @@ def _row(run: StoredRun, now: float) -> tuple[str, ...]:
     return (
         excerpt(run.id, _CELL_CHARS),
         excerpt(head.agent, _CELL_CHARS) + (" (child)" if head.parent else ""),
-        run.status,
+        f"{run.status} ({head.detail})" if head.reason == PARENT_PAUSED else run.status,
         f"{head.turns:,}",
         excerpt(head.provider or "-", _CELL_CHARS),
         f"{head.loopy_value:.2f}",

@@ -9,6 +9,8 @@ from supervisor._cli.ages import read_moment
 from supervisor._cli.stored import reading
 from supervisor._cli.text import columns, excerpt, json_line, print_result
 from supervisor._journal.backfill import with_summaries
+from supervisor._views import report_page
+from supervisor._views.page_file import writing_page
 from supervisor._views.report import report
 from supervisor._views.wording import clock, count, money
 from supervisor.errors import ConfigError
@@ -40,6 +42,10 @@ def print_report(
         raise ConfigError("--until: it is before --since; an age counts back from now")
     with reading(source, journal) as stored, closing(with_summaries(stored)) as store:
         figures = report(store, start, end, time.localtime().tm_gmtoff // 60)
+        if html is not None:
+            content = report_page.html(store, figures)
+            with writing_page(html) as file:
+                file.write(content)
     print_result(json_line(figures) if json else "\n".join(_sections(figures)), utf8=json)
 
 

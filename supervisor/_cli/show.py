@@ -7,6 +7,7 @@ from typing import TypeVar
 from supervisor import events
 from supervisor._cli.story import Story
 from supervisor._cli.text import excerpt, safe
+from supervisor._journal.head import PARENT_PAUSED
 from supervisor._journal.store import StoredRun
 from supervisor._views.runs import is_metered
 from supervisor._views.wording import clock, count, describe, duration, spending
@@ -64,9 +65,10 @@ def explain(story: Story, now: float) -> str:
 def _summary(story: Story, now: float) -> Iterator[str]:
     run, head, status = story.run, story.run.head, story.run.status
     reason, detail = head.reason, head.detail
-    if status == "paused" and (pauses := story.events_of(events.RunPaused)):
+    held = reason == PARENT_PAUSED
+    if status == "paused" and not held and (pauses := story.events_of(events.RunPaused)):
         reason, detail = pauses[-1].reason, pauses[-1].detail
-    elif status in _STATES:
+    elif status in _STATES and not held:
         reason = detail = None
     code = f" ({reason})" if reason and reason != status else ""
     yield _line(f"{'Conversation' if head.conversation else 'Run'} {run.id} of {head.agent}: {status}{code}")
@@ -74,6 +76,11 @@ def _summary(story: Story, now: float) -> Iterator[str]:
         yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
     if head.parent:
         yield f"  parent   {_line(head.parent)}"
+    for label, name in (("user", head.user), ("client", head.client), ("model", head.model)):
+        if name and head.conversation:
+            yield f"  {label:9}{_line(name)}"
+    if not head.transcripts:
+        yield "  text     not stored, since the config has transcripts = false"
     yield f"  started  {clock(run.created)}"
     yield f"  updated  {clock(run.updated)}, {duration(now - run.updated)} ago"
     provider = f", last on {_line(head.provider)}" if head.provider else ""

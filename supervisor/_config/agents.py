@@ -55,6 +55,8 @@ def read_agents(
     tools: dict[str, Table],
     servers: dict[str, MCP],
     folder: Path,
+    *,
+    serves: bool = False,
 ) -> tuple[AgentEntry, ...]:
     for name, settings in tools.items():
         check_keys(settings, TOOL_KEYS, key("tools", name))
@@ -80,7 +82,8 @@ def read_agents(
         check_tools([name], known, key("tools", name), _MCP_SETTINGS if servers else "")
     # A custom agent's children may have other tools, and a server's are not known until it starts.
     if not any(agent.main or agent.mcp for agent in agents.values()):
-        _check_policy_tools(policy, known, "policy")
+        if not serves:
+            _check_policy_tools(policy, known, "policy")
         for name, agent in agents.items():
             _check_policy_tools(agent.policy, known, f"{key('agents', name)}.policy")
     return tuple(entries)

@@ -84,8 +84,12 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
     with naming(path):
         file, folder = _read_file(path)
         providers = read_providers(file.providers, folder)
-        gateway = read_gateway(file.gateway | flags, providers, may_only_show=journal is not None)
-        config = _config(file, folder, providers, _policy_with_polls(file), agents=bool(file.agents))
+        gateway = read_gateway(
+            file.gateway | flags, providers, may_only_show=journal is not None, folder=folder
+        )
+        config = _config(
+            file, folder, providers, _policy_with_polls(file), agents=bool(file.agents), serves=True
+        )
         for name in providers:
             check_prices(config.stop, name, providers, "stop")
         if journal is not None:
@@ -127,6 +131,11 @@ def load_journal(path: str | os.PathLike[str], default: str | bool = True) -> Lo
         return journal
 
 
+def keeps_transcripts(path: str | os.PathLike[str]) -> bool:
+    with naming(path):
+        return _read_file(path)[0].transcripts
+
+
 def load_webhooks(path: str | os.PathLike[str]) -> tuple[Webhook, ...]:
     """Read only a config's webhooks, so that no code is imported and no provider's key is needed."""
     with naming(path):
@@ -163,8 +172,20 @@ def _policy_with_polls(file: _File) -> Policy:
 
 
 def _config(
-    file: _File, folder: Path, providers: dict[str, ProviderEntry], policy: Policy, *, agents: bool
+    file: _File,
+    folder: Path,
+    providers: dict[str, ProviderEntry],
+    policy: Policy,
+    *,
+    agents: bool,
+    serves: bool = False,
 ) -> Config:
+    """One that `serves` has a policy for its clients' tools too."""
+    if not file.transcripts and (file.agents or file.temporal is not None):
+        raise ConfigError(
+            "transcripts: it is false, but a launched agent is resumed from its transcript; "
+            "give the agents a config of their own, or remove that line"
+        )
     stop = read_stop(file.stop, folder, "stop")
     return Config(
         providers=providers,
@@ -172,7 +193,7 @@ def _config(
         stop=stop,
         journal=read_journal(file.journal, folder),
         temporal=read_temporal(file.temporal),
-        agents=_read_agents(file, providers, stop, folder) if agents else (),
+        agents=_read_agents(file, providers, stop, folder, serves) if agents else (),
         shutdown_seconds=file.shutdown_seconds,
         webhooks=read_webhooks(file.webhooks),
         otel=read_otel(file.otel),
@@ -183,10 +204,10 @@ def _config(
 
 
 def _read_agents(
-    file: _File, providers: dict[str, ProviderEntry], stop: Condition | None, folder: Path
+    file: _File, providers: dict[str, ProviderEntry], stop: Condition | None, folder: Path, serves: bool
 ) -> tuple[AgentEntry, ...]:
     servers = read_servers(file.mcp, folder)
-    agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder)
+    agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder, serves=serves)
     for agent in (entry.agent for entry in agents):
         if agent.stop is None:
             check_prices(stop, agent.provider, providers, "stop")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from supervisor._events.feed import Signal
-from supervisor._journal import codec
+from supervisor._journal import codec, redaction
 from supervisor._journal.changes import Answer, Batch, Change, Drop, Fork, Kind, Link, Put
 from supervisor._journal.journal import Journal
 from supervisor._journal.records import State
@@ -56,18 +56,24 @@ class Recorder:
             self.journal.soon(self)
 
     def put(self, kind: Kind, key: int, value: object) -> None:
-        if self.journal:
+        if self.journal and (self.journal.transcripts or kind in redaction.KINDS):
             self._change(Put(kind, key, self.journal.encode(value, self.secrets)))
 
     def link(self, key: str, value: object, position: int | None = None) -> None:
         """With a `position`, forks that have the message there need the link too."""
-        if self.journal:
+        if self.journal and (self.journal.transcripts or redaction.is_kept(value)):
+            value = value if self.journal.transcripts else redaction.bare_link(value)
             self._change(Link(key, self.journal.encode(value, self.secrets), position=position))
 
     def cache(self, key: str, value: object, replaces: str) -> None:
         """Link a value that can be worked out again, in the place of another."""
-        if self.journal:
+        if self.journal and self.journal.transcripts:
             self._change(Link(key, self.journal.encode(value, self.secrets), replaces))
+
+    def post(self, key: str, message: object) -> None:
+        """Put a webhook's message in the outbox, in the place of any draft of it."""
+        if self.journal:
+            self._change(Link(key, self.journal.encode(message, self.secrets), replaces=key))
 
     def fork(self, fork: Fork) -> None:
         self._change(fork)
@@ -130,14 +136,16 @@ class Recorder:
         if self._holds or not (self._dirty and self.journal and self.active):
             return
         encode, secrets = self.journal.encode, self.secrets
-        head, state = self.snapshot()
+        (head, state), events = self.snapshot(), self._events
+        if not self.journal.transcripts:
+            head, events = redaction.bare_head(head), [*map(redaction.bare_event, events)]
         batch = Batch(
             run=self._run,
             version=self.version,
             head=encode(head, secrets),
             state=encode(state, secrets),
             changes=self._changes,
-            events=[(event.seq, event.type, codec.encode(event)) for event in self._events],
+            events=[(event.seq, event.type, codec.encode(event)) for event in events],
             spend=self._spend,
             parent_version=self.parent.version if self.parent else 0,
         )

@@ -14,6 +14,7 @@ from supervisor._events.feed import Feed
 from supervisor._events.recorder import Recorder
 from supervisor._guard.intervention import Intervention
 from supervisor._journal.journal import Journal
+from supervisor._journal.redaction import CONTENT
 from supervisor._secrets import Secrets
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError
@@ -24,8 +25,6 @@ BUFFER = 4096
 
 EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
 
-CONTENT = ("text", "output", "note", "detail")
-"""The fields that may quote a conversation. Errors do too: providers and exceptions quote their input."""
 _NUMBERS = (int, float)
 _LEVELS = {
     "loop_detected": logging.WARNING,

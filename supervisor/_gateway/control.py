@@ -16,8 +16,9 @@ from msgspec import Struct
 from supervisor._agents.commands import ANSWER_SECONDS
 from supervisor._agents.runtime import Runtime
 from supervisor._gateway import holds, recent_openings, run_orders
-from supervisor._gateway.conversations import AGENT, GatewayConversations
+from supervisor._gateway.conversations import GatewayConversations
 from supervisor._journal.codec import decode, encode
+from supervisor._journal.head import GATEWAY
 from supervisor._journal.journal import Journal
 from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import Hold, Order
@@ -51,21 +52,23 @@ class ConversationControls:
 
     def offered(self, run: StoredRun) -> tuple[tuple[str, ...], str | None]:
         """Return the actions that can work now, and why there are no more."""
-        if run.head.agent != AGENT:
+        if run.head.agent != GATEWAY:
             return (), _NOT_OURS
-        actions, kept = _BY_STATUS.get(run.status, _AT_WORK), self._conversations.in_memory(run)
-        if kept and kept.request.is_completion:
-            return tuple(each for each in actions if each not in ("message", "escalate")), None
-        if kept.next_fallback if kept else self._has_fallback(run.head.provider):
-            return actions, None
-        return tuple(each for each in actions if each != "escalate"), None
+        useless = (
+            ("message", "escalate")
+            if run.head.is_completion
+            else ()
+            if run.head.can_escalate
+            else ("escalate",)
+        )
+        return tuple(each for each in _BY_STATUS.get(run.status, _AT_WORK) if each not in useless), None
 
     async def give(self, run: StoredRun, order: Order) -> bool:
         """Return true once the order's effect is durable. Raises `UsageError` if the run refuses it.
 
         Raises `TimeoutError` if the gateway that serves its request does not answer.
         """
-        if run.head.agent != AGENT:
+        if run.head.agent != GATEWAY:
             raise UsageError(f"run {run.id} cannot take {order.action}: {_NOT_OURS}")
         if self._journal.health.fault:  # With `pass_unrecorded`, a commit would not wait for the journal.
             await self._journal.probe()
@@ -76,11 +79,6 @@ class ConversationControls:
             # The order stands even if one of those is at a gateway that does not answer.
             await asyncio.gather(*(self._deliver(other, cut) for other in others), return_exceptions=True)
         return True
-
-    def _has_fallback(self, provider: str | None) -> bool:
-        endpoints = self._runtime.registry.endpoints
-        in_a_list = any(provider in each.fallbacks[:-1] for each in endpoints.values())
-        return in_a_list or (provider in endpoints and bool(endpoints[provider].fallbacks))
 
     async def _deliver(self, run: str, order: Order) -> None:
         deadline = anyio.current_time() + ANSWER_SECONDS
@@ -159,7 +157,7 @@ def _under_its_name(store: Store, run: str) -> list[str]:
     if not (name := name_of(run)) or lookup.link(name) != encode(run):
         return []
     running = store.runs(among=Selection(statuses=("running",)))
-    return [each.id for each in running if each.head.agent == AGENT and name_of(each.id) == name]
+    return [each.id for each in running if each.head.agent == GATEWAY and name_of(each.id) == name]
 
 
 def _no_answer(run: str, fate: str) -> TimeoutError:

@@ -19,6 +19,7 @@ from supervisor._gateway.history_copy import Copied
 from supervisor._gateway.placing import Recipient
 from supervisor._gateway.recent_openings import RecentOpenings
 from supervisor._gateway.run import GatewayRun
+from supervisor._journal.head import GATEWAY
 from supervisor._journal.journal import Journal
 from supervisor._journal.lookup import Lookup
 from supervisor._journal.records import Patch
@@ -28,7 +29,6 @@ from supervisor.policy import Policy
 
 KEPT_BYTES = 128 * 2**20
 """Of the runs in memory that have no request in hand. The journal has the others."""
-AGENT = "gateway"
 
 
 class Taken(NamedTuple):
@@ -254,7 +254,7 @@ class GatewayConversations:
         run.release()
 
     def _new(self, run: str, policy: Policy, found: Found | None = None) -> GatewayRun:
-        reporter = self._runtime.reporter(run, AGENT)
+        reporter = self._runtime.reporter(run, GATEWAY)
         self._recorders[run] = reporter.recorder
         reporter.recorder.optional = self._journal.patient
         return GatewayRun(self._journal, reporter, policy, found)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from supervisor._gateway import aliases, halts, holds
 from supervisor._gateway.client_history import ClientHistory
+from supervisor._gateway.refilling import Refiller
 from supervisor._guard.history import is_cut_short, requests_gone_on_from
 from supervisor._guard.keys import digest, extended
 from supervisor._journal.codec import decode
@@ -29,6 +30,7 @@ class Found(Struct):
     """The fields from `run_id` on describe the run to go on in or fork from: the named one, or the base's."""
 
     nodes: dict[str, Node] = {}
+    refiller: Refiller | None = None
     exact: int = -1
     """The position of the last reply that has a node for the whole history up to it."""
     own_patch: bool = False
@@ -64,7 +66,7 @@ def patch_key(node: str, instructions: str) -> str:
 
 def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_name: str | None) -> Found:
     """Without a `name`, the `given_name` is one that is busy. Raises `Held`."""
-    found, keys, at = Found(), history.keys, history.last_reply
+    found, keys, at = Found(refiller=Refiller(history)), history.keys, history.last_reply
     if at >= 0 and node_of(lookup, found, keys[at]):
         found.exact, last = at, keys[at]
     else:
@@ -94,7 +96,8 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_nam
 
 def node_of(lookup: Lookup, found: Found, key: str | None) -> Node | None:
     if key and key not in found.nodes and (body := lookup.link(key)):
-        found.nodes[key] = decode(body, Node)
+        node = decode(body, Node)
+        found.nodes[key] = found.refiller.refill(node) if found.refiller else node
     return found.nodes.get(key or "")
 
 

@@ -46,7 +46,8 @@ def load_patches(lookup: Lookup, keys: Sequence[str], instructions: str) -> dict
     own = {patch_key(key, instructions): key for key in keys}
     bodies = {own[key]: body for key, body in lookup.links(list(own)).items()}
     bodies |= lookup.links([key for key in keys if key not in bodies])
-    return {key: decode(body, Patch) for key, body in bodies.items()}
+    patches = {key: decode(body, Patch) for key, body in bodies.items()}
+    return {key: patch for key, patch in patches.items() if patch.messages}  # A node may be stored without.
 
 
 def _snapshot(lookup: Lookup, node: str, policy: Policy) -> SavedMonitors | None:

@@ -269,8 +269,13 @@ class GatewayRun:
         state = self._stored or replace(state, copy=next(copies, None))
         orders = None if self.orders is _NO_ORDERS else self.orders
         state = replace(state, main_halt=self.halt, orders=orders, request=self.request)
-        provider = self.orders.fallback or head.provider
-        return replace(head, answered=not self._owed_results, provider=provider), state
+        return replace(
+            head,
+            answered=not self._owed_results,
+            provider=self.orders.fallback or head.provider,
+            can_escalate=self.next_fallback is not None,
+            is_completion=self.request.is_completion,
+        ), state
 
     def _status(self) -> tuple[StoredStatus, tuple[str | None, str | None]]:
         """It is `running` for as long as an upstream may be at work, so that no other process writes it."""

@@ -288,6 +288,9 @@ class GuardCore:
                 self.state.replies = replies
                 return
 
+    def fallback_was_asked(self) -> None:
+        self._advance(ladder.Asked())
+
     def count_turn(self) -> None:
         self.state.turns += 1
 
@@ -319,9 +322,8 @@ class GuardCore:
     ) -> Intervention | None:
         """Move the ladder for a finding. See `ladder.Suspected` for the arguments."""
         turn = self.state.turns if turn is None else turn
-        is_moot = ladder.would_have_halted(self.ladder, len(self.providers), self.policy)
         decision = self._advance(ladder.Suspected(finding, turn, position, len(self.providers), accomplished))
-        return self._intervene(finding, decision, turn, position, is_moot) if decision.action else None
+        return self._intervene(finding, decision, turn, position) if decision.action else None
 
     def escalate_on_request(self, position: int) -> Intervention:
         return self._intervene(REQUESTED, self._advance(Chosen(position + 1)), self.state.turns, position)
@@ -345,9 +347,7 @@ class GuardCore:
     def halt_for(self, intervention: Intervention) -> None:
         self.halt("loop", f"{intervention.finding.evidence}, after {intervention.strikes} strikes")
 
-    def _intervene(
-        self, finding: Finding, decision: Decision, turn: int, position: int, is_moot: bool = False
-    ) -> Intervention:
+    def _intervene(self, finding: Finding, decision: Decision, turn: int, position: int) -> Intervention:
         assert decision.action
         taken = ladder.NOTHING if self.policy.observe_only else decision  # All of observe-only mode.
         note = None
@@ -357,7 +357,7 @@ class GuardCore:
             note = self.advise("re_ask" if finding is RE_ASK else "steer", finding)
         elif taken.effect == "abort" and taken.action != "halt" and finding.kind != "echoed_note":
             note = self.advise("abort", finding)  # After an echo, another note would only invite another.
-        self.state.interventions += not is_moot
+        self.state.interventions += not decision.is_moot
         return Intervention(
             number=self.state.interventions,
             finding=finding,
@@ -369,7 +369,7 @@ class GuardCore:
             turn=turn,
             since=min(self.state.progress_turn, turn),
             position=position,
-            is_moot=is_moot,
+            is_moot=decision.is_moot,
         )
 
     def _advance(self, happened: Input) -> Decision:

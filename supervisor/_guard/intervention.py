@@ -33,7 +33,7 @@ class Intervention(Struct, frozen=True, kw_only=True):
     position: int
     """Which provider of the chain was answering."""
     is_moot: bool = False
-    """The run is only observed, and would have been halted before this. It is not numbered or reported."""
+    """See `Decision`. It is neither numbered nor reported."""
 
     @property
     def blocks_only_copies(self) -> bool:

@@ -47,6 +47,8 @@ class Ladder(Struct, frozen=True, omit_defaults=True):
     """Digests of the latest prompts."""
     person: bool = False
     """Whether the last prompt was a person's."""
+    halted_in_stream: bool = False
+    """An observed run would last have been halted for a loop inside a reply."""
     chosen: int = 0
     """The rung that a person asked for. It outlasts their messages, until the run is healthy."""
     owed: bool = False
@@ -97,6 +99,8 @@ class Decision(Struct, frozen=True):
 
     action: Action | None = None
     effect: Literal["stand", "block", "abort"] = "stand"
+    is_moot: bool = False
+    """The run is only observed, and would have been halted for this loop already."""
 
 
 NOTHING = Decision()
@@ -114,6 +118,8 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
     match happened:
         case Prompted():
             return _prompted(state, happened), NOTHING
+        case Suspected() if policy.observe_only:
+            return _rehearsed(state, happened, policy)
         case Suspected():
             return _suspected(state, happened, policy)
         case Progressed() if state.owed:
@@ -129,11 +135,6 @@ def advance(state: Ladder, happened: Input, policy: Policy) -> tuple[Ladder, Dec
             return replace(state, owed=False), NOTHING
         case Exhausted():
             return replace(state, halted=True), Decision("halt")
-
-
-def would_have_halted(state: Ladder, providers: int, policy: Policy) -> bool:
-    """Whether a run that is only observed is past its halt. Only progress or a person changes that."""
-    return policy.observe_only and state.stops >= policy.halt_after and state.rung + 1 >= providers
 
 
 def reopened(state: Ladder) -> Ladder:
@@ -156,6 +157,18 @@ def _prompted(state: Ladder, prompt: Prompted) -> Ladder:
         automatic = answers_a_strike or window.count(prompt.digest) >= PERSON_REPEATS
     state = replace(state, prompts=(*earlier, prompt.digest)[-_RECENT_PROMPTS:], person=False)
     return state if automatic else reopened(state)
+
+
+def _rehearsed(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Ladder, Decision]:
+    """An observed run goes on past its halt. Only a loop of the other sort, of text or of steps, is news."""
+    is_past_halt = state.stops >= policy.halt_after and state.rung + 1 >= suspicion.providers
+    in_stream = suspicion.finding.monitor == "stream"
+    if is_past_halt and in_stream != state.halted_in_stream and suspicion.finding.severity != "hint":
+        state, is_past_halt = replace(state, strikes=0, stops=0), False
+    state, decision = _suspected(state, suspicion, policy)
+    if is_past_halt:
+        return state, replace(decision, is_moot=True)
+    return replace(state, halted_in_stream=in_stream) if decision.action == "halt" else state, decision
 
 
 def _suspected(state: Ladder, suspicion: Suspected, policy: Policy) -> tuple[Ladder, Decision]:

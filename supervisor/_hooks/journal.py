@@ -15,6 +15,7 @@ from supervisor._hooks.transcript import Found, Reopened, Report, Said
 from supervisor._journal.changes import Batch, Change, Link, Put
 from supervisor._journal.codec import encode
 from supervisor._journal.records import BudgetState, State
+from supervisor._journal.redaction import bare_event, bare_head
 from supervisor._journal.store import Head, Store, StoredRun
 from supervisor._journal.tally import TASK_CHARS, Spent, Tally, task_in
 from supervisor._secrets import Secrets
@@ -29,20 +30,25 @@ _STATE = State(Ladder(), Notes("00000000"), BudgetState())
 """No process resumes such a run. Its real state is the hook's."""
 
 
-def store_report(store: Store, report: Report, name: str, secrets: Secrets) -> list[Event]:
+def store_report(
+    store: Store, report: Report, name: str, secrets: Secrets, *, transcripts: bool = True
+) -> list[Event]:
     """Return the events that were added. A report whose `name` is already stored adds none."""
     if store.linked([link := f"hook/{name}"]):
         return []
     run = "".join(filter(str.isprintable, report.run))[:_MAX_ID_CHARS]
     stored = store.run(run)
     draft = _Draft(report, run, stored, store.extent(run, "message"), secrets)
+    head, changes, stored_events = draft.head, draft.changes, draft.events
+    if not transcripts:
+        head, changes, stored_events = bare_head(head), [], [*map(bare_event, draft.events)]
     batch = Batch(
         run=run,
         version=stored.version if stored else 0,
-        head=encode(draft.head),
+        head=encode(head),
         state=encode(_STATE),
-        changes=[*draft.changes, Link(link, b"null")],
-        events=[(event.seq, event.type, encode(event)) for event in draft.events],
+        changes=[*changes, Link(link, b"null")],
+        events=[(event.seq, event.type, encode(event)) for event in stored_events],
     )
     if store.write([batch]):
         raise JournalError(f"run {run} was changed by another process")

@@ -67,17 +67,27 @@ def _store(options: Options, reports: list[tuple[str, Report]]) -> tuple[tuple[W
     events: list[Event] = []
     try:
         journal, webhooks = journal_of(options), _webhooks(options)
-        secrets = Secrets()
+        transcripts, secrets = _keeps_transcripts(options), Secrets()
         secrets.add(secret for webhook in webhooks for secret in webhook.secrets)
         secrets.add(_keys_in_environment())
         with closing(open_store(journal)) as store:
             for path, report in reports:
-                events += store_report(store, report, os.path.basename(path), secrets)
+                events += store_report(
+                    store, report, os.path.basename(path), secrets, transcripts=transcripts
+                )
                 folder.remove(path)
     except Exception as error:
         cause = str(error) if isinstance(error, SupervisorError) else describe(error)
         _note_fault(options, f"an intervention is not in the journal yet: {cause}")
     return webhooks, events
+
+
+def _keeps_transcripts(options: Options) -> bool:
+    if not options.config:
+        return True
+    from supervisor._config.loading import keeps_transcripts
+
+    return keeps_transcripts(options.config)
 
 
 def _webhooks(options: Options) -> tuple[Webhook, ...]:

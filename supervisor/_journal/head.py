@@ -13,6 +13,8 @@ StoredStatus = Status | Literal["queued", "running", "waiting", "paused"]
 GATEWAY = "gateway"
 """The agent of a gateway's conversations."""
 _NAME_CHARS = 200
+PARENT_PAUSED = "parent_paused"
+"""The reason of a child that is paused only because a run above it is."""
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -43,7 +45,10 @@ class Head(Struct, frozen=True, omit_defaults=True):
     task: str | None = None
     """Its start."""
     transcripts: bool = True
-    """False once any of it has been stored without its text."""
+    """False if it is stored without its text."""
+    can_escalate: bool = False
+    """Whether it has a fallback that a person could give it to."""
+    is_completion: bool = False
     tally: Tally = Tally()
     saved_by_halt: Spent = Spent()
     """The part of the saving that lasts only until the run goes on."""

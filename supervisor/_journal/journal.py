@@ -53,6 +53,8 @@ class Journal:
         self._lazy: dict[Writer, None] = {}
         self.attempts: dict[str, Any] = {}
         """The `Session` of each of this process's runs whose provider is being asked, by the run's id."""
+        self.transcripts = True
+        """Whether text is stored. See `redaction.py`."""
         self.health = Health()
         self.patient = False
         """Whether a gateway goes on while it cannot be written."""

@@ -40,7 +40,7 @@ class MemoryStore(SqliteStore):
     def add_summary(self, run: StoredRun) -> None:
         """Copy as much of another journal's run as is needed to count it."""
         self._write_head(Batch(run.id, 0, encode(replace(run.head, parent=None)), b""))
-        self._query("UPDATE runs SET updated = ? WHERE id = ?", run.updated, run.id)
+        self._query("UPDATE runs SET created = ?, updated = ? WHERE id = ?", run.created, run.updated, run.id)
 
     def _alive(self, tokens: Collection[str]) -> set[str]:
         return set(tokens)

@@ -39,7 +39,7 @@ class OrderTable(ABC):
 
     def unanswered(self, run: str) -> list[bytes]:
         """Return a run's orders that have no answer yet, whoever owns it."""
-        query = "SELECT body FROM orders WHERE run = ? AND expires > ? AND answer IS NULL"
+        query = "SELECT body FROM orders WHERE run = ? AND expires > ? AND answer IS NULL ORDER BY given"
         return [body for (body,) in self._query(query, run, self._now())]
 
     def take_orders(self, run: str, *, again: bool = True) -> list[tuple[int, bytes]]:

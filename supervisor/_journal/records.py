@@ -251,6 +251,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """The monitors' state after it may be in the journal."""
     content: str | None = None
     """A key of its request and its reply, without call ids. It was taken before any secret was hidden."""
+    call_ids: tuple[str, ...] | None = None
+    """Those of its reply, if it is stored without its messages and its evidence."""
 
 
 class StoredResponse(Struct, frozen=True, omit_defaults=True):

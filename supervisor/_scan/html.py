@@ -1,11 +1,8 @@
 """A scan as one HTML file, which holds the dashboard's views and their data."""
 
-import os
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 from msgspec.structs import asdict
@@ -15,7 +12,7 @@ from supervisor._scan.replay import Replayed
 from supervisor._scan.summary import Summary, amount, date_of, extent, task_of
 from supervisor._scan.waste import Loop, total
 from supervisor._views import page, timeline, transcript
-from supervisor.errors import ConfigError
+from supervisor._views.page_file import reporting_write_errors, writing_page
 from supervisor.events import LoopDetected, Saving
 
 _ROOM = {"clean": 20 * 2**20, "steered": 100 * 2**20, "stopped": 200 * 2**20}
@@ -66,41 +63,16 @@ class HtmlReport:
         self._write(page.report()[1].encode())
 
     def _write(self, data: bytes) -> None:
-        with _reporting_write_errors(self._name):
+        with reporting_write_errors(self._name):
             self._file.write(data)
             self._file.flush()
 
 
 @contextmanager
 def writing_report(name: str, inputs: Sequence[str], summary: Summary) -> Iterator[HtmlReport]:
-    """The file appears whole or not at all, and private, as a journal is. Raises `ConfigError`."""
-    with _reporting_write_errors(name):
-        target = Path(os.path.realpath(name))
-        if target.exists() and not (target.is_file() and _may_replace(target, inputs)):
-            raise ConfigError(
-                f"--html: {name} exists and is not a web page; name the report, as in report.html"
-            )
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                yield (report := HtmlReport(draft, name, summary))
-                report.finish()
-            os.replace(draft.name, target)
-
-
-def _may_replace(target: Path, inputs: Sequence[str]) -> bool:
-    """`scan --html *.jsonl` would otherwise destroy the first recording."""
-    is_input = any(os.path.realpath(each) == str(target) for each in inputs)
-    with target.open("rb") as file:
-        start = file.read(15).lower()
-    return not is_input and start in (b"", b"<!doctype html>")
-
-
-@contextmanager
-def _reporting_write_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"--html: {name} cannot be written: {error.strerror}") from None
+    with writing_page(name, inputs) as file:
+        yield (report := HtmlReport(file, name, summary))
+        report.finish()
 
 
 def _interventions(

@@ -3,11 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from supervisor._agents.supervisor import Supervisor
 from supervisor._events.recorder import Recorder
-from supervisor._events.reporter import CONTENT
+from supervisor._journal.redaction import bare_event
 from supervisor._telemetry.delivery import put_in_queues
 from supervisor._telemetry.durable import DurableReceiver
 from supervisor._telemetry.interventions import Gatherer
@@ -23,10 +21,8 @@ class Announcer:
     An intervention may take several writes. Each has a draft of its message, in case there is no next one.
     """
 
-    def __init__(
-        self, supervisor: Supervisor, receivers: Sequence[DurableReceiver], *, transcripts: bool
-    ) -> None:
-        self._receivers, self._transcripts = receivers, transcripts
+    def __init__(self, supervisor: Supervisor, receivers: Sequence[DurableReceiver]) -> None:
+        self._receivers = receivers
         self._gatherer = Gatherer(self._send, self._draft)
         self._recorder: Recorder | None = None
         """That of the event in hand, if it will be stored."""
@@ -72,11 +68,9 @@ class Announcer:
             put_in_queues(self._receivers, events)
 
     def _keep(self, events: Sequence[Event], recorder: Recorder, due: float) -> None:
+        if recorder.journal and not recorder.journal.transcripts:
+            events = [*map(bare_event, events)]
         for receiver in self._receivers:
             if message := receiver.webhook.select(events):
-                receiver.keep(message if self._transcripts else [*map(_bare, message)], recorder, due)
+                receiver.keep(message, recorder, due)
                 self._kept_at = time.time()
-
-
-def _bare(event: Event) -> Event:
-    return replace(event, **{name: "" for name in CONTENT if getattr(event, name, None)})

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from supervisor._agents.runtime import Runtime
-from supervisor._events.reporter import CONTENT
+from supervisor._journal.redaction import CONTENT
 from supervisor.events import Event, Saving, ToolFinished, TurnCommitted
 from supervisor.providers._http import HttpProvider
 

@@ -93,7 +93,7 @@ class DurableReceiver(Receiver):
         first, queue = message[0], self.webhook.queue
         digest = hashlib.sha256(repr((queue, first.run, first.seq, first.time)).encode()).hexdigest()
         key = outbox.message_key(queue, first.time, f"msg_{digest[:32]}")
-        recorder.cache(key, _Stored(message, due, self._writer), replaces=key)
+        recorder.post(key, _Stored(message, due, self._writer))
 
     def wake(self) -> None:
         self._woken.set()

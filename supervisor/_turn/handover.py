@@ -14,13 +14,6 @@ SILENT_SECONDS = 2.0
 _LOOK_SECONDS = 0.25
 
 
-def next_fallback(session: Session) -> str | None:
-    """Return the provider that a person could escalate to, if there is one."""
-    names, last = session.guard.providers, session.totals.provider
-    above = max(session.guard.rung, names.index(last) if last in names else 0) + 1
-    return names[above] if above < len(names) and not session.policy.observe_only else None
-
-
 class Handover:
     """Watches one attempt, which starts from `rung`. A reply that keeps coming is left to finish.
 

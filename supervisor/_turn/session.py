@@ -329,10 +329,19 @@ class Session:
         self.steer(intervention)
         self.escalate_or_halt(intervention)
 
+    @property
+    def can_escalate(self) -> bool:
+        return not self.policy.observe_only and self._position + 1 < len(self.guard.providers)
+
+    @property
+    def _position(self) -> int:
+        """The run's place in its chain. A fault may have moved it past its rung."""
+        names, last = self.guard.providers, self.totals.provider
+        return max(self.guard.rung, names.index(last) if last in names else 0)
+
     def escalate(self) -> None:
         """Move to the next fallback because a person asks. Raises `UsageError` if there is none."""
-        names, last = self.guard.providers, self.totals.provider
-        at = max(self.guard.rung, names.index(last) if last in names else 0)
+        names, at = self.guard.providers, self._position
         if self.policy.observe_only:
             raise UsageError(f"run {self.reporter.run} is only observed, so its provider never changes")
         if at + 1 >= len(names):

@@ -134,6 +134,7 @@ def snapshot(
         client=totals.client,
         model=totals.model,
         task=totals.task,
+        can_escalate=agent is not None and session.can_escalate,
         tally=totals.tally,
     )
     return head, State(

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from supervisor._guard import markers
 from supervisor._guard.intervention import Intervention
-from supervisor._guard.ladder import Asked
 from supervisor._guard.review import Review
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn import endings, savings_estimate
@@ -114,7 +113,7 @@ class SupervisedTurn:
         session, recovery = self._session, self._recovery
         retry = recovery.next_attempt(endpoint, has_tools=bool(self._requests.tools))
         if session.guard.state.ladder.owed:
-            session.guard._advance(Asked())
+            session.guard.fallback_was_asked()
         self._output.announce(endpoint.name)
         if session.totals.provider != endpoint.name:
             session.totals.provider = endpoint.name

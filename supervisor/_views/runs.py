@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 from supervisor._journal import savings
 from supervisor._journal.backfill import SUMMARISED_FROM, summarised
 from supervisor._journal.codec import decode, encode
-from supervisor._journal.records import OUTPUT, TASK, Packed, Sent, StoredLetter, stored_events
+from supervisor._journal.records import OUTPUT, TASK, Order, Packed, Sent, StoredLetter, stored_events
 from supervisor._journal.store import UNFINISHED, Head, Store, StoredRun
 from supervisor._journal.tally import STOPS, task_in
 from supervisor._journal.tree import Tree
@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 _CHILDREN = 100
 _SENT = 20
-_INTERNAL = ("answered", "tally", "saved_by_halt")
+_INTERNAL = ("answered", "can_escalate", "is_completion", "tally", "saved_by_halt")
 _OPENING_MESSAGES = 20
 _TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run_waiting")]
 
@@ -119,13 +119,18 @@ def history(store: Store, run: str, start: int, stop: int) -> list[Message]:
 
 
 def _sent(store: Store, run: StoredRun) -> list[Json]:
-    """An operator's latest messages. One that the run ended without is `unread`."""
+    """An operator's latest messages. One that the run ended without is `unread`.
+
+    One that no process has taken yet, as on a fleet with no worker, is still an order, and has no time.
+    """
     waiting = "queued" if run.head.status in UNFINISHED else "unread"
     found = store.records(run.id, "sent", max(store.extent(run.id, "sent") - _SENT, 0))
+    orders = [decode(body, Order) for body in store.unanswered(run.id)] if run.queue else []
+    untaken = [transcript.clip(order.text) for order in orders if order.action == "message"]
     return [
         {"text": transcript.clip(each.text), "time": each.time, "state": "read" if each.read else waiting}
         for each in (decode(body, Sent) for _, body in found)
-    ]
+    ] + [{"text": text, "time": None, "state": "queued"} for text in untaken[-_SENT:]]
 
 
 def _value(store: Store, run: str, key: int, form: Any) -> Any:

@@ -19,14 +19,14 @@ def timeline(happened: Iterable[Event], marks: Mapping[int, str]) -> dict[str, A
     turns: list[tuple[float, ...]] = []
     interventions: dict[str, dict[str, Any]] = {}
     notices: deque[dict[str, Any]] = deque(maxlen=_NOTICES)
-    moot_since = None
+    halted = None
     for event in happened:
         if isinstance(event, events.TurnCommitted):
             turns.append(point(event.turn, event.position, event.loopy))
         elif isinstance(event, LoopDetected):
-            if event.since == moot_since and not (event.enforced or number_of(event) in marks):
+            if _loop_of(event) == halted and not (event.enforced or number_of(event) in marks):
                 continue  # A scan, and the first release, go on finding the loop that they would have halted.
-            moot_since = event.since if event.action == "halt" and not event.enforced else None
+            halted = _loop_of(event) if event.action == "halt" and not event.enforced else None
             shown = {name: getattr(event, name) for name in _SHOWN}
             marked = {"number": number_of(event), "verdict": marks.get(number_of(event))}
             interventions[event.intervention] = shown | marked | {"dropped": False, "steps": []}
@@ -50,6 +50,10 @@ def point(turn: int, position: int, loopy: Loopy) -> tuple[float, ...]:
 
 def number_of(found: LoopDetected | Quarantined) -> int:
     return int(found.intervention.rpartition("/")[2])
+
+
+def _loop_of(found: LoopDetected) -> tuple[int, bool]:
+    return found.since, found.monitor == "stream"
 
 
 def _described(event: Event) -> dict[str, Any]:

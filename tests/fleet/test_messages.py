@@ -34,6 +34,7 @@ async def test_a_message_is_read_on_the_next_worker(site, monkeypatch):
         assert states() == [("One", "queued")]
         monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.1)
         assert not await controls.give(store.run(run.id), Order("message", "Two"))
+        assert states() == [("One", "queued"), ("Two", "queued")]
         await run.unpause()
         async with site.worker(agent, Scripted([ANSWER])):
             await run.result()

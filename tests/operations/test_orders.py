@@ -133,10 +133,13 @@ async def test_a_held_child_goes_on_with_its_parent_after_a_restart(journal):
         stepper.let_through()
     code, listed, _ = await command(journal.parent, "runs", "--journal", str(journal))
     assert (code, listed.count("paused"), "running" in listed) == (0, 2, False)
+    assert "paused (held by its parent)" in listed
     async with server(journal, model, agents=[agent]) as served:
         [child] = (await served.api.get(f"runs/{parent.id}"))["children"]
         page = await served.api.get(f"runs/{child['id']}")
         assert (page["detail"], page["controls"]) == ("held by its parent", [])
+        _, told, _ = await command(journal.parent, "show", child["id"], "--journal", str(journal))
+        assert "held by its parent" in told
         await served.api.post(f"runs/{parent.id}/continue")
         assert (await served.api.until(parent.id, "completed"))["output"] == ANSWER
 
@@ -187,8 +190,9 @@ async def test_a_cancelled_python_tool_runs_to_its_end_and_nothing_says_otherwis
     ],
 )
 async def test_escalate_is_offered_only_while_it_can_work(journal, providers, agent, offered):
-    async with server(journal, *(Scripted([ANSWER]) for _ in range(providers))) as served:
-        run = await served.supervisor.launch(Agent("a", main=lambda ctx: ctx.receive(), **agent))
+    chain = [Scripted([ANSWER]) for _ in range(providers)]
+    async with server(journal) as served, supervisor_of(journal, *chain) as other:
+        run = await other.launch(Agent("a", main=lambda ctx: ctx.receive(), **agent))
         assert ("escalate" in (await served.api.until(run.id, "waiting"))["controls"]) == offered
         await served.api.post(f"runs/{run.id}/escalate", status=200 if offered else 409)
         assert "escalate" not in (await served.api.get(f"runs/{run.id}"))["controls"]

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any, Protocol
 
 from supervisor._agents.agent import stand_in
-from supervisor._agents.state import PARENT_PAUSED
 from supervisor._agents.supervisor import Supervisor
 from supervisor._config.agents import AgentEntry
 from supervisor._config.tables import suggest
 from supervisor._gateway.control import ConversationControls
+from supervisor._journal.head import PARENT_PAUSED
 from supervisor._journal.records import Order
 from supervisor._journal.store import StoredRun
-from supervisor._turn.handover import next_fallback
 from supervisor.errors import ConfigError, UsageError
 
 _BY_STATUS = {
@@ -57,16 +56,11 @@ class Controls:
         if run.head.conversation:
             return self._conversations.offered(run)
         actions, why = self._reachable(run, _BY_STATUS[run.status])
-        useless = set() if self._can_escalate(run) else {"escalate"}
+        useless = set() if run.head.can_escalate else {"escalate"}
         if run.head.reason == PARENT_PAUSED:
             useless.add("continue")
             why = why or f"it is held, and goes on when you continue its parent, {run.head.parent}"
         return tuple(action for action in actions if action not in useless), why
-
-    def _can_escalate(self, run: StoredRun) -> bool:
-        if (here := self._supervisor._runtime.active.get(run.id)) is None:
-            return run.head.provider is not None
-        return next_fallback(here.session) is not None
 
     def _reachable(self, run: StoredRun, actions: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
         """Those of the actions that some process can carry out, and why not the rest."""

@@ -36,16 +36,16 @@ class Reading:
         ]
 
     async def _list(self, request: web.BaseRequest) -> web.Response:
-        check_query(request, *_FILTERS, "cursor", "limit")
+        check_query(request, *_FILTERS, "cursor", "limit", "counts")
         limit = number("limit", request.query.get("limit"), 1, _LONGEST_PAGE) or _PAGE
-        among = _selection(request)
+        among, has_counts = _selection(request), number("counts", request.query.get("counts"), 0, 1) != 0
 
         def listed(store: Store) -> object:
             found = store.runs(limit=limit + 1, among=among)
             last = found[limit - 1] if found[limit:] else None
             cursor = last and msgspec.json.encode((last.created, last.id)).hex()
             shown = [runs.marked_fields(store, run) for run in found[:limit]]
-            return {"runs": shown, "next": cursor, **report.counts(store, among)}
+            return {"runs": shown, "next": cursor, **(report.counts(store, among) if has_counts else {})}
 
         return await asking.read(self._journal, listed)
 

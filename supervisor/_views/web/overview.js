@@ -145,7 +145,7 @@ function overviewView(query) {
       const [figures, urgent, newest] = await Promise.all([
         source.figures(asked),
         source.live && source.runs({ attention: 1, limit: GLANCED_RUNS }),
-        source.live && source.runs({ limit: GLANCED_RUNS }),
+        source.live && source.runs({ limit: GLANCED_RUNS, counts: 0 }),
         actions.update(),
       ]);
       // A report holds only its period's rows, so its links need not name the period.

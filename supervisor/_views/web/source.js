@@ -90,7 +90,6 @@ function serverSource() {
     launch: (body) => json("runs", { body }),
     agents: () => json("agents"),
     providers: () => json("providers"),
-    marks: async () => (await send("marks")).blob(),
     hasToken: () => Boolean(token),
     useToken(given) {
       token = remembered("sessionStorage", "supervisor-token", given);

@@ -1,0 +1,54 @@
+"""Gives a node that was stored without its text that text back, from the history that a client has sent.
+
+So the monitors' evidence outlives a restart, with the times at which it was seen. What the client never had,
+such as a note or a blocked call, does not come back, and nor does what it has trimmed.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from supervisor._gateway.client_history import ClientHistory
+from supervisor._guard.history import after_last_reply
+from supervisor._journal.records import Node
+from supervisor.detect._types import Committed, Observation, Prompt, Results
+from supervisor.messages import Message, ToolCall, ToolResult
+
+
+class Refiller:
+    def __init__(self, history: ClientHistory) -> None:
+        self._history = history
+
+    def refill(self, node: Node) -> Node:
+        if node.call_ids is None:
+            return node
+        at = self._replies.get(node.request, self._replies.get(node.call_ids))
+        if at is None:
+            calls = tuple(ToolCall(id_, "", "") for id_ in node.call_ids)
+            return replace(node, messages=(Message("assistant", calls),))
+        reply = self._history.messages[at]
+        seen = (*_before(self._history, at, node), Committed(reply, node.state.clock))
+        return replace(node, messages=(reply,), evidence=seen)
+
+    @cached_property
+    def _replies(self) -> dict[str | tuple[str, ...], int]:
+        """Their positions, by the keys of their requests, and by their calls' ids."""
+        found: dict[str | tuple[str, ...], int] = {}
+        history = self._history
+        for at in history.replies(1):
+            found[history.keys[at - 1]] = at
+            if calls := history.messages[at].tool_calls:
+                found[tuple(call.id for call in calls)] = at
+        return found
+
+
+def _before(history: ClientHistory, at: int, node: Node) -> Iterator[Observation]:
+    """Yield what came between the reply at that position and the one before it."""
+    start = after_last_reply(history.messages, at)
+    between, time = [history.messages[each] for each in range(start, at)], node.state.clock
+    answers = {each.tool_call_id: each for each in between if each.role == "tool"}
+    calls = [call for call in history.messages[start - 1].tool_calls if call.id in answers] if start else []
+    if calls:
+        yield Results(tuple(ToolResult(c, answers[c.id].text, answers[c.id].is_error) for c in calls), time)
+    yield from (Prompt(each.text, node.state.ladder.person, time) for each in between if each.role == "user")
