@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from supervisor._journal.listing import DIMENSIONS, Group, Selection
+from supervisor._journal.listing import DIMENSIONS, EVERY_RUN, Group, Selection
 from supervisor._journal.store import STATUSES, Store
 from supervisor._journal.tally import OUTCOMES
 
@@ -82,7 +82,7 @@ def counts(store: Store, among: Selection) -> Json:
     """Count all runs by status, and then those that a list's search finds, whichever tab it shows."""
     searched = replace(among, statuses=(), outcomes=(), attention=False, before=None)
     found = store.counts(searched)
-    everything = found if searched == Selection() else store.counts(Selection())
+    everything = found if searched == EVERY_RUN else store.counts()
     return {
         "counts": {name: sum(each.runs for each in everything if each.status == name) for name in STATUSES},
         "statuses": {name: sum(each.runs for each in found if each.status == name) for name in STATUSES},
