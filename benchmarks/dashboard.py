@@ -57,7 +57,7 @@ async def measure(page: Any, url: str, run: str) -> dict[str, float]:
     first = "document.querySelector('.message')?.dataset.key"
     for _ in range(REPEATS):
         await page.goto("about:blank")
-        await timed("open the list", lambda: page.goto(url), f"{rows} === 50")
+        await timed("open the list", lambda: page.goto(f"{url}/#/runs"), f"{rows} === 50")
         await timed("search it", lambda: page.get_by_role("searchbox").fill("long"), f"{rows} === 1")
         await page.goto("about:blank")
         await timed("open the run", lambda: page.goto(f"{url}/#/runs/{run}"), first)

@@ -72,5 +72,5 @@ def test_a_commit_that_is_half_written_loses_nothing(tmp_path, open_and_die):
     original = Path(shutil.copy(SAMPLE / "sqlite.db", tmp_path))
     deaths = (("at_byte", number) for number in itertools.count(0, 3001))
     formats = formats_left(original, tmp_path, deaths, open_and_die, signal.SIGXFSZ)
-    assert set(formats) == {1}
-    assert len(formats) > 12  # The first 11 deaths come before the commit, as the log's 32 kB index is made.
+    assert formats == sorted(formats)  # The last deaths come while the summaries are written.
+    assert formats.count(1) > 12  # The first 11 come before the commit, as the log's 32 kB index is made.

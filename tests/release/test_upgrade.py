@@ -42,6 +42,7 @@ def pages(server):
         run = server.api(name := listed["id"])
         # A conversation that has answered was `waiting`, and would now be `idle`.
         run["status"] = run["status"].replace("idle", "waiting")
+        del run["controls"], run["limited"]  # That release had no controls for a conversation.
         evidence = [server.api(name, f"/interventions/{n + 1}") for n in range(run["interventions"])]
         found[name] = {"run": run, "timeline": server.api(name, "/timeline"), "evidence": evidence}
     return found
