@@ -18,6 +18,8 @@ from supervisor.errors import ConfigError, SupervisorError
 
 _RELOADED = ("providers", "agents", "policy", "stop", "shutdown_seconds")
 """Any other field of a `Config` needs a restart."""
+_NOT_NAMED = (*_RELOADED, "is_journal_temporary")
+"""The last is no key of the file, and changes only with `journal`."""
 _FIXED_IN_GATEWAY = ("host", "port", "max_connections", "pass_unrecorded")
 
 
@@ -75,7 +77,9 @@ class Reloader:
             return
         self._apply(loaded, clean_ups)
         if gateway := loaded.gateway:
-            for warning in access_warnings(gateway.tokens, gateway.keys, loaded.config.providers):
+            for warning in access_warnings(
+                gateway.tokens, gateway.keys, loaded.config.providers, gateway.named
+            ):
                 complain("warning", warning)
         notes = ["a worker keeps the agents that it began with"] if self._is_worker else []
         if names := self._needing_restart(loaded):
@@ -122,6 +126,6 @@ class Reloader:
         def changed(before: object, after: object, names: Iterable[str]) -> list[str]:
             return [name for name in names if getattr(before, name) != getattr(after, name)]
 
-        first, fixed = self._first, (name for name in Config.__struct_fields__ if name not in _RELOADED)
+        first, fixed = self._first, (name for name in Config.__struct_fields__ if name not in _NOT_NAMED)
         in_gateway = changed(first.gateway, loaded.gateway, _FIXED_IN_GATEWAY) if first.gateway else []
         return changed(first.config, loaded.config, fixed) + [f"gateway.{name}" for name in in_gateway]

@@ -105,7 +105,9 @@ async def _serve(config: Config, source: Source, worker: TemporalConfig | None, 
                     uses = "the dashboard" + f"; OpenAI base URL {address}/v1" * bool(gateway.defaults)
                     journal = shown(config.journal or "")
                     complain("note", f"listening on {address} ({uses}); journal {journal}")
-                    for warning in access_warnings(gateway.tokens, gateway.keys, config.providers):
+                    for warning in access_warnings(
+                        gateway.tokens, gateway.keys, config.providers, gateway.named
+                    ):
                         complain("warning", warning)
                 tasks.start_soon(_reload_on_hangups, reloader, hangups, until_stopped, reloading)
                 stack.callback(reloading.cancel)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -100,20 +100,28 @@ def check_caps(keys: Mapping[str, KeyTable], providers: Mapping[str, ProviderEnt
     if (capped := _capped(keys)) and providers and len(_unpriced(providers)) == len(providers):
         raise ConfigError(
             f"{key('gateway.keys', capped[0])}.spend_cap: no provider has a price, so no cost can be "
-            "known; give each one in its [providers.NAME] table"
+            "known; add price = { input = ..., output = ... } to each [providers.NAME] table. An upstream "
+            "can have none, so use such a table, with its base_url, in its place"
         )
 
 
 def access_warnings(
-    holders: Mapping[str, Holder], keys: Mapping[str, KeyTable], providers: Mapping[str, ProviderEntry]
+    holders: Mapping[str, Holder],
+    keys: Mapping[str, KeyTable],
+    providers: Mapping[str, ProviderEntry],
+    named: Container[str],
 ) -> list[str]:
-    """Say what a valid config does that its author may not expect."""
+    """Say what a valid config does that its author may not expect.
+
+    Providers that are not `named` all stand for the one upstream.
+    """
     roles, warnings = {holder.role for holder in holders.values()}, []
     if roles and "operator" not in roles:
         closed = "use the controls" if "reader" in roles else "use the dashboard, the API or /metrics"
         closed += " or a model" if providers and "user" not in roles else ""
         warnings.append(f"there is no operator's token, so no one can {closed}; set SUPERVISOR_TOKEN")
-    if _capped(keys) and (names := _unpriced(providers)):
+    names = dict.fromkeys(name if name in named else "upstream" for name in _unpriced(providers))
+    if _capped(keys) and names:
         warnings.append(f"no key's spend_cap counts these providers, which have no price: {', '.join(names)}")
     return warnings
 

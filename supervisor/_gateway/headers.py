@@ -57,11 +57,12 @@ def read_client(
     """
     secrets = _secrets(headers, query)
     query, query_key = _without_key(query, tokens, api)
+    sent = {token for value in headers.values() if (token := without_scheme(value)) in tokens}
     kept: dict[str, str] = {}
     for given, value in headers.items():
         name = given.lower()
         hidden = name in _NOT_UPSTREAM or name.startswith(_PRIVATE) or not _fits_a_header(value)
-        if not hidden and without_scheme(value) not in tokens:
+        if not hidden and not (sent and any(token in value for token in sent)):
             kept[name] = f"{kept[name]},{value}" if name in kept else value
     if query_key and _fits_a_header(query_key) and not kept.get(api.key_header):
         kept[api.key_header] = query_key

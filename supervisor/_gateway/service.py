@@ -165,7 +165,9 @@ class Service:
         if not (name := first(self._config.run_headers)):
             return None
         name = "/".join(filter(None, (name, first(self._config.agent_headers))))
-        name = name if _NAME.fullmatch(name) else digest(name)[:16]
+        # A secret could not be hidden once it was in a run's id.
+        if not _NAME.fullmatch(name) or self._runtime.secrets.hide(name, client.secrets) != name:
+            name = digest(name)[:16]
         return f"{client.user}:{name}" if client.user else name
 
 

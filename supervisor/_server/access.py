@@ -56,9 +56,15 @@ class Tokens:
         if holder and holder.role != "user":
             return holder
         if not self._has_dashboard:
-            said = "this server has only users' keys, which are for models; start it with SUPERVISOR_TOKEN"
+            said = (
+                "this server has only users' keys, which are for models, as under /v1; "
+                "for the dashboard, start it with SUPERVISOR_TOKEN"
+            )
         elif holder:
-            said = "a user's key is good for models only; use the operator's token, or the read-only one"
+            said = (
+                "a user's key is good for models only, as under /v1; "
+                "here, use the operator's or the read-only token"
+            )
         else:
             said = "the gateway's token is missing or wrong; send it as the API key, or in X-Supervisor-Token"
         raise ApiError(401, "invalid_token", said)

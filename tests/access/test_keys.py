@@ -41,6 +41,7 @@ async def test_a_key_goes_no_further_however_it_is_sent(journal, caplog):
         for api in APIS:
             await User(api, key=ALICE).say("Well?").ask(running)
         beside = {"X-Supervisor-Token": ALICE, "X-Mine": ALICE, "api-key": BOB}
+        beside |= {"X-Other": f"Token {ALICE}", "X-Session-Affinity": f"session-{ALICE}"}
         await User("openai", headers=beside).say("Well?").ask(running, extra_query={"k": ALICE})
         listed = await runs(running)
     assert [request.headers.get("authorization") for request in server.requests] == [
@@ -237,6 +238,8 @@ def test_the_rate_limits_minute_slides_and_refusals_do_not_count():
         ({"read_token_env": "SUPERVISOR_TOKEN"}, "read_token_env: SUPERVISOR_TOKEN has the same token"),
         ({"keys": keys(token_file="key")}, "keep one of them"),
         ({"token_file": ALICE}, "gateway.token_file: there is no such file"),
+        ({"token_file": "."}, "gateway.token_file: it cannot be read .it is a folder"),
+        ({"read_token_file": "empty"}, "gateway.read_token_file: the file is empty"),
         ({"token_file": "two-lines"}, "one line of ASCII text"),
         ({"keys": {"a:b": {"token_env": "BOB_TOKEN"}}}, "the name is not valid"),
         ({"keys": keys(mode="off")}, "keys.alice.mode: 'off' is unknown"),
@@ -247,6 +250,7 @@ def test_the_rate_limits_minute_slides_and_refusals_do_not_count():
 )
 def test_a_bad_key_is_named_and_not_shown(tmp_path, monkeypatch, table, words):
     monkeypatch.setenv("SHORT", "hunter2")
+    (tmp_path / "empty").write_text("\n")
     (tmp_path / "two-lines").write_text(f"{ALICE}\n{BOB}\n")
     with pytest.raises(ConfigError, match=words) as raised:
         read_gateway({"upstream": "http://127.0.0.1:9", **table}, {}, folder=tmp_path)
@@ -260,15 +264,18 @@ def test_what_a_valid_config_leaves_undone_is_said(monkeypatch):
         "paid": ProviderEntry(Scripted([""], price=PRICE), ()),
         "free": ProviderEntry(Scripted([""]), ()),
     }
-    config = read_gateway({"host": "0.0.0.0", "keys": keys(spend_cap=5)}, providers)
+    table = {"host": "0.0.0.0", "keys": keys(spend_cap=5), "upstream": "http://127.0.0.1:9"}
+    config = read_gateway(table, providers)
     check_host_is_guarded(config)
-    closed, unpriced = access_warnings(config.tokens, config.keys, providers)
+    closed, unpriced = access_warnings(config.tokens, config.keys, providers, config.named)
     assert "no one can use the dashboard" in closed
-    assert unpriced.endswith("no price: free")
+    assert unpriced.endswith("no price: free, upstream")
 
 
-def test_secrets_may_be_in_files_beside_the_config(tmp_path):
-    (tmp_path / "key").write_text(f"{KEY}\n")
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_secrets_may_be_in_files_beside_the_config(tmp_path, encoding, ending):
+    (tmp_path / "key").write_bytes((KEY + ending).encode(encoding))
     table = {"kind": "openai", "model": "m", "api_key_file": "key"}
     [entry] = read_providers({"big": table}, tmp_path).values()
     assert (entry.provider._keys, KEY in repr(entry)) == ((KEY,), False)

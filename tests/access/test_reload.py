@@ -237,7 +237,7 @@ def test_a_bad_config_changes_nothing_and_what_needs_a_restart_is_named(tmp_path
 
             team.gateway["port"] = 1  # The flag still overrides it.
             assert team.reload() == f"note: reloaded {team.path}"
-            team.config |= {"journal": "other.db", "webhooks": []}
+            team.config |= {"journal": False, "webhooks": []}
             team.gateway |= {"host": "localhost", "aliases": {"tiny": "small"}}
             assert team.reload().endswith("; only a restart changes journal, webhooks, gateway.host")
             assert "tiny" in str(team.get("/v1/models"))
