@@ -74,7 +74,7 @@ class Team:
         await self.converse("alice", "Loop on the lockfile")
         await self.converse("bob", "Loop on the fixture", mode="enforce", agent="fixer")
         await self.converse("bob", "Answer about the porch", model="large")
-        await self.converse("bob", "Answer about the garden")
+        await self.converse("bob", "Answer about the garden", agent="")
 
 
 @asynccontextmanager

@@ -9,11 +9,13 @@ import pytest
 from playwright.async_api import expect
 
 from supervisor import Agent, Policy
+from supervisor._turn import handover
 from supervisor.testing import Reply, Scripted, call
 from tests.browser.test_dashboard import TOKEN, press
 from tests.gateway.kit import User, gateway
 from tests.operations.kit import ANSWER, HOSTILE, Stepper, server
 from tests.operations.test_orders import family
+from tests.operations.test_watching import Dictated
 
 pytestmark = [pytest.mark.anyio, pytest.mark.browser]
 
@@ -123,6 +125,23 @@ async def test_escalating_leaves_a_hung_provider_and_is_then_no_longer_offered(p
     assert len(big.requests) == 1
 
 
+async def test_an_escalation_in_mid_reply_gives_the_fallback_the_next_request(page, journal, monkeypatch):
+    monkeypatch.setattr(handover, "SILENT_SECONDS", 600.0)
+    small, big = Dictated(), Scripted([ANSWER])
+    async with server(journal, small, big, policy=Policy(return_after=1)) as served:
+        run = await served.supervisor.launch(Agent("a", provider="p0", interactive=True), "Work")
+        await small.write("Let me see.")
+        await page.goto(f"{served.api.url}/#/runs/{run.id}")
+        shown = RunPage(page)
+        await press(page, "Escalate")
+        await expect(shown.line).to_have_text("Escalated. A reply that is still coming may finish first.")
+        small.end("Let me see.")
+        await expect(page.locator(".message.assistant")).to_contain_text(["Let me see."])
+        await shown.send("Go on")
+        await expect(page.locator(".message.assistant")).to_contain_text(["Let me see.", ANSWER])
+    assert len(big.requests) == 1
+
+
 async def test_a_message_to_a_paused_run_is_queued_and_then_read(page, journal):
     async with working(page, journal) as (shown, _, stepper):
         await press(page, "Pause")
@@ -144,12 +163,15 @@ async def test_a_parent_holds_its_child_and_never_reads_its_message(page, journa
         await shown.send("Hurry")
         await expect(shown.sent.locator(".pill")).to_have_text(["queued"])
         await press(page, "Pause")
-        await expect(page.locator("aside a.row .pill")).to_have_text("paused")
+        await expect(page.locator("aside a.row .pill")).to_have_text("held by its parent")
         await page.goto(f"{served.api.url}/#/runs")
         await expect(page.get_by_role("row").filter(has_text="held by its parent")).to_have_count(1)
         [child] = (await served.api.get(f"runs/{parent.id}"))["children"]
         await page.goto(f"{served.api.url}/#/runs/{child['id']}")
-        await expect(page.locator(".banner")).to_contain_text("Held by its parent")
+        await expect(page.locator(".banner")).to_have_text(
+            "Paused. Held by its parent. It goes on when its parent does."
+        )
+        await expect(page.locator(".controls")).to_contain_text(f"when you continue its parent, {parent.id}")
         await expect(shown.buttons).to_have_text(["Send", "Cancel"])
         parent.unpause()
         stepper.let_through()

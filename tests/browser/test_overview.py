@@ -12,7 +12,7 @@ from supervisor._views import report_page
 from supervisor._views.report import report
 from tests.browser.team import DAY, sign_in, team
 from tests.gateway.kit import ANSWER
-from tests.operations.kit import HOSTILE, SPELLED_OUT
+from tests.operations.kit import HOSTILE, SPELLED_OUT, command
 
 pytestmark = [pytest.mark.anyio, pytest.mark.browser]
 WEEK = {"conversations": 7, "stopped": 1, "would_stop": 3, "recovered": 1, "wrong": 1}
@@ -46,11 +46,10 @@ async def assert_each_figure_links_to_its_runs(page):
     assert [(address, said) for address, said in links if found[address] != int(said)] == []
 
 
-async def open_file(page, journal, folder, since=None):
+async def open_file(page, journal, folder):
     with closing(open_store(journal, read_only=True)) as store:
-        (folder / "week.html").write_bytes(written := report_page.html(store, report(store, since, None, 0)))
+        (folder / "week.html").write_bytes(report_page.html(store, report(store, None, None, 0)))
     await page.goto((folder / "week.html").as_uri())
-    return written.decode()
 
 
 async def test_the_figures_are_the_truth_and_each_links_to_its_runs(
@@ -70,6 +69,8 @@ async def test_the_figures_are_the_truth_and_each_links_to_its_runs(
         await expect(attention.locator(".count")).to_have_text("4")
         await expect(attention.locator(".pill")).to_have_text(["halted", *["would stop"] * 3])
         await expect(page.locator(".latest tbody tr").first).to_contain_text("Answer about the garden")
+        await expect(page.get_by_role("link", name="No agent: 1 in all")).to_be_visible()
+        await expect(page.locator(".latest")).not_to_contain_text("gateway")
         await expect(page.locator(".bar-chart.short .bars > div")).to_have_count(7)
         for period, conversations in (("24 hours", 5), ("All", 8), ("30 days", 8), ("7 days", 7)):
             await page.get_by_role("link", name=period, exact=True).click()
@@ -77,7 +78,11 @@ async def test_the_figures_are_the_truth_and_each_links_to_its_runs(
             await expect_figures(page, conversations=conversations)
         await assert_each_figure_links_to_its_runs(page)
 
-    written = await open_file(page, either_journal, tmp_path, time.time() - 6 * DAY)
+    options = "--journal", str(either_journal), "--since", "6d", "--html", "week.html"
+    code, out, err = await command(tmp_path, "report", *options)
+    assert (code, err, out[:15]) == (0, "", "7 conversations")
+    written = (tmp_path / "week.html").read_text("utf-8")
+    await page.goto((tmp_path / "week.html").as_uri())
     await expect_figures(page, **WEEK)
     await assert_each_figure_links_to_its_runs(page)
     await expect(page.locator("tbody a")).to_have_count(0)
@@ -195,6 +200,18 @@ async def test_names_and_tasks_stay_text(page, journal, monkeypatch, tmp_path):
         await check()
     await open_file(page, journal, tmp_path)
     await check()
+
+
+async def test_a_run_with_no_task_and_no_agent_is_listed(page, journal, monkeypatch, tmp_path):
+    async with team(journal, monkeypatch) as served:
+        served.running.supervisor._runtime.journal.transcripts = False
+        await served.converse("alice", "Loop in private", agent="")
+        await page.goto(served.url)
+        await sign_in(page)
+        await expect(page.locator(".attention b, .latest tbody b")).to_have_text(["A conversation"] * 2)
+    await open_file(page, journal, tmp_path)
+    await page.get_by_role("link", name="No agent: 1 in all").click()
+    await expect(page.locator("tbody .run-name b")).to_have_text("A conversation")
 
 
 async def test_a_file_says_how_many_rows_it_left_out(page, journal, monkeypatch, tmp_path):

@@ -56,6 +56,15 @@ async def test_one_upstream_is_one_provider_and_refused_keys_are_the_clients(pag
         await shows(page, "upstream", "ready")
 
 
+async def test_an_upstream_that_fails_holds_up_no_launched_agent_and_refuses_no_client(page, journal):
+    async with servers.serve(BROKEN) as upstream, gateway(journal, upstream=f"{upstream.url}/v1") as running:
+        assert (await fetch(running, "openai", asking("openai", model="m"))).status == 500
+        await page.goto(f"{running.url}/#/providers")
+        await expect(page.get_by_text("It has no fallback, so requests fail until")).to_be_visible()
+        await page.get_by_role("link", name="Open that run").click()
+        await expect(page.locator(".controls button")).to_have_text(["Send", "Pause", "Cancel"])
+
+
 async def test_a_configured_key_that_is_refused_is_not_blamed_on_clients(page, journal):
     async with (
         servers.serve(REFUSED) as upstream,

@@ -1,9 +1,7 @@
 """The page of one run says what is so: its counts, its figures and its header."""
 
-import json
+import itertools
 import re
-import sqlite3
-from contextlib import closing
 
 import openai
 import pytest
@@ -12,7 +10,7 @@ from playwright.async_api import expect
 from supervisor import Policy
 from supervisor.stop import Turns
 from tests import servers
-from tests.gateway.kit import User, fetch, gateway
+from tests.gateway.kit import LOOP, User, fetch, gateway
 
 pytestmark = [pytest.mark.anyio, pytest.mark.browser]
 READ = servers.Reply(calls=[servers.Call("read", {"path": "dog.txt"})], usage=(100, 20))
@@ -89,6 +87,64 @@ async def test_an_enforced_loop_has_one_count_split_into_run_and_blocked(page, j
         await expect(page.get_by_text("notes are shown as the model got them")).to_be_visible()
 
 
+async def test_a_monitors_own_count_is_shown_nowhere_beside_the_pages(page, journal):
+    """The page finds that count by the monitor's wording, so this fails if a sentence is reworded."""
+    paths = itertools.cycle(["dog.txt", "cat.txt"])
+
+    def respond(received):
+        path = next(paths) if received.body["messages"][0]["content"] == "cycle" else "dog.txt"
+        return servers.Reply(calls=[servers.Call("read", {"path": path})])
+
+    def user(name):
+        return User("openai", headers={"X-Supervisor-Run": name}).say(name)
+
+    async def resend(running):
+        for _ in range(30):
+            await user("resend").ask(running)
+
+    told = {
+        "repeat": "he same call was repeated with no change in its result",
+        "cycle": "he same 2 calls kept coming round with the same results",
+        "resend": "he same request kept getting the same call",
+    }
+    async with servers.serve(respond) as upstream, gateway(journal, upstream.provider("openai")) as running:
+        await until_halted(user("repeat"), running)
+        await until_halted(user("cycle"), running)
+        with pytest.raises(openai.BadRequestError, match="halted"):
+            await resend(running)
+        for name, words in told.items():
+            await page.goto(f"{running.url}/#/runs/{name}")
+            await expect(page.locator("aside")).to_contain_text(words)
+            await expect(page.locator(".banner")).not_to_contain_text("times")
+        await page.goto(f"{running.url}/#/runs")
+        await expect(page.locator("tbody .why").last).to_contain_text(told["repeat"])
+
+
+async def test_one_looping_request_saves_one_reply_and_an_observed_one_is_counted_so_far(page, journal):
+    async with (
+        servers.serve(servers.Reply(LOOP * 60, size=40)) as upstream,
+        gateway(journal, upstream.provider("openai")) as running,
+    ):
+        await until_halted(User("openai", headers=NAMED, max_tokens=2000).say(TASK), running)
+        await page.goto(f"{running.url}/#/runs/job")
+        await expect(summary(page).locator(".figure")).to_have_text(re.compile(r"^up to 1,\d{3} tokens$"))
+        await expect(summary(page).locator(".lead")).to_have_text(re.compile(r"\d times\.$"))
+
+        observed = {"X-Supervisor-Run": "seen", "X-Supervisor-Mode": "observe"}
+        await User("openai", headers=observed).say(TASK).ask(running)
+        await page.goto(f"{running.url}/#/runs/seen")
+        await expect(summary(page).locator(".lead")).to_contain_text("times, by the time it was detected")
+
+
+async def test_a_halt_that_is_then_cancelled_is_not_said_to_have_gone_on(page, journal):
+    async with servers.serve(READ) as upstream, gateway(journal, upstream.provider("openai")) as running:
+        await until_halted(User("openai", headers=NAMED).say(TASK), running)
+        assert (await fetch(running, "/api/runs/job/cancel", {})).status == 200
+        await page.goto(f"{running.url}/#/runs/job")
+        await expect(page.locator("header.run .title .pill")).to_have_text("cancelled")
+        await expect(summary(page)).to_contain_text("only against a limit that you have set")
+
+
 @pytest.mark.parametrize("stop", [None, Turns(100)])
 async def test_four_halts_save_once_and_not_when_wrong_or_reopened(page, journal, stop):
     stuck = [READ]
@@ -121,6 +177,9 @@ async def test_four_halts_save_once_and_not_when_wrong_or_reopened(page, journal
         await user.say("Never mind the file, and guess.").ask(running)
         await expect(summary(page)).to_contain_text("It went on after its halt")
         await expect(page.get_by_text("up to")).to_have_count(0)
+        assert (await fetch(running, "/api/runs/job/cancel", {})).status == 200
+        await expect(page.locator("header.run .title .pill")).to_have_text("cancelled")
+        await expect(summary(page)).to_contain_text("It went on after its halt")
 
 
 async def test_the_header_names_the_user_and_says_what_a_pause_does_to_the_client(page, journal, monkeypatch):
@@ -143,11 +202,8 @@ async def test_the_header_names_the_user_and_says_what_a_pause_does_to_the_clien
 
 async def test_a_run_without_a_transcript_says_so(page, journal):
     async with servers.serve(READ) as upstream, gateway(journal, upstream.provider("openai")) as running:
+        running.supervisor._runtime.journal.transcripts = False
         await until_halted(User("openai", headers=NAMED).say(TASK), running)
-        with closing(sqlite3.connect(journal)) as db, db:
-            head = json.loads(db.execute("SELECT head FROM runs").fetchone()[0])
-            db.execute("UPDATE runs SET head = ?", [json.dumps(head | {"transcripts": False}).encode()])
-            db.execute("DELETE FROM records WHERE kind = 'message'")
         await page.goto(f"{running.url}/#/runs/job")
         for place in (summary(page), page.locator(".transcript > p")):
             await expect(place).to_contain_text("recorded with transcripts = false")

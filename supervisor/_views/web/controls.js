@@ -95,7 +95,8 @@ function messageBox(id, deliver) {
       send.hidden = !offered;
       form.hidden = !offered && (source.readOnly || !text.value);
       text.placeholder = !offered ? "" : ended ? words.whenEnded : "Steer it with a message";
-      draw(send, ended ? words.reopen : "Send", (label) => label);
+      const nothingToAllow = run.conversation && run.status === "failed"; // Its client's next request is not refused.
+      draw(send, ended && !nothingToAllow ? words.reopen : "Send", (label) => label);
       draw(unsent, !offered && !form.hidden, (shown) => shown && "This run takes no message now. What you typed is kept here.");
     },
   };
@@ -116,7 +117,7 @@ function sentList() {
       const all = run.sent.map((each) => ({ ...each, note: notes[each.state] }));
       const old = all.slice(0, -SENT_SHOWN).filter((each) => each.state === "read");
       [earlier.hidden, latest.hidden] = [!old.length, !all.length];
-      draw(earlier, old, () => folded(opened, "earlier messages", count(old.length, "earlier message"), () => h("ul.sent-list", old.map(item))));
+      draw(earlier, old, () => old.length > 0 && folded(opened, "earlier messages", count(old.length, "earlier message"), () => h("ul.sent-list", old.map(item))));
       drawEach(latest, all.filter((each) => !old.includes(each)), item);
     },
   };

@@ -8,6 +8,12 @@ const UNCOUNTED = [
 ];
 const uncounted = (text) => text && UNCOUNTED.reduce((said, [counted, plain]) => said.replace(counted, plain), text);
 
+/** A reply that was only observed ran on, and may have many more copies than the monitor had counted. */
+function evidenceInWords({ evidence, enforced, monitor }) {
+  const ranOn = !enforced && monitor === "stream" && /\d times/.test(evidence);
+  return ranOn ? `${evidence}, by the time it was detected` : uncounted(evidence);
+}
+
 /** What `GET /api/runs/{id}/calls` gives, for a recording that the page holds. */
 function countRecorded(messages) {
   const [calls, awaited] = [{}, new Map()];

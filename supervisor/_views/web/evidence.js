@@ -127,12 +127,13 @@ function whatWasSpent({ wasted, loops }) {
   return [heading, h("p.lead", sentence(wasted)), loops.length > 1 && loops.slice(0, 5).map((loop) => h("p.muted", sentence(loop.method)))];
 }
 
-function whyNoSaving(run, interventions) {
+function whyNoSaving(run, interventions, notices) {
   if (interventions.some((each) => each.verdict === "wrong")) return "A stop that is marked wrong saved nothing.";
-  const halted = interventions.some((each) => each.action === "halt" && each.enforced);
-  if (halted && !["halted", "paused"].includes(run.status)) return "It went on after its halt, so that saved nothing.";
-  if (halted) return "What a halt saved is estimated only against a limit that you have set on turns, tokens or cost.";
-  return "Tokens are estimated only for a reply that is cut, or a halt.";
+  const halt = interventions.findLast((each) => each.action === "halt" && each.enforced);
+  if (!halt) return "Tokens are estimated only for a reply that is cut, or a halt.";
+  const reopened = notices.some(({ type, time }) => ["run_restarted", "run_continued"].includes(type) && time > halt.time);
+  if (reopened || !["halted", "paused", "cancelled"].includes(run.status)) return "It went on after its halt, so that saved nothing.";
+  return "What a halt saved is estimated only against a limit that you have set on turns, tokens or cost.";
 }
 
 function whatWasSaved({ savings, blocked, why, measured }) {

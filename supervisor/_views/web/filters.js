@@ -17,7 +17,9 @@ const SHOWN = new Map(Object.entries({
   Clean: { outcome: "clean" },
 }));
 
-const agentOf = (run) => run.client ?? run.agent;
+/** A gateway's client that gave no name has none. */
+const agentOf = (run) => run.client ?? (run.agent === "gateway" ? null : run.agent);
+const rowTitle = (run) => excerpt(run.task || agentOf(run) || "A conversation", 110);
 const runsLink = (filters) => `#/runs${queryOf(filters)}`;
 const without = (filters, names) => Object.fromEntries(Object.entries(filters).filter(([name]) => !names.includes(name)));
 

@@ -101,7 +101,7 @@ function attentionList({ runs, attention }) {
   const item = (run) => h(
     "li",
     h("a.row", { href: runLink(run.id), "data-key": `attention ${run.id}` },
-      h("span", h("b", { dir: "auto" }, excerpt(run.task || agentOf(run), 110)), pill(/halted|failed|paused|interrupted/.test(run.status) ? run.status : run.outcome)),
+      h("span", h("b", { dir: "auto" }, rowTitle(run)), pill(/halted|failed|paused|interrupted/.test(run.status) ? run.status : run.outcome)),
       h("span.detail", [run.user, agentOf(run), run.ago].filter(Boolean).map((each) => excerpt(each, 40)).join(" · "))),
   );
   return [

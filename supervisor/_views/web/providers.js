@@ -36,12 +36,13 @@ function providerMeaning({ state, cause, faults, answered, breaker, retry_second
   return [(faults > 0 || !rested) && `${failed} failed because ${FAULT_CAUSES[cause]}.`, rested].filter(Boolean).join(" ");
 }
 
-function whereRequestsGo({ state, requests, takes_over, fallbacks, breaker }, states) {
+function whereRequestsGo({ name, model, state, requests, takes_over, fallbacks, breaker }, states) {
   if (!breaker) return ["failing", "down", "capped"].includes(state) && "Only another process has its settings, so this server cannot tell whether it has a fallback.";
   if (!requests) return null;
   if (requests === "fall_back") return `Requests go to ${takes_over}${states[takes_over] === "ready" ? "" : ", which is not known to work"}.`;
   const alone = fallbacks.length ? "No fallback of it is working" : "It has no fallback";
-  if (requests === "fail") return `${alone}, so requests fail until that changes.`;
+  const onlyForClients = name === "upstream" && model === "any";
+  if (requests === "fail" || onlyForClients) return `${alone}, so requests fail until that changes.`;
   return `${alone}, so gateway requests fail. Launched agents wait for it, and fail if it is not back within their outage limit.`;
 }
 

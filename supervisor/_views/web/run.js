@@ -29,7 +29,7 @@ function runHeader(run) {
       "dl.facts",
       source.live && fact("Outcome", [h(`span.toned.${run.outcome}`, OUTCOMES[run.outcome]), since]),
       fact("User", run.user),
-      fact("Client", run.client),
+      fact("Agent", run.client),
       source.live && fact("Model", run.model),
       fact(source.live ? "Provider" : "Model", run.provider),
       fact("Project", run.project),
@@ -50,7 +50,7 @@ function runHeader(run) {
 function runSummary(page) {
   const [repeated, done, figure] = [h("div"), h("div"), h("div")];
   const element = h("section.card.story", { "aria-label": "Summary" });
-  function show(run, all) {
+  function show(run, all, notices) {
     element.hidden = !all.length;
     if (!all.length) return;
     const observed = source.live && !all.some((each) => each.enforced);
@@ -67,7 +67,7 @@ function runSummary(page) {
       draw(figure, { tokens: run.loop_tokens, cost: run.loop_cost, of: run.tokens, stops, wrong: run.wrong }, whatWasMeasured);
     } else {
       const blocked = all.reduce((sum, each) => sum + blockedBy(each), 0);
-      draw(figure, { savings, blocked, why: whyNoSaving(run, all), measured: run.loop_tokens }, whatWasSaved);
+      draw(figure, { savings, blocked, why: whyNoSaving(run, all, notices), measured: run.loop_tokens }, whatWasSaved);
     }
   }
   return { element, show };
@@ -108,7 +108,7 @@ function runView(id) {
   const children = recentList("Children", (child) => h("li", h(
     "a.row",
     { href: runLink(child.id), "data-key": child.id },
-    h("span", h("b", child.agent), pill(child.status), h("span.muted", count(child.turns, "turn"))),
+    h("span", h("b", child.agent), pill(child.status, child.reason === "parent_paused" ? "held by its parent" : null), h("span.muted", count(child.turns, "turn"))),
   )));
   const notices = recentList("Other events", (notice) => h("li", h(
     "div.row",
@@ -136,10 +136,10 @@ function runView(id) {
         timeline = await source.timeline(id).catch((error) => ((timelineOf = null), Promise.reject(error)));
       }
       await page.counts.update(run, timeline, this.element);
-      const all = timeline.interventions.map((found) => ({ ...found, evidence: uncounted(found.evidence) }));
+      const all = timeline.interventions.map((found) => ({ ...found, evidence: evidenceInWords(found) }));
       this.title = `${runName(run)}: ${STATUS_NAMES[run.status] ?? run.status}`;
       draw(header, { ...run, messages: null, children: null, detail: uncounted(run.detail), ago: ago(run.updated) }, runHeader);
-      story.show(run, all);
+      story.show(run, all, timeline.notices);
       answer.hidden = !run.output;
       draw(answer, run.output ?? "", (text) => [h("h2", "Answer"), h("pre.text", { dir: "auto", tabindex: 0 }, text)]);
       if (controls) controls.show(run);

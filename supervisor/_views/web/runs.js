@@ -18,7 +18,7 @@ function outcomePills(run) {
 function nameCell(run) {
   const about = source.scan ? [run.place, run.date, run.project] : [run.task && agentOf(run), run.id, run.parent && "child"];
   const lines = [
-    h("b", { dir: "auto" }, excerpt(run.task || agentOf(run), 110)),
+    h("b", { dir: "auto" }, rowTitle(run)),
     h("small", about.filter(Boolean).map((each) => excerpt(each, 80)).join(" · ")),
   ];
   return source.run ? h("a.run-name", { href: runLink(run.id), "data-key": run.id }, lines) : h("span.run-name", lines);
@@ -35,7 +35,7 @@ function tokensSpent(run) {
 
 // Each column's heading, class and content.
 const RUN_COLUMNS = [
-  ["Run", "name", (run) => [nameCell(run), run.detail && run.detail !== run.status && h("small.why", excerpt(run.detail, 110))]],
+  ["Run", "name", (run) => [nameCell(run), run.detail && run.detail !== run.status && h("small.why", excerpt(uncounted(run.detail), 110))]],
   ["User", "word", (run) => excerpt(run.user ?? "–", 40)],
   ["Model", "word", (run) => excerpt(run.model ?? run.provider ?? "–", 40)],
   ["Outcome", "verdicts", (run) => [outcomePills(run), run.kind && h("small", kindInWords(run.kind), run.tool && ` · ${excerpt(run.tool, 40)}`)]],
@@ -47,7 +47,7 @@ const RUN_COLUMNS = [
 ];
 const SCAN_COLUMNS = [
   ["Conversation", "name", nameCell],
-  ["Verdict", "verdicts.wide", (run) => [outcomePills(run), run.detail && h("small", excerpt(run.detail, 110))]],
+  ["Verdict", "verdicts.wide", (run) => [outcomePills(run), run.detail && h("small", excerpt(uncounted(run.detail), 110))]],
   ["Model", "word", (run) => excerpt(run.provider ?? "–", 40)],
   ["Turns", "number", (run) => whole(run.turns)],
   ["Interventions", "number", (run) => (run.interventions ? whole(run.interventions) : "–")],
