@@ -11,14 +11,14 @@ from supervisor._gateway.branch_transcript import BranchTranscript
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._gateway.finding import Found
 from supervisor._gateway.history_copy import Copied
-from supervisor._gateway.history_tree import ELSEWHERE, HistoryTree
+from supervisor._gateway.history_tree import HistoryTree
 from supervisor._gateway.loading import Line, load_patches
 from supervisor._gateway.pacing import Pace
 from supervisor._gateway.placing import Placer, Recipient
 from supervisor._guard.history import Checkpoint, HistorySync, News, SyncState, after_last_reply
 from supervisor._guard.monitors import Evidence, Query, Snapshot
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Node, Patch
+from supervisor._journal.records import ELSEWHERE, Node, Patch
 from supervisor._turn.compaction import BYTES_PER_TOKEN
 from supervisor._turn.session import Session
 from supervisor._turn.transcript_sync import TranscriptSync

@@ -5,12 +5,11 @@ from msgspec.structs import replace
 from supervisor._gateway.branch import Branch
 from supervisor._gateway.finding import Found
 from supervisor._gateway.history_copy import Copied
-from supervisor._gateway.history_tree import ELSEWHERE
 from supervisor._gateway.loading import Line, load_line
 from supervisor._gateway.run import GatewayRun
 from supervisor._guard.history import SyncState
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import BudgetState, Node, State
+from supervisor._journal.records import ELSEWHERE, BudgetState, Node, State
 from supervisor.policy import Policy
 
 
@@ -63,7 +62,7 @@ def _place_in_tree(run: GatewayRun, branch: Branch, found: Found, last: Node) ->
             tip = run.tree.length - 1  # Format 1 holds only the latest history.
     elif last.run == run.id:
         tip = last.position
-    elif last.run == found.run_id and last.position < found.length and not (run.tree.length or run.name):
+    elif last.run == found.run_id and 0 <= last.position < found.length and not (run.tree.length or run.name):
         run.tree.inherit(last.run, (tip := last.position) + 1)
     branch.transcript.tip = tip
     if found.base and not found.halt:

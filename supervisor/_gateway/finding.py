@@ -97,7 +97,7 @@ def find(lookup: Lookup, history: ClientHistory, name: RunName | None, given_nam
 def node_of(lookup: Lookup, found: Found, key: str | None) -> Node | None:
     if key and key not in found.nodes and (body := lookup.link(key)):
         node = decode(body, Node)
-        found.nodes[key] = found.refiller.refill(node) if found.refiller else node
+        found.nodes[key] = found.refiller.refill(key, node) if found.refiller else node
     return found.nodes.get(key or "")
 
 

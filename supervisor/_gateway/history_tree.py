@@ -11,12 +11,10 @@ from supervisor._journal.changes import Fork
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
 from supervisor._journal.lookup import Lookup
-from supervisor._journal.records import Segment
+from supervisor._journal.records import ELSEWHERE, Segment
 from supervisor._journal.tree import SEGMENT_MESSAGES
 from supervisor.messages import Message
 
-ELSEWHERE = -1
-"""The position of a reply that another run holds, or that a journal of format 1 has no position for."""
 BYTES_PER_MESSAGE = 300
 _RECALLED = 256
 """How far back a message is sought, beyond twice the length of the request that holds it."""

@@ -11,19 +11,26 @@ from msgspec.structs import replace
 
 from supervisor._gateway.client_history import ClientHistory
 from supervisor._guard.history import after_last_reply
+from supervisor._guard.keys import content_key
 from supervisor._journal.records import Node
 from supervisor.detect._types import Committed, Observation, Prompt, Results
 from supervisor.messages import Message, ToolCall, ToolResult
 
 
 class Refiller:
+    """It must be given a node before that node's parent."""
+
     def __init__(self, history: ClientHistory) -> None:
         self._history = history
+        self._ends: dict[str | None, int] = {}
+        """By a node's key, the position that its reply must come before. So no reply is counted twice."""
 
-    def refill(self, node: Node) -> Node:
+    def refill(self, key: str, node: Node) -> Node:
         if node.call_ids is None:
             return node
-        at = self._replies.get(node.request, self._replies.get(node.call_ids))
+        end = self._ends.get(key, len(self._history.messages))
+        at = self._position(node, end)
+        self._ends[node.parent] = end if at is None else at
         if at is None:
             calls = tuple(ToolCall(id_, "", "") for id_ in node.call_ids)
             return replace(node, messages=(Message("assistant", calls),))
@@ -31,16 +38,23 @@ class Refiller:
         seen = (*_before(self._history, at, node), Committed(reply, node.state.clock))
         return replace(node, messages=(reply,), evidence=seen)
 
+    def _position(self, node: Node, end: int) -> int | None:
+        """Find its reply after its own request, or else last before `end`. Call ids alone may be reused."""
+        messages = self._history.messages
+
+        def has_content(at: int) -> bool:
+            return content_key(messages[at], node.request) == node.content
+
+        if (at := self._replies.get(node.request, end)) < end:
+            ids = tuple(call.id for call in messages[at].tool_calls)
+            return at if ids == node.call_ids or has_content(at) else None
+        at = after_last_reply(messages, end) - 1
+        return at if at >= 0 and node.request != self._history.keys[-1] and has_content(at) else None
+
     @cached_property
-    def _replies(self) -> dict[str | tuple[str, ...], int]:
-        """Their positions, by the keys of their requests, and by their calls' ids."""
-        found: dict[str | tuple[str, ...], int] = {}
-        history = self._history
-        for at in history.replies(1):
-            found[history.keys[at - 1]] = at
-            if calls := history.messages[at].tool_calls:
-                found[tuple(call.id for call in calls)] = at
-        return found
+    def _replies(self) -> dict[str, int]:
+        """Their positions, by the keys of their requests."""
+        return {self._history.keys[at - 1]: at for at in self._history.replies(1)}
 
 
 def _before(history: ClientHistory, at: int, node: Node) -> Iterator[Observation]:

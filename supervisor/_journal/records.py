@@ -22,6 +22,9 @@ from supervisor.messages import Channel, Message, ToolCall, ToolResult
 TASK, CHECKPOINT, OUTPUT = range(3)
 """The keys of `value` records."""
 
+ELSEWHERE = -1
+"""The position of a reply that another run holds, that was not stored, or that format 1 has none for."""
+
 Stage = Literal["idle", "working", "claimed"]
 """Whether the built-in loop owes nothing, owes a reply, or has given an answer that is yet to be checked."""
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from supervisor._journal.changes import Kind
 from supervisor._journal.head import Head
-from supervisor._journal.records import Node
+from supervisor._journal.records import ELSEWHERE, Node
 from supervisor.events import Event
 
 CONTENT = ("text", "output", "note", "detail")
@@ -34,4 +34,13 @@ def bare_link(link: object) -> object:
     if not isinstance(link, Node):
         return link
     ids = tuple(call.id for call in link.messages[-1].tool_calls) if link.messages else None
-    return replace(link, notes=(), messages=(), evidence=(), stored=None, snapshot=False, call_ids=ids)
+    return replace(
+        link,
+        notes=(),
+        messages=(),
+        evidence=(),
+        stored=None,
+        snapshot=False,
+        call_ids=ids,
+        position=ELSEWHERE,
+    )

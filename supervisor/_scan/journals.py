@@ -32,7 +32,11 @@ def read_journal(path: str, name: str) -> Iterator[Recording | Problem]:
     """Yield the recordings of each run, oldest first, or a problem for a run that cannot be read."""
     try:
         with closing(open_store(path, read_only=True)) as store:
-            for run in reversed(store.runs()):
+            runs = store.runs()
+            if bare := sum(not run.head.transcripts for run in runs):
+                cause = "cannot be replayed, because of transcripts = false; `supervisor report` counts them"
+                yield Problem(name, f"{bare:,} of its {len(runs):,} runs {cause}")
+            for run in (each for each in reversed(runs) if each.head.transcripts):
                 try:
                     yield from _recordings(store, run, name)
                 except JournalError as error:

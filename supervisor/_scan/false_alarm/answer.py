@@ -48,8 +48,8 @@ def setting_for(store: Store, run: str, number: int, policy: Policy) -> Answer:
     if why := why_unreadable(store, run):
         return Answer(why=f"No setting can be tried, because {why}.")
     stopped = StoppedRun(store, stored, policy)
-    if (this := next((each for each in stopped.stops if number_of(each) == number), None)) is None:
-        return Answer(why="This was only a steer. It stopped nothing, so no setting is needed.")
+    if (this := stopped.stop_of(number)) is None:
+        return Answer(why="This was only a steer, and no stop followed from it, so no setting is needed.")
     case = stopped.around(this)
     if why := why_unseen(store, this) or (None if case.lines else "the journal lacks the reply at fault"):
         return Answer(why=f"No setting can be tried, because {why}.")
@@ -72,6 +72,8 @@ def setting_for(store: Store, run: str, number: int, policy: Policy) -> Answer:
         notes = ["With it, a replay passes the conversation, apart from what is marked right."]
     else:
         notes = ["With it, a replay passes the whole conversation, as far as it is stored."]
+    if number_of(this) != number:
+        notes.insert(0, "It is for the stop that followed this steer, and the steer may remain.")
     if tried != alone:
         notes.append("That takes in another stop in this run; if that one was right, mark it so.")
     notes += _caveats(this, tried)

@@ -95,6 +95,12 @@ class StoppedRun:
         given = {self._marks.get(number_of(each)) for each in self.stops}
         return "right" if "right" in given else "wrong" if "wrong" in given else None
 
+    def stop_of(self, number: int) -> LoopDetected | None:
+        """Return that intervention if it is a stop, or else the next stop with no progress in between."""
+        asked = next((each for each in self._read.found if number_of(each) == number), None)
+        later = (each for each in self.stops if asked and each.seq >= asked.seq and each.since <= asked.turn)
+        return next(later, None)
+
     def whole(self) -> Case:
         return self._case(self.stops, range(len(self._read.messages) + 1))
 
