@@ -128,7 +128,7 @@ class Exchange:
     async def _answer(self, taken: Taken) -> None:
         """Nothing ends a response, not even a halt, before it is in the journal."""
         call, relay, run = self._call, self.relay, taken.run
-        session, stood_halted = run.current.session, run.current.session.halt_error is not None
+        session, earlier_halt = run.current.session, run.current.session.guard.state.halt
         self.run = run.id
         session.recorder.secrets, session.payer = call.client.secrets, call.client.spend
         session.totals.name_client(call.client.user, call.client.program, call.target.model)
@@ -137,7 +137,6 @@ class Exchange:
             try:
                 with anyio.CancelScope(shield=True):
                     news = await self._follow(taken)
-                stood_halted = stood_halted and session.halt_error is not None
                 if taken.shared:  # This claims the run, before anything is spent on it.
                     await session.recorder.commit()
                 rest, whole = await self._take_turn(run, steering, may_repeat=news.interrupted)
@@ -152,7 +151,7 @@ class Exchange:
                     )
                 raise
             finally:
-                self._close(run, steering, newly_halted=not stood_halted)
+                self._close(run, steering, newly_halted=session.guard.state.halt is not earlier_halt)
         except (Halted, Held):
             await session.recorder.commit()
             await recent_openings.wait_until_known(run.request)
@@ -206,7 +205,7 @@ class Exchange:
         session.close()
         run.current.transcript.end_turn()
         if halt := session.halt_error:
-            if newly_halted or not run.is_halted:
+            if newly_halted:
                 totals = session.totals
                 report_end(session.reporter, replace(halted(halt), usage=totals.usage, cost=totals.cost))
             run.halted(self._call)

@@ -125,7 +125,7 @@ class GatewayRun:
         self.request = LastRequest(
             name=holds.name_key(history, call.name),
             unanswered=holds.request_keys(history, call.name, len(history.keys) - 1)[0],
-            is_opening=history.last_reply < 0,
+            is_opening=history.last_reply < 0 or self.current.node is None,
             is_completion=call.request.is_completion,
             providers=tuple(each.name for each in call.settings.chain),
         )

@@ -52,7 +52,7 @@ def store_report(
     )
     if store.write([batch]):
         raise JournalError(f"run {run} was changed by another process")
-    return draft.events
+    return stored_events
 
 
 class _Draft:

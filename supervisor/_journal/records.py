@@ -151,7 +151,7 @@ class LastRequest(Struct, frozen=True, omit_defaults=True):
     unanswered: str = ""
     """Its own key, until it has a response."""
     is_opening: bool = False
-    """Its history has no reply."""
+    """Its history has no reply, or only ones that the gateway never gave, such as examples."""
     is_completion: bool = False
     providers: tuple[str, ...] = ()
 

@@ -15,6 +15,7 @@ from google.genai import errors, types
 from supervisor import Policy, Supervisor
 from supervisor._gateway import conversations, holds, run_orders, steering
 from supervisor.integrations import supervise
+from supervisor.stop import Turns
 from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, KEY, LOOP, User, asking, assert_extends, fetch, gateway, page
 from tests.gateway.test_load import until
@@ -230,6 +231,18 @@ async def test_a_hold_catches_no_other_conversation(journal, monkeypatch):
         await refused(user().ask(running), "cancelled")
         monkeypatch.setattr(holds, "OPENING_SECONDS", 0)
         assert (await user().ask(running)).text == ANSWER
+
+
+async def test_a_first_request_with_example_replies_is_held_no_longer_than_another(journal, monkeypatch):
+    user = User("openai").say("Where is the cat?")
+    user.history.append({"role": "assistant", "content": "On the mat."})
+    async with serve(HUNG, ANSWER) as server, gateway(journal, server.provider("openai")) as running:
+        task = await in_flight(running, server, user.say(TASK).ask(running))
+        await order(running, runs_of(running)[0], "cancel")
+        await refused(task, "cancelled")
+        await refused(user.ask(running), "cancelled")
+        monkeypatch.setattr(holds, "OPENING_SECONDS", 0)
+        assert (await user.ask(running)).text == ANSWER
 
 
 @pytest.mark.parametrize("other_name", [None, {"X-Supervisor-Run": "job-8"}])
@@ -605,3 +618,17 @@ async def test_a_halted_first_request_is_tried_again_once_anything_has_changed(j
         assert (await fetch(running, "openai", asking("openai"))).status == 400
         monkeypatch.setattr(holds, "OPENING_SECONDS", 0)
         assert (await fetch(running, "openai", asking("openai"))).status == 200
+
+
+@named_or_not
+async def test_a_halt_is_announced_once_whatever_side_requests_follow(journal, headers):
+    user = User("openai", headers=headers).say(TASK)
+    async with (
+        serve(READ, ANSWER) as server,
+        gateway(journal, server.provider("openai"), stop=Turns(1)) as running,
+    ):
+        await refused(user.work(running), "halted")
+        for side in ("Write a title.", "Write a summary."):
+            await copy.deepcopy(user).say(side).ask(running)
+            await refused(user.ask(running), "halted")
+    assert [each.reason for each in running.of("run_finished")] == ["max_turns"]

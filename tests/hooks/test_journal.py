@@ -57,6 +57,17 @@ def test_runs_show_and_scan_explain_a_halt(user):
     assert "Deleted 1 run" in user.run("prune", "--older-than", "0s")
 
 
+def test_without_transcripts_nothing_that_was_said_is_stored(user):
+    (config := user.work / "hook.toml").write_text("transcripts = false")
+    host = halted(user, config=str(config))
+    run, events, messages = stored(host)
+    assert (run.status, run.head.task, messages) == ("halted", None, [])
+    assert sum(each.type == "loop_detected" for each in events) == 4
+    kept = b"".join(file.read_bytes() for file in user.state.glob("runs.db*"))
+    assert [word for word in (b"Bash", b"Rex", b"dog.txt", b"No such file") if word in kept] == [b"Bash"]
+    assert "transcripts = false" in user.run("scan", user.state / "runs.db", expect=2)
+
+
 def test_a_run_goes_on_after_a_prompt_and_after_its_session_is_resumed(user):
     host = halted(user)
     host.prompt("Read the diary.")

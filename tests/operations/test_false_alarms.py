@@ -188,10 +188,26 @@ async def test_it_says_when_no_setting_helps_or_none_is_needed(team, journal):
     )
     assert (stop.toml, stop.passes, steer.toml, chat.toml, chat.passes) == (None, False, None, None, False)
     assert stop.why.startswith("No setting that was tried lets it pass")
-    assert "only a steer" in steer.why
+    assert steer.why == stop.why
     assert "still asks for chat" in chat.why
     traffic.forget_transcript(journal, "echo")
     assert "keeps no transcript" in found_in(journal, "echo", number, Policy()).why
+
+
+async def test_a_steer_gets_the_setting_of_the_stop_that_followed_it(team, journal):
+    places = ["attic", "barn", "cellar", "dairy", "garden", "hall", "kitchen", "library", "mill"]
+    searches = [
+        step for each in places for step in calls("search", "Error: nothing was found.", 1, place=each)
+    ]
+    async with team() as observing:
+        number = await observing.play("good", searches)
+        await observing.play("once", traffic.echoes(2))
+    steer, stop = (found_in(journal, "good", each, Policy()) for each in (1, number))
+    assert number > 1
+    assert stop.toml
+    assert steer.toml == stop.toml
+    assert "followed this steer" in steer.why
+    assert "only a steer" in found_in(journal, "once", 1, Policy()).why
 
 
 async def test_an_unnamed_conversation_gets_its_setting_from_either_store(path, tmp_path):

@@ -1,11 +1,12 @@
 """`transcripts = false`, with a real `supervisor serve`: no text is stored, and guarding goes on."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from supervisor._config.loading import load_config
+from supervisor._config.loading import load_config, load_journal
 from supervisor.errors import ConfigError
 from tests.cli.harness import wait_for
 from tests.gateway.kit import history_of
@@ -34,6 +35,21 @@ events = ["loop_detected", "run_finished", "turn_committed", "provider_failed"]
 """
 
 
+PLACES = ["attic", "barn", "cellar", "dairy", "garden", "hall", "kitchen", "library", "mill", "orchard", "porch", "stable", "well", "yard"]
+
+
+def after(message):
+    """The place that follows the one which a result is about."""
+    return PLACES[PLACES.index(message["content"].split()[0]) + 1] if message["role"] == "tool" else PLACES[0]
+
+
+def survey(client, server, steps):
+    for _ in range(steps):
+        assert client.ask(server).status == 200
+        place = json.loads(client.history[-2]["tool_calls"][0]["function"]["arguments"])["path"]
+        client.history[-1]["content"] = f"{place} holds {place[::-1]} and {place.upper() * 2}"
+
+
 def talkative(request):
     said = json.dumps(history_of(request))
     if "Fail" in said:
@@ -42,6 +58,8 @@ def talkative(request):
         return Reply(reasoning=f"On {PRIVATE}.", loop=f"The {PRIVATE} swims in its tank all day. ")
     if "Step" in said:
         return Reply(f"Reading {PRIVATE}.", calls=[Call("read", {"path": f"{PRIVATE}.txt"})], size=100)
+    if "Survey" in said:
+        return Reply(calls=[Call("read", {"path": after(history_of(request)[-1])}, id="call_0")], size=100)
     return model(request)
 
 
@@ -106,6 +124,25 @@ def test_a_loop_a_halt_and_a_cancel_outlast_a_restart(config, upstream, name):
         assert stepping.ask(server).code == "supervisor_halted"
         assert cancelled.say("Go on").ask(server).code == "supervisor_cancelled"
         assert sum(request.api is not None for request in upstream.requests) == asked
+
+
+def test_a_sliding_window_with_reused_call_ids_is_no_loop_after_a_restart(config, upstream):
+    upstream.checking, client = False, Client("job", window=3).say("Survey the farm")
+    for steps in (10, 2):
+        with serving(config) as server:
+            survey(client, server, steps)
+            assert server.api("job")["interventions"] == 0
+
+
+def test_a_conversation_is_stored_whole_once_transcripts_are_turned_on(config):
+    client = Client("job")
+    for setting in ("false", "true", "false", "true"):
+        config.write_text(re.sub("transcripts = .*", f"transcripts = {setting}", config.read_text()))
+        with serving(config) as server:
+            assert client.say(f"Count to {len(client.history)}").ask(server).status == 200
+            page = server.api("job")
+    assert [each["follows"] for each in page["messages"]] == [None, *range(7)]
+    assert "1 conversation read" in run_command("scan", load_journal(config)).stdout
 
 
 def test_it_is_refused_beside_agents_which_are_resumed_from_their_transcripts(tmp_path):
