@@ -35,7 +35,7 @@ events = ["loop_detected", "run_finished", "turn_committed", "provider_failed"]
 """
 
 
-PLACES = ["attic", "barn", "cellar", "dairy", "garden", "hall", "kitchen", "library", "mill", "orchard", "porch", "stable", "well", "yard"]
+PLACES = ["attic", "barn", "cellar", "dairy", "den", "hall", "loft", "mill", "pen", "pond", "shed", "well"]
 
 
 def after(message):
