@@ -35,21 +35,6 @@ events = ["loop_detected", "run_finished", "turn_committed", "provider_failed"]
 """
 
 
-PLACES = ["attic", "barn", "cellar", "dairy", "den", "hall", "loft", "mill", "pen", "pond", "shed", "well"]
-
-
-def after(message):
-    """The place that follows the one which a result is about."""
-    return PLACES[PLACES.index(message["content"].split()[0]) + 1] if message["role"] == "tool" else PLACES[0]
-
-
-def survey(client, server, steps):
-    for _ in range(steps):
-        assert client.ask(server).status == 200
-        place = json.loads(client.history[-2]["tool_calls"][0]["function"]["arguments"])["path"]
-        client.history[-1]["content"] = f"{place} holds {place[::-1]} and {place.upper() * 2}"
-
-
 def talkative(request):
     said = json.dumps(history_of(request))
     if "Fail" in said:
@@ -59,7 +44,9 @@ def talkative(request):
     if "Step" in said:
         return Reply(f"Reading {PRIVATE}.", calls=[Call("read", {"path": f"{PRIVATE}.txt"})], size=100)
     if "Survey" in said:
-        return Reply(calls=[Call("read", {"path": after(history_of(request)[-1])}, id="call_0")], size=100)
+        return Reply(
+            calls=[Call("read", {"path": history_of(request)[-1]["content"]}, id="call_0")], size=100
+        )
     return model(request)
 
 
@@ -128,10 +115,14 @@ def test_a_loop_a_halt_and_a_cancel_outlast_a_restart(config, upstream, name):
 
 def test_a_sliding_window_with_reused_call_ids_is_no_loop_after_a_restart(config, upstream):
     upstream.checking, client = False, Client("job", window=3).say("Survey the farm")
-    for steps in (10, 2):
+    for places in ("attic barn cellar dairy den hall loft mill pen porch stable well", "pond"):
         with serving(config) as server:
-            survey(client, server, steps)
-            assert server.api("job")["interventions"] == 0
+            for place in places.split():
+                assert client.ask(server).status == 200
+                client.history[-1]["content"] = place
+            page = server.api("job")
+        assert page["interventions"] == 0
+        assert page["loopy_value"] < 0.2
 
 
 def test_a_conversation_is_stored_whole_once_transcripts_are_turned_on(config):
