@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from supervisor._journal.changes import Batch
 from supervisor._journal.codec import encode
-from supervisor._journal.location import Location, open_store
+from supervisor._journal.location import Location, is_url, open_store
 from supervisor._journal.tally import OUTCOMES, STOPS, Spent, Tally
 from supervisor.testing import Scripted, call
 from tests.browser.chromium import new_page
@@ -90,6 +90,8 @@ async def fill(journal: Location, runs: int) -> None:
             age = 30 * 86400 * (1 - start / runs)
             query = "UPDATE runs SET created = created - ?, updated = updated - ? WHERE created > ?"
             store._query(query, age, age, newest.created)
+        if is_url(journal):  # As the server would have by itself, over those 30 days.
+            store._query("VACUUM ANALYZE runs")
 
 
 async def measure(page: Any, url: str, folder: str, journal: Location) -> dict[str, float]:
@@ -101,6 +103,9 @@ async def measure(page: Any, url: str, folder: str, journal: Location) -> dict[s
     for _ in range(REPEATS):
         for name, address, shown in PAGES:
             await page.goto("about:blank")
+            await page.request.get(
+                f"{url}/api/runs?limit=1&counts=0"
+            )  # It waits behind the last page's reads.
             began = time.perf_counter()
             await page.goto(f"{url}/#{address}")
             await page.wait_for_function("(shown) => document.querySelector(shown)", arg=shown)

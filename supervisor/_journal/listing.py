@@ -135,10 +135,13 @@ class Listing(ABC):
             terms.append((f"({status} IN {_TROUBLED} OR {_IS_UNREVIEWED})", *values))
         return " AND ".join(term[0] for term in terms), *(value for term in terms for value in term[1:])
 
+    def _live_owners(self) -> Collection[str]:
+        rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        return self._alive([owner for (owner,) in rows])
+
     def _status(self) -> Term:
         """An expression for `StoredRun.status`."""
-        rows = self._query("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
-        alive = ["-", *self._alive([owner for (owner,) in rows])]
+        alive = ["-", *self._live_owners()]
         active = "(status = 'running' OR (status = 'waiting' AND conversation = 0))"
         lost = f"coalesce(owner, '') NOT IN {places(alive)}"
         quiet = "status = 'waiting' AND conversation = 1 AND updated < ?"

@@ -102,6 +102,10 @@ class PostgresStore(Store):
         live = self._query(postgres_schema.LIVE_TOKENS) if others else []
         return set(tokens) - others.difference(token for (token,) in live)
 
+    def _live_owners(self) -> Collection[str]:
+        """The locks are few. Reading the runs' owners would need an index that each write must change."""
+        return {token for (token,) in self._query(postgres_schema.LIVE_TOKENS)} | {self._token or "-"}
+
     def _lock_texts(self) -> None:
         self._query(f"SELECT pg_advisory_xact_lock({postgres_schema.TEXTS_LOCK})")
 

@@ -81,7 +81,7 @@ class Gatherer:
                     each.parts.append(event)
                     is_alone = False
                 self._close(event.run, name)
-            if is_alone and not _repeats_a_halt(event):
+            if is_alone:
                 self._send([event])
         elif gathered := of_run.get(event.intervention):
             gathered.parts.append(event)
@@ -126,8 +126,3 @@ def _is_halted(end: Event) -> bool:
     return isinstance(end, events.RunPaused) or (
         isinstance(end, events.RunFinished) and end.status == "halted"
     )
-
-
-def _repeats_a_halt(alone: Event) -> bool:
-    """A gateway's run ends again, with no intervention, when its halted history follows a side request."""
-    return isinstance(alone, events.RunFinished) and (alone.agent, alone.reason) == ("gateway", "loop")

@@ -42,7 +42,7 @@ function verdictButtons(page, found) {
       : [h("span", "Was it really stuck?"), choice("right", "Yes, right call"), choice("wrong", "No, false alarm"), h("span.problem", { role: "alert" }, problem)];
   function show() {
     draw(choices, [current(), marking.problems.get(number)], offered);
-    setting.hidden = found.action === "steer" || current() !== "wrong" || marking.wanted.has(number);
+    setting.hidden = current() !== "wrong" || marking.wanted.has(number);
     if (!setting.hidden) showSetting(page, number, setting);
   }
   marking.saved.set(number, found.verdict);
