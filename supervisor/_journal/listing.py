@@ -43,9 +43,6 @@ class Selection(Struct, frozen=True):
     """Those that cannot go on by themselves, and those that would have been stopped and have no mark."""
 
 
-EVERY_RUN = Selection()
-
-
 class Count(NamedTuple):
     status: str
     outcome: str
@@ -78,7 +75,12 @@ class Listing(ABC):
     @abstractmethod
     def _alive(self, tokens: Collection[str]) -> set[str]: ...
 
-    def counts(self, among: Selection = EVERY_RUN) -> list[Count]:
+    def counts(self) -> dict[str, int]:
+        """Return how many runs have each status."""
+        status, *values = self._status()
+        return dict(self._query(f"SELECT {status}, count(*) FROM runs GROUP BY 1", *values))
+
+    def by_state(self, among: Selection) -> list[Count]:
         (status, *of_status), (where, *values) = self._status(), self._where(among)
         query = (
             f"SELECT {status}, outcome, {_IS_UNREVIEWED}, count(*) FROM runs WHERE {where} GROUP BY 1, 2, 3"

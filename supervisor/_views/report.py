@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from supervisor._journal.listing import DIMENSIONS, EVERY_RUN, Group, Selection
+from supervisor._journal.listing import DIMENSIONS, Group, Selection
 from supervisor._journal.store import STATUSES, Store
 from supervisor._journal.tally import OUTCOMES
 
@@ -81,11 +81,11 @@ def report(store: Store, since: float | None, until: float | None, utc_offset: i
 def counts(store: Store, among: Selection) -> Json:
     """Count all runs by status, and then those that a list's search finds, whichever tab it shows."""
     searched = replace(among, statuses=(), outcomes=(), attention=False, before=None)
-    found = store.counts(searched)
-    everything = found if searched == EVERY_RUN else store.counts()
+    found = store.by_state(searched)
+    statuses = {name: sum(each.runs for each in found if each.status == name) for name in STATUSES}
     return {
-        "counts": {name: sum(each.runs for each in everything if each.status == name) for name in STATUSES},
-        "statuses": {name: sum(each.runs for each in found if each.status == name) for name in STATUSES},
+        "counts": statuses if searched == Selection() else dict.fromkeys(STATUSES, 0) | store.counts(),
+        "statuses": statuses,
         "outcomes": {name: sum(each.runs for each in found if each.outcome == name) for name in OUTCOMES},
         "attention": sum(each.runs for each in found if each.needs_attention),
     }

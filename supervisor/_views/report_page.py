@@ -25,7 +25,7 @@ def html(store: Store, figures: Json) -> bytes:
         among = Selection(outcomes=outcomes, since=figures["since"], until=figures["until"])
         listed += (found := store.runs(limit=room, among=among))
         if len(found) == room:
-            more = sum(each.runs for each in store.counts(among)) - room
+            more = sum(each.runs for each in store.by_state(among)) - room
             left_out["clean" if "clean" in outcomes else "flagged"] += more
     listed.sort(key=lambda run: (run.created, run.id), reverse=True)
     rows = [_row(store, run) for run in listed]
