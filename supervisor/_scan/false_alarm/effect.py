@@ -58,7 +58,7 @@ def effects(
     store: Store, first: str, policy: Policy, others: Sequence[Policy], deadline: float
 ) -> list[Effect]:
     """Compare each of the `others` with `policy`, until the `deadline` of `time.process_time`."""
-    total = sum(count.runs for count in store.counts(_STOPPED))
+    total = sum(count.runs for count in store.by_state(_STOPPED))
     found = [Effect(stopped=total) for _ in others]
     for run in _stopped_runs(store, first):
         if run.id != first and time.process_time() > deadline:
