@@ -11,6 +11,7 @@ from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.retention import pruning
 from supervisor._cli.text import complain
 from supervisor._config.loading import Config
+from supervisor._journal.head import GATEWAY
 
 if TYPE_CHECKING:
     from supervisor._telemetry.delivery import Receiver
@@ -107,7 +108,7 @@ def _connect_webhooks(supervisor: _SupervisorWithChores, config: Config) -> "lis
 
 def _warn_of_unknown_agents(config: Config) -> None:
     """Warn if a webhook filters on an unknown agent. Code may still launch a child of that name."""
-    known = {"gateway", *(entry.agent.name for entry in config.agents)}
+    known = {GATEWAY, *(entry.agent.name for entry in config.agents)}
     for webhook in config.webhooks:
         for name in sorted((webhook.agents or set()) - known):
             _warn(f"{webhook.name}.agents: the config has no agent {name!r}; only a child can match")

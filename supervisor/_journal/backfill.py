@@ -11,14 +11,13 @@ from supervisor._journal.head import Head
 from supervisor._journal.memory import MemoryStore
 from supervisor._journal.records import State, stored_events
 from supervisor._journal.store import Store, StoredRun
-from supervisor._journal.tally import TASK_CHARS, Spent, Tally, task_in
+from supervisor._journal.tally import OPENING_MESSAGES, TASK_CHARS, Spent, Tally, task_in
 from supervisor.errors import JournalError
 from supervisor.events import LoopDetected, TurnCommitted
 from supervisor.messages import Message
 
 SUMMARISED_FROM = 3
 """The first format whose heads have a tally."""
-_OPENING_MESSAGES = 20
 _RUNS_PER_TRANSACTION = 500
 
 
@@ -72,7 +71,7 @@ def _head(store: Store, run: StoredRun) -> Head:
                 is_answer=bool(event.text and not event.tools),
                 after_onset=_after_onset(event, in_reply) if in_reply else None,
             )
-    opening = store.records(run.id, "message", 0, _OPENING_MESSAGES)
+    opening = store.records(run.id, "message", 0, OPENING_MESSAGES)
     task = task_in(decode(body, Message) for _, body in opening)
     standing = savings.standing(events)
     saved = standing.values()

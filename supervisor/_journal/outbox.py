@@ -8,12 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-SQLITE_TABLES: tuple[str, ...] = (
-    "CREATE TABLE senders (queue TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL)",
-)
-POSTGRES_TABLES = """
-    CREATE TABLE senders (queue text COLLATE "C" PRIMARY KEY, owner text NOT NULL, expires float8 NOT NULL);
-"""
+from supervisor._journal.listing import places
+
 QUEUE_CHARS = 16
 """The length of a queue's name."""
 KEPT_SECONDS = 3 * 86400
@@ -53,7 +49,7 @@ class OutboxTable(ABC):
         return self._query(f"SELECT key, body {_IN_QUEUE} ORDER BY key LIMIT ?", *_bounds(queue), limit)
 
     def delete_messages(self, keys: Sequence[str]) -> None:
-        self._query(f"DELETE FROM links WHERE key IN ({', '.join('?' * len(keys))})", *keys)
+        self._query(f"DELETE FROM links WHERE key IN {places(keys)}", *keys)
 
     def trim_messages(self, queue: str, most: int, most_bytes: int) -> int:
         """Delete the oldest beyond these limits, but not the very newest. Return how many that was."""

@@ -1,6 +1,5 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
-from supervisor._journal import outbox
 from supervisor._journal.head import SUMMARY_COLUMNS
 from supervisor._journal.postgres_link import Connection
 from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format, in_use_by_older
@@ -79,8 +78,8 @@ MIGRATIONS: list[str] = [
         ADD loop_cost float8 NOT NULL DEFAULT 0,
         ADD words text COLLATE "C" NOT NULL DEFAULT '';
     CREATE INDEX runs_without_summary ON runs (id) WHERE outcome = '';
-    """
-    + outbox.POSTGRES_TABLES,
+    CREATE TABLE senders (queue text COLLATE "C" PRIMARY KEY, owner text NOT NULL, expires float8 NOT NULL);
+    """,
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""
 

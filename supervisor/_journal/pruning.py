@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from supervisor._journal import shared_texts
 from supervisor._journal.changes import INHERITED
+from supervisor._journal.listing import places
 from supervisor._journal.marks import MarkTable
 from supervisor._journal.outbox import IS_MESSAGE
 
@@ -153,8 +154,7 @@ class Pruning(MarkTable):
 
         def delete(page: list[str]) -> None:
             self._lock_texts()
-            places = ", ".join("?" * len(page))
-            self._query(f"DELETE FROM texts WHERE digest IN ({places}) AND {_UNUSED}", *page)
+            self._query(f"DELETE FROM texts WHERE digest IN {places(page)} AND {_UNUSED}", *page)
 
         for at in range(0, len(digests), _PAGE):
             self._atomically(partial(delete, digests[at : at + _PAGE]))

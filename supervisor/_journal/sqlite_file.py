@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from supervisor._journal import outbox, owners
+from supervisor._journal import owners
 from supervisor.errors import JournalError
 
 APPLICATION_ID = 0x4C6F6F70
@@ -76,7 +76,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
             loop_cost, status, conversation, owner, id
         )""",
         "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
-        *outbox.SQLITE_TABLES,
+        "CREATE TABLE senders (queue TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL)",
     ),
 ]
 """The statements that lead to each format version from the one before. A released entry never changes."""

@@ -15,6 +15,8 @@ Outcome = Literal["clean", "would_steer", "steered", "would_stop", "stopped"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STOPS: tuple[Outcome, ...] = ("would_stop", "stopped")
 TASK_CHARS = 500
+OPENING_MESSAGES = 20
+"""How many of a run's first messages its task is sought in."""
 
 
 class Spent(NamedTuple):

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from supervisor import events
 from supervisor._agents.supervisor import Supervisor
+from supervisor._journal.head import GATEWAY
 from supervisor._telemetry.delivery import Receiver
 from supervisor._telemetry.interventions import Openings, Part, action_of
 from supervisor._telemetry.labels import Labels
@@ -49,7 +50,7 @@ class Metrics(Collector):
         self._runtime, self._receivers = supervisor._runtime, receivers
         self._registry = _Registry()
         self._labels = Labels(
-            {"agent": ("gateway", *agents), "monitor": _MONITORS, "kind": get_args(FaultKind)}
+            {"agent": (GATEWAY, *agents), "monitor": _MONITORS, "kind": get_args(FaultKind)}
         )
         self._openings, self._unreported = Openings(), _Unreported()
         counter, histogram = self._counter, self._histogram
@@ -77,7 +78,7 @@ class Metrics(Collector):
         # Prometheus sees no increase in a series whose first sample is already 1, and a halt is rare.
         for labels in product(get_args(events.Action), ("true", "false")):
             self._actions(*labels)
-        self._started("gateway")
+        self._started(GATEWAY)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self._runtime.events.listeners += (self,)

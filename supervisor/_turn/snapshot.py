@@ -25,14 +25,12 @@ from supervisor._journal.records import (
     View,
 )
 from supervisor._journal.store import Head, Store, StoredRun, StoredStatus
-from supervisor._journal.tally import TASK_CHARS, task_in
+from supervisor._journal.tally import OPENING_MESSAGES, TASK_CHARS, task_in
 from supervisor._turn import quarantine
 from supervisor._turn.session import Session
 from supervisor._turn.totals import Totals
 from supervisor.detect._types import Observation
 from supervisor.messages import Message
-
-_OPENING_MESSAGES = 20
 
 
 class Queued(Struct, frozen=True):
@@ -108,7 +106,7 @@ def snapshot(
     agent: AgentState | None = None,
 ) -> tuple[Head, State]:
     guard, state, totals = session.guard, session.guard.state, session.totals
-    if totals.task is None and (task := task_in(session.transcript.messages[:_OPENING_MESSAGES])):
+    if totals.task is None and (task := task_in(session.transcript.messages[:OPENING_MESSAGES])):
         # Secrets are hidden first, since one that is cut in two could not be recognised.
         totals.task = session.reporter.secrets.hide(task[: 8 * TASK_CHARS], session.recorder.secrets)[
             :TASK_CHARS

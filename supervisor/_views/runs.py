@@ -9,7 +9,7 @@ from supervisor._journal.backfill import SUMMARISED_FROM, summarised
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import OUTPUT, TASK, Order, Packed, Sent, StoredLetter, stored_events
 from supervisor._journal.store import UNFINISHED, Head, Store, StoredRun
-from supervisor._journal.tally import STOPS, task_in
+from supervisor._journal.tally import OPENING_MESSAGES, STOPS, task_in
 from supervisor._journal.tree import Tree
 from supervisor._views import timeline, transcript
 from supervisor._views.timeline import number_of
@@ -21,7 +21,6 @@ Json = dict[str, Any]
 _CHILDREN = 100
 _SENT = 20
 _INTERNAL = ("answered", "can_escalate", "is_completion", "tally", "saved_by_halt")
-_OPENING_MESSAGES = 20
 _TIMELINE_TYPES = [name for name in _TYPES if name not in ("tool_finished", "run_waiting")]
 
 
@@ -70,7 +69,7 @@ def task_of(store: Store, run: str) -> str | None:
     task = _value(store, run, TASK, StoredLetter)
     if task and isinstance(task.body.data, str):
         return task.body.data
-    first = task_in(history(store, run, 0, _OPENING_MESSAGES))
+    first = task_in(history(store, run, 0, OPENING_MESSAGES))
     return first if first or not task or task.body.data is None else encode(task.body.data).decode()
 
 
