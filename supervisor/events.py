@@ -9,6 +9,8 @@ from supervisor.messages import Channel, Usage
 
 __all__ = [
     "Action",
+    "ApprovalDecided",
+    "ApprovalRequested",
     "CompletionRejected",
     "Escalated",
     "Event",
@@ -34,12 +36,14 @@ __all__ = [
     "TokensQuarantined",
     "ToolBlocked",
     "ToolFinished",
+    "ToolServerRestarted",
     "TurnAborted",
     "TurnCommitted",
 ]
 
 Action = Literal["steer", "block", "abort", "escalate", "halt"]
 Status = Literal["completed", "halted", "failed", "cancelled"]
+ApprovalOutcome = Literal["approved", "denied", "expired", "withdrawn"]
 
 
 class Loopy(Struct, frozen=True):
@@ -103,9 +107,9 @@ class RunSuspended(Event, frozen=True, kw_only=True, tag="run_suspended"):
 
 
 class RunWaiting(Event, frozen=True, kw_only=True, tag="run_waiting"):
-    """The run is idle until a message comes, or for `seconds` until a provider may be tried again."""
+    """The run is idle until a message or an approval comes, or for `seconds` until a provider may answer."""
 
-    waiting_for: Literal["message", "provider"]
+    waiting_for: Literal["message", "provider", "approval"]
     seconds: float | None = None
 
 
@@ -169,6 +173,37 @@ class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
     seconds: float
     outcome_unknown: bool = False
     """The call was in flight when its run or process ended. It may run to its end, and is not run again."""
+
+
+class ToolServerRestarted(Event, frozen=True, kw_only=True, tag="tool_server_restarted"):
+    """An MCP server had been lost, and was started or connected again. `detail` says how it was lost."""
+
+    server: str
+    detail: str
+
+
+class ApprovalRequested(Event, frozen=True, kw_only=True, tag="approval_requested"):
+    """A call waits for a person. `arguments` is the JSON that it would run with.
+
+    It is an event of the launched run, even if the call is that of a child: `caller` names the agent that
+    made it. No other request of the run has this `call_id`. After the time `expires`, it is denied.
+    """
+
+    call_id: str
+    tool: str
+    arguments: str
+    caller: str
+    caller_run: str
+    expires: float | None = None
+
+
+class ApprovalDecided(Event, frozen=True, kw_only=True, tag="approval_decided"):
+    """Ends a request. It is `withdrawn` if its caller stopped or was steered. `detail` is the reason."""
+
+    call_id: str
+    tool: str
+    outcome: ApprovalOutcome
+    detail: str | None = None
 
 
 class ProgressReported(Event, frozen=True, kw_only=True, tag="progress_reported"):

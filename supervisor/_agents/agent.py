@@ -29,6 +29,9 @@ class Agent(AgentSpec):
     `options` are laid over those of whichever provider answers. `stop` bounds the run and its children, and
     its answer counts only once it passes the `checklist`.
 
+    Another `Agent` among the `tools` is launched as a child for each call. `description` tells a model what
+    this one is for, when it is such a tool.
+
     A `transient` agent is restarted when it fails, and a `permanent` one when it completes too. After
     `max_restarts` within `restart_seconds` it fails, and so does its parent.
     """
@@ -39,6 +42,7 @@ class Agent(AgentSpec):
         *,
         provider: str | None = None,
         instructions: str | None = None,
+        description: str | None = None,
         tools: Sequence[ToolEntry] = (),
         main: Callable[[Context], Awaitable[Any]] | None = None,
         interactive: bool = False,
@@ -58,8 +62,9 @@ class Agent(AgentSpec):
             raise ConfigError(f"provider: agent {name!r} needs one, or a main function of its own")
         if not isinstance(provider, str | None):
             raise ConfigError("provider: expected the name that was given to register_provider")
-        if not isinstance(instructions, str | None):
-            raise ConfigError(f"instructions: expected a string, got {type(instructions).__name__}")
+        for setting, text in (("instructions", instructions), ("description", description)):
+            if not isinstance(text, str | None):
+                raise ConfigError(f"{setting}: expected a string, got {type(text).__name__}")
         if main is not None and not callable(main):
             raise ConfigError("main: expected an async function that takes a Context")
         if main is not None and interactive:
@@ -69,6 +74,7 @@ class Agent(AgentSpec):
         self.name = name
         self.provider = provider
         self.instructions = instructions
+        self.description = description
         self.main = main
         self.interactive = interactive
         self.preset = preset
@@ -81,6 +87,10 @@ class Agent(AgentSpec):
         # A model that has no other tool may not be able to call one.
         self._finishes_by_tool = main is None and bool(self._checklist) and bool(tools)
         self._toolbox = Toolbox([*tools, finish_task] if self._finishes_by_tool else tools)
+        for child in self._toolbox.agents:
+            if isinstance(child, AgentSpec) and (child.interactive or child._restarts.kind == "permanent"):
+                why = "interactive" if child.interactive else "permanent"
+                raise ConfigError(f"tools: agent {child.name!r} is {why}, so a call to it would never return")
         choose_policy(Policy(), policy, preset)
 
 

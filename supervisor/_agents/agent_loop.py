@@ -13,11 +13,14 @@ from supervisor._agents.outcome import as_text
 from supervisor._agents.prompts import as_prompt
 from supervisor._agents.state import RunState
 from supervisor._guard.silence import follows_results
+from supervisor._journal.records import Packed
 from supervisor._turn.output import Sink
 from supervisor._turn.requests import TranscriptRequests
 from supervisor._turn.turn import SupervisedTurn
 from supervisor.errors import ConfigError
 from supervisor.messages import Message
+
+_LATE_STEER = "late steer"
 
 
 class AgentLoop:
@@ -49,10 +52,13 @@ class AgentLoop:
             if main is None and run.completion.stage == "idle":
                 return run.completion.output
             if self._work.cancel_called:
-                replies = (m for m in reversed(run.session.transcript.messages) if m.role == "assistant")
-                output = next((reply.text for reply in replies), None)
-            if await self._passes(as_text(output) or ""):
-                return output
+                output = self._last_reply()
+            while await self._passes(as_text(output) or ""):
+                recalled = run.steps.recall(_LATE_STEER)
+                steered = run.mailbox.steered and self._last_reply() is not None
+                if not (recalled or steered) or self._work.cancel_called:
+                    return output
+                output = await self._answer_late_steer(output, recalled[1].outcome if recalled else None)
 
     def close(self) -> None:
         self.closed = True
@@ -140,6 +146,29 @@ class AgentLoop:
                     return completion.output
             else:
                 return completion.output
+
+    async def _answer_late_steer(self, output: Any, recalled: Packed | None) -> Any:
+        """`main` has returned with a steer unread, so the model answers it here, with the agent's tools.
+
+        If `main` returned the last reply or its text, the new reply takes that place.
+        """
+        run, transcript = self._run, self._session.transcript
+        run.steps.diverge()
+        is_the_reply = isinstance(output, Message | str) and as_text(output) == self._last_reply()
+        if recalled:
+            is_the_reply = recalled.data
+        else:
+            run.steps.record(_LATE_STEER, Packed(is_the_reply))
+        with anyio.CancelScope() as self._work:
+            while run.mailbox.steered or transcript.unanswered or transcript.messages[-1].role != "assistant":
+                await (self.calls.run_batch() if transcript.unanswered else self.take_turn())
+            if is_the_reply:
+                return transcript.messages[-1] if isinstance(output, Message) else self._last_reply()
+        return output
+
+    def _last_reply(self) -> str | None:
+        history = reversed(self._session.transcript.messages)
+        return next((each.text for each in history if each.role == "assistant"), None)
 
     async def _passes(self, answer: str) -> bool:
         """Check an answer against the checklist, and send the agent back to work if it fails."""

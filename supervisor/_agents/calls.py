@@ -1,36 +1,40 @@
 """Running tool calls, so that none runs twice by accident."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import anyio.lowlevel
 import msgspec
 from msgspec.structs import replace
 
+from supervisor._agents import delegation
+from supervisor._agents.asking import Permission
+from supervisor._agents.call_records import CallRecord, IntentRecord, StepRecord, pack_results, unpack_results
 from supervisor._agents.completion import finish_task
-from supervisor._agents.prompts import sorted_json
+from supervisor._agents.outcome import RunResult
+from supervisor._agents.spec import AgentSpec
 from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY
-from supervisor._agents.values import pack, try_to_pack, unpack
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.ladder import strongest
-from supervisor._journal.records import Packed
 from supervisor._turn.clock import loop_time
 from supervisor._turn.transcript import INTERRUPTED, STEERED
-from supervisor.detect import call_signature
 from supervisor.detect._types import Committed
-from supervisor.errors import ConfigError
+from supervisor.errors import ConfigError, UsageError
 from supervisor.events import ToolFinished
 from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.tools._results import failure, interrupted
+from supervisor.tools._toolbox import Job
 
 PARALLEL_CALLS = 32
-_UNKNOWN = (
-    "The call was interrupted, so its outcome is unknown: it may have taken effect. Check before a retry."
-)
 _RESULTS = f"{HISTORY}results"
+
+Slot = AbstractAsyncContextManager[object]
+"""A place among the calls that may run at once."""
 
 
 class Calls:
@@ -47,7 +51,7 @@ class Calls:
         """Settle the last reply's calls, and add their results to the history."""
         run, session = self._run, self._session
         if (recalled := run.steps.recall(_RESULTS)) and recalled[1].outcome:
-            return _unpack_results(recalled[1].outcome)
+            return unpack_results(recalled[1].outcome)
         calls = list(session.transcript.unanswered.values())
         if run.steps.replaying_history or not calls:
             return []
@@ -63,7 +67,7 @@ class Calls:
             if not run.life.resumable:
                 results = await self.close_batch()
                 if run.steps.enabled:
-                    run.steps.record(_RESULTS, _pack_results(results))
+                    run.steps.record(_RESULTS, pack_results(results))
         if strike:
             with run.control.halting():
                 session.enforce(strike)
@@ -76,7 +80,7 @@ class Calls:
         for call in calls:
             if call.id in intents.known and intents.result(call) is None:
                 self._in_flight.pop(call.id, None)
-                self._unknown(call, partial(intents.put, call))
+                self._unknown(call, IntentRecord(self._run, call))
         results = [intents.result(call) or ToolResult(call, INTERRUPTED, is_error=True) for call in calls]
         await self._session.answer(results)
         return results
@@ -93,30 +97,22 @@ class Calls:
         except (TypeError, ValueError, msgspec.EncodeError) as error:
             raise ConfigError(f"the arguments of {tool!r} must be JSON values: {error}") from None
         run, session, message = self._run, self._session, Message("assistant", (call,))
-        in_order = sorted_json(arguments)
-        key = f"call {call_signature(replace(call, arguments=in_order.decode()) if in_order else call)}"
-        number, step = run.steps.recall(key) or (None, None)
-        if step and step.outcome:
-            return _unpack_results(step.outcome)[0]
-
-        def record(result: ToolResult | None) -> None:
-            nonlocal number
-            if run.steps.enabled:
-                number = run.steps.record(key, _pack_results([result]) if result else None, number)
+        record = StepRecord(run, call, arguments)
+        if recalled := record.recalled():
+            await anyio.lowlevel.checkpoint()
+            return recalled
 
         intervention = None
-        if step and not self._toolbox.is_idempotent(tool):
-            result = self._unknown(call, record)
-        else:
+        if (result := await self._take_up(call, record)) is None:
             finding = strongest(await session.check(message))
             await run.control.ready()
             if finding:
                 finding = replace(finding, call_ids=(call.id,))
                 intervention = session.decide(finding)
             if intervention and intervention.effect == "block":
-                record(result := session.block(intervention, [call])[0])
+                record.finish(result := session.block(intervention, [call])[0])
             else:
-                result = await self._execute(call, record)
+                result = await self._start(call, record, nullcontext())
         with run.control.halting(), session.recorder.together():
             await session.observe(Committed(message, session.clock()), session.results_seen([result]))
             session.enforce(intervention)
@@ -125,51 +121,109 @@ class Calls:
 
     async def _settle_all(self, calls: list[ToolCall]) -> None:
         if len(calls) == 1:  # Most turns, which need no tasks.
-            await self._settle(calls[0])
+            await self._settle(calls[0], nullcontext())
             return
-        limiter = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
-
-        async def settle(call: ToolCall) -> None:
-            async with limiter:
-                await self._settle(call)
-
+        slots = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
         async with anyio.create_task_group() as tasks:
             for call in calls:
-                tasks.start_soon(settle, call)
+                tasks.start_soon(self._settle, call, slots)
 
-    async def _settle(self, call: ToolCall) -> None:
-        intents = self._session.intents
-        began = call.id in intents.known
-        if began and not self._toolbox.is_idempotent(call.name):
-            self._unknown(call, partial(intents.put, call))
-            return
-        await self._run.control.ready()
-        if self._run.mailbox.steered and not began:
-            intents.put(call, ToolResult(call, STEERED, is_error=True, blocked=True))
-        else:
-            await self._execute(call, partial(intents.put, call))
+    async def _settle(self, call: ToolCall, slot: Slot) -> None:
+        record = IntentRecord(self._run, call)
+        if not (record.began and await self._take_up(call, record)):
+            await self._start(call, record, slot)
 
-    async def _execute(self, call: ToolCall, record: Callable[[ToolResult | None], None]) -> ToolResult:
-        record(None)
-        self._in_flight[call.id] = partial(self._unknown, call, record)
-        self._run.control.count_calls(1)
+    async def _take_up(self, call: ToolCall, record: CallRecord) -> ToolResult | None:
+        """Settle a call that began before a resume. Return None if it should just be run."""
+        if record.child and (job := self._toolbox.job(call)):
+            with self._in_progress(call, record):
+                started = loop_time()
+                child = await self._run.driver.reattach(record.child, cast(AgentSpec, job.agent))
+                return self._finish(await self._wait_for(child, call, job), record, started)
+        if record.began and not self._toolbox.is_idempotent(call.name):
+            return self._unknown(call, record)
+        return None
+
+    async def _start(self, call: ToolCall, record: CallRecord, slot: Slot) -> ToolResult:
+        """A call that waits for a person holds no slot, so the others go on."""
+        with Permission(self._run, call, record.name) as permission:
+            if (refusal := await permission.wait(record.is_superseded)) is None:
+                async with slot:
+                    await self._run.control.ready()
+                    if not record.is_superseded():
+                        return await self._execute(call, record, permission)
+            result = replace(refusal or ToolResult(call, STEERED, is_error=True, blocked=True), call=call)
+            record.finish(result)
+            if not result.blocked:
+                self._report(result, 0.0)
+            return result
+
+    async def _execute(self, call: ToolCall, record: CallRecord, permission: Permission) -> ToolResult:
+        if job := self._toolbox.job(call):
+            return await self._delegate(call, job, record, permission)
+        control = self._run.control
+        record.begin()
+        control.count_calls(1)
         try:
-            await self._session.recorder.commit()
-            started = loop_time()
-            result = await self._toolbox.run(call)
-        except BaseException:
-            self.give_up(call.id)
-            raise
+            with self._in_progress(call, record):
+                await permission.spend()
+                await self._session.recorder.commit()
+                started = loop_time()
+                return self._finish(await self._toolbox.run(call), record, started)
         finally:
-            self._run.control.count_calls(-1)
+            control.count_calls(-1)
+
+    async def _delegate(
+        self, call: ToolCall, job: Job, record: CallRecord, permission: Permission
+    ) -> ToolResult:
+        """The child's first write holds the record of it, so a resume finds both or neither."""
+        run, started = self._run, loop_time()
+        await run.session.recorder.released()
+        with self._in_progress(call, record):
+            try:
+                delegation.check_limits(run, by_model=record.by_model)
+                child = run.driver.launch_child(cast(AgentSpec, job.agent), job.task)
+            except (ConfigError, UsageError) as error:
+                text = f"The agent {job.agent.name!r} was not started: {error}."
+                return self._finish(failure(call, text, job.limit), record, started)
+            for each in run.lineage if record.by_model else ():
+                each.session.budget.count_delegation()
+                each.session.recorder.touch()
+            record.begin(child.id)
+            permission.close()
+            child.session.recorder.seal()
+            return self._finish(await self._wait_for(child, call, job), record, started)
+
+    async def _wait_for(self, child: RunState, call: ToolCall, job: Job) -> ToolResult:
+        control = self._run.control
+        try:
+            with control.blocked(on_person=False):
+                result = await child.control.result()
+                if result.status == "suspended":  # This run is about to be, too.
+                    await anyio.sleep_forever()
+        except BaseException:
+            if not (control.life.stopping or child.life.over):  # Otherwise the run stops all of its children.
+                child.control.interrupt(RunResult("cancelled", None, reason="cancelled"))
+            raise
+        return delegation.as_result(call, job.agent.name, result, job.limit)
+
+    @contextmanager
+    def _in_progress(self, call: ToolCall, record: CallRecord) -> Iterator[None]:
+        self._in_flight[call.id] = partial(self._unknown, call, record)
+        try:
+            yield
+        finally:
+            self.give_up(call.id)
+
+    def _finish(self, result: ToolResult, record: CallRecord, started: float) -> ToolResult:
         result = replace(result, text=self._session.reporter.secrets.hide_pieces(result.text))
-        if self._in_flight.pop(call.id, None):
-            record(result)
+        if self._in_flight.pop(result.call.id, None):
+            record.finish(result)
             self._report(result, loop_time() - started)
         return result
 
-    def _unknown(self, call: ToolCall, record: Callable[[ToolResult], None]) -> ToolResult:
-        record(result := ToolResult(call, _UNKNOWN, is_error=True))
+    def _unknown(self, call: ToolCall, record: CallRecord) -> ToolResult:
+        record.finish(result := interrupted(call))
         self._report(result, 0.0, unknown=True)
         return result
 
@@ -197,11 +251,3 @@ class Calls:
             seconds=round(seconds, 3),
             outcome_unknown=unknown,
         )
-
-
-def _pack_results(results: list[ToolResult]) -> Packed:
-    return pack([(replace(r, value=None), r.value if try_to_pack(r.value) else None) for r in results])
-
-
-def _unpack_results(packed: Packed) -> list[ToolResult]:
-    return [replace(result, value=value) for result, value in unpack(packed)]

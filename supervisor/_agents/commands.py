@@ -4,12 +4,13 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import takewhile
 from operator import methodcaller
 
 import anyio
 
 from supervisor._agents import delivery, queued, resume
-from supervisor._agents.agent import Agent
+from supervisor._agents.agent import Agent, stand_in
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.run import handle_of
 from supervisor._agents.runner import Runner
@@ -111,6 +112,23 @@ class ControlCommands:
         finally:
             self._busy.discard(run)
 
+    async def carry_out_at_rest(self, run: str, agent: str) -> None:
+        """Carry out an unfinished run's commands without starting it, for a process that lacks its agent.
+
+        A `cancel` needs `take_up`. Raises `UsageError` if another process has the run.
+        """
+        if run in self._busy:
+            raise UsageError(f"run {run} is already running here")
+        self._busy.add(run)
+        try:
+            async with resume.claimed(self._runtime, run, stand_in(agent)) as runner:
+                if runner.run.life.started and not runner.run.life.result:
+                    given = await self._journal.call(lambda store: store.take_orders(run))
+                    before_cancel = takewhile(lambda each: decode(each[1], Order).action != "cancel", given)
+                    await self._carry_out(runner.run, list(before_cancel), loaded=True)
+        finally:
+            self._busy.discard(run)
+
     async def _await_answer(self, run: str, number: int, wake: Wake) -> bytes | None:
         deadline, woken = anyio.current_time() + ANSWER_SECONDS, -math.inf
         while (answer := await self._journal.call(lambda store: store.collect(number))) is None:
@@ -150,11 +168,15 @@ class ControlCommands:
                 answers[cancel] = _DONE
         run.control.seal_descendants()
         await recorder.commit()
+        await run.approvals.session.recorder.commit()
         for number, answer in answers.items():
             await self._journal.call(methodcaller("answer", number, answer))
 
 
 def _apply(runtime: Runtime, run: RunState, command: Order) -> None:
+    if command.action in ("approve", "deny"):
+        run.approvals.decide(command.call_id, command.action == "approve", command.text)
+        return
     envelope = None
     if command.letter:
         envelope = delivery.addressed(run, Envelope.load(command.letter).opened())

@@ -8,7 +8,7 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from supervisor._agents import delivery
+from supervisor._agents import delegation, delivery
 from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.prompts import prompt_digest, value_digest
@@ -159,6 +159,7 @@ class Context:
             await anyio.lowlevel.checkpoint()
             if outcome.data is None:
                 raise TimeoutError
+            self._steps.message_received(is_new=False)
             source, body, name = outcome.data
             self._received = Envelope(Packed(body, name), source).opened(kind)
             return self._received.body
@@ -168,6 +169,7 @@ class Context:
             self._steps.record(key, Packed(None))
             raise
         self._received = envelope
+        self._steps.message_received(is_new=True)
         if envelope.sent is not None:
             self._state.receipts.mark_read(envelope.sent)
         if self._steps.enabled:
@@ -183,12 +185,16 @@ class Context:
         """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
 
         It ends when this run does. In a resumed run, the same agent and task give back the same child.
+        Raises `UsageError` past the policy's limits on children, or if handing the task down is a loop.
         """
         async with self._supervised():
             key = f"{LAUNCH}{getattr(agent, 'name', '')} {self._steps.enabled and value_digest(task)}"
             if (recalled := self._steps.recall(key)) and recalled[1].outcome:
                 return handle_of(await self._state.driver.reattach(recalled[1].outcome.data, agent))
+            if isinstance(agent, AgentSpec):
+                await self._refuse_a_loop(agent, task)
             await self._session.recorder.released()
+            delegation.check_limits(self._state)
             child = self._state.driver.launch_child(agent, task)
             self._steps.record(key, Packed(child.id))
             child.session.recorder.seal()
@@ -203,6 +209,15 @@ class Context:
                 self._session.reporter.emit(ProgressReported, text=str(text))
                 await self._session.observe(Reported(str(text), self._session.clock()))
 
+    async def _refuse_a_loop(self, agent: AgentSpec, task: Any) -> None:
+        if (finding := delegation.circular(self._state, agent.name, task)) is None:
+            return
+        with self._state.control.halting():
+            self._session.enforce(self._session.decide(finding, accomplished=True))
+        if not self._session.policy.observe_only:
+            await self._state.control.ready()
+            raise UsageError(f"{agent.name!r} was not launched, because that is a loop: {finding.evidence}")
+
     @asynccontextmanager
     async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -211,13 +226,13 @@ class Context:
         # The agent may call from a task of its own making, which the run's scope does not reach.
         self._loop.scopes.add(scope := anyio.CancelScope())
         try:
-            self._state.control.count_work(1)
+            self._state.control.count_context_calls(1)
             with scope:
                 if gated:
                     await self._state.control.ready()
                 yield
         finally:
             self._loop.scopes.discard(scope)
-            self._state.control.count_work(-1)
+            self._state.control.count_context_calls(-1)
         if scope.cancelled_caught:
             raise UsageError("this context's run has ended")

@@ -25,8 +25,14 @@ class Control:
         self._restarts = restarts
         self._parent = parent
         self._children: dict[Control, None] = {}
-        self._at_work = 0
-        """How many of its children, and of the calls to its context, are at work."""
+        self._children_at_work = 0
+        self._context_calls = 0
+        self._blocked = 0
+        """How many of its tool calls wait for a person or a child."""
+        self._asking = 0
+        """How many tool calls, its own or its descendants', wait for a person."""
+        self.awaits_approval = False
+        """Whether it has nothing else to do meanwhile."""
         self._ticking = False
         self._calls_in_flight = 0
         self._gate_changed = Signal()
@@ -57,6 +63,11 @@ class Control:
             self._scope.cancel()
         return self._scope
 
+    async def result(self) -> RunResult:
+        while (result := self.life.result) is None:
+            await self.changed.wait()
+        return result
+
     def interrupt(self, result: RunResult) -> None:
         self.apply(Interrupted(result))
 
@@ -76,6 +87,12 @@ class Control:
         for child in self._children:
             yield child
             yield from child._descendants()
+
+    def count_descendants(self) -> int:
+        return sum(1 + child.count_descendants() for child in self._children)
+
+    def _lineage(self) -> list["Control"]:
+        return [self, *(self._parent._lineage() if self._parent else ())]
 
     async def ready(self, *, drawing: bool = False) -> None:
         """Wait until the run may act. If it is `drawing` on the budget, check its ancestors' budgets too."""
@@ -143,26 +160,56 @@ class Control:
     def count_calls(self, change: int) -> None:
         self._calls_in_flight += change
         self._gate_changed.notify()
+        self._work_changed()
+
+    @contextmanager
+    def blocked(self, *, on_person: bool) -> Iterator[None]:
+        """A call is waiting. If that is for a person, no clock in the family runs for its sake."""
+
+        def count(change: int) -> None:
+            self._blocked += change
+            lineage = self._lineage() if on_person else [self]
+            for each in lineage:
+                each._asking += change * on_person
+            for each in lineage:
+                each._keep_time()
+
+        count(1)
+        try:
+            yield
+        finally:
+            count(-1)
 
     async def drained(self) -> None:
         """Wait until no tool call is in flight."""
         while self._calls_in_flight:
             await self._gate_changed.wait()
 
-    def count_work(self, change: int) -> None:
-        """Count work that keeps the clock running even while the agent waits for a message."""
-        self._at_work += change
-        if self.life.waiting:
+    def count_context_calls(self, change: int) -> None:
+        self._context_calls += change
+        self._work_changed()
+
+    def _work_changed(self) -> None:
+        """Work keeps the clock running even while the agent waits for a message or an approval."""
+        if self.life.waiting or self._asking:
             self._keep_time()
 
     def _keep_time(self) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
         budget = self._session.budget
-        busy = not self.life.waiting or self._at_work > 0
-        ticking = busy and self.life.phase is Phase.RUNNING and not self.held_by
+        at_work = self._children_at_work or self._calls_in_flight or self._context_calls > self._blocked
+        idle = bool(self.life.waiting or self._asking) and not at_work
+        may_act = self.life.phase is Phase.RUNNING and not self.held_by
+        ticking = may_act and not idle
         budget.tick(ticking)
+        awaited, self.awaits_approval = self.awaits_approval, may_act and idle and self._asking > 0
+        if self.awaits_approval and not awaited:
+            self._session.reporter.emit(RunWaiting, waiting_for="approval")
+        elif awaited and not self.awaits_approval:
+            self._session.recorder.touch()
         if self._parent and ticking != self._ticking:
-            self._parent.count_work(1 if ticking else -1)
+            self._parent._children_at_work += 1 if ticking else -1
+            self._parent._work_changed()
         self._ticking = ticking
         if self._timer:
             self._timer.cancel()

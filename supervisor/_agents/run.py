@@ -3,6 +3,8 @@
 import difflib
 from typing import Any, cast
 
+import anyio.lowlevel
+
 from supervisor._agents import delivery
 from supervisor._agents.handle import Handle
 from supervisor._agents.mailbox import Envelope
@@ -12,6 +14,7 @@ from supervisor._agents.state import RunState
 from supervisor._events import items
 from supervisor._events.feed import Subscription
 from supervisor.errors import ConfigError, UsageError
+from supervisor.events import ApprovalRequested
 from supervisor.messages import Item, Message
 
 
@@ -32,8 +35,13 @@ class Run(Handle):
 
     @property
     def status(self) -> RunStatus:
-        """`waiting` means that it is idle until a message comes. A child is `paused` while its parent is."""
+        """It is `waiting` for a message or an approval. A child is `paused` while its parent is."""
         return self._state.status
+
+    @property
+    def approvals(self) -> tuple[ApprovalRequested, ...]:
+        """The requests that wait for `approve` or `deny`. A run and its children share one list."""
+        return self._state.approvals.pending
 
     def stream(self) -> Subscription[Item | Message]:
         """Live text, retractions and markers, with the committed `Message` at the end of each turn."""
@@ -41,9 +49,7 @@ class Run(Handle):
 
     async def result(self) -> RunResult:
         """Wait for the run to end. An agent's failure is in the result, and is never raised."""
-        while (result := self._state.life.result) is None:
-            await self._state.control.changed.wait()
-        return result
+        return await self._state.control.result()
 
     async def send(self, message: Any, *, background: bool = False) -> None:
         """Put a message in the run's mailbox, waiting while that is full.
@@ -60,6 +66,25 @@ class Run(Handle):
         Calls that the model has asked for, and that have not begun, are not run.
         """
         await delivery.send(self._runtime, self._state, Envelope(message, "person", steering=True))
+
+    async def approve(self, call_id: str) -> None:
+        """Let the call of an `approval_requested` event run, once. This returns when that is durable.
+
+        Raises `UsageError` if there is no such request, or it has had another outcome.
+        """
+        await self._answer(call_id, True, "")
+
+    async def deny(self, call_id: str, reason: str = "") -> None:
+        """Refuse such a call. The model is told the reason, and goes on."""
+        await self._answer(call_id, False, reason)
+
+    async def _answer(self, call_id: str, approved: bool, reason: str) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        *_, launched = self._state.lineage
+        if launched.approvals.pending and (launched.life.over or launched.life.resumable):
+            raise UsageError(f"run {launched.id} has stopped here; answer where it is resumed")
+        launched.approvals.decide(call_id, approved, reason)
+        await launched.session.recorder.commit()
 
     def pause(self) -> None:
         """Hold the run and its children before their next request or tool call. Those in flight finish."""

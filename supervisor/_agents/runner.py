@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from supervisor._agents import delivery, shutdown
+from supervisor._agents import asking, delegation, delivery, shutdown
 from supervisor._agents.agent import stand_in
 from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.context import Context
@@ -39,6 +39,10 @@ class Runner:
     def __init__(self, runtime: Runtime, run_id: str, agent: AgentSpec, parent: RunState | None) -> None:
         settings = runtime.settings(agent, parent)
         self.run = RunState(self, agent, runtime.session(run_id, agent.name), settings, parent)
+        self.run.session.rules = (
+            partial(asking.denied_again, self.run),
+            partial(delegation.circular_calls, self.run),
+        )
         self.handle = Run(runtime, self.run)
         self._runtime = runtime
         self._task: asyncio.Task[None] | None = None
@@ -90,7 +94,7 @@ class Runner:
             return
         run.session.reopen()
         if self._task:  # Only a run that was read from the journal has its steps at hand.
-            run.steps.clear()
+            run.steps.rewind()
         if envelope:
             run.assign(replace(envelope, steering=envelope.steering or run.agent.main is None))
         self._start(Trigger.REOPEN, RunRestarted, reason="reopened")
@@ -194,8 +198,11 @@ class Runner:
 
     def _prepare_restart(self, outcome: RunResult) -> None:
         run = self.run
-        run.steps.clear(repeat_task=outcome.status == "completed")
-        if outcome.status == "completed":
+        run.approvals.close_those_of(run.id)
+        if outcome.status != "completed":
+            run.steps.rewind()
+        else:
+            run.steps.clear(repeat_task=True)
             run.session.budget.forget_mentions()
             if run.task and not run.agent.main:
                 run.mailbox.put(replace(run.task, source="background"))
@@ -230,8 +237,12 @@ class Runner:
         result = replace(run.life.outcome, usage=session.totals.usage, cost=session.totals.cost)
         if not recorder.error:
             # In one write with the end, or a crash would resume it with no memory of its calls.
-            if not cut_short(result):
+            if result.status == "completed":
                 run.steps.clear()
+            elif not cut_short(result):
+                run.steps.rewind()
+            if result.status != "suspended":
+                run.approvals.close_those_of(run.id)
             if result.status == "completed" and recorder.active:
                 recorder.put("value", OUTPUT, try_to_pack(result.output) or Packed(as_text(result.output)))
             report_end(session.reporter, result)

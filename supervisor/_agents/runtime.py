@@ -7,6 +7,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
+from supervisor._agents.delegation import specialists
 from supervisor._agents.outcome import RunResult
 from supervisor._agents.spec import AgentSpec, choose_policy
 from supervisor._agents.state import RunState
@@ -133,9 +134,15 @@ class Runtime:
             agent._toolbox.polls,
             self.stop if agent.stop is None and not parent else agent.stop,
         )
-        while parent:
-            check_prices([parent.settings.stop], settings.chain)
-            parent = parent.parent
+        stops = [each.settings.stop for each in parent.lineage] if parent else []
+        check_prices(stops, settings.chain)
+        for child in specialists(agent):  # now, and not hours later when the model first calls it
+            self.secrets.add(child._toolbox.secrets)
+            try:
+                chain = self.registry.chain(child.provider) if child.provider is not None else ()
+                check_prices([*stops, settings.stop, child.stop], chain)
+            except ConfigError as error:
+                raise ConfigError(f"tools: agent {child.name!r}: {error}") from None
         return settings
 
     async def release(self, run_id: str) -> None:
@@ -155,7 +162,7 @@ class Runtime:
 
     async def close_tools_when_unused(self, agents: Sequence[AgentSpec]) -> None:
         """Stop the tool servers of agents that a reload replaced, once none of those agents is running."""
-        toolboxes = {agent._toolbox for agent in agents if agent._toolbox._servers}
+        toolboxes = {each._toolbox for agent in agents for each in (agent, *specialists(agent))}
         while toolboxes and any(run.agent._toolbox in toolboxes for run in self.active.values()):
             await anyio.sleep(_UNUSED_POLL_SECONDS)
         for toolbox in toolboxes & self._toolboxes.keys():

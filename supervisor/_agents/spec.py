@@ -11,13 +11,13 @@ from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
 from supervisor.stop import Condition
+from supervisor.tools._delegate import Delegable
 from supervisor.tools._toolbox import Toolbox
 
 
-class AgentSpec:
+class AgentSpec(Delegable):
     """The base of `Agent`, for the layers below it: an `Agent` names `Context`, which launches agents."""
 
-    name: str
     provider: str | None
     instructions: str | None
     main: Callable[[Any], Awaitable[Any]] | None

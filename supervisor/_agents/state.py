@@ -1,7 +1,11 @@
 """What one launched run consists of, and how that is saved and restored."""
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
+from supervisor._agents.approvals import Approvals
 from supervisor._agents.completion import Completion
 from supervisor._agents.control import Control
 from supervisor._agents.handle import Handle
@@ -13,7 +17,7 @@ from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
 from supervisor._agents.values import unpack
 from supervisor._events import items
-from supervisor._journal.head import PARENT_PAUSED
+from supervisor._journal.head import APPROVAL, PARENT_PAUSED
 from supervisor._journal.records import TASK, AgentState, Checkpoint, State
 from supervisor._journal.store import Head
 from supervisor._turn.session import Session
@@ -61,6 +65,7 @@ class RunState:
         """Since its last start. The request may have come too late to decide the result."""
         self.control: Control = Control(session, agent._restarts, parent.control if parent else None)
         self.mailbox = Mailbox(session.recorder)
+        self.approvals: Approvals = parent.approvals if parent else Approvals(session)
         self.receipts = Receipts(session.recorder)
         self.items = items.item_feed()
         self.steps = Steps(session.recorder, custom=agent.main is not None)
@@ -81,12 +86,21 @@ class RunState:
         return self.control.life
 
     @property
+    def lineage(self) -> Iterator["RunState"]:
+        """This run, and then its ancestors."""
+        run: RunState | None = self
+        while run:
+            yield run
+            run = run.parent
+
+    @property
     def status(self) -> RunStatus:
         if result := self.life.result:
             return result.status
         if self.life.paused or self.control.under_a_pause:
             return "paused"
-        return "waiting" if self.life.waiting and not self.mailbox.envelopes else "running"
+        awaits_message = self.life.waiting and not self.mailbox.envelopes
+        return "waiting" if awaits_message or self.control.awaits_approval else "running"
 
     @property
     def mailbox_full(self) -> bool:
@@ -98,7 +112,7 @@ class RunState:
         if self.agent.main is None or task.steering:
             self.mailbox.put(task)
         else:
-            self.steps.clear(repeat_task=True)
+            self.steps.rewind(repeat_task=True)
         if not task.steering:
             self.task = task
             if self.session.recorder.active:
@@ -140,6 +154,8 @@ class RunState:
             output = unpack(saved.output) if saved.output else None
             self.completion.restore(state, output)
             self.mailbox.restore(saved.letters)
+            if not self.parent:
+                self.approvals.restore(saved.approvals)
             self.steps.restore(saved.steps, saved.checkpoint or Checkpoint())
             self.orphans = {child.id: child.head.agent for child in saved.children}
         result = stored_result(head, output)
@@ -154,6 +170,12 @@ class RunState:
         self.items.ended = self.session.reporter.feed.ended = result is not None
 
     def _snapshot(self) -> tuple[Head, State]:
+        head, state = self._snapshot_of_life()
+        if not self.parent and self.approvals.has_open:
+            head = replace(head, approvals=len(self.approvals.pending))
+        return head, state
+
+    def _snapshot_of_life(self) -> tuple[Head, State]:
         life, completion, halt = self.life, self.completion, self.session.halt_error
         state = AgentState(
             finishing=life.finishing,
@@ -172,6 +194,8 @@ class RunState:
             return snapshot(self.session, "paused", (life.paused, str(halt) if halt else None), state)
         if self.control.under_a_pause:
             return snapshot(self.session, "paused", (PARENT_PAUSED, "held by its parent"), state)
+        if self.control.awaits_approval:
+            return snapshot(self.session, "waiting", (APPROVAL, None), state)
         return snapshot(self.session, "waiting" if life.waiting else "running", (None, None), state)
 
     def _journal_failed(self) -> None:

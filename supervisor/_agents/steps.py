@@ -1,9 +1,16 @@
-"""What a custom agent has done since its checkpoint, so that a resumed one does none of it twice."""
+"""What a custom agent has done since its checkpoint, so that it does not do that twice.
+
+A resume replays every step. A restart, which follows a failure or a halt, must take a new path, so it
+replays only the calls that had an effect.
+"""
 
 from collections import deque
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from supervisor._events.recorder import Recorder
+from supervisor._journal.codec import encode
 from supervisor._journal.records import CHECKPOINT, Checkpoint, Packed, Step
 from supervisor.errors import ProviderError, ProvidersUnavailable
 
@@ -11,6 +18,9 @@ HISTORY = "history "
 """The prefix of the keys of steps that change the history. They are replayed only in their order."""
 LAUNCH = "launch "
 _OUTAGE = f"{HISTORY}outage"
+KEPT_BYTES = 64_000_000
+"""How much of its calls' results is kept for a restart. Past that, the oldest are only known to have run."""
+FORGOTTEN = Packed(None)
 
 
 class Steps:
@@ -23,6 +33,11 @@ class Steps:
         self._live: dict[int, Step] = {}
         """The steps that a checkpoint may not cover: calls in flight, launches, and any not recalled."""
         self._unrecalled: dict[str, deque[int]] = {}
+        self._effects: dict[int, Step] = {}
+        self._sizes: dict[int, int] = {}
+        """Those of the outcomes that `_effects` still has."""
+        self._bytes = 0
+        self._has_message = False
         self.saved: Packed | None = None
         """The value of the last checkpoint."""
         self.prompted = False
@@ -37,11 +52,9 @@ class Steps:
         return HISTORY in self._unrecalled
 
     def restore(self, steps: list[tuple[int, Step]], checkpoint: Checkpoint) -> None:
-        self._live = dict(steps)
         self.saved, self.prompted = checkpoint.value, checkpoint.opened
-        for number, step in steps:
-            self._unrecalled.setdefault(_queue(step.key), deque()).append(number)
-            self._count = number + 1
+        self._count = steps[-1][0] + 1 if steps else 0
+        self._replay(dict(steps))
 
     def recall(self, key: str) -> tuple[int, Step] | None:
         """Take the next recorded step with this key, and its number."""
@@ -76,12 +89,34 @@ class Steps:
             del self._live[number]
             self._recorder.drop("step", number)
 
-    def record(self, key: str, outcome: Packed | None, number: int | None = None) -> int:
+    def message_received(self, *, is_new: bool) -> None:
+        """A restart replays no message, so after a new one, calls that followed an old one are new work."""
+        self._has_message = True
+        for key, queue in list(self._unrecalled.items()) if is_new else ():
+            for number in [n for n in queue if self._live[n].follows_message and self._live[n].restarted]:
+                queue.remove(number)
+                del self._live[number]
+                self._set_effect(number, None)
+                self._recorder.drop("step", number)
+            if not queue:
+                del self._unrecalled[key]
+
+    def record(
+        self,
+        key: str,
+        outcome: Packed | None,
+        number: int | None = None,
+        *,
+        child: str | None = None,
+        has_effect: bool = False,
+    ) -> int:
         """Add a step, or give the one with that `number` its outcome."""
         if number is None:
             number, self._count = self._count, self._count + 1
+        step = Step(key, outcome, child=child, has_effect=has_effect, follows_message=self._has_message)
+        self._set_effect(number, step)
         if self.enabled:
-            self._recorder.put("step", number, step := Step(key, outcome))
+            self._recorder.put("step", number, step)
             self._track(number, step)
         return number
 
@@ -97,14 +132,47 @@ class Steps:
             or (number not in waiting and (step.outcome is None or step.outcome.data in children))
         }
         self._unrecalled = {key: queue for key, queue in self._unrecalled.items() if queue[0] in self._live}
+        self._keep_effects_of(self._live)
         self.saved = saved
+        self._save()
+
+    def rewind(self, *, repeat_task: bool = False) -> None:
+        """Let the agent's next start be from its checkpoint, with the results of the calls with effects."""
+        self._replay(
+            {number: replace(step, restarted=True) for number, step in sorted(self._effects.items())}
+        )
+        self.prompted = self.prompted and not repeat_task
         self._save()
 
     def clear(self, *, repeat_task: bool = False) -> None:
         """Let the agent's next start be a fresh one, from its checkpoint."""
-        self._live, self._unrecalled = {}, {}
-        self.prompted = self.prompted and not repeat_task
-        self._save()
+        self._effects = {}
+        self.rewind(repeat_task=repeat_task)
+
+    def _replay(self, steps: dict[int, Step]) -> None:
+        self._live, self._unrecalled, self._has_message = steps, {}, False
+        for number, step in steps.items():
+            self._unrecalled.setdefault(_queue(step.key), deque()).append(number)
+        self._keep_effects_of(steps)
+
+    def _keep_effects_of(self, steps: dict[int, Step]) -> None:
+        self._effects, self._sizes, self._bytes = {}, {}, 0
+        for number, step in steps.items():
+            self._set_effect(number, step)
+
+    def _set_effect(self, number: int, step: Step | None) -> None:
+        self._effects.pop(number, None)
+        self._bytes -= self._sizes.pop(number, 0)
+        if step is None or not step.has_effect:
+            return
+        self._effects[number] = step
+        if step.outcome:
+            self._sizes[number] = len(encode(step.outcome))
+            self._bytes += self._sizes[number]
+        while self._bytes > KEPT_BYTES:
+            oldest = next(iter(self._sizes))
+            self._bytes -= self._sizes.pop(oldest)
+            self._effects[oldest] = replace(self._effects[oldest], outcome=FORGOTTEN)
 
     def _save(self) -> None:
         if self.enabled:

@@ -39,14 +39,19 @@ class Signal:
                 waiter.set_result(None)
         self._waiters.clear()
 
-    async def wait(self) -> None:
+    async def wait(self, other: "Signal | None" = None) -> None:
+        """Return when this signal is notified, or the `other` is."""
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
+        if other:
+            other._waiters.append(waiter)
         try:
             await waiter
         finally:
             if waiter in self._waiters:
                 self._waiters.remove(waiter)
+            if other and waiter in other._waiters:
+                other._waiters.remove(waiter)
 
 
 class Buffer(Generic[T]):

@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,10 +25,14 @@ BUFFER = 4096
 
 EventTypes = Iterable[str | type[Event]] | str | type[Event] | None
 
+E = TypeVar("E", bound=Event)
+
 _NUMBERS = (int, float)
 _LEVELS = {
     "loop_detected": logging.WARNING,
     "provider_failed": logging.WARNING,
+    "approval_requested": logging.WARNING,
+    "tool_server_restarted": logging.WARNING,
     "monitor_failed": logging.ERROR,
     "completion_rejected": logging.WARNING,
     "turn_committed": logging.DEBUG,
@@ -107,15 +111,20 @@ class Reporter:
         self.recorder.publish = self._publish
         self.recorder.on_event = everyone.recorded
 
-    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+    @property
+    def has_readers(self) -> bool:
+        return any(feed.subscribers or feed.listeners for feed in (self.feed, self._everyone))
+
+    def emit(self, kind: type[E], /, **fields: Any) -> E | None:
         if self.recorder.error and kind not in (RunFinished, RunSuspended):
-            return  # it cannot be stored, so a resume would undo it
+            return None  # it cannot be stored, so a resume would undo it
         self.seq += 1
         fields = {name: self._presentable(value) for name, value in fields.items()}
         event = kind(run=self.run, agent=self.agent, seq=self.seq, time=time.time(), **fields)
         if self.on_emit:
             self.on_emit(event)
         self.recorder.event(event)
+        return event
 
     def intervention_id(self, intervention: Intervention) -> str:
         return f"{self.run}/{intervention.number}"

@@ -13,6 +13,7 @@ Kind = Literal[
     "view",  # what stands for the start of that history since it was compacted
     "evidence",  # the monitors' latest observations
     "call",  # the intents and results of the calls that the history has no result for yet
+    "approval",  # the requests for approval of a launched run and its descendants
     "quarantine",
     "letter",  # the mailbox
     "value",  # a run's task, checkpoint and output

@@ -15,6 +15,8 @@ GATEWAY = "gateway"
 _NAME_CHARS = 200
 PARENT_PAUSED = "parent_paused"
 """The reason of a child that is paused only because a run above it is."""
+APPROVAL = "approval"
+"""The reason of a waiting run that can do nothing until a person has decided on a call."""
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -52,6 +54,8 @@ class Head(Struct, frozen=True, omit_defaults=True):
     tally: Tally = Tally()
     saved_by_halt: Spent = Spent()
     """The part of the saving that lasts only until the run goes on."""
+    approvals: int = 0
+    """How many calls, its own or its descendants', wait for a person. A child has none."""
 
 
 def summary_columns(run: str, head: Head) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from supervisor._journal.codec import decode, decode_event
 from supervisor._journal.store import Store
 from supervisor.detect._types import Observation
 from supervisor.errors import HaltReason
-from supervisor.events import Event, Loopy
+from supervisor.events import ApprovalOutcome, ApprovalRequested, Event, Loopy
 from supervisor.messages import Channel, Message, ToolCall, ToolResult
 
 TASK, CHECKPOINT, OUTPUT = range(3)
@@ -29,6 +29,7 @@ Stage = Literal["idle", "working", "claimed"]
 """Whether the built-in loop owes nothing, owes a reply, or has given an answer that is yet to be checked."""
 
 OrderAction = Literal["message", "pause", "continue", "escalate", "cancel"]
+Answer = Literal["approve", "deny"]
 Hold = Literal["paused", "cancelled"]
 
 
@@ -47,10 +48,25 @@ class View(Struct, frozen=True):
 
 
 class Intent(Struct, frozen=True):
-    """A call that may have begun. Without a `result`, its outcome is unknown."""
+    """A call that may have begun. Without a `result`, its outcome is unknown, unless a `child` has it."""
 
     call: ToolCall
     result: ToolResult | None = None
+    child: str | None = None
+
+
+class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A request for approval. Once it is `closed`, no call can use it, and only its event has the arguments.
+
+    A resumed call finds its request by `key`. `signature` is that of the tool and the arguments.
+    """
+
+    request: ApprovalRequested
+    key: str
+    signature: str
+    outcome: ApprovalOutcome | None = None
+    reason: str | None = None
+    closed: bool = False
 
 
 class Quarantined(Struct, frozen=True):
@@ -84,11 +100,19 @@ class Sent(Struct, frozen=True):
     read: bool = False
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, omit_defaults=True):
     """One thing that a custom agent did. `key` says what was asked, and `outcome` is None until it ends."""
 
     key: str
     outcome: Packed | None = None
+    child: str | None = None
+    """The run that a call to an agent has started."""
+    has_effect: bool = False
+    """It is a call that must not run again, even after a restart."""
+    follows_message: bool = False
+    """The agent's code had received a message by then."""
+    restarted: bool = False
+    """The agent has been restarted since."""
 
 
 class Checkpoint(Struct, frozen=True):
@@ -106,6 +130,10 @@ class BudgetState(Struct, frozen=True, omit_defaults=True):
     cost: float = 0.0
     seconds: float = 0.0
     matched: tuple[str, ...] = ()
+    delegations: int = 0
+    """The children that models have started."""
+    denials: tuple[str, ...] = ()
+    """The signatures of the latest calls that were denied approval, and not given it since."""
 
 
 class AgentState(Struct, frozen=True):
@@ -273,13 +301,22 @@ class StoredResponse(Struct, frozen=True, omit_defaults=True):
 
 
 class Order(Struct, frozen=True):
-    """What a person wants of a run. `text` goes with a `message`, and a `letter` is delivered as it is."""
+    """What a person wants of a run. A `letter` is delivered as it is.
 
-    action: OrderAction | Literal["letter"]
+    `text` is a `message`, or the reason for an answer to the request for approval that has `call_id`.
+    """
+
+    action: OrderAction | Answer | Literal["letter"]
     text: str = ""
     letter: StoredLetter | None = None
     on_behalf_of: str | None = None
     """The run that was paused or cancelled, if this one only has a request in hand under that run's name."""
+    call_id: str = ""
+
+
+def pending_approvals(store: Store, run: str) -> list[ApprovalRequested]:
+    approvals = (decode(body, Approval) for _, body in store.records(run, "approval"))
+    return [each.request for each in approvals if each.outcome is None]
 
 
 def whole_history(store: Store, run: str) -> list[Message]:

@@ -10,7 +10,7 @@ from supervisor._journal.head import Head
 from supervisor._journal.records import ELSEWHERE, Node
 from supervisor.events import Event
 
-CONTENT = ("text", "output", "note", "detail")
+CONTENT = ("text", "output", "note", "detail", "arguments")
 """The fields of events that may quote a conversation. Providers' errors and exceptions quote their input."""
 KINDS: tuple[Kind, ...] = ("sent",)
 """An operator's messages are kept, since they must reach the model even after a restart."""

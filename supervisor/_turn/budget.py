@@ -15,6 +15,7 @@ Stop = Condition | Callable[[Spent], bool] | None
 DEFAULT_TURNS = 2000
 DEFAULTS = (Turns(DEFAULT_TURNS), Tokens(500_000_000), Time(7 * 24 * 3600))
 """Each applies unless the run's own condition has a limit of its kind."""
+_DENIALS_KEPT = 100
 
 
 def check_stop(stop: Stop) -> Condition | None:
@@ -66,6 +67,15 @@ class Budget:
             tokens=old.tokens + tokens,
             cost=old.cost + cost,
         )
+
+    def count_delegation(self) -> None:
+        self._state = replace(self._state, delegations=self._state.delegations + 1)
+
+    def note_answer(self, signature: str, *, denied: bool) -> None:
+        """Count the denial of a call, or forget its denials now that it has been approved."""
+        old = self._state.denials
+        denials = (*old, signature) if denied else tuple(each for each in old if each != signature)
+        self._state = replace(self._state, denials=denials[-_DENIALS_KEPT:])
 
     def replied(self, text: str) -> None:
         self._reply = text

@@ -19,10 +19,10 @@ class PendingToolCalls:
         self.known = {intent.call.id: intent for intent in intents}
         self._keys = {call: key for key, call in enumerate(self.known)}
 
-    def put(self, call: ToolCall, result: ToolResult | None = None) -> None:
-        self.known[call.id] = Intent(call, result)
+    def put(self, call: ToolCall, result: ToolResult | None = None, child: str | None = None) -> None:
+        self.known[call.id] = Intent(call, result, child)
         key = self._keys.setdefault(call.id, len(self._keys))
-        self._recorder.put("call", key, Intent(call, result and replace(result, value=None)))
+        self._recorder.put("call", key, Intent(call, result and replace(result, value=None), child))
 
     def result(self, call: ToolCall) -> ToolResult | None:
         return self.known[call.id].result if call.id in self.known else None

@@ -1,6 +1,6 @@
 """One run's Guard, joined to the outside world: the monitors' actors, the history, events and the journal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -72,6 +72,8 @@ class Session:
         self.payer: Spend | None = None
         """The spend of the gateway's user whose request is in hand."""
         self.attempt: Attempt | None = None
+        self.rules: Sequence[Callable[[Message], Finding | None]] = ()
+        """They find the loops that show only in a launched run's whole family."""
         self._tallying = Tallying()
         self._record_evidence = transcript is None
         self._actors: Actors | None = None
@@ -239,7 +241,8 @@ class Session:
         await anyio.lowlevel.checkpoint_if_cancelled()
         answers = await self._ask(Query(guard.evidence.total, draft))
         others = await consult(self.settings.detectors, draft, self.policy.detector_seconds, guard.health)
-        return guard.findings(reply, answers, others, now)
+        ruled = filter(None, (rule(reply) for rule in self.rules if reply.tool_calls))
+        return guard.findings(reply, answers, (*others, *ruled), now)
 
     async def _observe_prompt(self, prompt: Prompt, *, quiet: bool = False) -> None:
         if self.guard.state.person_asked:

@@ -15,6 +15,7 @@ from supervisor._journal.changes import Kind
 from supervisor._journal.codec import decode
 from supervisor._journal.records import (
     AgentState,
+    Approval,
     Checkpoint,
     Intent,
     Packed,
@@ -49,6 +50,7 @@ class Saved(Struct, frozen=True):
     messages: list[tuple[int, Message]]
     evidence: list[tuple[int, Observation]]
     intents: list[tuple[int, Intent]]
+    approvals: list[tuple[int, Approval]]
     quarantine: list[tuple[int, Quarantined]]
     letters: list[tuple[int, StoredLetter]]
     steps: list[tuple[int, Step]]
@@ -84,6 +86,7 @@ def claim(store: Store, run: str, ticket: float | None = None) -> Saved | Queued
             messages=read("message", Message, view.length),
             evidence=read("evidence", Observation),
             intents=read("call", Intent),
+            approvals=read("approval", Approval) if state.agent else [],
             quarantine=read("quarantine", Quarantined, state.quarantined - quarantine.ENTRIES),
             letters=read("letter", StoredLetter),
             steps=read("step", Step),

@@ -38,6 +38,11 @@ class Policy(Section, frozen=True, kw_only=True):
     on_halt: Literal["end", "pause"] = "end"
     """Whether a halt ends a launched run, or pauses it for a person. A child's halt always ends it."""
 
+    max_depth: Size = 8
+    """How many levels of children a launched run may have below it."""
+    max_children: Size = 1000
+    """How many descendants it may have at work at once, and how many models may start below it in all."""
+
     hold_chars: Size = 4000
     """The most suspect text that is held back at once."""
     hold_seconds: Seconds = 8.0

@@ -17,7 +17,7 @@ from supervisor.messages import Image, ToolCall, ToolResult, ToolSchema
 from supervisor.tools._mcp_connection import Connection, Lost, NotSent, Refused
 from supervisor.tools._mcp_link import Link
 from supervisor.tools._mcp_settings import Settings
-from supervisor.tools._results import failure, fit, render, timed_out
+from supervisor.tools._results import failure, fit, lost, render, timed_out
 from supervisor.tools._running import run_within
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -63,6 +63,9 @@ class Server:
         outcome = await run_within(settings.timeout_seconds, send, call.name)
         if outcome is None:
             return timed_out(call, settings.timeout_seconds, settings.max_result_chars)
+        if isinstance(outcome.error, Lost):
+            why = settings.scrub(f"{self.label} was lost during the call: {outcome.error}")
+            return lost(call, settings.max_result_chars, why)
         if outcome.error is not None:
             return failed(self._explain(call.name, outcome.error))
         result: types.CallToolResult = outcome.value
@@ -76,11 +79,6 @@ class Server:
     def _explain(self, name: str, error: BaseException) -> str:
         if isinstance(error, NotSent):
             return f"{name} did not run. {error}"
-        if isinstance(error, Lost):
-            return (
-                f"The outcome of {name} is unknown: it may or may not have taken effect, so check "
-                f"before you repeat it. {self.label} was lost during the call: {error}"
-            )
         return f"{name} failed: {error}" if isinstance(error, Refused) else describe(error)
 
     def _hold(self, holder: object) -> Link:

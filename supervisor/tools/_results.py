@@ -11,6 +11,12 @@ from supervisor._wire.text import mend
 from supervisor.messages import Image, ToolCall, ToolResult
 from supervisor.tools._images import checked
 
+_TIMED_OUT = "It may have taken effect in part."
+_UNKNOWN = "it may or may not have taken effect, so check before you repeat it"
+_INTERRUPTED = (
+    "The call was interrupted, so its outcome is unknown: it may have taken effect. Check before a retry."
+)
+
 
 def render(value: Any) -> tuple[str, tuple[Image, ...]]:
     """Text as it is, images apart, and anything else as JSON."""
@@ -38,8 +44,21 @@ def failure(call: ToolCall, text: str, limit: int) -> ToolResult:
 
 
 def timed_out(call: ToolCall, seconds: float, limit: int) -> ToolResult:
-    text = f"{call.name} timed out after {seconds:g} s. It may have taken effect in part."
+    text = f"{call.name} timed out after {seconds:g} s. {_TIMED_OUT}"
     return failure(call, text, limit)
+
+
+def lost(call: ToolCall, limit: int, why: str) -> ToolResult:
+    return failure(call, f"The outcome of {call.name} is unknown: {_UNKNOWN}. {why}", limit)
+
+
+def interrupted(call: ToolCall) -> ToolResult:
+    return ToolResult(call, _INTERRUPTED, is_error=True)
+
+
+def may_have_worked(result: ToolResult) -> bool:
+    """Whether the call succeeded, or it is not known that it failed."""
+    return not result.is_error or any(words in result.text for words in (_TIMED_OUT, _UNKNOWN, _INTERRUPTED))
 
 
 def _text(value: Any) -> str:

@@ -82,6 +82,17 @@ class Signature:
         positional = (p for p in self._named.values() if p.kind is Parameter.POSITIONAL_ONLY)
         return [values.pop(p.name, p.default) for p in positional], values
 
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Those of the parameters, or None if any name is taken."""
+        return None if self._extra else tuple(self._named)
+
+    def by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return what `bind` gave, with the defaults of the parameters that it left out."""
+        positional = (p.name for p in self._named.values() if p.kind is Parameter.POSITIONAL_ONLY)
+        defaults = {name: parameter.default for name, parameter in self._named.items()}
+        return defaults | dict(zip(positional, args, strict=True)) | kwargs
+
 
 _functions: WeakKeyDictionary[object, Signature] = WeakKeyDictionary()
 _methods: WeakKeyDictionary[object, Signature] = WeakKeyDictionary()

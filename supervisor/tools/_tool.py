@@ -5,10 +5,12 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
+from supervisor.tools._approval import Approval, check_approval
+from supervisor.tools._delegate import Delegable, Delegate
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -27,11 +29,16 @@ class Tool(Generic[P, R]):
     are bounded by time and not by a count. An `idempotent` tool is safe to run twice, so a call that a
     crash interrupted is run again. A call fails after `timeout_seconds`, and its result is clipped to
     `max_result_chars`.
+
+    With `approval`, each call waits for a person, or each for which that function of its arguments is true.
+    It is denied after `approval_seconds`. A tool that wraps another keeps that one's, unless given its own.
+
+    An `Agent` may take the function's place. Each call then launches it as a child of the calling run.
     """
 
     def __init__(
         self,
-        function: Callable[P, R],
+        function: Callable[P, R] | Delegable,
         *,
         name: str | None = None,
         description: str | None = None,
@@ -39,7 +46,11 @@ class Tool(Generic[P, R]):
         idempotent: bool = False,
         timeout_seconds: float = TIMEOUT_SECONDS,
         max_result_chars: int = MAX_RESULT_CHARS,
+        approval: Approval | None = None,
+        approval_seconds: float | None = None,
     ) -> None:
+        if isinstance(function, Delegable):
+            function = cast(Callable[P, R], Delegate(function))
         if isinstance(function, staticmethod | classmethod):
             raise ConfigError(f"@{type(function).__name__} is under @tool; put it above @tool")
         if not callable(function) or inspect.isclass(function):
@@ -60,6 +71,14 @@ class Tool(Generic[P, R]):
         self.idempotent = boolean("idempotent", idempotent)
         self.timeout_seconds = positive("timeout_seconds", timeout_seconds)
         self.max_result_chars = at_least(MIN_RESULT_CHARS, "max_result_chars", max_result_chars)
+        if approval is None and (inner := _wrapped_tool(function)):
+            approval = inner.approval
+            approval_seconds = inner.approval_seconds if approval_seconds is None else approval_seconds
+        self.approval: Approval = False if approval is None else approval
+        self.approval_seconds: float | None = approval_seconds
+        check_approval(self.approval, approval_seconds)
+        if isinstance(self.function, Delegate) and timeout_seconds != TIMEOUT_SECONDS:
+            raise ConfigError("timeout_seconds: an agent has limits of its own; give it a stop condition")
         functools.update_wrapper(self, self.function, updated=())
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -91,18 +110,22 @@ class _Settings(TypedDict, total=False):
     idempotent: bool
     timeout_seconds: float
     max_result_chars: int
+    approval: Approval | None
+    approval_seconds: float | None
 
 
 @overload
 def tool(function: Callable[P, R], /, **settings: Unpack[_Settings]) -> Tool[P, R]: ...
 @overload
+def tool(function: Delegable, /, **settings: Unpack[_Settings]) -> Tool[[str], Any]: ...
+@overload
 def tool(**settings: Unpack[_Settings]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-def tool(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+def tool(function: Callable[..., Any] | Delegable | None = None, /, **settings: Any) -> Any:
     """Make a `Tool`, as `@tool` or `@tool(poll=True)`. A function needs this only to change a default."""
     return functools.partial(Tool, **settings) if function is None else Tool(function, **settings)
 
 
-def as_tool(given: Callable[..., Any]) -> Tool[..., Any]:
+def as_tool(given: Callable[..., Any] | Delegable) -> Tool[..., Any]:
     """`given` as a `Tool`. A partial or a bound class method of a `Tool` keeps that tool's settings."""
     if isinstance(given, Tool):
         return given
@@ -113,6 +136,20 @@ def as_tool(given: Callable[..., Any]) -> Tool[..., Any]:
 def with_settings(given: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., Any]:
     """A copy of `given` with some settings changed."""
     return Tool(given.function, **_settings(given) | changes)
+
+
+def _wrapped_tool(function: object) -> Tool[..., Any] | None:
+    """Look through partials, methods and decorators, so that none of them removes a need for approval."""
+    for _ in range(100):  # A mock has every attribute.
+        if function is None or isinstance(function, Tool):
+            return function
+        if isinstance(function, functools.partial):
+            function = function.func
+        else:
+            function = (
+                function.__func__ if inspect.ismethod(function) else getattr(function, "__wrapped__", None)
+            )
+    return None
 
 
 def _settings(given: Tool[..., Any]) -> dict[str, Any]:

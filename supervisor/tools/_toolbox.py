@@ -5,13 +5,15 @@ import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import anyio
 from msgspec.structs import replace
 
 from supervisor.errors import ConfigError, describe
 from supervisor.messages import ToolCall, ToolResult, ToolSchema
+from supervisor.tools._approval import ApprovalRule
+from supervisor.tools._delegate import Delegable, Delegate
 from supervisor.tools._mcp import MCP
 from supervisor.tools._results import failure, fit, render, timed_out
 from supervisor.tools._running import run_within
@@ -21,7 +23,7 @@ from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool
 if TYPE_CHECKING:
     from supervisor.tools._mcp_server import Server
 
-ToolEntry: TypeAlias = Callable[..., Any] | MCP | Sequence["ToolEntry"]
+ToolEntry: TypeAlias = Callable[..., Any] | MCP | Delegable | Sequence["ToolEntry"]
 
 _progress: ContextVar[threading.Event | None] = ContextVar("progress", default=None)
 """The running call's flag, which every task and tool thread that the call starts inherits."""
@@ -36,6 +38,14 @@ def report_progress() -> None:
         progress.set()
 
 
+class Job(NamedTuple):
+    """What a call to an agent asks for. `limit` is the most characters that its result may have."""
+
+    agent: Delegable
+    task: str
+    limit: int
+
+
 class Toolbox:
     """Describes tools to a model and runs its calls. A tool that cannot work raises `ConfigError` here."""
 
@@ -43,6 +53,7 @@ class Toolbox:
         if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
             raise ConfigError(f"tools: {tools!r} is not a list; give a list of functions")
         self._tools: dict[str, tuple[Tool[..., Any], Signature]] = {}
+        self._rules: dict[str, ApprovalRule] = {}
         self._servers: list[Server] = []
         self._served: dict[str, Server] = {}
         for given in _flatten(tools):
@@ -58,10 +69,16 @@ class Toolbox:
             if tool.name in self._tools:
                 raise ConfigError(f"tools: two are named {tool.name!r}; rename one with tool(name=...)")
             try:
-                self._tools[tool.name] = tool, signature_of(tool.function)
+                self._tools[tool.name] = tool, (signature := signature_of(tool.function))
+                if tool.approval is not False:
+                    self._rules[tool.name] = ApprovalRule(
+                        tool.approval, tool.approval_seconds, signature.names
+                    )
             except ConfigError as error:
                 raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
         self.schemas = self._own_schemas = tuple(_schema(*entry) for entry in self._tools.values())
+        functions = (tool.function for tool, _ in self._tools.values())
+        self.agents = tuple(each.agent for each in functions if isinstance(each, Delegate))
         self.secrets = tuple(key for server in self._servers for key in server.keys)
         self.polls = (
             *(name for name, (tool, _) in self._tools.items() if tool.poll),
@@ -97,7 +114,30 @@ class Toolbox:
             with anyio.CancelScope(shield=True):
                 await asyncio.gather(*(server.release(self) for server in self._servers))
 
+    def may_need_approval(self, name: str) -> bool:
+        return name in self._rules
+
+    async def screen(self, call: ToolCall) -> ApprovalRule | ToolResult | None:
+        """Return the rule by which a call needs approval, or its error if it is not worth asking about."""
+        if (rule := self._rules.get(call.name)) is None:
+            return None
+        if isinstance(bound := self._bind(call), ToolResult):
+            return bound
+        return rule if await rule.applies(self._tools[call.name][1].by_name(*bound)) else None
+
+    def job(self, call: ToolCall) -> Job | None:
+        """Read a valid call to an agent. `run` takes every other call."""
+        if not self.agents or call.name not in self._tools:
+            return None
+        tool = self._tools[call.name][0]
+        if not isinstance(tool.function, Delegate) or isinstance(bound := self._bind(call), ToolResult):
+            return None
+        return Job(tool.function.agent, bound[1]["task"], tool.max_result_chars)
+
     def is_idempotent(self, name: str) -> bool:
+        """One approval is good for one start, so a tool that may need it is never run again by itself."""
+        if self.may_need_approval(name):
+            return False
         if name in self._tools:
             return self._tools[name][0].idempotent
         servers = [self._served[name]] if name in self._served else self._servers
@@ -120,16 +160,10 @@ class Toolbox:
             names = ", ".join(schema.name for schema in self.schemas)
             offer = f"The tools are: {names}." if names else "There are no tools."
             return failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
-        tool, signature = self._tools[call.name]
+        if isinstance(arguments := self._bind(call), ToolResult):
+            return arguments
+        tool, (args, kwargs) = self._tools[call.name][0], arguments
         limit = tool.max_result_chars
-        try:
-            args, kwargs = signature.bind(call.arguments)
-        except Exception as error:  # A type's own validator may raise anything.
-            cause = error if isinstance(error, BadArguments) else describe(error)
-            names = ", ".join(signature.schema["properties"]) or "none"
-            text = f"Invalid arguments, so {tool.name} did not run: {cause}. Its parameters: {names}."
-            return failure(call, text, limit)
-
         bound = functools.partial(tool.function, *args, **kwargs)
         outcome = await run_within(tool.timeout_seconds, bound, tool.name)
         if outcome is None:
@@ -141,6 +175,16 @@ class Toolbox:
         except Exception as error:
             return failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
         return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
+
+    def _bind(self, call: ToolCall) -> tuple[list[Any], dict[str, Any]] | ToolResult:
+        tool, signature = self._tools[call.name]
+        try:
+            return signature.bind(call.arguments)
+        except Exception as error:  # A type's own validator may raise anything.
+            cause = error if isinstance(error, BadArguments) else describe(error)
+            names = ", ".join(signature.schema["properties"]) or "none"
+            text = f"Invalid arguments, so {tool.name} did not run: {cause}. Its parameters: {names}."
+            return failure(call, text, tool.max_result_chars)
 
 
 def _schema(tool: Tool[..., Any], signature: Signature) -> ToolSchema:

@@ -1,0 +1,130 @@
+"""One call's wait for a person, and the loop of asking again for what was denied."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import anyio
+from msgspec.structs import replace
+
+from supervisor._agents.state import RunState
+from supervisor._turn.transcript import STEERED
+from supervisor.detect import call_signature
+from supervisor.detect._types import Finding
+from supervisor.messages import Message, ToolCall, ToolResult
+from supervisor.tools._approval import ApprovalRule
+
+DENIALS = 3
+"""How often one call may be denied before asking for it again is a loop."""
+_CLOCK_SECONDS = 60.0
+"""A time limit is by the system's clock, and the event loop's stands still while a laptop sleeps."""
+_log = logging.getLogger("supervisor")
+
+
+class Permission:
+    """What stands between a call and its start. Use it as a context manager, around `wait` and `spend`.
+
+    `name` tells the call from the run's others with the same arguments, also after a resume.
+    """
+
+    def __init__(self, run: RunState, call: ToolCall, name: str) -> None:
+        self._run, self._call, self._name = run, call, name
+        self._approvals = run.approvals
+        self._request: str | None = None
+
+    def __enter__(self) -> "Permission":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._run.life.resumable:
+            self.close()
+
+    def close(self) -> None:
+        if self._request:
+            self._approvals.close(self._request)
+
+    async def wait(self, is_superseded: Callable[[], bool]) -> ToolResult | None:
+        """Return None if the call may run, or else what the model is told."""
+        run, call, approvals = self._run, self._call, self._approvals
+        toolbox = run.agent._toolbox
+        if not (toolbox.may_need_approval(call.name) or approvals.has_open):
+            return None
+        signature = _signature(run, call)
+        key = f"{run.id} {self._name} {signature}"
+        # What was put to a person stays theirs to decide, whatever the tool's settings say by now.
+        self._request = approvals.take_back(key)
+        seconds = None
+        if self._request is None:
+            if not isinstance(rule := await toolbox.screen(call), ApprovalRule):
+                return rule
+            seconds = rule.seconds
+            await run.session.recorder.commit()  # or a resume could find the request without its call
+            await run.control.ready()
+            if is_superseded():
+                return self._refusal(STEERED)
+        with run.control.blocked(on_person=True):
+            if self._request is None:
+                self._request = approvals.ask(run.session, call, key, signature, seconds)
+                self._warn_if_unheard()
+            await self._until_settled(self._request, is_superseded, seconds)
+        approval = approvals[self._request]
+        if approval.outcome == "approved":
+            return None
+        if approval.outcome == "withdrawn":
+            return self._refusal(STEERED)
+        if approval.outcome == "expired":
+            return self._refusal("Not run: it needs a person's approval, and no one gave it in time.")
+        why = f" The reason: {approval.reason}" if approval.reason else " No reason was given."
+        return self._refusal(f"Not run: approval was denied.{why}")
+
+    async def spend(self) -> None:
+        """Use the approval up, durably, just before the call starts."""
+        if self._request:
+            self.close()
+            self._run.session.recorder.seal()
+            await self._approvals.session.recorder.commit()
+
+    async def _until_settled(
+        self, request: str, is_superseded: Callable[[], bool], seconds: float | None
+    ) -> None:
+        approvals, expires = self._approvals, self._approvals[request].request.expires
+        with anyio.move_on_after(seconds):
+            while approvals[request].outcome is None:
+                left = None if expires is None else expires - time.time()
+                if is_superseded():
+                    approvals.settle(request, "withdrawn")
+                elif left is not None and left <= 0:
+                    break
+                else:
+                    with anyio.move_on_after(left and min(left, _CLOCK_SECONDS)):
+                        await approvals.changed.wait(self._run.mailbox.changed)
+        approvals.settle(request, "expired")
+
+    def _refusal(self, text: str) -> ToolResult:
+        return ToolResult(self._call, text, is_error=True, blocked=True)
+
+    def _warn_if_unheard(self) -> None:
+        """Unlike an event's log line, this reaches standard error in a program that has set up no logging."""
+        reporter = self._approvals.session.reporter
+        if not reporter.has_readers:
+            _log.warning(
+                "run %s waits for approval of call %s to %s, and nothing is subscribed to its events; "
+                "answer with run.approve(call_id) or run.deny(call_id, reason)",
+                reporter.run,
+                self._request,
+                self._call.name,
+            )
+
+
+def denied_again(run: RunState, reply: Message) -> Finding | None:
+    """The count is the whole family's, so a fresh child that asks for the same call is caught too."""
+    if not (denials := run.approvals.session.budget.state.denials):
+        return None
+    ids = tuple(call.id for call in reply.tool_calls if denials.count(_signature(run, call)) >= DENIALS)
+    evidence = f"approval of the same call was asked for again after {DENIALS} denials"
+    return Finding("denied_call", evidence, "stop", "signature", ids) if ids else None
+
+
+def _signature(run: RunState, call: ToolCall) -> str:
+    """It is taken without secrets, since the journal gives a call back without them."""
+    return call_signature(replace(call, arguments=run.session.reporter.secrets.hide(call.arguments)))[:32]
