@@ -18,12 +18,19 @@ _TEMPLATES: dict[str, tuple[str, str]] = {
     "tool_blocked": ("blocked", "the call to {tool} did not run"),
     "turn_aborted": ("aborted", "the attempt by {provider} is dropped"),
     "escalated": ("escalated", "{to_provider} takes over from {from_provider}"),
+    "tool_server_restarted": ("server restarted", "the MCP server {server} had been lost: {detail}"),
     "provider_restored": ("restored", "back on {provider}"),
     "provider_failed": ("provider failed", "{provider} ({kind}): {detail}"),
     "monitor_failed": ("monitor failed", "{monitor} ({outcome}): {detail}"),
     "events_missed": ("missed", "{count:,} events, because the output fell behind"),
 }
 """The descriptions that only fill in an event's fields."""
+_DECISIONS = {
+    "approved": ("approved", "may run"),
+    "denied": ("denied", "will not run"),
+    "expired": ("approval expired", "will not run, since no one answered in time"),
+    "withdrawn": ("approval withdrawn", "will not run, since its agent stopped or was steered"),
+}
 
 
 class Labels:
@@ -96,6 +103,16 @@ def describe(event: Event) -> tuple[str, str]:
             return "compacted", f"{sizes}, because the history {why} the window of {event.provider}"
         case events.ThinkingDropped():
             return "thinking dropped", f"from {count(event.replies, 'turn')}, whose true history is lost"
+        case events.ApprovalRequested():
+            asks = f"{event.caller} asks to call {event.tool} (call {event.call_id})"
+            limit = event.expires and f"; the time limit is {duration(round(event.expires - event.time))}"
+            return "approval needed", f"{asks}{limit or ''}"
+        case events.ApprovalDecided():
+            what, fate = _DECISIONS[event.outcome]
+            why = f": {event.detail}" if event.detail else ""
+            return what, f"the call to {event.tool} (call {event.call_id}) {fate}{why}"
+        case events.RunWaiting(waiting_for="approval"):
+            return "waiting", "for a person to approve or deny a call"
         case events.RunWaiting():
             limit = "" if event.seconds is None else f", {event.seconds:.1f} s"
             return "waiting", f"for a {event.waiting_for}{limit}"
