@@ -1,5 +1,6 @@
 """The `[agents.NAME]` tables."""
 
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from msgspec import Struct
 from supervisor._agents.agent import Agent
 from supervisor._agents.lifecycle import Restart
 from supervisor._config.checklist import read_checklist
+from supervisor._config.delegation import build_order
 from supervisor._config.imports import import_callable
 from supervisor._config.stop import read_stop
 from supervisor._config.tables import Table, check_defined, check_keys, key, read_struct, under
@@ -17,7 +19,7 @@ from supervisor._wire.options import reserved
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
 from supervisor.policy._section import merged
-from supervisor.tools import MCP
+from supervisor.tools import MCP, Tool
 from supervisor.tools._toolbox import ToolEntry
 
 _RESTART_KEYS = ("restart", "max_restarts", "restart_seconds")
@@ -27,13 +29,17 @@ _MCP_SETTINGS = " (an MCP server's tools are set in its [mcp.NAME] table)"
 class AgentEntry(Struct, frozen=True):
     agent: Agent
     task: str | None
+    is_launched: bool = True
+    """False for an agent that is another's tool and has no task, so that it runs only when it is called."""
 
 
 class _AgentTable(Struct, kw_only=True):
     provider: str | None = None
     task: str | None = None
     instructions: str | None = None
+    description: str | None = None
     tools: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
     workspace: str | Table | None = None
     mcp: tuple[str, ...] = ()
     main: str | None = None
@@ -67,16 +73,17 @@ def read_agents(
         for name, agent in agents.items()
         if agent.policy
     }
-    entries = []
+    built: dict[str, Agent] = {}
     known: dict[str, None] = {}
-    for name, agent in agents.items():
-        where = key("agents", name)
+    for name in build_order({name: agent.agents for name, agent in agents.items()}):
+        agent, where = agents[name], key("agents", name)
         workplace, own_tools = read_workspace(agent.workspace, folder, f"{where}.workspace")
         own_tools += (import_tool(reference, folder, f"{where}.tools") for reference in agent.tools)
+        _add_specialists(own_tools, [built[other] for other in agent.agents], f"{where}.agents")
         known |= dict.fromkeys(tool.name for tool in own_tools)
-        equipment: list[ToolEntry] = [adjusted(tool, tools) for tool in own_tools]
+        equipment: list[ToolEntry] = [adjusted(tool, tools, folder) for tool in own_tools]
         equipment += (servers[server] for server in agent.mcp)
-        entries.append(_build(name, agent, equipment, policies.get(name), folder, workplace))
+        built[name] = _build(name, agent, equipment, policies.get(name), folder, workplace)
 
     for name in tools:
         check_tools([name], known, key("tools", name), _MCP_SETTINGS if servers else "")
@@ -86,7 +93,8 @@ def read_agents(
             _check_policy_tools(policy, known, "policy")
         for name, agent in agents.items():
             _check_policy_tools(agent.policy, known, f"{key('agents', name)}.policy")
-    return tuple(entries)
+    tasks = launched_tasks(agents)
+    return tuple(AgentEntry(built[name], tasks.get(name), is_launched=name in tasks) for name in agents)
 
 
 def read_agent_tables(
@@ -95,24 +103,64 @@ def read_agent_tables(
     """Check each agent's table, without importing any of the code that it names."""
     if not tables:
         raise ConfigError("agents: there are none; add an [agents.NAME] table with a provider and a task")
-    return {name: _read_table(name, table, providers, servers) for name, table in tables.items()}
+    agents = {name: read_struct(table, _AgentTable, key("agents", name)) for name, table in tables.items()}
+    for name, agent in agents.items():
+        _check_table(agent, providers, servers, key("agents", name))
+        _check_specialists(agent, agents, key("agents", name))
+    build_order({name: agent.agents for name, agent in agents.items()})
+    for name, task in launched_tasks(agents).items():
+        if agents[name].main is None and not (task or "").strip():
+            fix = 'add task = "what the agent should do"'
+            if task is None and len(agents) > 1:
+                fix += ", or list it in another agent's agents"
+            raise ConfigError(f"{key('agents', name)}.task: missing or empty; {fix}")
+    return agents
 
 
-def _read_table(name: str, table: Table, providers: Collection[str], servers: Collection[str]) -> _AgentTable:
-    where = key("agents", name)
-    agent = read_struct(table, _AgentTable, where)
+def launched_tasks(agents: dict[str, _AgentTable]) -> dict[str, str | None]:
+    """The task of each agent that starts by itself."""
+    called = {other for agent in agents.values() for other in agent.agents}
+    return {
+        name: agent.task for name, agent in agents.items() if agent.task is not None or name not in called
+    }
+
+
+def _check_table(
+    agent: _AgentTable, providers: Collection[str], servers: Collection[str], where: str
+) -> None:
     if agent.provider is not None:
         check_defined([agent.provider], providers, "providers", f"{where}.provider")
     elif agent.main is None:
         raise ConfigError(f"{where}.provider: missing; add it, with the name of a [providers.NAME] table")
-    if agent.main is None and not (agent.task or "").strip():
-        raise ConfigError(f'{where}.task: missing or empty; add task = "what the agent should do"')
     if option := reserved(agent.options):
         raise ConfigError(f"{where}.options.{option}: the supervisor sets this field; remove it")
     check_defined(agent.mcp, servers, "mcp", f"{where}.mcp")
-    if twice := [server for server in agent.mcp if agent.mcp.count(server) > 1]:
-        raise ConfigError(f"{where}.mcp: {twice[0]!r} is listed twice; remove one")
-    return agent
+    for setting, names in (("mcp", agent.mcp), ("agents", agent.agents)):
+        if twice := [name for name, times in Counter(names).items() if times > 1]:
+            raise ConfigError(f"{where}.{setting}: {twice[0]!r} is listed twice; remove one")
+
+
+def _check_specialists(agent: _AgentTable, agents: dict[str, _AgentTable], where: str) -> None:
+    check_defined(agent.agents, agents, "agents", f"{where}.agents")
+    for name in agent.tools:
+        if name in agents and ":" not in name:
+            raise ConfigError(f"{where}.tools: {name!r} is an agent; move it to agents = [{name!r}]")
+    for name in agent.agents:
+        if agents[name].restart == "permanent":
+            raise ConfigError(
+                f"{where}.agents: {name!r} is permanent, so a call to it would never return; "
+                'give it restart = "transient"'
+            )
+
+
+def _add_specialists(tools: list[Tool[..., Any]], specialists: list[Agent], where: str) -> None:
+    for specialist in specialists:
+        tool: Tool[..., Any] = Tool(specialist)
+        if any(other.name == tool.name for other in tools):
+            raise ConfigError(
+                f"{where}: {specialist.name!r} would be a second tool named {tool.name!r}; rename that agent"
+            )
+        tools.append(tool)
 
 
 def _check_policy_tools(policy: Table, known: Collection[str], where: str) -> None:
@@ -127,7 +175,7 @@ def _build(
     policy: Policy | None,
     folder: Path,
     workplace: Path,
-) -> AgentEntry:
+) -> Agent:
     where = key("agents", name)
     main = None if table.main is None else import_callable(table.main, folder, f"{where}.main")
     detectors = [import_callable(one, folder, f"{where}.detectors") for one in table.detectors]
@@ -135,10 +183,11 @@ def _build(
     checklist = read_checklist(table.checklist, folder, workplace, f"{where}.checklist")
     restarts = {setting: getattr(table, setting) for setting in _RESTART_KEYS}
     with under(where):
-        agent = Agent(
+        return Agent(
             name,
             provider=table.provider,
             instructions=table.instructions,
+            description=table.description,
             tools=tools,
             main=main,
             preset=table.preset,
@@ -149,4 +198,3 @@ def _build(
             checklist=checklist,
             **{setting: value for setting, value in restarts.items() if value is not None},
         )
-    return AgentEntry(agent, table.task)

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from supervisor._config.agents import AgentEntry, read_agent_tables, read_agents
+from supervisor._agents.delegation import specialists
+from supervisor._config.agents import AgentEntry, launched_tasks, read_agent_tables, read_agents
 from supervisor._config.gateway import GatewayConfig, GatewayTable, read_gateway
 from supervisor._config.journal import NO_JOURNAL, read_journal, read_retain
 from supervisor._config.otel import OtelConfig, read_otel
@@ -46,7 +47,7 @@ class Config(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
-    """What `supervisor submit` needs of a config. `tasks` maps each agent's name to its task."""
+    """What `supervisor submit` needs of a config. `tasks` has the task of each agent that is launched."""
 
     journal: Location
     temporal: TemporalConfig
@@ -103,7 +104,7 @@ def load_submission(path: str) -> Submission:
         file, folder = _read_file(path)
         journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal))
         agents = read_agent_tables(file.agents, file.providers, file.mcp)
-        return Submission(journal, temporal, {name: agent.task for name, agent in agents.items()})
+        return Submission(journal, temporal, launched_tasks(agents))
 
 
 def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple[Location, TemporalConfig]:
@@ -209,7 +210,8 @@ def _read_agents(
     servers = read_servers(file.mcp, folder)
     agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder, serves=serves)
     for agent in (entry.agent for entry in agents):
-        if agent.stop is None:
-            check_prices(stop, agent.provider, providers, "stop")
-        check_prices(agent.stop, agent.provider, providers, f"{key('agents', agent.name)}.stop")
+        where = "stop" if agent.stop is None else f"{key('agents', agent.name)}.stop"
+        for spender in (agent, *specialists(agent)):
+            if spender.provider in providers:  # A specialist from a module may name any.
+                check_prices(stop if agent.stop is None else agent.stop, spender.provider, providers, where)
     return agents

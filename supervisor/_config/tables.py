@@ -23,7 +23,7 @@ AT_THE_TOP = "at the top of the file, above the first [heading]"
 _TOP_LEVEL = ("journal", "retain", "transcripts", "shutdown_seconds")
 """One of these that is added at a file's end lands in its last table."""
 _FOUND: dict[type, str] = {str: "a string", list: "an array", dict: "a table"}
-_DEFINED_IN = {"providers": "a provider", "mcp": "an MCP server"}
+_DEFINED_IN = {"providers": "a provider", "mcp": "an MCP server", "agents": "an agent"}
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _fields = cache(msgspec.structs.fields)
 

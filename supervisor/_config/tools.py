@@ -9,9 +9,11 @@ from supervisor._config.imports import import_callable
 from supervisor._config.tables import Table, beside, check_keys, key, suggest, under
 from supervisor.errors import ConfigError
 from supervisor.tools import MCP, Tool, workspace
+from supervisor.tools._approval import Approval, ApprovalRule
+from supervisor.tools._signature import signature_of
 from supervisor.tools._tool import as_tool, with_settings
 
-TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars")
+TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars", "approval", "approval_seconds")
 
 
 def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:
@@ -22,9 +24,25 @@ def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:
         raise ConfigError(f"{where}: {reference!r}: {error}") from None
 
 
-def adjusted(tool: Tool[..., Any], settings: dict[str, Table]) -> Tool[..., Any]:
-    with under(key("tools", tool.name)):
-        return with_settings(tool, settings.get(tool.name, {}))
+def adjusted(tool: Tool[..., Any], settings: dict[str, Table], folder: Path) -> Tool[..., Any]:
+    where = key("tools", tool.name)
+    changes = dict(settings.get(tool.name, {}))
+    if "approval" in changes:
+        changes["approval"] = _read_approval(changes["approval"], folder, f"{where}.approval")
+        if changes["approval"] is False:
+            changes.setdefault("approval_seconds", None)
+    with under(where):
+        if callable(changes.get("approval")):  # An agent checks this too, but its error names another key.
+            ApprovalRule(changes["approval"], None, signature_of(tool.function).names)
+        return with_settings(tool, changes)
+
+
+def _read_approval(given: object, folder: Path, where: str) -> Approval:
+    if isinstance(given, bool):
+        return given
+    if isinstance(given, str) and ":" in given:
+        return import_callable(given, folder, where)
+    raise ConfigError(f'{where}: {given!r:.80} is not valid; use true, false or "module:function"')
 
 
 def read_workspace(given: str | Table | None, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from supervisor import ConfigError
-from supervisor._config.loading import load_config
+from supervisor._config.loading import load_config, load_submission
 from supervisor._config.reading import MAX_BYTES
 from supervisor.providers import _local
 from tests.cli.harness import CONFIG
@@ -12,6 +12,7 @@ from tests.cli.harness import CONFIG
 GOOD = CONFIG.format(url="http://127.0.0.1:8080/v1")
 BIG = '[providers.big]\nkind = "anthropic"\nmodel = "big"\nbase_url = "http://127.0.0.1:8081"\n'
 TOOLS = GOOD + 'tools = ["mine:status"]\n'
+TEAM = GOOD + 'agents = ["helper"]\n[agents.helper]\nprovider = "small"\n'
 CONFIGS = Path(__file__).parents[2] / "configs"
 FILES = {
     "mine.py": "LIMIT = 3\ndef status(job: str): ...\ndef spread(*a): ...\nasync def main(ctx): ...\n",
@@ -98,6 +99,36 @@ BAD = [
     (GOOD + '[mcp.files]\ncommand = ["x"]\ncwd = "nowhere"', "mcp.files.cwd", "there is no folder"),
     (GOOD + '[mcp.files]\ncommand = ["x"]\n[tools.read]\npoll = true', "tools.read", "[mcp.NAME]"),
     (TOOLS + '[tools.status]\nidempotent = "yes"', "tools.status.idempotent", "true or false"),
+    (
+        TOOLS + '[tools.status]\napproval = "true"',
+        "tools.status.approval",
+        'true, false or "module:function"',
+    ),
+    (TOOLS + '[tools.status]\napproval = "mine:statu"', "tools.status.approval", "did you mean 'status'?"),
+    (TOOLS + '[tools.status]\napproval = "mine:main"', "tools.status.approval", "parameters (job)"),
+    (TOOLS + "[tools.status]\napproval_seconds = 5", "tools.status.approval_seconds", "set approval too"),
+    (TOOLS + "[tools.status]\napprove = true", "tools.status.approve", "did you mean 'approval'?"),
+    (TEAM.replace('["helper"]', '["helpr"]'), "agents.fixer.agents", "did you mean 'helper'?"),
+    (TEAM.replace('["helper"]', '["helper", "helper"]'), "agents.fixer.agents", "listed twice"),
+    (TEAM.replace("agents = ", "tools = "), "agents.fixer.tools", "move it to agents = ['helper']"),
+    (TEAM.replace('["helper"]', "[]"), "agents.helper.task", "or list it in another agent's agents"),
+    (TEAM + 'task = ""', "agents.helper.task", "empty"),
+    (TEAM + 'restart = "permanent"', "agents.fixer.agents", "would never return"),
+    (TEAM + 'agents = ["helper"]', "agents.helper.agents", "circular (helper -> helper)"),
+    (
+        TEAM + 'agents = ["c"]\n[agents.c]\nprovider = "small"\nagents = ["fixer"]',
+        "agents.c.agents",
+        "circular (fixer -> helper -> c -> fixer); remove 'fixer'",
+    ),
+    (TEAM + "[tools.helper]\ntimeout_seconds = 5", "tools.helper.timeout_seconds", "a stop condition"),
+    (TOOLS + 'agents = ["status"]\n[agents.status]\nprovider = "small"', "agents.fixer.agents", "rename"),
+    (
+        small("price = { input = 0, output = 0 }")
+        + 'stop.cost = 1\nagents = ["helper"]\n[agents.helper]\nprovider = "big"\n'
+        + BIG,
+        "agents.fixer.stop",
+        "to [providers.big]",
+    ),
     ('[agents]\ntask = "x"', "agents.task", "under a [agents.NAME] heading"),
     ('[[agents]]\ntask = "x"', "agents", "an array does not fit here; use a table"),
     ('[agents."a b"]\ntask = "x"', 'agents."a b".provider', "missing"),
@@ -215,6 +246,35 @@ def test_an_agents_policy_is_merged_over_the_files_at_every_depth(load):
 def test_a_custom_agent_needs_no_provider_or_task(load):
     (entry,) = load('[agents.a]\nmain = "mine:main"').agents
     assert (entry.agent.main.__name__, entry.task) == ("main", None)
+
+
+def test_agents_are_each_others_tools_in_any_order_and_only_those_with_a_task_are_launched(load, tmp_path):
+    config = load(
+        'journal = "postgresql://127.0.0.1/runs"\n'
+        + GOOD
+        + """
+        agents = ["fact finder", "writer"]
+        [agents.writer]
+        provider = "small"
+        task = "Write the daily note"
+        agents = ["fact finder"]
+        [agents."fact finder"]
+        main = "mine:main"
+        description = "Finds facts."
+        [tools.writer]
+        approval = true
+        [policy.signature]
+        poll_tools = ["fact_finder"]
+        [temporal]
+        address = "127.0.0.1:7233"
+        """
+    )
+    fixer, writer, finder = (entry.agent for entry in config.agents)
+    assert [entry.is_launched for entry in config.agents] == [True, True, False]
+    assert (fixer._toolbox.agents, writer._toolbox.agents) == ((finder, writer), (finder,))
+    assert fixer._toolbox.schemas[0].description == "Finds facts."
+    assert [fixer._toolbox.may_need_approval(name) for name in ("fact_finder", "writer")] == [False, True]
+    assert list(load_submission(str(tmp_path / "agents.toml")).tasks) == ["fixer", "writer"]
 
 
 def test_a_missing_extra_is_named(load, local_extra):
