@@ -11,6 +11,7 @@ import anyio
 
 from supervisor._agents import delivery, queued, resume
 from supervisor._agents.agent import Agent, stand_in
+from supervisor._agents.approvals import Approvals
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.run import handle_of
 from supervisor._agents.runner import Runner
@@ -18,8 +19,8 @@ from supervisor._agents.runtime import Runtime
 from supervisor._agents.state import RunState
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Order
-from supervisor._journal.store import StoredRun
+from supervisor._journal.records import Approval, Order
+from supervisor._journal.store import Fenced, StoredRun
 from supervisor.errors import ConfigError, JournalError, UsageError
 
 ANSWER_SECONDS = 10.0
@@ -28,6 +29,7 @@ _CANCEL_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 _WAKE_SECONDS = 1.0
 _DONE = encode(None)
+_AT_REST = ("pause", "continue", "message", "approve", "deny")
 
 Wake = Callable[[StoredRun], Awaitable[object]]
 """Asks for some process to take up a run that no process has."""
@@ -52,6 +54,19 @@ class ControlCommands:
         if stored is None:
             raise UsageError(f"run {run} has been pruned")
         return stored, bool(waiting)
+
+    async def awaits(self, run: StoredRun, answer: Order) -> bool:
+        """Say whether a launched run still needs this answer. Raises `UsageError` if it cannot take it.
+
+        It only reads, so that a late or mistaken answer disturbs no run.
+        """
+        records = await self._journal.call(lambda store: store.records(run.id, "approval"))
+        approvals = Approvals(self._runtime.session(run.id, run.head.agent))
+        approvals.restore([(number, decode(body, Approval)) for number, body in records])
+        if any(request.call_id == answer.call_id for request in approvals.pending):
+            return True
+        approvals.decide(answer.call_id, answer.action == "approve", answer.text)
+        return False
 
     async def send(self, run: StoredRun, command: Order, wake: Wake) -> bool:
         """Return true once the command's effect is durable. Raises `UsageError` if the run refuses it.
@@ -113,19 +128,22 @@ class ControlCommands:
             self._busy.discard(run)
 
     async def carry_out_at_rest(self, run: str, agent: str) -> None:
-        """Carry out an unfinished run's commands without starting it, for a process that lacks its agent.
+        """Carry out a run's commands without starting it. One that they reopen is left for a resume.
 
-        A `cancel` needs `take_up`. Raises `UsageError` if another process has the run.
+        It stops at the first that needs `take_up`. Raises `UsageError` if another process has the run.
         """
         if run in self._busy:
             raise UsageError(f"run {run} is already running here")
         self._busy.add(run)
         try:
             async with resume.claimed(self._runtime, run, stand_in(agent)) as runner:
-                if runner.run.life.started and not runner.run.life.result:
+                life = runner.run.life
+                stored, _ = await self.standing(run)
+                if life.started and not (life.result and stored.queue):  # Only its fleet can reopen that.
                     given = await self._journal.call(lambda store: store.take_orders(run))
-                    before_cancel = takewhile(lambda each: decode(each[1], Order).action != "cancel", given)
-                    await self._carry_out(runner.run, list(before_cancel), loaded=True)
+                    possible = list(takewhile(lambda each: decode(each[1], Order).action in _AT_REST, given))
+                    with suppress(Fenced):  # A worker has claimed the run, and will find the commands.
+                        await self._carry_out(runner.run, possible, loaded=True, at_rest=True)
         finally:
             self._busy.discard(run)
 
@@ -143,7 +161,9 @@ class ControlCommands:
             await anyio.sleep(_POLL_SECONDS)
         return answer
 
-    async def _carry_out(self, run: RunState, given: list[tuple[int, bytes]], *, loaded: bool) -> None:
+    async def _carry_out(
+        self, run: RunState, given: list[tuple[int, bytes]], *, loaded: bool, at_rest: bool = False
+    ) -> None:
         """A command that finds its run ending is left for whoever takes the run up next."""
         recorder, answers, cancel = run.session.recorder, {}, None
         for number, body in given:
@@ -152,7 +172,7 @@ class ControlCommands:
                 break
             try:
                 command = decode(body, Order)
-                _apply(self._runtime, run, command)
+                _apply(self._runtime, run, command, at_rest=at_rest)
             except (ConfigError, JournalError, UsageError) as refusal:
                 answers[number] = encode(str(refusal))
             else:
@@ -173,7 +193,7 @@ class ControlCommands:
             await self._journal.call(methodcaller("answer", number, answer))
 
 
-def _apply(runtime: Runtime, run: RunState, command: Order) -> None:
+def _apply(runtime: Runtime, run: RunState, command: Order, *, at_rest: bool) -> None:
     if command.action in ("approve", "deny"):
         run.approvals.decide(command.call_id, command.action == "approve", command.text)
         return
@@ -185,7 +205,7 @@ def _apply(runtime: Runtime, run: RunState, command: Order) -> None:
         envelope = delivery.addressed(run, written)
     if run.life.result:
         if command.action == "continue" or (envelope and envelope.source == "person"):
-            resume.reopen(runtime, run, envelope)
+            resume.reopen(runtime, run, envelope, at_rest=at_rest)
         elif command.action != "cancel":
             raise UsageError(f"run {run.id} has ended")
     elif envelope:

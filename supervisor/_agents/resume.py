@@ -6,6 +6,7 @@ from typing import Any
 
 from supervisor._agents import delivery
 from supervisor._agents.agent import Agent
+from supervisor._agents.lifecycle import Life
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.run import Run
 from supervisor._agents.runner import Runner
@@ -14,6 +15,7 @@ from supervisor._agents.state import RunState
 from supervisor._journal.journal import Journal
 from supervisor._journal.store import StoredRun
 from supervisor.errors import ConfigError, UsageError
+from supervisor.events import RunRestarted
 
 
 @asynccontextmanager
@@ -73,15 +75,25 @@ async def resume_one(
         return runner.handle
 
 
-def reopen(runtime: Runtime, run: RunState, envelope: Envelope | None) -> None:
-    """Start a run that had ended when it was loaded. Raises `UsageError` if it may not."""
+def reopen(runtime: Runtime, run: RunState, envelope: Envelope | None, *, at_rest: bool = False) -> None:
+    """Start a run that had ended when it was loaded. Raises `UsageError` if it may not.
+
+    With `at_rest` it only becomes unfinished again, so that a resume takes it up.
+    """
     assert run.life.result is not None
     if run.status == "completed":
         raise UsageError(f"run {run.id} has completed; launch a new one")
     if run.status == "halted" and envelope is None:
         raise UsageError(f"run {run.id} was halted ({run.life.result.reason}); give a message to reopen it")
     runtime.forget_descendants(run.id)
-    run.driver.reopen(envelope)
+    if not at_rest:
+        run.driver.reopen(envelope)
+        return
+    run.session.reopen()
+    run.control.life = Life(started=True)
+    if envelope:
+        run.assign(envelope)
+    run.session.reporter.emit(RunRestarted, reason="reopened")
 
 
 def _check(run: StoredRun, agents: dict[str, Agent]) -> None:

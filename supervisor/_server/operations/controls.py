@@ -12,7 +12,7 @@ from supervisor._config.tables import suggest
 from supervisor._gateway.control import ConversationControls
 from supervisor._journal.head import PARENT_PAUSED
 from supervisor._journal.records import Order
-from supervisor._journal.store import StoredRun
+from supervisor._journal.store import UNFINISHED, StoredRun
 from supervisor.errors import ConfigError, UsageError
 
 _BY_STATUS = {
@@ -86,7 +86,9 @@ class Controls:
         return str((await starting).id)
 
     async def give(self, run: StoredRun, order: Order) -> bool:
-        """As `ControlCommands.send`."""
+        """As `ControlCommands.send`. An answer to a child's request goes to its launched run."""
+        if order.action in ("approve", "deny"):
+            return await self._answer(run, order)
         if run.head.conversation:
             return await self._conversations.give(run, order)
         commands = self._supervisor._commands
@@ -95,6 +97,29 @@ class Controls:
         if not unsettled and not self._is_needed(run, order.action):
             return True
         return await commands.send(run, order, partial(self._wake, order))
+
+    async def _answer(self, run: StoredRun, order: Order) -> bool:
+        """A run that no process has is woken only once it has the answer, so a refused one starts nothing."""
+        if run.head.conversation:
+            raise UsageError(f"{run.id} is a conversation, whose client runs its own calls")
+        commands = self._supervisor._commands
+        while run.head.parent:
+            run, _ = await commands.standing(run.head.parent)
+        if not await commands.awaits(run, order):
+            return True
+        if not await commands.send(run, order, self._store):
+            return False
+        run, _ = await commands.standing(run.id)
+        entry = self.agents.get(run.head.agent)
+        # A fleet's run still has its workflow, which hands it to the next worker.
+        if entry and run.head.status in UNFINISHED and not (run.owned or run.queue):
+            with suppress(UsageError):  # Someone else was quicker.
+                await commands.take_up(run.id, entry.agent)
+        return True
+
+    async def _store(self, run: StoredRun) -> None:
+        with suppress(UsageError):  # Someone else was quicker, and will find the order.
+            await self._supervisor._commands.carry_out_at_rest(run.id, run.head.agent)
 
     def _is_needed(self, run: StoredRun, action: str) -> bool:
         """Return false if the run is already so. Raises `UsageError` if it cannot take the action."""
