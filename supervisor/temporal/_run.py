@@ -1,6 +1,7 @@
 """The caller's handle on a run that is on some worker."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -13,9 +14,10 @@ from supervisor._events import reporter
 from supervisor._events.reporter import EventTypes
 from supervisor._journal.codec import decode
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import OUTPUT, Order, Packed
+from supervisor._journal.records import OUTPUT, Order, Packed, pending_approvals
 from supervisor._journal.store import Store, StoredRun, Unreachable
 from supervisor.errors import ConfigError, UsageError
+from supervisor.events import ApprovalRequested
 from supervisor.temporal._following import Following, OneRun
 
 _LONGEST_POLL_SECONDS = 1.0
@@ -60,6 +62,21 @@ class FleetRun:
     async def steer(self, message: Any) -> None:
         await self._give(Order("letter", letter=Envelope(message, "person", steering=True).stored()))
 
+    async def approvals(self) -> tuple[ApprovalRequested, ...]:
+        """The requests that wait for `approve` or `deny`, with those of the run's children."""
+        return tuple(await self._journal.browse(partial(pending_approvals, run=self._id)))
+
+    async def approve(self, call_id: str) -> None:
+        """Let the call of an `approval_requested` event run, once.
+
+        Raises `UsageError` if there is no such request, or it has had another outcome.
+        """
+        await self._answer(Order("approve", call_id=call_id))
+
+    async def deny(self, call_id: str, reason: str = "") -> None:
+        """Refuse such a call. The model is told the reason, and goes on."""
+        await self._answer(Order("deny", reason, call_id=call_id))
+
     async def pause(self) -> None:
         await self._give(Order("pause"))
 
@@ -72,6 +89,9 @@ class FleetRun:
 
     async def cancel(self) -> None:
         await self._give(Order("cancel"))
+
+    async def _answer(self, answer: Order) -> None:
+        await self._give(answer)
 
     async def _give(self, command: Order) -> None:
         await self._commands.send(await self._journal.call(self._stored), command, self._wake)
