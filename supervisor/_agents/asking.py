@@ -16,6 +16,8 @@ from supervisor.tools._approval import ApprovalRule
 
 DENIALS = 3
 """How often one call may be denied before asking for it again is a loop."""
+FRUITLESS = 20
+"""The same for calls that differ, as reworded ones do: this many denials, and turns without progress."""
 _CLOCK_SECONDS = 60.0
 """A time limit is by the system's clock, and the event loop's stands still while a laptop sleeps."""
 _log = logging.getLogger("supervisor")
@@ -122,6 +124,10 @@ def denied_again(run: RunState, reply: Message) -> Finding | None:
         return None
     ids = tuple(call.id for call in reply.tool_calls if denials.count(_signature(run, call)) >= DENIALS)
     evidence = f"approval of the same call was asked for again after {DENIALS} denials"
+    state = run.session.guard.state
+    if not ids and min(len(denials), state.turns - state.progress_turn) >= FRUITLESS:
+        ids = tuple(call.id for call in reply.tool_calls if run.agent._toolbox.may_need_approval(call.name))
+        evidence = f"approval was asked for again after {FRUITLESS} denials, with no progress"
     return Finding("denied_call", evidence, "stop", "signature", ids) if ids else None
 
 

@@ -1,0 +1,176 @@
+"""What a custom agent does not do again after a restart or a halt, and the steer that comes too late."""
+
+import anyio
+import pytest
+
+from supervisor import Agent, Supervisor, tool
+from supervisor._agents import lifecycle, steps
+from supervisor.stop import Turns
+from supervisor.testing import Scripted, call
+from tests.journal.kit import crash_image, until
+from tests.runtime.kit import ANSWER, assert_valid, supervising
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def no_backoff(monkeypatch):
+    monkeypatch.setattr(lifecycle, "FIRST_BACKOFF", 0.0)
+
+
+@pytest.fixture(params=["no journal", "journal"])
+def journal(request, tmp_path):
+    return tmp_path / "runs.db" if request.param == "journal" else None
+
+
+class Shop:
+    def __init__(self):
+        self.done, self.starts = [], 0
+
+    async def charge(self, order: str) -> dict:
+        self.done.append(order)
+        if order == "flaky" and self.done.count(order) == 1:
+            raise ConnectionError
+        if order == "slow":
+            await anyio.sleep_forever()
+        return {"order": order, "receipt": len(self.done)}
+
+    def agent(self, main, **settings):
+        async def counted(ctx):
+            self.starts += 1
+            return await main(ctx)
+
+        tools = [tool(self.charge, timeout_seconds=0.2), tool(self.charge, name="look", idempotent=True)]
+        return Agent("a", main=counted, tools=tools, **settings)
+
+    async def play(self, main, journal, restart="transient"):
+        async with Supervisor(journal=journal) as sup:
+            return await (await sup.launch(self.agent(main, restart=restart))).result()
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+async def test_a_restart_runs_only_what_is_idempotent_or_failed_again(shop, journal):
+    async def main(ctx):
+        made = [
+            ("charge", "tea"),
+            ("charge", "tea"),
+            ("look", "stock"),
+            ("charge", "flaky"),
+            ("charge", "slow"),
+        ]
+        results = [await ctx.call(name, order=order) for name, order in made]
+        assert shop.starts == 3
+        return [each.value and each.value["receipt"] for each in results]
+
+    assert (await shop.play(main, journal)).output == [1, 2, 8, 7, None]
+    assert shop.done == ["tea", "tea", "stock", "flaky", "slow", "stock", "flaky", "stock"]
+
+
+async def test_a_checkpoint_makes_the_same_call_a_new_one(shop, journal):
+    async def main(ctx):
+        for number in range(ctx.saved or 0, 3):
+            await ctx.call("charge", order="tea")
+            assert number != 1 or shop.starts == 2
+            await ctx.checkpoint(number + 1)
+
+    assert ((await shop.play(main, journal)).status, shop.done) == ("completed", ["tea"] * 3)
+
+
+async def test_a_new_message_makes_the_same_call_a_new_one(shop, journal):
+    async def main(ctx):
+        await ctx.call("charge", order="setup")
+        message = await ctx.receive()
+        await ctx.call("charge", order="tea")
+        assert message == "second"
+
+    async with Supervisor(journal=journal) as sup:
+        run = await sup.launch(shop.agent(main, restart="transient"))
+        await run.send("first")
+        await run.send("second")
+        assert ((await run.result()).status, shop.done) == ("completed", ["setup", "tea", "tea"])
+
+
+async def test_each_round_of_a_permanent_agent_is_new_work(shop, journal):
+    async def main(ctx):
+        await ctx.call("charge", order="tea")
+        if shop.starts == 2:
+            ctx.run.finish()
+
+    await shop.play(main, journal, "permanent")
+    assert shop.done == ["tea", "tea"]
+
+
+async def test_past_the_bound_an_old_call_is_known_only_to_have_run(shop, monkeypatch):
+    monkeypatch.setattr(steps, "KEPT_BYTES", 1000)
+
+    async def main(ctx):
+        results = [await ctx.call("charge", order=word * 20) for word in ("tea", "coffee", "milk", "jam")]
+        assert shop.starts == 2
+        return results
+
+    first, *_, last = (await shop.play(main, None)).output
+    assert ("no longer kept" in first.text, last.value["receipt"], len(shop.done)) == (True, 4, 4)
+
+
+@pytest.mark.parametrize("way", ["send", "steer", "resume"])
+async def test_a_reopened_halt_charges_nothing_twice(shop, path, way):
+    async def main(ctx):
+        paid = await ctx.call("charge", order="tea")
+        for number in range(2 if shop.starts == 1 else 1):
+            await ctx.generate(f"Write line {number} of the receipt.")
+        return paid.value
+
+    agent = shop.agent(main, provider="p0", stop=Turns(1))
+    async with supervising(Scripted(["One.", ANSWER]), journal=path) as sup:
+        run = await sup.launch(agent)
+        assert (await run.result()).status == "halted"
+        if way != "resume":
+            await getattr(run, way)("Please go on.")
+            result = await run.result()
+    if way == "resume":
+        async with supervising(Scripted([ANSWER]), journal=path) as sup:
+            [run] = await sup.resume(agent, run=run.id, message="Please go on.")
+            result = await run.result()
+    assert (result.output, shop.done) == ({"order": "tea", "receipt": 1}, ["tea"])
+
+
+@pytest.mark.parametrize(
+    ("finish", "output"),
+    [(lambda reply: reply.text, "Cats, then."), (lambda reply: len(reply.text), len(ANSWER))],
+)
+async def test_a_steer_during_the_last_reply_is_answered(shop, journal, finish, output):
+    async def main(ctx):
+        return finish(await ctx.answer())
+
+    model = Scripted([ANSWER, call("charge", order="cat"), "Cats, then."], chunk_seconds=0.005)
+    async with supervising(model, journal=journal) as sup:
+        run = await sup.launch(shop.agent(main, provider="p0"), "Tell me about the dog.")
+        async with run.stream() as items:
+            await anext(items)
+        await run.steer("Make it a cat.")
+        assert ((await run.result()).output, shop.starts, shop.done) == (output, 1, ["cat"])
+    assert model.requests[1].messages[-1].text == "Make it a cat."
+    assert_valid(model.requests[2].messages)
+
+
+async def test_a_crash_while_a_late_steer_is_answered_does_not_lose_it(path):
+    async def main(ctx):
+        reply = await ctx.answer()
+        if not resumed:
+            await ctx.run.steer("Make it a cat.")
+        return reply.text
+
+    async def wait() -> None:
+        await anyio.sleep_forever()
+
+    agent, resumed = Agent("a", provider="p0", main=main, tools=[wait]), False
+    async with supervising(Scripted([ANSWER, call("wait")]), journal=path, shutdown_seconds=0) as sup:
+        await until(await sup.launch(agent, "Tell me about the dog."), "turn_committed", 2)
+        image, resumed = crash_image(path), True
+    async with supervising(Scripted(["Cats, then."]), journal=image, shutdown_seconds=0) as sup:
+        [run] = await sup.resume(Agent("a", provider="p0", main=main))
+        assert (await run.result()).output == "Cats, then."
