@@ -25,7 +25,7 @@ from supervisor._turn.clock import loop_time
 from supervisor._turn.transcript import INTERRUPTED, STEERED
 from supervisor.detect._types import Committed
 from supervisor.errors import ConfigError, UsageError
-from supervisor.events import ToolFinished
+from supervisor.events import ToolFinished, ToolServerRestarted
 from supervisor.messages import Message, ToolCall, ToolResult
 from supervisor.tools._results import failure, interrupted
 from supervisor.tools._toolbox import Job
@@ -169,7 +169,7 @@ class Calls:
                 await permission.spend()
                 await self._session.recorder.commit()
                 started = loop_time()
-                return self._finish(await self._toolbox.run(call), record, started)
+                return self._finish(await self._toolbox.run(call, self._restarted), record, started)
         finally:
             control.count_calls(-1)
 
@@ -241,6 +241,9 @@ class Calls:
         self._session.intents.put(call, result)
         self._report(result, loop_time() - started)
         return strike
+
+    def _restarted(self, server: str, detail: str) -> None:
+        self._session.reporter.emit(ToolServerRestarted, server=server, detail=detail)
 
     def _report(self, result: ToolResult, seconds: float, *, unknown: bool = False) -> None:
         self._session.reporter.emit(

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from supervisor._agents.agent import Agent
 from supervisor._agents.lifecycle import Restart
+from supervisor._config.approval import adjust_served
 from supervisor._config.checklist import read_checklist
 from supervisor._config.delegation import build_order
 from supervisor._config.imports import import_callable
@@ -23,7 +24,6 @@ from supervisor.tools import MCP, Tool
 from supervisor.tools._toolbox import ToolEntry
 
 _RESTART_KEYS = ("restart", "max_restarts", "restart_seconds")
-_MCP_SETTINGS = " (an MCP server's tools are set in its [mcp.NAME] table)"
 
 
 class AgentEntry(Struct, frozen=True):
@@ -85,8 +85,13 @@ def read_agents(
         equipment += (servers[server] for server in agent.mcp)
         built[name] = _build(name, agent, equipment, policies.get(name), folder, workplace)
 
-    for name in tools:
-        check_tools([name], known, key("tools", name), _MCP_SETTINGS if servers else "")
+    in_use = {server: servers[server] for agent in agents.values() for server in agent.mcp}
+    equipped = [
+        agent for agent in agents.values() if agent.tools or agent.agents or agent.workspace or agent.mcp
+    ]
+    common = [server for server in in_use if all(server in agent.mcp for agent in equipped)]
+    for name, settings in tools.items():
+        adjust_served(name, settings, in_use, known, common, folder)
     # A custom agent's children may have other tools, and a server's are not known until it starts.
     if not any(agent.main or agent.mcp for agent in agents.values()):
         if not serves:

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from supervisor._config.approval import APPROVAL_KEYS, read_approval, with_approvals_read
 from supervisor._config.imports import import_callable
 from supervisor._config.tables import Table, beside, check_keys, key, suggest, under
 from supervisor.errors import ConfigError
 from supervisor.tools import MCP, Tool, workspace
-from supervisor.tools._approval import Approval, ApprovalRule
-from supervisor.tools._signature import signature_of
-from supervisor.tools._tool import as_tool, with_settings
+from supervisor.tools._tool import as_tool
+from supervisor.tools._toolbox import with_checked_settings
 
-TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars", "approval", "approval_seconds")
+TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars", *APPROVAL_KEYS)
 
 
 def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:
@@ -28,21 +28,11 @@ def adjusted(tool: Tool[..., Any], settings: dict[str, Table], folder: Path) -> 
     where = key("tools", tool.name)
     changes = dict(settings.get(tool.name, {}))
     if "approval" in changes:
-        changes["approval"] = _read_approval(changes["approval"], folder, f"{where}.approval")
+        changes["approval"] = read_approval(changes["approval"], folder, f"{where}.approval")
         if changes["approval"] is False:
             changes.setdefault("approval_seconds", None)
     with under(where):
-        if callable(changes.get("approval")):  # An agent checks this too, but its error names another key.
-            ApprovalRule(changes["approval"], None, signature_of(tool.function).names)
-        return with_settings(tool, changes)
-
-
-def _read_approval(given: object, folder: Path, where: str) -> Approval:
-    if isinstance(given, bool):
-        return given
-    if isinstance(given, str) and ":" in given:
-        return import_callable(given, folder, where)
-    raise ConfigError(f'{where}: {given!r:.80} is not valid; use true, false or "module:function"')
+        return with_checked_settings(tool, changes)
 
 
 def read_workspace(given: str | Table | None, folder: Path, where: str) -> tuple[Path, list[Tool[..., Any]]]:
@@ -55,6 +45,7 @@ def read_workspace(given: str | Table | None, folder: Path, where: str) -> tuple
     if "folder" not in table:
         raise ConfigError(f'{place}: missing; add it, as in folder = "."')
     root = beside(folder, table["folder"], place, existing=True)
+    table = with_approvals_read(table, folder, where)
     with under(where):
         return root, workspace(**table | {"folder": root})
 
@@ -63,8 +54,8 @@ def read_servers(tables: dict[str, Table], folder: Path) -> dict[str, MCP]:
     servers = {}
     for name, table in tables.items():
         where = key("mcp", name)
-        arguments: Table = {"name": name, **table}
         check_keys(table, inspect.signature(MCP).parameters, where)
+        arguments: Table = {"name": name, **with_approvals_read(table, folder, where)}
         if "command" in table:
             arguments["cwd"] = beside(folder, table.get("cwd", "."), key(where, "cwd"), existing=True)
         with under(where):
@@ -72,9 +63,7 @@ def read_servers(tables: dict[str, Table], folder: Path) -> dict[str, MCP]:
     return servers
 
 
-def check_tools(names: Iterable[str], known: Collection[str], where: str, otherwise: str = "") -> None:
+def check_tools(names: Iterable[str], known: Collection[str], where: str) -> None:
     for name in names:
         if name not in known:
-            raise ConfigError(
-                f"{where}: no agent has a tool named {name!r}; {suggest(name, known)}{otherwise}"
-            )
+            raise ConfigError(f"{where}: no agent has a tool named {name!r}; {suggest(name, known)}")

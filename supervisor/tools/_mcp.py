@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from supervisor._validation import at_least, positive
 from supervisor.errors import ConfigError
+from supervisor.tools._approval_by_name import ApprovalByName, ApprovalChoice
 from supervisor.tools._mcp_settings import Address, Command, Settings, tool_names, unused
 from supervisor.tools._tool import MAX_RESULT_CHARS, MIN_RESULT_CHARS, TIMEOUT_SECONDS
 
@@ -19,6 +20,10 @@ class MCP:
     `only`, `idempotent` and `poll` hold the server's own names for its tools. The model sees each name
     after `prefix`. A call that the server's death interrupts is sent again only if it is `idempotent`.
     `timeout_seconds` and `max_result_chars` limit each call, and `start_seconds` limits each start.
+
+    `approval` is True for all of the tools, a list of the server's own names, or a mapping from each name to
+    True or a function of the arguments. Such a call waits for a person for up to `approval_seconds`, and is
+    never sent twice.
     """
 
     def __init__(
@@ -39,6 +44,8 @@ class MCP:
         timeout_seconds: float = TIMEOUT_SECONDS,
         max_result_chars: int = MAX_RESULT_CHARS,
         start_seconds: float = 60.0,
+        approval: ApprovalChoice = False,
+        approval_seconds: float | None = None,
     ) -> None:
         target: Command | Address
         if command is not None and url is not None:
@@ -54,6 +61,8 @@ class MCP:
         chosen = None if only is None else tool_names("only", only)
         if chosen == ():
             raise ConfigError("only: it is empty; name some tools, or leave it out to get them all")
+        approvals = ApprovalByName(approval, approval_seconds)
+        tool_names("approval", list(approvals.named), chosen)
         settings = Settings(
             target=target,
             name=target.name if name is None else name,
@@ -61,6 +70,7 @@ class MCP:
             prefix=prefix,
             idempotent=tool_names("idempotent", idempotent, chosen),
             poll=tool_names("poll", poll, chosen),
+            approval=approvals,
             timeout_seconds=positive("timeout_seconds", timeout_seconds),
             max_result_chars=at_least(MIN_RESULT_CHARS, "max_result_chars", max_result_chars),
             start_seconds=positive("start_seconds", start_seconds),

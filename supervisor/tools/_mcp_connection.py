@@ -23,6 +23,7 @@ from supervisor.tools._mcp_stdio import MAX_MESSAGE_BYTES, Child
 
 _MAX_PAGES = 1_000
 _CLOSED = "the connection was closed"
+_ENDED = "it was closed"
 _GATEWAY_STATUSES = {502, 503, 504}  # A gateway answers so for a server that died behind it.
 
 # The client hides HTTP statuses, but sends each request in a copy of its caller's context.
@@ -52,7 +53,8 @@ class Connection:
         self._settled = asyncio.Event()
         self._client: Client | None = None
         self._tools: list[types.Tool] = []
-        self._cause = "it was closed"
+        self._cause = _ENDED
+        self._given_up: str | None = None
         self._users = self._calls = 0
         self.served = False
         """Whether it has answered a call."""
@@ -63,6 +65,18 @@ class Connection:
             name=settings.label,
             context=contextvars.Context(),
         )
+
+    @property
+    def has_started(self) -> bool:
+        return self._client is not None
+
+    @property
+    def fate(self) -> str:
+        """How it was lost, in one line. It leaves out stderr, which may hold secrets unknown here."""
+        cause = self._given_up or self._cause
+        if cause in (_CLOSED, _ENDED):
+            return (self._child and self._child.fate) or _CLOSED
+        return cause
 
     async def ready(self) -> list[types.Tool]:
         """The server's tools. Raises `NotSent` if it did not start."""
@@ -178,6 +192,7 @@ class Connection:
             self._scope.cancel()
 
     async def _give_up(self, cause: str) -> str:
+        self._given_up = self._given_up or cause
         self._retire()
         if self._child:
             self.close()

@@ -1,6 +1,7 @@
 """Keeping a server available: one connection after another, with waits between those that fail."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -23,6 +24,8 @@ class Link:
         self._current: Connection | None = previous._current if previous else None
         self._open: set[Connection] = previous._open if previous else set()
         self._failures = -1 if self._current else 0  # Being closed is no failure.
+        self._lost: Connection | None = None
+        """The last one that worked, until a caller has been told that another took its place."""
         self.holders: set[object] = set()
         self.started = False
         self.closed = False
@@ -35,6 +38,8 @@ class Link:
         if last is not None:
             if last.retired_at is None:
                 return last
+            if self.started and last.has_started:
+                self._lost = last
             self._failures = min(self._failures, 0) if last.served else self._failures
             wait = _BACKOFF_SECONDS[min(max(self._failures, 0), len(_BACKOFF_SECONDS) - 1)]
             delay = max(0.0, last.retired_at + wait - anyio.current_time())
@@ -44,15 +49,20 @@ class Link:
         new.task.add_done_callback(lambda _: self._open.discard(new))
         return new
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Get a call to the server, trying for `start_seconds`. Only an idempotent one goes twice."""
+    async def call(
+        self, name: str, arguments: dict[str, Any], *, may_repeat: bool, on_restart: Callable[[str], object]
+    ) -> types.CallToolResult:
+        """Get a call to the server, trying for `start_seconds`. Only one that `may_repeat` goes twice.
+
+        The first call to reach a server that is back after a loss tells `on_restart` how it was lost.
+        """
         try:
-            return await self._deliver(name, arguments)
+            return await self._deliver(name, arguments, on_restart)
         except Lost as lost:
-            if name not in self._settings.idempotent:
+            if not may_repeat:
                 raise
             try:
-                return await self._deliver(name, arguments)
+                return await self._deliver(name, arguments, on_restart)
             except NotSent as error:
                 raise Lost(f"{lost}\nIt could not be sent again. {error}") from None
 
@@ -65,11 +75,17 @@ class Link:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([connection.task for connection in self._open])
 
-    async def _deliver(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def _deliver(
+        self, name: str, arguments: dict[str, Any], on_restart: Callable[[str], object]
+    ) -> types.CallToolResult:
         deadline = None
         while True:
             try:
-                return await self.connection().call(name, arguments)
+                await (connection := self.connection()).ready()
+                if (lost := self._lost) and lost is not connection:
+                    self._lost = None
+                    on_restart(lost.fate)
+                return await connection.call(name, arguments)
             except NotSent:
                 if deadline is None:
                     deadline = anyio.current_time() + self._settings.start_seconds

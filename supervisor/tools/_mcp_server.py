@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from mcp import types
 
@@ -14,6 +15,9 @@ from supervisor._wire.schemas import with_plain_root
 from supervisor._wire.text import json_object
 from supervisor.errors import ConfigError, describe
 from supervisor.messages import Image, ToolCall, ToolResult, ToolSchema
+from supervisor.tools._approval import Approval, ApprovalRule
+from supervisor.tools._approval_by_name import about
+from supervisor.tools._mcp_approval import Override, ServedRule
 from supervisor.tools._mcp_connection import Connection, Lost, NotSent, Refused
 from supervisor.tools._mcp_link import Link
 from supervisor.tools._mcp_settings import Settings
@@ -30,12 +34,42 @@ class Server:
         self._settings = settings
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._names: dict[str, str] | None = None
+        self._rules: dict[str, ApprovalRule] = {}
+        self._approvals = {
+            _safe_name(settings.prefix, n): each for n, each in settings.approval.named.items()
+        }
+        self._overrides: dict[str, Override] = {}
         self.label = settings.label
+        self.prefix = settings.prefix
         self.keys = settings.target.keys
         self.polls = tuple(_safe_name(settings.prefix, name) for name in settings.poll)
         self.idempotent = frozenset(_safe_name(settings.prefix, name) for name in settings.idempotent)
         self.schemas: tuple[ToolSchema, ...] = ()
         """From the first list that the server gave. A later one would spoil the providers' prompt caches."""
+
+    def may_offer(self, name: str) -> bool:
+        """Whether the model could get a tool of this name, as far as the settings tell."""
+        if only := self._settings.only:
+            return any(_safe_name(self.prefix, each) == name for each in only)
+        return name.startswith(self.prefix)
+
+    def override(
+        self, name: str, approval: Approval | None, seconds: float | None, *, expected: bool
+    ) -> None:
+        """Before the first start, replace the approval of the tool that the model sees as `name`."""
+        self._overrides[name] = Override(approval, seconds, expected)
+        if approval is not None:
+            self._approvals[name] = approval
+
+    def may_need_approval(self, name: str) -> bool:
+        return self._approval(name) is not False
+
+    async def screen(self, call: ToolCall) -> ApprovalRule | ToolResult | None:
+        """As `Toolbox.screen`, for a tool that `may_need_approval`."""
+        if isinstance(arguments := self._arguments(call), ToolResult):
+            return arguments
+        rule = self._rules[call.name]
+        return rule if await rule.applies(arguments) else None
 
     def start(self, holder: object) -> Callable[[], Awaitable[None]]:
         """Begin to connect, and give a function that waits until `schemas` is complete."""
@@ -48,18 +82,22 @@ class Server:
             if not link.holders:
                 await link.close()
 
-    async def run(self, holder: object, call: ToolCall) -> ToolResult:
+    async def run(
+        self, holder: object, call: ToolCall, on_restart: Callable[[str, str], object] | None
+    ) -> ToolResult:
         """Run a call to one of `schemas`. Only the caller's own cancellation is raised."""
         assert self._names is not None
         settings = self._settings
 
-        def failed(text: str) -> ToolResult:
-            return failure(call, settings.scrub(text), settings.max_result_chars)
-
-        arguments = {} if call.arguments.strip() in ("", "null") else json_object(call.arguments)
-        if arguments is None:
-            return failed(f"Invalid arguments, so {call.name} did not run: they must be one JSON object.")
-        send = functools.partial(self._hold(holder).call, self._names[call.name], arguments)
+        if isinstance(arguments := self._arguments(call), ToolResult):
+            return arguments
+        send = functools.partial(
+            self._hold(holder).call,
+            self._names[call.name],
+            arguments,
+            may_repeat=call.name in self.idempotent and not self.may_need_approval(call.name),
+            on_restart=lambda how: on_restart and on_restart(settings.name, how),
+        )
         outcome = await run_within(settings.timeout_seconds, send, call.name)
         if outcome is None:
             return timed_out(call, settings.timeout_seconds, settings.max_result_chars)
@@ -67,7 +105,7 @@ class Server:
             why = settings.scrub(f"{self.label} was lost during the call: {outcome.error}")
             return lost(call, settings.max_result_chars, why)
         if outcome.error is not None:
-            return failed(self._explain(call.name, outcome.error))
+            return self._failure(call, self._explain(call.name, outcome.error))
         result: types.CallToolResult = outcome.value
         text, images = _read(result)
         value = text if result.structured_content is None else result.structured_content
@@ -75,6 +113,17 @@ class Server:
             text, value = settings.scrub(text) or f"{call.name} failed, and gave no reason.", None
         text = fit(text, settings.max_result_chars)
         return ToolResult(call, text, is_error=result.is_error, images=images, value=value)
+
+    def _arguments(self, call: ToolCall) -> dict[str, Any] | ToolResult:
+        arguments = {} if call.arguments.strip() in ("", "null") else json_object(call.arguments)
+        if arguments is None:
+            return self._failure(
+                call, f"Invalid arguments, so {call.name} did not run: they must be one JSON object."
+            )
+        return arguments
+
+    def _failure(self, call: ToolCall, text: str) -> ToolResult:
+        return failure(call, self._settings.scrub(text), self._settings.max_result_chars)
 
     def _explain(self, name: str, error: BaseException) -> str:
         if isinstance(error, NotSent):
@@ -101,7 +150,12 @@ class Server:
 
     def _adopt(self, tools: dict[str, types.Tool]) -> None:
         settings = self._settings
-        lists = {"only": settings.only or (), "idempotent": settings.idempotent, "poll": settings.poll}
+        lists = {
+            "only": settings.only or (),
+            "idempotent": settings.idempotent,
+            "poll": settings.poll,
+            "approval": tuple(settings.approval.named),
+        }
         for key, listed in lists.items():
             for name in listed:
                 if name not in tools:
@@ -116,8 +170,37 @@ class Server:
                     "leave one out"
                 )
             names[safe] = name
+        for safe, override in self._overrides.items():
+            if override.expected and safe not in names:
+                offer = ", ".join(map(repr, names)) or "none"
+                raise ConfigError(
+                    f"tools.{safe}: {self.label} gives the model no tool of that name; it gives {offer}"
+                )
+        rules = {safe: self._rule(safe, tools[name]) for safe, name in names.items()}
+        self._rules = {safe: rule for safe, rule in rules.items() if rule}
         self.schemas = tuple(_schema_of(safe, tools[name]) for safe, name in names.items())
         self._names = names
+
+    def _approval(self, safe: str) -> Approval:
+        return self._approvals.get(safe, self._settings.approval.default)
+
+    def _rule(self, safe: str, tool: types.Tool) -> ApprovalRule | None:
+        override = self._overrides.get(safe, Override(None, None, False))
+        if (approval := self._approval(safe)) is False:
+            if override.seconds is not None:
+                raise ConfigError(
+                    f"tools.{safe}.approval_seconds: no call to {self.label} waits for approval; "
+                    "set approval too"
+                )
+            return None
+        try:
+            return ServedRule(
+                approval, override.seconds or self._settings.approval.seconds, tool.input_schema
+            )
+        except ConfigError as error:
+            if override.approval is None:
+                raise ConfigError(f"{about(tool.name, error)} ({self.label})") from None
+            raise ConfigError(f"tools.{safe}.{error} ({self.label})") from None
 
 
 def _safe_name(prefix: str, name: str) -> str:

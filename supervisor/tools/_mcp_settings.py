@@ -10,6 +10,7 @@ from supervisor._secrets import SHORTEST_PASSWORD, looks_like_a_key
 from supervisor._validation import VARIABLE_NAME, http_headers, http_url, read_variable
 from supervisor._wire.faults import LONG_SECRET, hide
 from supervisor.errors import ConfigError
+from supervisor.tools._approval_by_name import ApprovalByName
 
 _SESSION_HEADERS = ("mcp-session-id", "mcp-protocol-version")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth", re.IGNORECASE)
@@ -74,6 +75,7 @@ class Settings:
     prefix: str
     idempotent: tuple[str, ...]
     poll: tuple[str, ...]
+    approval: ApprovalByName
     timeout_seconds: float
     max_result_chars: int
     start_seconds: float

@@ -2,8 +2,11 @@
 
 import asyncio
 import functools
+import json
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -18,7 +21,7 @@ from supervisor.tools._mcp import MCP
 from supervisor.tools._results import failure, fit, render, timed_out
 from supervisor.tools._running import run_within
 from supervisor.tools._signature import BadArguments, Signature, signature_of
-from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool
+from supervisor.tools._tool import MAX_RESULT_CHARS, Tool, as_tool, with_settings
 
 if TYPE_CHECKING:
     from supervisor.tools._mcp_server import Server
@@ -115,12 +118,21 @@ class Toolbox:
                 await asyncio.gather(*(server.release(self) for server in self._servers))
 
     def may_need_approval(self, name: str) -> bool:
-        return name in self._rules
+        return name in self._rules or any(server.may_need_approval(name) for server in self._serving(name))
 
     async def screen(self, call: ToolCall) -> ApprovalRule | ToolResult | None:
         """Return the rule by which a call needs approval, or its error if it is not worth asking about."""
-        if (rule := self._rules.get(call.name)) is None:
+        if not self.may_need_approval(call.name):
             return None
+        if (
+            twice := _repeated_key(call.arguments)
+        ) is not None:  # A person might read the one that is ignored.
+            text = f"Invalid arguments, so {call.name} did not run: {twice[:100]!r} is given twice."
+            return failure(call, text, MAX_RESULT_CHARS)
+        if call.name in self._served:
+            return await self._served[call.name].screen(call)
+        if (rule := self._rules.get(call.name)) is None:
+            return self._no_such_tool(call)
         if isinstance(bound := self._bind(call), ToolResult):
             return bound
         return rule if await rule.applies(self._tools[call.name][1].by_name(*bound)) else None
@@ -140,11 +152,15 @@ class Toolbox:
             return False
         if name in self._tools:
             return self._tools[name][0].idempotent
-        servers = [self._served[name]] if name in self._served else self._servers
-        return any(name in server.idempotent for server in servers)
+        return any(name in server.idempotent for server in self._serving(name))
 
-    async def run(self, call: ToolCall) -> ToolResult:
-        """Run one call. Any failure is an error result; only the caller's own cancellation is raised."""
+    async def run(self, call: ToolCall, on_restart: Callable[[str, str], object] | None = None) -> ToolResult:
+        """Run one call. Any failure is an error result; only the caller's own cancellation is raised.
+
+        If the call brings a lost server back, `on_restart` gets the server's name and how it was lost.
+        """
+        if call.name in self._served:
+            return await self._served[call.name].run(self, call, on_restart)
         progress = threading.Event()
         token = _progress.set(progress)
         try:
@@ -154,12 +170,8 @@ class Toolbox:
         return replace(result, progressed=progress.is_set())
 
     async def _run(self, call: ToolCall) -> ToolResult:
-        if call.name in self._served:
-            return await self._served[call.name].run(self, call)
         if call.name not in self._tools:
-            names = ", ".join(schema.name for schema in self.schemas)
-            offer = f"The tools are: {names}." if names else "There are no tools."
-            return failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
+            return self._no_such_tool(call)
         if isinstance(arguments := self._bind(call), ToolResult):
             return arguments
         tool, (args, kwargs) = self._tools[call.name][0], arguments
@@ -176,6 +188,17 @@ class Toolbox:
             return failure(call, f"{tool.name} ran, but its result is unreadable: {describe(error)}", limit)
         return ToolResult(call, fit(text, limit), images=images, value=outcome.value)
 
+    def _serving(self, name: str) -> Sequence["Server"]:
+        """The server that has this tool, or before `prepare` all that might."""
+        if name in self._tools:
+            return ()
+        return [self._served[name]] if name in self._served else self._servers
+
+    def _no_such_tool(self, call: ToolCall) -> ToolResult:
+        names = ", ".join(schema.name for schema in self.schemas)
+        offer = f"The tools are: {names}." if names else "There are no tools."
+        return failure(call, f"There is no tool named {call.name[:100]!r}. {offer}", MAX_RESULT_CHARS)
+
     def _bind(self, call: ToolCall) -> tuple[list[Any], dict[str, Any]] | ToolResult:
         tool, signature = self._tools[call.name]
         try:
@@ -187,9 +210,28 @@ class Toolbox:
             return failure(call, text, tool.max_result_chars)
 
 
+def with_checked_settings(tool: Tool[..., Any], changes: dict[str, Any]) -> Tool[..., Any]:
+    """Copy a tool, and check a new approval function at once, so that its error names the right setting."""
+    changed = with_settings(tool, changes)
+    if callable(changes.get("approval")):
+        ApprovalRule(changed.approval, None, signature_of(changed.function).names)
+    return changed
+
+
 def _schema(tool: Tool[..., Any], signature: Signature) -> ToolSchema:
     description = signature.description if tool.description is None else tool.description
     return ToolSchema(tool.name, description, signature.schema)
+
+
+def _repeated_key(arguments: str) -> str | None:
+    repeated: list[str] = []
+
+    def inspect(pairs: list[tuple[str, Any]]) -> None:
+        repeated.extend(key for key, times in Counter(key for key, _ in pairs).items() if times > 1)
+
+    with suppress(ValueError, RecursionError):  # The tool's own reading says what is wrong.
+        json.loads(arguments, object_pairs_hook=inspect, parse_int=str)
+    return repeated[0] if repeated else None
 
 
 def _flatten(entries: Iterable[Any]) -> Iterator[Any]:

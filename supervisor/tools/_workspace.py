@@ -7,7 +7,9 @@ from typing import Any
 
 from supervisor._validation import at_least, boolean, positive
 from supervisor.errors import ConfigError
+from supervisor.tools._approval_by_name import ApprovalByName, ApprovalChoice, about
 from supervisor.tools._tool import Tool
+from supervisor.tools._toolbox import with_checked_settings
 from supervisor.tools._workspace_files import Files
 from supervisor.tools._workspace_processes import NOTE_CHARS, Processes
 
@@ -23,12 +25,17 @@ def workspace(
     pass_env: Sequence[str] = (),
     max_output_chars: int = 30_000,
     max_file_bytes: int = 10_000_000,
+    approval: ApprovalChoice = False,
+    approval_seconds: float | None = None,
 ) -> list[Tool[..., Any]]:
     """`read_file`, `write_file`, `edit_file`, `search` and, unless `commands` is false, `run_command`.
 
     The file tools stay inside `folder`. `run_command` is not a sandbox: it can do whatever this process
     can. Each command has `timeout_seconds`, and inherits no variable that looks like a secret unless
     `pass_env` names it.
+
+    `approval` is True for all of the tools, a list of their names, or a mapping from each name to True or a
+    function of the arguments. Such a call waits for a person for up to `approval_seconds`.
     """
     if os.name != "posix":
         raise ConfigError("workspace: it needs a POSIX system; use Linux, macOS or WSL")
@@ -41,6 +48,7 @@ def workspace(
         raise ConfigError("pass_env: it is not a list of names; give one such as ['GITHUB_TOKEN']")
     at_least(_LEAST_SIZE, "max_output_chars", max_output_chars)
     at_least(_LEAST_SIZE, "max_file_bytes", max_file_bytes)
+    approvals = ApprovalByName(approval, approval_seconds)
 
     root = Path(path).resolve()
     files = Files(root, max_file_bytes, max_output_chars)
@@ -55,4 +63,19 @@ def workspace(
     if commands:
         seconds = timeout_seconds + _SPARE_SECONDS
         tools.append(Tool(processes.run_command, timeout_seconds=seconds, max_result_chars=chars))
-    return tools
+    names = [tool.name for tool in tools]
+    for name in approvals.named:
+        if name not in names:
+            raise ConfigError(
+                f"approval: the workspace has no tool {name!r}; use some of: {', '.join(names)}"
+            )
+    return [_with_approval(tool, approvals) for tool in tools]
+
+
+def _with_approval(tool: Tool[..., Any], approvals: ApprovalByName) -> Tool[..., Any]:
+    if (approval := approvals.named.get(tool.name, approvals.default)) is False:
+        return tool
+    try:
+        return with_checked_settings(tool, {"approval": approval, "approval_seconds": approvals.seconds})
+    except ConfigError as error:
+        raise about(tool.name, error) from None

@@ -13,6 +13,7 @@ GOOD = CONFIG.format(url="http://127.0.0.1:8080/v1")
 BIG = '[providers.big]\nkind = "anthropic"\nmodel = "big"\nbase_url = "http://127.0.0.1:8081"\n'
 TOOLS = GOOD + 'tools = ["mine:status"]\n'
 TEAM = GOOD + 'agents = ["helper"]\n[agents.helper]\nprovider = "small"\n'
+SERVED = GOOD + 'mcp = ["files"]\n[mcp.files]\ncommand = ["x"]\n'
 CONFIGS = Path(__file__).parents[2] / "configs"
 FILES = {
     "mine.py": "LIMIT = 3\ndef status(job: str): ...\ndef spread(*a): ...\nasync def main(ctx): ...\n",
@@ -97,7 +98,41 @@ BAD = [
     (GOOD + '[mcp.files]\ncommand = "python x.py"', "mcp.files.command", '["python", "server.py"]'),
     (GOOD + '[mcp.files]\ncommands = ["x"]', "mcp.files.commands", "did you mean 'command'?"),
     (GOOD + '[mcp.files]\ncommand = ["x"]\ncwd = "nowhere"', "mcp.files.cwd", "there is no folder"),
-    (GOOD + '[mcp.files]\ncommand = ["x"]\n[tools.read]\npoll = true', "tools.read", "[mcp.NAME]"),
+    (SERVED + "[tools.read]\npoll = true", "tools.read", "put its settings in [mcp.files]"),
+    (SERVED + 'approval = "read"', "mcp.files.approval", 'use true, ["a_tool"] or {'),
+    (SERVED + "approval = [1]", "mcp.files.approval", "a list of the tools' names"),
+    (SERVED + 'approval = { read = "mine:statu" }', "mcp.files.approval.read", "did you mean 'status'?"),
+    (SERVED + "approval = { fs.read = true }", "mcp.files.approval.fs", 'in quotes, as "fs.read"'),
+    (SERVED + 'only = ["a"]\napproval = ["b"]', "mcp.files.approval", "'b' is not in only"),
+    (SERVED + "approval_seconds = 5", "mcp.files.approval_seconds", "set approval too"),
+    (SERVED + 'prefix = "fs_"\n[tools.read]\napproval = true', "tools.read", "add the server's prefix"),
+    (SERVED + '[tools.read]\napproval = "yes"', "tools.read.approval", "use true, false"),
+    (
+        SERVED + "[tools.read]\napproval = true\napproval_seconds = 0",
+        "tools.read.approval_seconds",
+        "above 0",
+    ),
+    (
+        SERVED.replace('["files"]', '["files", "db"]')
+        + '[mcp.db]\ncommand = ["y"]\n[tools.drop]\napproval = true',
+        "tools.drop",
+        'put approval = ["drop"] in [mcp.files] or [mcp.db] instead',
+    ),
+    (  # The other agent would make its calls before the server could show the name to be wrong.
+        SERVED + '[agents.b]\nmain = "mine:main"\ntools = ["mine:status"]\n[tools.statu]\napproval = true',
+        "tools.statu",
+        """did you mean 'status'? Or, if it is an MCP server's tool, put approval = ["statu"] in""",
+    ),
+    (
+        GOOD + 'workspace = { folder = ".", approval = ["run"] }',
+        "agents.fixer.workspace.approval",
+        "run_command",
+    ),
+    (
+        GOOD + 'workspace = { folder = ".", approval.search = "mine:status" }',
+        "agents.fixer.workspace.approval.search",
+        "the function takes 'job'",
+    ),
     (TOOLS + '[tools.status]\nidempotent = "yes"', "tools.status.idempotent", "true or false"),
     (
         TOOLS + '[tools.status]\napproval = "true"',
