@@ -31,7 +31,14 @@ FaultKind = Literal[
 ]
 
 HaltReason = Literal[
-    "loop", "max_turns", "max_tokens", "max_cost", "max_time", "stop_condition", "monitor_failed"
+    "loop",
+    "max_turns",
+    "max_tokens",
+    "max_cost",
+    "max_time",
+    "stop_condition",
+    "monitor_failed",
+    "invalid_output",
 ]
 
 

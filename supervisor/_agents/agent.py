@@ -8,6 +8,8 @@ import anyio
 from supervisor._agents.completion import finish_task
 from supervisor._agents.context import Context
 from supervisor._agents.lifecycle import Restart, Restarts
+from supervisor._agents.outcome import OutputT
+from supervisor._agents.output_type import OutputType
 from supervisor._agents.spec import AgentSpec, choose_policy
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop
@@ -18,7 +20,7 @@ from supervisor.policy import Policy, Preset
 from supervisor.tools._toolbox import Toolbox, ToolEntry
 
 
-class Agent(AgentSpec):
+class Agent(AgentSpec[OutputT]):
     """What to run. One `Agent` may be launched any number of times.
 
     Without `main` it is the built-in loop: generate, run the tools that were called, and repeat until a
@@ -28,6 +30,10 @@ class Agent(AgentSpec):
     `policy` replaces the parent's or the supervisor's, and `preset` replaces that policy's preset.
     `options` are laid over those of whichever provider answers. `stop` bounds the run and its children, and
     its answer counts only once it passes the `checklist`.
+
+    With an `output_type`, the output is a value of that type: a dataclass, a msgspec struct, a TypedDict or a
+    Pydantic model, or a list or union of them. For a JSON schema, given as a dict, it is plain data. An
+    answer that does not fit goes back to the model with the error.
 
     Another `Agent` among the `tools` is launched as a child for each call. `description` tells a model what
     this one is for, when it is such a tool.
@@ -44,6 +50,7 @@ class Agent(AgentSpec):
         instructions: str | None = None,
         description: str | None = None,
         tools: Sequence[ToolEntry] = (),
+        output_type: type[OutputT] | object = None,
         main: Callable[[Context], Awaitable[Any]] | None = None,
         interactive: bool = False,
         preset: Preset | None = None,
@@ -82,6 +89,8 @@ class Agent(AgentSpec):
         self.options = check_options(options)
         self.detectors = check_detectors(detectors)
         self.stop = check_stop(stop)
+        self.output_type = output_type
+        self._output_type = None if output_type is None else OutputType(output_type)
         self._restarts = Restarts(restart, max_restarts, restart_seconds)
         self._checklist = Checklist(checklist)
         # A model that has no other tool may not be able to call one.

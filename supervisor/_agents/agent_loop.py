@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import anyio.lowlevel
 
 from supervisor._agents.calls import Calls
+from supervisor._agents.completion import Misfit, with_typed_finish
 from supervisor._agents.mailbox import Envelope
-from supervisor._agents.outcome import as_text
+from supervisor._agents.outcome import NoOutput, as_text
+from supervisor._agents.output_type import Answer, Invalid, OutputType
 from supervisor._agents.prompts import as_prompt
 from supervisor._agents.state import RunState
 from supervisor._guard.silence import follows_results
@@ -17,6 +19,7 @@ from supervisor._journal.records import Packed
 from supervisor._turn.output import Sink
 from supervisor._turn.requests import TranscriptRequests
 from supervisor._turn.turn import SupervisedTurn
+from supervisor.checks._checklist import Unmet
 from supervisor.errors import ConfigError
 from supervisor.messages import Message
 
@@ -35,10 +38,12 @@ class AgentLoop:
         """Those of the context's calls in progress, which `close` cancels."""
         self._work = anyio.CancelScope()
         """The scope of the current call of the agent's code, which a `Mentions` stop condition cancels."""
+        self._concluding = False
+        """A `Mentions` stop condition was met, and only an answer of the output type is still wanted."""
 
     async def run_until_accepted(self, main: Callable[[], Awaitable[Any]] | None) -> Any:
-        """Return the agent's output once it has passed the checklist."""
-        run = self._run
+        """Return the agent's output once it has the output type, and has passed the checklist."""
+        run, kind = self._run, self._run.agent._output_type
         await run.completion.begin()
         await run.session.replay_evidence()
         while True:
@@ -51,13 +56,23 @@ class AgentLoop:
             await anyio.lowlevel.checkpoint_if_cancelled()
             if main is None and run.completion.stage == "idle":
                 return run.completion.output
-            if self._work.cancel_called:
+            if mentioned := self._work.cancel_called:
                 output = self._last_reply()
-            while await self._passes(as_text(output) or ""):
+            while True:
+                answer: Answer | Misfit = Answer(as_text(output) or "", output)
+                if kind and main:
+                    output, answer = await self._conform(output, kind)
+                elif kind:
+                    answer = run.completion.read(output or "")
+                    self._concluding = isinstance(answer, Misfit)
+                if not (accepted := await self._passes(answer)):
+                    break
                 recalled = run.steps.recall(_LATE_STEER)
                 steered = run.mailbox.steered and self._last_reply() is not None
-                if not (recalled or steered) or self._work.cancel_called:
-                    return output
+                if not (recalled or steered) or mentioned or self._work.cancel_called:
+                    if kind:
+                        run.completion.accept(accepted)
+                    return accepted.value
                 output = await self._answer_late_steer(output, recalled[1].outcome if recalled else None)
 
     def close(self) -> None:
@@ -68,17 +83,19 @@ class AgentLoop:
 
     async def take_turn(self) -> Message:
         """Return the model's committed reply. A turn that a halt pauses starts again after the pause."""
-        run = self._run
+        run, kind = self._run, self._run.agent._output_type
         while True:
+            tools = run.agent._toolbox.schemas
             requests = TranscriptRequests(
                 self._session,
-                run.agent._toolbox.schemas,
+                with_typed_finish(tools, kind) if kind and run.agent._finishes_by_tool else tools,
                 run.settings.options,
                 before=self._before_attempt,
                 is_overdue=lambda: bool(run.control.held_by) or run.mailbox.steered,
             )
-            # An answer that was rejected may be given again, and the checklist judges that.
-            may_repeat = bool(run.completion.missing)
+            # An answer that was rejected may be given again, and the checklist judges that. Different
+            # questions often have the same typed answer.
+            may_repeat = bool(run.completion.missing or (kind and not run.agent.main))
             sink = Sink(run.items.publish)
             turn = SupervisedTurn(
                 self._session,
@@ -101,6 +118,8 @@ class AgentLoop:
                 await self.calls.close_batch()
             self._run.completion.stage = "working"
             await session.add_prompt(message, envelope.source)
+            if session.guard.state.person_asked:
+                self._run.completion.invalid_answers = 0
 
     async def receive(
         self, wanted: Callable[[Envelope], bool], kind: Any = object, timeout: float | None = None
@@ -120,7 +139,7 @@ class AgentLoop:
                 run.control.set_waiting(False)
         return envelope
 
-    async def _built_in(self) -> str | None:
+    async def _built_in(self) -> Any:
         """Answer each message in turn. Those that come during the work join the history between its steps.
 
         All that this loop knows is in its run, so it can be started again at any point.
@@ -137,8 +156,13 @@ class AgentLoop:
                 if not (await self.take_turn()).tool_calls:
                     completion.stage = "claimed"
             elif completion.stage == "claimed":
-                if await self._passes(answer := _answer(transcript.messages, completion.finish)):
-                    completion.accept(answer)
+                answer = completion.read(_answer(transcript.messages, completion.finish))
+                if isinstance(answer, Misfit) and self._session.budget.concluded(self._session.loopy_value):
+                    self._concluding = True
+                if accepted := await self._passes(answer):
+                    completion.accept(accepted)
+            elif self._concluding:
+                return completion.output
             elif mailbox.envelopes or (run.agent.interactive and run.life.takes_messages):
                 try:
                     await self.add_prompt(await self.receive(bool))
@@ -160,27 +184,61 @@ class AgentLoop:
         else:
             run.steps.record(_LATE_STEER, Packed(is_the_reply))
         with anyio.CancelScope() as self._work:
-            while run.mailbox.steered or transcript.unanswered or transcript.messages[-1].role != "assistant":
-                await (self.calls.run_batch() if transcript.unanswered else self.take_turn())
+            await self._answer_outside_main()
             if is_the_reply:
                 return transcript.messages[-1] if isinstance(output, Message) else self._last_reply()
         return output
+
+    async def _conform(self, output: Any, kind: OutputType) -> tuple[Any, Answer]:
+        """Give what `main` returned the output type, and return it with the text or value that it came from.
+
+        The model puts its own text right without `main`, whose work would otherwise be done again.
+        """
+        run, completion = self._run, self._run.completion
+        if not isinstance(output, Message | str) or self._last_reply() is None:
+            try:
+                return output, kind.read(output) if isinstance(output, str) else kind.take(output)
+            except Invalid as error:
+                detail = f"main returned a {type(output).__name__} that does not fit the output type: {error}"
+                raise NoOutput("failed", "invalid_output", detail) from None
+        # A resume may find that the text has been sent back already.
+        was_sent_back = completion.invalid_answers > 0
+        while isinstance(answer := completion.read(as_text(output) or ""), Misfit):
+            run.steps.diverge()
+            if not was_sent_back:
+                if self._session.intents.known:
+                    await self.calls.close_batch()
+                await self._send_back([answer])
+            was_sent_back = False
+            with anyio.CancelScope() as self._work:
+                await self._answer_outside_main()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            output = self._last_reply()
+        return output, answer
+
+    async def _answer_outside_main(self) -> None:
+        run, transcript = self._run, self._session.transcript
+        while run.mailbox.steered or transcript.unanswered or transcript.messages[-1].role != "assistant":
+            await (self.calls.run_batch() if transcript.unanswered else self.take_turn())
 
     def _last_reply(self) -> str | None:
         history = reversed(self._session.transcript.messages)
         return next((each.text for each in history if each.role == "assistant"), None)
 
-    async def _passes(self, answer: str) -> bool:
-        """Check an answer against the checklist, and send the agent back to work if it fails."""
+    async def _passes(self, answer: Answer | Misfit) -> Answer | None:
+        """Return an answer that has the output type and passes the checklist, or send the agent back."""
+        if not (unmet := await self._run.completion.review(answer)):
+            return cast(Answer, answer)
+        self._run.steps.clear()
+        await self._send_back(unmet)
+        return None
+
+    async def _send_back(self, unmet: Sequence[Unmet]) -> None:
         run = self._run
-        if not (unmet := await run.completion.review(answer)):
-            return True
-        run.steps.clear()
         with run.control.halting():
             await run.completion.send_back(unmet)
             run.session.ensure_running(new_turn=True)
         await run.control.ready()
-        return False
 
     async def _before_attempt(self) -> None:
         await self._run.control.ready(drawing=True)

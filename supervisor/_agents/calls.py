@@ -16,6 +16,7 @@ from supervisor._agents.asking import Permission
 from supervisor._agents.call_records import CallRecord, IntentRecord, StepRecord, pack_results, unpack_results
 from supervisor._agents.completion import finish_task
 from supervisor._agents.outcome import RunResult
+from supervisor._agents.output_type import Answer
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY
@@ -68,9 +69,9 @@ class Calls:
                 results = await self.close_batch()
                 if run.steps.enabled:
                     run.steps.record(_RESULTS, pack_results(results))
-        if strike:
+        if claims:
             with run.control.halting():
-                session.enforce(strike)
+                run.completion.enforce(strike)
         await anyio.lowlevel.checkpoint_if_cancelled()
         return [] if run.life.resumable else results
 
@@ -231,12 +232,14 @@ class Calls:
         run, strike = self._run, None
         await run.control.ready()
         started = loop_time()
-        result = await self._toolbox.run(call)
+        result = ToolResult(call, "") if run.agent._output_type else await self._toolbox.run(call)
         if not result.is_error:
-            if unmet := await run.completion.review(result.value):
-                result, strike = run.completion.refuse(call, unmet)
+            completion = run.completion
+            answer = completion.read_call(call) if run.agent._output_type else completion.read(result.value)
+            if unmet := await completion.review(answer):
+                result, strike = completion.refuse(call, unmet)
             else:
-                run.completion.accept(result.value)
+                completion.accept(cast(Answer, answer))
                 result = ToolResult(call, "The task is complete.")
         self._session.intents.put(call, result)
         self._report(result, loop_time() - started)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from supervisor._agents import delegation, delivery
 from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.mailbox import Envelope
+from supervisor._agents.outcome import OutputT
 from supervisor._agents.prompts import prompt_digest, value_digest
 from supervisor._agents.run import Run, handle_of
 from supervisor._agents.runtime import Runtime
@@ -181,7 +182,7 @@ class Context:
             self._session.guard.ping_pong.received(received)
         return envelope.body
 
-    async def launch(self, agent: AgentSpec, task: Any = None) -> Run:
+    async def launch(self, agent: AgentSpec[OutputT], task: Any = None) -> Run[OutputT]:
         """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
 
         It ends when this run does. In a resumed run, the same agent and task give back the same child.

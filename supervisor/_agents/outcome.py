@@ -1,15 +1,24 @@
 """How a run ended."""
 
-from typing import Any, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from supervisor._agents.values import encode_other
 from supervisor._events.reporter import Reporter
 from supervisor._journal.store import Head
 from supervisor.errors import Halted, ProvidersUnavailable, describe
 from supervisor.events import RunFinished, RunSuspended, Status
 from supervisor.messages import Message, Usage
+
+if TYPE_CHECKING:  # The default keeps a bare `Agent` a whole annotation, and `typing` has it only from 3.13.
+    import typing_extensions
+
+    OutputT = typing_extensions.TypeVar("OutputT", covariant=True, default=Any)
+else:
+    OutputT = TypeVar("OutputT", covariant=True)
 
 RunStatus = Status | Literal["suspended", "running", "waiting", "paused"]
 
@@ -19,19 +28,28 @@ _FINISHES = {
 }
 
 
-class RunResult(Struct, frozen=True):
+class RunResult(Struct, Generic[OutputT], frozen=True):
     """How a run ended. `reason` is a short code, `detail` says it in words, and `error` is what crashed.
 
+    `output` is None unless the run completed, although a type checker sees only the agent's `output_type`.
     A `suspended` run has not ended: its supervisor shut down, and it can be resumed from the journal.
     """
 
     status: Status | Literal["suspended"]
-    output: Any
+    output: OutputT
     usage: Usage = Usage()
     reason: str | None = None
     detail: str | None = None
     error: BaseException | None = None
     cost: float = 0.0
+
+
+class NoOutput(Exception):
+    """A typed agent has come to its end with no value of its type."""
+
+    def __init__(self, status: Status, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.result: RunResult = RunResult(status, None, reason=reason, detail=detail)
 
 
 def completed(output: Any, finish: str | None) -> RunResult:
@@ -63,6 +81,8 @@ def cut_short(result: RunResult) -> bool:
 def crashed(error: BaseException) -> RunResult:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
+    if isinstance(error, NoOutput):
+        return error.result
     if isinstance(error, ProvidersUnavailable):
         return RunResult("failed", None, reason="providers_unavailable", detail=str(error), error=error)
     return RunResult("failed", None, reason="error", detail=describe(error), error=error)
@@ -89,6 +109,12 @@ def as_text(output: Any) -> str | None:
     if isinstance(output, Message):
         return output.text
     try:
-        return msgspec.json.encode(output, enc_hook=repr).decode()
+        return msgspec.json.encode(output, enc_hook=_as_data).decode()
     except Exception:  # the output is the user's, and the run must end whatever it is
         return f"<{type(output).__name__}>"
+
+
+def _as_data(value: Any) -> Any:
+    with suppress(Exception):
+        return encode_other(value)
+    return repr(value)

@@ -1,14 +1,14 @@
 """The caller's handle on a launched agent."""
 
 import difflib
-from typing import Any, cast
+from typing import Any, Generic, cast
 
 import anyio.lowlevel
 
 from supervisor._agents import delivery
 from supervisor._agents.handle import Handle
 from supervisor._agents.mailbox import Envelope
-from supervisor._agents.outcome import RunResult, RunStatus
+from supervisor._agents.outcome import OutputT, RunResult, RunStatus
 from supervisor._agents.runtime import Runtime
 from supervisor._agents.state import RunState
 from supervisor._events import items
@@ -18,7 +18,7 @@ from supervisor.events import ApprovalRequested
 from supervisor.messages import Item, Message
 
 
-class Run(Handle):
+class Run(Handle, Generic[OutputT]):
     """Made by `Supervisor.launch`, `Supervisor.resume` and `Context.launch`."""
 
     def __init__(self, runtime: Runtime, state: RunState) -> None:
@@ -47,7 +47,7 @@ class Run(Handle):
         """Live text, retractions and markers, with the committed `Message` at the end of each turn."""
         return Subscription(self._state.items, items.BUFFER)
 
-    async def result(self) -> RunResult:
+    async def result(self) -> RunResult[OutputT]:
         """Wait for the run to end. An agent's failure is in the result, and is never raised."""
         return await self._state.control.result()
 

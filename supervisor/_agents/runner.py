@@ -122,8 +122,9 @@ class Runner:
             raise ConfigError(f"agent {agent.name!r} needs a task, or interactive=True to wait for one")
         if task is not None:
             run.assign(delivery.addressed(run, Envelope(task, "code" if parent else "person")))
-        if agent.instructions:
-            run.session.transcript.add(Message("system", agent.instructions))
+        asked = agent._output_type.instructions if agent._output_type and not agent.main else None
+        if instructions := "\n\n".join(filter(None, (agent.instructions, asked))):
+            run.session.transcript.add(Message("system", instructions))
         preset, parent_id = run.settings.policy.preset, parent.id if parent else None
         self._start(Trigger.START, RunStarted, provider=agent.provider, preset=preset, parent=parent_id)
 
@@ -169,7 +170,7 @@ class Runner:
         run.control.apply(Trigger.ENTER)
         await self._runtime.prepare(run.agent)
         output = await loop.run_until_accepted(bound_main)
-        return completed(output, None if main else run.completion.finish)
+        return completed(output, None if main or run.agent._output_type else run.completion.finish)
 
     async def _after_exit(self, result: RunResult) -> None:
         """Stop the children, and then end the run or leave it ready for its next start."""
@@ -243,7 +244,7 @@ class Runner:
                 run.steps.rewind()
             if result.status != "suspended":
                 run.approvals.close_those_of(run.id)
-            if result.status == "completed" and recorder.active:
+            if result.status == "completed" and recorder.active and not run.agent._output_type:
                 recorder.put("value", OUTPUT, try_to_pack(result.output) or Packed(as_text(result.output)))
             report_end(session.reporter, result)
             with anyio.CancelScope(shield=True), suppress(JournalError, asyncio.CancelledError):

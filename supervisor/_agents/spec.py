@@ -1,11 +1,13 @@
 """The part of an agent's description that its run reads."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Generic
 
 from msgspec.structs import replace
 
 from supervisor._agents.lifecycle import Restarts
+from supervisor._agents.outcome import OutputT
+from supervisor._agents.output_type import OutputType
 from supervisor._turn.actors import Detector
 from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError
@@ -15,7 +17,7 @@ from supervisor.tools._delegate import Delegable
 from supervisor.tools._toolbox import Toolbox
 
 
-class AgentSpec(Delegable):
+class AgentSpec(Delegable, Generic[OutputT]):
     """The base of `Agent`, for the layers below it: an `Agent` names `Context`, which launches agents."""
 
     provider: str | None
@@ -27,6 +29,7 @@ class AgentSpec(Delegable):
     options: dict[str, Any]
     detectors: tuple[Detector, ...]
     stop: Condition | None
+    _output_type: OutputType | None
     _restarts: Restarts
     _checklist: Checklist
     _finishes_by_tool: bool

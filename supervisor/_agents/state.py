@@ -11,11 +11,11 @@ from supervisor._agents.control import Control
 from supervisor._agents.handle import Handle
 from supervisor._agents.lifecycle import Life, Phase, Trigger
 from supervisor._agents.mailbox import SIZE, Envelope, Mailbox
-from supervisor._agents.outcome import RunResult, RunStatus, stored_result
+from supervisor._agents.outcome import RunResult, RunStatus
+from supervisor._agents.output_type import result_in_journal
 from supervisor._agents.receipts import Receipts
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
-from supervisor._agents.values import unpack
 from supervisor._events import items
 from supervisor._journal.head import APPROVAL, PARENT_PAUSED
 from supervisor._journal.records import TASK, AgentState, Checkpoint, State
@@ -69,7 +69,7 @@ class RunState:
         self.receipts = Receipts(session.recorder)
         self.items = items.item_feed()
         self.steps = Steps(session.recorder, custom=agent.main is not None)
-        self.completion = Completion(session, agent._checklist)
+        self.completion = Completion(session, agent._checklist, agent._output_type)
         self.scheduled: bool = parent is not None and parent.scheduled
         """Whether Temporal starts it again if this process loses it, so that a lost journal is no failure."""
         session.parent = parent.session if parent else None
@@ -142,7 +142,7 @@ class RunState:
 
     def restore(self, saved: Saved | Queued, ticket: float | None) -> None:
         """Take on what the journal has. `ticket` is given if a fleet's worker has claimed the run."""
-        head, state, output = saved.run.head, AgentState(), None
+        head, state = saved.run.head, AgentState()
         self.scheduled |= ticket is not None
         self.task = Envelope.load(saved.task) if saved.task else None
         if isinstance(saved, Queued):
@@ -151,14 +151,16 @@ class RunState:
         else:
             restore(self.session, saved)
             state = saved.state.agent or state
-            output = unpack(saved.output) if saved.output else None
-            self.completion.restore(state, output)
+            self.completion.restore(state)
             self.mailbox.restore(saved.letters)
             if not self.parent:
                 self.approvals.restore(saved.approvals)
             self.steps.restore(saved.steps, saved.checkpoint or Checkpoint())
             self.orphans = {child.id: child.head.agent for child in saved.children}
-        result = stored_result(head, output)
+        output = None if isinstance(saved, Queued) else saved.output
+        result = result_in_journal(head, output, self.agent._output_type)
+        if not result:
+            self.completion.restore_output(output)
         self.control.life = Life(
             phase=Phase.ENDED if result else Phase.NEW,
             started=isinstance(saved, Saved),
@@ -187,6 +189,7 @@ class RunState:
             fewest_missing=completion.fewest_missing,
             missing=completion.missing,
             restarts=life.restarts,
+            invalid_answers=completion.invalid_answers,
         )
         if life.stopped and (outcome := life.outcome) and outcome.status != "suspended":
             return snapshot(self.session, outcome.status, (outcome.reason, outcome.detail), state)

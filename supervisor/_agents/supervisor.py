@@ -14,6 +14,7 @@ from supervisor._agents.agent import Agent, by_name, check_detectors
 from supervisor._agents.commands import ControlCommands
 from supervisor._agents.conversation import Conversation
 from supervisor._agents.conversations import Conversations
+from supervisor._agents.outcome import OutputT
 from supervisor._agents.run import Run, handle_of
 from supervisor._agents.runner import Runner
 from supervisor._agents.runtime import Runtime
@@ -100,7 +101,7 @@ class Supervisor:
         self._runtime.registry.add(name, provider, fallbacks)
         self._runtime.secrets.add(provider._keys)
 
-    async def launch(self, agent: Agent, task: Any = None) -> Run:
+    async def launch(self, agent: Agent[OutputT], task: Any = None) -> Run[OutputT]:
         """Start an agent. `task` is text, a user `Message`, or a value for the model to get as JSON."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         runner = Runner.launch(self._runtime, agent, task, None)
@@ -109,8 +110,12 @@ class Supervisor:
         return runner.handle
 
     async def resume(
-        self, agents: Agent | Sequence[Agent], *, run: str | None = None, message: Any = None
-    ) -> list[Run]:
+        self,
+        agents: Agent[OutputT] | Sequence[Agent[OutputT]],
+        *,
+        run: str | None = None,
+        message: Any = None,
+    ) -> list[Run[OutputT]]:
         """Continue these agents' unfinished runs from the journal, except those that a live process has.
 
         With `run`, take up just that one, even if it is paused, failed or cancelled. A `message` is a

@@ -51,6 +51,11 @@ def unpack(packed: Packed, hint: Any = object) -> Any:
     return data
 
 
+def know_classes(hint: Any) -> None:
+    """Let `unpack` find the classes in an annotation, even those that were defined in a function."""
+    _packed_classes.update({_name(kind): kind for kind in _classes(hint)})
+
+
 def _pack(value: Any) -> Packed:
     if _is_plain(value):
         return Packed(msgspec.to_builtins(value))

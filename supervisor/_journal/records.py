@@ -148,6 +148,7 @@ class AgentState(Struct, frozen=True):
     fewest_missing: int | None = None
     missing: tuple[str, ...] = ()
     restarts: tuple[float, ...] = ()
+    invalid_answers: int = 0
 
 
 class Unread(Struct, frozen=True):

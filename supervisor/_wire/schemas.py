@@ -11,6 +11,7 @@ from supervisor.messages import ToolSchema
 _REFUSED_AT_ROOT = frozenset(
     ("anyOf", "oneOf", "allOf", "$ref", "not", "enum", "const", "if", "then", "else")
 )
+_DEFINED = ("#/$defs/", "#/definitions/")
 _MAX_PARTS = 256
 """References may form a circle, or multiply."""
 
@@ -57,6 +58,25 @@ def with_plain_root(tool: ToolSchema) -> ToolSchema:
         plain["required"] = list(required)
     hints = (f"Give the arguments {choice}." for choice in dict.fromkeys(choices))
     return replace(tool, description="\n\n".join(filter(None, (tool.description, *hints))), parameters=plain)
+
+
+def as_property(schema: Json, name: str) -> Json:
+    """Return the schema of an object that has one property, whose references lead where they did."""
+
+    def moved(node: Any) -> Any:
+        if isinstance(node, list):
+            return [moved(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        target = node.get("$ref")
+        if isinstance(target, str) and target.split("/")[0] == "#" and not target.startswith(_DEFINED):
+            node = node | {"$ref": f"#/properties/{name}{target[1:]}"}
+        return {key: moved(value) for key, value in node.items()}
+
+    inner = {key: value for key, value in moved(schema).items() if key not in ("$schema", "$id")}
+    shared = {key: inner.pop(key) for key in ("$defs", "definitions") if key in inner}
+    outer = {"type": "object", "properties": {name: inner}, "required": [name], "additionalProperties": False}
+    return outer | shared
 
 
 def _either(variants: list[Any]) -> Any:

@@ -1,0 +1,156 @@
+"""The type that an agent's output must have: its schema, and the reading of an answer as that type."""
+
+import json
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import UnionType
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from supervisor._agents.json_text import readings
+from supervisor._agents.outcome import RunResult, stored_result
+from supervisor._agents.values import encode_other, know_classes, try_to_pack, unpack
+from supervisor._journal.records import Packed
+from supervisor._journal.store import Head
+from supervisor._wire.text import mend
+from supervisor.errors import ConfigError, describe
+from supervisor.tools._results import fit
+from supervisor.tools._schema import Schema, decode_custom, schemas_of
+
+_ERROR_CHARS = 2000
+_KINDS = "a dataclass, a msgspec struct, a TypedDict, a Pydantic model, or a JSON schema as a dict"
+
+Decode = Callable[[str], Any]
+
+
+class Invalid(Exception):
+    """An answer does not have the output type. The text is written for the model."""
+
+
+class Answer(NamedTuple):
+    """`text` is what the checklist sees, which for a typed agent is the JSON that `value` was read from."""
+
+    text: str
+    value: Any
+
+
+class OutputType:
+    """It keeps nothing of a run. A type or schema that cannot work raises `ConfigError` here."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+        if isinstance(given, Mapping):
+            from supervisor._agents.json_schema import SchemaDecoder  # Slow to import.
+
+            decoder = SchemaDecoder(given)
+            self.schema: Schema = decoder.schema
+            self._decoders: list[Decode] = [decoder.decode]
+        else:
+            self.schema, self._decoders = _describe(given)
+            know_classes(given)
+        written = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
+        self.instructions = mend(
+            f"Give your final answer as JSON that fits this JSON schema, with no other text:\n{written}"
+        )
+
+    def read(self, reply: str, *, is_cut: bool = False) -> Answer:
+        """Find the answer in a model's text. Raises `Invalid`, with the fault of the likeliest reading."""
+        fault = None
+        for text in readings(mend(reply), is_cut=is_cut):
+            try:
+                return Answer(text, self._decode(text))
+            except Invalid as error:
+                fault = fault or error
+        if is_cut:
+            raise Invalid("It was cut off before its end. Give a shorter one.")
+        raise fault or Invalid("It is empty.")
+
+    def take(self, value: Any) -> Answer:
+        """The same for a value from code or from the journal."""
+        try:
+            text = msgspec.json.encode(value, enc_hook=encode_other).decode()
+        except Exception as error:  # a class's own serialiser may raise anything
+            raise Invalid(f"It has no JSON form: {error}") from None
+        is_record = not isinstance(value, str | int | float | list | dict | tuple | None)
+        return Answer(text, value if is_record and self._is_instance(value) else self._decode(text))
+
+    def pack(self, answer: Answer) -> Packed:
+        """A validator or a serialiser may change a value on each pass, and then its JSON is kept instead."""
+        with suppress(Exception):
+            if (packed := try_to_pack(answer.value)) and self.unpack(packed) == answer.value:
+                return packed
+        return Packed(json.loads(answer.text))
+
+    def unpack(self, packed: Packed) -> Any:
+        """Raises `Invalid` if the type has changed, so that what was stored no longer fits."""
+        return self.take(unpack(packed)).value
+
+    def _is_instance(self, value: Any) -> bool:
+        with suppress(TypeError):  # A schema, a TypedDict or a generic alias.
+            return isinstance(value, self._given)
+        return False
+
+    def _decode(self, text: str) -> Any:
+        values, faults = [], []
+        for decode in self._decoders:
+            try:
+                values.append(decode(text))
+            except Exception as error:  # A type's own validator may raise anything.
+                faults.append(_explain(error))
+        if not values:
+            raise Invalid(fit(" Or: ".join(dict.fromkeys(faults)), _ERROR_CHARS))
+        # Unknown fields are ignored, so several of a union's members may fit.
+        return max(values, key=lambda value: _fields_kept(value, text)) if values[1:] else values[0]
+
+
+def result_in_journal(head: Head, output: Packed | None, kind: OutputType | None) -> RunResult | None:
+    """Return the result that the journal holds, or None if the run has not ended."""
+    if (result := stored_result(head, None)) is None or result.status != "completed":
+        return result
+    try:
+        return replace(result, output=(kind.unpack if kind else unpack)(output or Packed(None)))
+    except Invalid as error:
+        detail = f"it completed, but its stored output does not fit the agent's present output_type: {error}"
+        return replace(result, status="failed", reason="invalid_output", detail=detail)
+
+
+def _describe(kind: Any) -> tuple[Schema, list[Decode]]:
+    """A union's members are tried one by one, since msgspec takes only unions of tagged structs."""
+    is_union = typing.get_origin(kind) in (typing.Union, UnionType)
+    members = typing.get_args(kind) if is_union else (kind,)
+    if not (isinstance(kind, type) or typing.get_origin(kind) or hasattr(kind, "__value__")):
+        raise ConfigError(f"output_type: {fit(repr(kind), 100)} is not a type; give {_KINDS}")
+    try:
+        schemas, definitions = schemas_of(members)
+        decoders = [_decoder(member) for member in members]
+        schema = {"anyOf": schemas} if is_union else schemas[0]
+        return json.loads(json.dumps(schema | ({"$defs": definitions} if definitions else {}))), decoders
+    except Exception as error:
+        name = kind.__name__ if isinstance(kind, type) else kind
+        raise ConfigError(f"output_type: {name} cannot come from JSON ({error}); give {_KINDS}") from None
+
+
+def _decoder(kind: Any) -> Decode:
+    if isinstance(kind, type) and (validator := getattr(kind, "__pydantic_validator__", None)):
+        return typing.cast(Decode, validator.validate_json)
+    return msgspec.json.Decoder(kind, strict=False, dec_hook=decode_custom).decode
+
+
+def _fields_kept(value: Any, text: str) -> int:
+    given = json.loads(text)
+    kept = msgspec.to_builtins(value, enc_hook=encode_other, str_keys=True)
+    if isinstance(given, dict) and isinstance(kept, dict):
+        return len(given.keys() & kept.keys())
+    return type(given) is type(kept)
+
+
+def _explain(error: Exception) -> str:
+    if type(error).__module__.startswith("pydantic") and hasattr(error, "errors"):
+        faults = (
+            f"{each['msg']} - at `{'.'.join(map(str, ('$', *each['loc'])))}`" for each in error.errors()
+        )
+        return "; ".join(faults)
+    return str(error) if isinstance(error, ValueError | msgspec.MsgspecError) else describe(error)

@@ -1,0 +1,54 @@
+"""A typed output, read back from the journal."""
+
+from datetime import date
+
+import pydantic
+import pytest
+
+from supervisor import Agent
+from supervisor.testing import Scripted
+from tests.runtime.kit import supervising
+from tests.runtime.test_typed_results import BAD, GOOD, REPORT, Remark, Report
+
+pytestmark = pytest.mark.anyio
+
+
+class Shouted(pydantic.BaseModel):
+    """It changes on every pass through its validator, and does not write all that it reads."""
+
+    model_config = pydantic.ConfigDict(strict=True)
+    title: str
+    day: date
+    pin: pydantic.SecretStr
+
+    @pydantic.field_validator("title")
+    @classmethod
+    def shout(cls, title):
+        return f"{title}!"
+
+
+async def suspended_after(reply, kind, journal):
+    async with supervising(Scripted([reply]), journal=journal) as sup:
+        run = await sup.launch(Agent("a", provider="p0", output_type=kind, interactive=True), "Count.")
+        async with run.subscribe("run_waiting") as waits:
+            await anext(waits)
+
+
+async def resumed(provider, kind, journal):
+    async with supervising(provider, journal=journal) as sup:
+        [run] = await sup.resume(Agent("a", provider="p0", output_type=kind, interactive=True))
+        run.finish()
+        return (await run.result()).output
+
+
+async def test_a_value_that_does_not_survive_serialising_is_the_same_after_a_resume(tmp_path):
+    reply = '{"title": "Dogs", "day": "2030-01-02", "pin": "1234"}'
+    await suspended_after(reply, Shouted, tmp_path / "runs.db")
+    assert await resumed(Scripted([BAD]), Shouted, tmp_path / "runs.db") == Shouted.model_validate_json(reply)
+
+
+async def test_after_a_change_of_type_the_model_is_asked_again(tmp_path):
+    await suspended_after('{"title": "Dogs"}', Remark, tmp_path / "runs.db")
+    provider = Scripted([GOOD])
+    assert await resumed(provider, Report, tmp_path / "runs.db") == REPORT
+    assert '"count":{"type":"integer"}' in provider.requests[0].messages[-1].text
