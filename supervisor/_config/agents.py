@@ -13,6 +13,7 @@ from supervisor._config.approval import adjust_served
 from supervisor._config.checklist import read_checklist
 from supervisor._config.delegation import build_order
 from supervisor._config.imports import import_callable
+from supervisor._config.output import read_output
 from supervisor._config.stop import read_stop
 from supervisor._config.tables import Table, check_defined, check_keys, key, read_struct, under
 from supervisor._config.tools import TOOL_KEYS, adjusted, check_tools, import_tool, read_workspace
@@ -42,6 +43,8 @@ class _AgentTable(Struct, kw_only=True):
     agents: tuple[str, ...] = ()
     workspace: str | Table | None = None
     mcp: tuple[str, ...] = ()
+    output_schema: str | Table | None = None
+    output_type: str | None = None
     main: str | None = None
     detectors: tuple[str, ...] = ()
     preset: Preset | None = None
@@ -186,6 +189,7 @@ def _build(
     detectors = [import_callable(one, folder, f"{where}.detectors") for one in table.detectors]
     stop = read_stop(table.stop, folder, f"{where}.stop")
     checklist = read_checklist(table.checklist, folder, workplace, f"{where}.checklist")
+    output = read_output(table.output_schema, table.output_type, folder, where)
     restarts = {setting: getattr(table, setting) for setting in _RESTART_KEYS}
     with under(where):
         return Agent(
@@ -194,6 +198,7 @@ def _build(
             instructions=table.instructions,
             description=table.description,
             tools=tools,
+            output_type=output,
             main=main,
             preset=table.preset,
             policy=policy,

@@ -14,6 +14,12 @@ from supervisor.errors import ConfigError
 
 
 def import_callable(reference: str, folder: Path, where: str) -> Callable[..., Any]:
+    if not callable(found := import_object(reference, folder, where)):
+        raise ConfigError(f"{where}: {reference!r} is a {type(found).__name__}; name a function")
+    return found
+
+
+def import_object(reference: str, folder: Path, where: str) -> object:
     """`folder` goes first on `sys.path`, as a script's does, and stays for imports made later."""
     module, _, attributes = reference.partition(":")
     names = attributes.split(".")
@@ -32,10 +38,7 @@ def import_callable(reference: str, folder: Path, where: str) -> Callable[..., A
             raise ConfigError(
                 f"{where}: {reference!r}: there is no {name!r}; {suggest(name, public)}"
             ) from None
-    if not callable(found):
-        raise ConfigError(f"{where}: {reference!r} is a {type(found).__name__}; name a function")
-    function: Callable[..., Any] = found
-    return function
+    return found
 
 
 def _import(module: str, folder: Path, where: str) -> ModuleType:

@@ -1,4 +1,4 @@
-"""From a path to TOML tables, however an editor saved the file."""
+"""From a path to text or TOML tables, however an editor saved the file."""
 
 import json
 import re
@@ -21,27 +21,34 @@ _SYNTAX_FIXES = (
 
 
 def read_tables(path: Path) -> dict[str, Any]:
-    text = re.sub(r"\r*\n|\r", "\n", _decode(_read(path)))
+    text = read_text(path, "a TOML config")
     try:
-        return tomllib.loads(text.lstrip("\ufeff").removesuffix("\x1a"))
+        return tomllib.loads(text)
     except RecursionError:
         raise ConfigError("values are nested too deeply; flatten them") from None
     except ValueError as error:
         raise ConfigError(f"not valid TOML: {error}; {_syntax_fix(str(error), text)}") from None
 
 
-def _read(path: Path) -> bytes:
+def read_text(path: Path, what: str) -> str:
+    """`what` says in errors what the file should be."""
+    return re.sub(r"\r*\n|\r", "\n", _decode(_read(path, what))).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _read(path: Path, what: str) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise ConfigError("no such file; give the path of a TOML config") from None
+        raise ConfigError(f"no such file; give the path of {what}") from None
     except IsADirectoryError:
-        raise ConfigError("this is a folder; give the path of a TOML config in it") from None
+        raise ConfigError(f"this is a folder; give the path of {what} in it") from None
     except OSError as error:
         raise ConfigError(f"cannot be read ({error.strerror}); check the path and its permissions") from None
+    except ValueError:
+        raise ConfigError("the path holds a null character; remove it") from None
     if len(data) > MAX_BYTES:
-        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB; split it into several configs")
+        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB; make it smaller")
     return data
 
 

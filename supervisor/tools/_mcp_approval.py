@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator, validators  # type: ignore[import-untyped, unused-ignore]
+from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
 from supervisor._wire.schemas import with_plain_root

@@ -17,6 +17,11 @@ SERVED = GOOD + 'mcp = ["files"]\n[mcp.files]\ncommand = ["x"]\n'
 CONFIGS = Path(__file__).parents[2] / "configs"
 FILES = {
     "mine.py": "LIMIT = 3\ndef status(job: str): ...\ndef spread(*a): ...\nasync def main(ctx): ...\n",
+    "shapes.py": "import msgspec\nclass Report(msgspec.Struct):\n    title: str\nMaybe = Report | None\n",
+    "comma.json": '{\n"type": "object",\n}',
+    "twice.json": '{"type": "object", "type": "array"}',
+    "list.json": "[]",
+    "typo.json": '{"type": "objekt"}',
     "broken.py": "\nraise ValueError('two\\nlines')\n",
     "quits.py": "raise SystemExit(0)\n",
     "needy.py": "import not_installed_anywhere\n",
@@ -41,7 +46,7 @@ def load(tmp_path, monkeypatch):
         return load_config(path)
 
     yield load
-    for name in ("mine", "calendar_tools"):
+    for name in ("mine", "shapes", "calendar_tools"):
         sys.modules.pop(name, None)
 
 
@@ -164,6 +169,22 @@ BAD = [
         "agents.fixer.stop",
         "to [providers.big]",
     ),
+    (GOOD + 'output_schema = "gone.json"', "agents.fixer.output_schema: gone.json", "no such file"),
+    (GOOD + 'output_schema = "comma.json"', "agents.fixer.output_schema: comma.json", "trailing commas"),
+    (
+        GOOD + 'output_schema = "twice.json"',
+        "agents.fixer.output_schema: twice.json",
+        "'type' is given twice",
+    ),
+    (GOOD + 'output_schema = "list.json"', "agents.fixer.output_schema: list.json", "not a JSON object"),
+    (GOOD + 'output_schema = "typo.json"', "agents.fixer.output_schema: typo.json", "`$.type`"),
+    (GOOD + 'output_schema = "shapes:Report"', "agents.fixer.output_schema", "name a class in output_type"),
+    (GOOD + 'output_schema = { name = "string" }', "agents.fixer.output_schema", '"properties"'),
+    (GOOD + "output_schema = true", "agents.fixer.output_schema", "a string in quotes or a table"),
+    (GOOD + 'output_type = "report.json"', "agents.fixer.output_type", "as output_schema"),
+    (GOOD + 'output_type = "shapes:Reprot"', "agents.fixer.output_type", "did you mean 'Report'?"),
+    (GOOD + 'output_type = "mine:status"', "agents.fixer.output_type", "is not a type"),
+    (GOOD + 'output_type = "shapes:Report"\noutput_schema = {}', "agents.fixer.output_type", "keep one"),
     ('[agents]\ntask = "x"', "agents.task", "under a [agents.NAME] heading"),
     ('[[agents]]\ntask = "x"', "agents", "an array does not fit here; use a table"),
     ('[agents."a b"]\ntask = "x"', 'agents."a b".provider', "missing"),
@@ -310,6 +331,18 @@ def test_agents_are_each_others_tools_in_any_order_and_only_those_with_a_task_ar
     assert fixer._toolbox.schemas[0].description == "Finds facts."
     assert [fixer._toolbox.may_need_approval(name) for name in ("fact_finder", "writer")] == [False, True]
     assert list(load_submission(str(tmp_path / "agents.toml")).tasks) == ["fixer", "writer"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema_is_a_table_or_a_file_that_each_load_reads_again(load, tmp_path, encoding):
+    def output_type(line):
+        return load(GOOD + line).agents[0].agent.output_type
+
+    for word in ("café", "测试"):
+        (tmp_path / "report.json").write_bytes(f'{{\r\n"enum": ["{word}"]}}'.encode(encoding))
+        assert output_type('output_schema = "report.json"') == {"enum": [word]}
+        assert output_type(f'output_schema = {{ enum = ["{word}"] }}') == {"enum": [word]}
+    assert output_type('output_type = "shapes:Maybe"') == sys.modules["shapes"].Report | None
 
 
 def test_a_missing_extra_is_named(load, local_extra):
