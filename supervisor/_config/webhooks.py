@@ -115,7 +115,10 @@ def _filters(given: WebhookTable, where: str) -> Table:
             check_choices(sorted(names), _CHOICES[setting], place)
     events, actions, statuses = given.events, given.actions, given.statuses
     if not (events or actions or statuses):
-        return {"events": PART_TYPES | {"run_finished", "run_paused"}, "statuses": _BAD_ENDS}
+        return {
+            "events": PART_TYPES | {"run_finished", "run_paused", "approval_requested"},
+            "statuses": _BAD_ENDS,
+        }
     if events is None:
         events = frozenset([*(PART_TYPES if actions else ()), *(["run_finished"] if statuses else ())])
     if actions and not events & PART_TYPES:

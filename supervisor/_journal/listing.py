@@ -17,6 +17,9 @@ DIMENSIONS = {"user": "account", "agent": "client", "model": "model", "tool": "t
 IS_WRONG = f"(outcome IN {STOPS} AND id IN (SELECT run FROM marks WHERE verdict = 'wrong'))"
 _TROUBLED = ("halted", "failed", "paused", "interrupted")
 _IS_UNREVIEWED = "(outcome = 'would_stop' AND id NOT IN (SELECT run FROM marks))"
+_MAY_ASK = "conversation = 0 AND status IN ('running', 'waiting', 'paused')"
+_ASKS = b',"approvals":'
+"""A head has this field only while it is not 0. Inside a string, its quotes would be escaped."""
 
 Term = tuple[Any, ...]
 """A piece of SQL, and then its values."""
@@ -41,6 +44,8 @@ class Selection(Struct, frozen=True):
     wrong: bool = False
     attention: bool = False
     """Those that cannot go on by themselves, and those that would have been stopped and have no mark."""
+    approval: bool = False
+    """Those with a call that waits for a person. They need attention too."""
 
 
 class Count(NamedTuple):
@@ -48,6 +53,7 @@ class Count(NamedTuple):
     outcome: str
     needs_attention: bool
     runs: int
+    needs_approval: bool = False
 
 
 class Group(NamedTuple):
@@ -82,12 +88,11 @@ class Listing(ABC):
 
     def by_state(self, among: Selection) -> list[Count]:
         (status, *of_status), (where, *values) = self._status(), self._where(among)
-        query = (
-            f"SELECT {status}, outcome, {_IS_UNREVIEWED}, count(*) FROM runs WHERE {where} GROUP BY 1, 2, 3"
-        )
+        query = f"""SELECT {status}, outcome, {_IS_UNREVIEWED}, {self._asks()}, count(*)
+            FROM runs WHERE {where} GROUP BY 1, 2, 3, 4"""
         return [
-            Count(status, outcome, bool(is_unreviewed) or status in _TROUBLED, runs)
-            for status, outcome, is_unreviewed, runs in self._query(query, *of_status, *values)
+            Count(status, outcome, bool(is_unreviewed or asks) or status in _TROUBLED, runs, bool(asks))
+            for status, outcome, is_unreviewed, asks, runs in self._query(query, *of_status, _ASKS, *values)
         ]
 
     def by_day(self, among: Selection, midnight: int) -> list[Group]:
@@ -112,6 +117,15 @@ class Listing(ABC):
         """SQLite may lack `floor`, and its cast to an integer rounds a positive number down anyway."""
         return number
 
+    def _contains(self, column: str) -> str:
+        """A test of whether a column of bytes has the next value in it."""
+        return f"position(? IN {column}) > 0"
+
+    def _asks(self) -> str:
+        """A test that takes `_ASKS`. It reads only the heads of unfinished launched runs, which are few."""
+        own = f"SELECT {self._contains('own.head')} FROM runs AS own WHERE own.id = runs.id"
+        return f"(CASE WHEN {_MAY_ASK} THEN ({own}) ELSE FALSE END)"
+
     def _where(self, among: Selection, *more: Term) -> Term:
         terms: list[Term] = [("TRUE",), *more]
         if among.agent is not None:
@@ -134,7 +148,9 @@ class Listing(ABC):
             terms.append((f"{status} IN {places(among.statuses)}", *values, *among.statuses))
         if among.attention:
             status, *values = self._status()
-            terms.append((f"({status} IN {_TROUBLED} OR {_IS_UNREVIEWED})", *values))
+            terms.append((f"({status} IN {_TROUBLED} OR {_IS_UNREVIEWED} OR {self._asks()})", *values, _ASKS))
+        if among.approval:
+            terms.append((f"id IN (SELECT id FROM runs WHERE {self._asks()})", _ASKS))
         return " AND ".join(term[0] for term in terms), *(value for term in terms for value in term[1:])
 
     def _live_owners(self) -> Collection[str]:

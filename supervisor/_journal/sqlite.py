@@ -115,6 +115,9 @@ class SqliteStore(Store):
     def _alive(self, tokens: Collection[str]) -> set[str]:
         return {token for token in tokens if owners.is_alive(self.path, token)}
 
+    def _contains(self, column: str) -> str:
+        return f"instr({column}, ?) > 0"
+
     def _lock_texts(self) -> None:
         """Any transaction has the whole file."""
 

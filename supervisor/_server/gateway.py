@@ -20,6 +20,7 @@ from supervisor._server import access, forwarding, permissions
 from supervisor._server.operations.controls import Dispatcher
 from supervisor._server.operations.routes import Operations, Scrape
 from supervisor._server.responding import respond
+from supervisor._telemetry.announcing import Announcer
 from supervisor._turn.clock import loop_time
 from supervisor._views import marks
 from supervisor._wire.registry import find_route
@@ -72,8 +73,12 @@ async def serving(
         if on_start:
             on_start(gateway)
         host, port = runner.addresses[0][:2]
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        for listener in supervisor._runtime.events.listeners:
+            if isinstance(listener, Announcer) and host not in ("0.0.0.0", "::"):
+                listener.link_to(address)
         try:
-            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            yield address
         finally:
             with anyio.CancelScope(shield=True):
                 await site.stop()

@@ -40,6 +40,10 @@ class Announcer:
             for receiver in self._receivers:
                 receiver.wake()
 
+    def link_to(self, dashboard: str) -> None:
+        for receiver in self._receivers:
+            receiver.served_at = dashboard
+
     def end(self) -> None:
         self._gatherer.end()
 

@@ -13,6 +13,7 @@ from supervisor.providers._http import HttpProvider
 Attributes = dict[str, Any]
 
 _ON_THE_SPAN = ("run", "agent", "time")
+_NEVER_SENT = ("arguments",)
 _CONTENT_CHARS = 16_000
 
 
@@ -61,7 +62,7 @@ def of_tool(event: ToolFinished) -> Attributes:
 def of_event(event: Event, content: bool) -> Attributes:
     found: Attributes = {}
     for name, value in asdict(event).items():
-        if value is None or name in _ON_THE_SPAN or (name in CONTENT and not content):
+        if value is None or name in _ON_THE_SPAN + _NEVER_SENT or (name in CONTENT and not content):
             continue
         if isinstance(value, Saving):
             found |= {f"supervisor.saved.{part}": each for part, each in asdict(value).items()}

@@ -32,6 +32,8 @@ class Receiver:
     def __init__(self, webhook: Webhook, warn: Callable[[str], None]) -> None:
         self.webhook = webhook
         self.outcomes = {"delivered": 0, "failed": 0, "dropped": 0}
+        self.served_at: str | None = None
+        """The address of this process's dashboard, if it has one."""
         self._warn = warn
         self._poster = Poster(webhook)
         self._queue: deque[bytes] = deque()
@@ -134,4 +136,4 @@ def gatherer(receivers: Sequence[Receiver]) -> Gatherer:
 def put_in_queues(receivers: Sequence[Receiver], events: Sequence[Event]) -> None:
     for receiver in receivers:
         if message := receiver.webhook.select(events):
-            receiver.put(render(receiver.webhook, message))
+            receiver.put(render(receiver.webhook, message, receiver.served_at))

@@ -200,7 +200,9 @@ class DurableReceiver(Receiver):
     async def _try(self, message: _Message) -> Fault | None:
         if not await self._hold():
             raise _Interrupted
-        fault = await self._poster.post(outbox.id_in(message.key), render(self.webhook, message.events))
+        fault = await self._poster.post(
+            outbox.id_in(message.key), render(self.webhook, message.events, self.served_at)
+        )
         self._fault = fault.cause if fault else None
         return fault
 

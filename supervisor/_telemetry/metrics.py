@@ -72,6 +72,7 @@ class Metrics(Collector):
         self._faults = counter("provider_failures", "Requests that a provider failed.", "provider kind")
         self._crashes = counter("monitor_failures", "Crashes of monitors.", "monitor outcome")
         self._calls = counter("tool_calls", "Tool calls that were run or blocked.", "agent tool outcome")
+        self._approvals = counter("approvals", "Requests for approval that have ended.", "agent tool outcome")
         self._turn_seconds = histogram("turn_seconds", "Turns' durations, with retries.", "provider")
         self._tool_seconds = histogram("tool_seconds", "Tool calls' durations.", "tool")
         self._loopy = histogram("loopy_value", "loopy_value after each turn.", "agent", _TENTHS)
@@ -108,6 +109,8 @@ class Metrics(Collector):
                 self._tool_seconds(event.tool).observe(event.seconds)
             case events.ToolBlocked():
                 self._calls(agent, event.tool, "blocked").inc()
+            case events.ApprovalDecided():
+                self._approvals(agent, event.tool, event.outcome).inc()
             case events.LoopDetected(saved=events.Saving() as saved):
                 self._saved_tokens(agent).inc(saved.tokens)
                 self._saved_cost(agent).inc(saved.cost)
@@ -146,6 +149,8 @@ class Metrics(Collector):
         for status in ("running", "waiting", "paused"):
             runs.add_metric([status], statuses.count(status))
         yield runs
+        pending = sum(len(run.approvals.pending) for run in self._runtime.active.values() if not run.parent)
+        yield GaugeMetricFamily("supervisor_approvals_pending", "Calls that wait for a person.", pending)
 
         if journal := self._runtime.journal:
             meaning = "1 while the journal can be written, and 0 while it cannot."

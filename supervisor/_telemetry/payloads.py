@@ -10,7 +10,7 @@ from supervisor._journal.codec import encode
 from supervisor._telemetry.interventions import Part, action_of
 from supervisor._telemetry.webhook import Webhook
 from supervisor._views.wording import describe, money
-from supervisor.events import Event, LoopDetected, RunFinished, TokensQuarantined
+from supervisor.events import ApprovalRequested, Event, LoopDetected, RunFinished, TokensQuarantined
 
 _LINE_CHARS = 500
 """Even when escaped, a line this long fits the 3,000 characters of a Slack block."""
@@ -19,8 +19,11 @@ _LINES = 8
 _LINK_OR_MENTION = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
 
 
-def render(webhook: Webhook, events: Sequence[Event]) -> bytes:
+def render(webhook: Webhook, events: Sequence[Event], served_at: str | None = None) -> bytes:
+    """`served_at` is this process's own dashboard. A request for approval links to it for want of another."""
     base, run = webhook.dashboard_url, events[0].run
+    if isinstance(events[0], ApprovalRequested):
+        base = base or served_at
     link = base and f"{base}/#/runs/{quote(run, safe='', errors='replace')}"
     return encode((_slack if webhook.format == "slack" else _json)(events, link))
 
@@ -50,7 +53,8 @@ def _slack(events: Sequence[Event], link: str | None) -> dict[str, Any]:
     blocks += ({"type": "context", "elements": [line]} for line in plain[1:])
     if link:
         lines.append(link := html.escape(link, quote=False))
-        anchor = {"type": "mrkdwn", "text": f"<{link}|Open the run>"}
+        label = "See the call, and answer" if isinstance(events[0], ApprovalRequested) else "Open the run"
+        anchor = {"type": "mrkdwn", "text": f"<{link}|{label}>"}
         blocks.append({"type": "context", "elements": [anchor]})
     return {
         "text": "\n".join((heading, *lines)),

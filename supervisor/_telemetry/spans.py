@@ -104,10 +104,19 @@ class Spans:
     def _close_or_set_timer(self, stretch: _Stretch, event: Event) -> None:
         """End a stretch that has grown too long, or a conversation's, at its answer or after a silence."""
         answered = isinstance(event, events.TurnCommitted) and not (event.tools or stretch.launched)
-        if answered or stretch.children >= MAX_CHILDREN or stretch.last - stretch.began >= _MAX_SECONDS:
+        is_long = stretch.children >= MAX_CHILDREN or stretch.last - stretch.began >= _MAX_SECONDS
+        if answered or is_long or self._still_waits(event):
             self._close(stretch)
         else:
             self._set_timer(None if stretch.launched else _IDLE_SECONDS, stretch)
+
+    def _still_waits(self, event: Event) -> bool:
+        """Whether an answer to a request for approval has left its run at rest, which no event will say."""
+        if not isinstance(event, events.ApprovalDecided):
+            return False
+        if (run := self._runtime.active.get(event.run)) is None or run.status == "paused":
+            return True
+        return event.outcome != "approved" and run.status == "waiting" and bool(run.approvals.pending)
 
     def _set_timer(self, seconds: float | None, stretch: _Stretch) -> None:
         if stretch.timer:
@@ -198,7 +207,7 @@ class Spans:
 def _stops_work(event: Event) -> bool:
     """Whether the run stops work, for good or for a time that has no bound."""
     if isinstance(event, events.RunWaiting):
-        return event.waiting_for == "message"
+        return event.waiting_for != "provider"
     return isinstance(event, events.RunFinished | events.RunSuspended | events.RunPaused)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from supervisor._telemetry.interventions import Part, action_of
-from supervisor.events import Event, RunFinished
+from supervisor.events import ApprovalRequested, Event, RunFinished
 
 
 class WebhookTable(Struct, frozen=True, kw_only=True):
@@ -52,6 +52,7 @@ class Webhook(WebhookTable, frozen=True, kw_only=True):
             return False
         if isinstance(first, RunFinished) and self.statuses and first.status not in self.statuses:
             return False
-        if self.agents and first.agent not in self.agents:
+        caller = first.caller if isinstance(first, ApprovalRequested) else None
+        if self.agents and first.agent not in self.agents and caller not in self.agents:
             return False
         return any(event.type in self.events for event in events)

@@ -11,20 +11,21 @@ from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.store import Store
 from supervisor._journal.tree import Tree
 from supervisor._views.runs import history
-from supervisor._views.transcript import by_supervisor
+from supervisor._views.transcript import by_supervisor, is_denial
 from supervisor.detect import call_signature
 from supervisor.messages import Message
 
-_Fate = Literal["ran", "blocked", "unknown"]
+_Fate = Literal["ran", "blocked", "denied", "unknown"]
 _MESSAGES_PER_READ = 500
 
 
 class CallCount(Struct):
-    """`positions` has the reply's for each time. A call that neither ran nor was blocked has no result."""
+    """`positions` has the reply's for each time. A call that is in none of the counts has no result."""
 
     positions: list[int] = []
     ran: int = 0
     blocked: int = 0
+    denied: int = 0
 
 
 class _Made(Struct):
@@ -41,6 +42,7 @@ def repeated_calls(store: Store, run: str) -> dict[str, CallCount]:
         count.positions.append(made.position)
         count.ran += made.fate == "ran"
         count.blocked += made.fate == "blocked"
+        count.denied += made.fate == "denied"
     return {signature: count for signature, count in counts.items() if len(count.positions) > 1}
 
 
@@ -69,5 +71,7 @@ def _messages(store: Store, run: str) -> Iterator[tuple[int, Message]]:
 def _fate(result: Message) -> _Fate:
     if not by_supervisor(result):
         return "ran"
+    if is_denial(result):
+        return "denied"
     text = without_notes(result).text
     return "blocked" if is_note(text) or text == BATCH_BLOCKED else "unknown"

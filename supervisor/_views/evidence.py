@@ -63,6 +63,8 @@ def evidence_of(store: Store, found: LoopDetected, look_back: int) -> Evidence:
         return Evidence(messages, positions, dropped)
     if found.monitor == "stream" and not committed:
         return Evidence(missing=_UNCOMMITTED)
+    if found.kind == "circular_delegation" and not committed:
+        return Evidence(missing=_FROM_CODE)
     if (call := _call_at_fault(store, found, act)) and call not in _last_calls(messages):
         return Evidence(missing=_FROM_CODE)
     return Evidence(messages, positions)

@@ -16,7 +16,7 @@ from supervisor._journal.store import Store
 from supervisor._views.evidence import evidence_of
 from supervisor._views.runs import interventions
 from supervisor._views.timeline import number_of
-from supervisor._views.transcript import by_supervisor
+from supervisor._views.transcript import OF_ONE_REPLY, by_supervisor
 from supervisor._wire.dicts import dump_reply
 from supervisor.detect import call_signature
 from supervisor.errors import JournalError
@@ -27,6 +27,7 @@ _MESSAGES = 1000
 """The monitors remember no more than this."""
 NO_TRANSCRIPT = "the journal keeps no transcript of the run"
 _RIGHT_STEER = "a steer that was right ends before any stop, and would count as a missed loop"
+_NO_THRESHOLD = "a fixed rule made the intervention, so no threshold can be fitted to it"
 
 
 class Recorded(Struct, frozen=True):
@@ -85,6 +86,8 @@ def export(store: Store, mark: StoredMark, wrong: Container[int]) -> dict[str, A
     this, dropped, right = recorded.found, recorded.dropped, mark.verdict == "right"
     if right and this.action == "steer":
         return _RIGHT_STEER
+    if this.kind in OF_ONE_REPLY:
+        return _NO_THRESHOLD
     messages = [*recorded.messages, *([as_reply(dropped)] if dropped else [])]
     if this.monitor == "stream":
         prompts = [m for m in messages if m.role in ("system", "user") and not is_note(m.text)]

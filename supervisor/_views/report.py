@@ -80,7 +80,7 @@ def report(store: Store, since: float | None, until: float | None, utc_offset: i
 
 def counts(store: Store, among: Selection) -> Json:
     """Count all runs by status, and then those that a list's search finds, whichever tab it shows."""
-    searched = replace(among, statuses=(), outcomes=(), attention=False, before=None)
+    searched = replace(among, statuses=(), outcomes=(), attention=False, approval=False, before=None)
     found = store.by_state(searched)
     statuses = {name: sum(each.runs for each in found if each.status == name) for name in STATUSES}
     return {
@@ -88,6 +88,7 @@ def counts(store: Store, among: Selection) -> Json:
         "statuses": statuses,
         "outcomes": {name: sum(each.runs for each in found if each.outcome == name) for name in OUTCOMES},
         "attention": sum(each.runs for each in found if each.needs_attention),
+        "approval": sum(each.runs for each in found if each.needs_approval),
     }
 
 

@@ -1,5 +1,6 @@
 """A stored run, as JSON data."""
 
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -12,6 +13,8 @@ from supervisor._journal.store import UNFINISHED, Head, Store, StoredRun
 from supervisor._journal.tally import OPENING_MESSAGES, STOPS, task_in
 from supervisor._journal.tree import Tree
 from supervisor._views import timeline, transcript
+from supervisor._views.approvals import approval_fields, approvals_of, decision
+from supervisor._views.call_links import CallLinks
 from supervisor._views.timeline import number_of
 from supervisor.events import _TYPES, LoopDetected
 from supervisor.messages import Message, Usage
@@ -31,6 +34,7 @@ def run_fields(run: StoredRun) -> Json:
         "id": run.id,
         **{name: value for name, value in asdict(head).items() if name not in _INTERNAL},
         "status": run.status,
+        "approvals": head.approvals if head.status in UNFINISHED else 0,
         "tokens": head.usage.input_tokens + head.usage.output_tokens,
         "created": run.created,
         "updated": run.updated,
@@ -81,18 +85,24 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
     answer = None if output is None else output.data
     if not isinstance(answer, str | None):
         answer = encode(answer).decode()
-    tree = Tree(store, run.id, start, start + limit)
+    tree, messages = Tree(store, run.id, start, start + limit), history(store, run.id, start, start + limit)
+    children, approvals = store.runs(parent=run.id, limit=_CHILDREN), approvals_of(store, run)
+    shown = [fields | tree.place(fields["position"]) for fields in transcript.message_fields(messages, start)]
+    calls = {(fields["position"], call["id"]): call for fields in shown for call in fields["calls"]}
+    links = CallLinks(store, run.id, messages, start)
+    for place, approval in links.approvals(approvals):
+        calls[place]["approval"] = decision(run, approval)
+    for place, child in links.children(children, partial(task_of, store)).items():
+        calls[place]["child"] = {"id": child.id, "agent": child.head.agent, "status": child.status}
     return marked_fields(store, run) | {
         "task": transcript.clip(task_of(store, run.id) or "") or None,
         "output": answer and transcript.clip(answer),
-        "children": [marked_fields(store, child) for child in store.runs(parent=run.id, limit=_CHILDREN)],
+        "children": [marked_fields(store, child) for child in children],
+        **approval_fields(run, approvals),
         "sent": _sent(store, run),
         "length": length,
         "start": start,
-        "messages": [
-            fields | tree.place(fields["position"])
-            for fields in transcript.message_fields(history(store, run.id, start, start + limit), start)
-        ],
+        "messages": shown,
     }
 
 

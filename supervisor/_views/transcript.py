@@ -14,6 +14,9 @@ from supervisor.messages import Channel, Image, Message, Text, ToolCall
 LOOK_BACK = 80
 """How many messages before an intervention are searched for what it found repeated."""
 TEXT_CHARS = 20_000
+OF_ONE_REPLY = ("denied_call", "circular_delegation")
+"""The kinds of finding that rest on the calls of one reply, and on what other runs of its family did."""
+_DENIALS = ("Not run: approval was denied.", "Not run: it needs a person's approval")
 _CALLS = 5
 _REPLIES = 8
 _RESULT_CHARS = 2000
@@ -28,7 +31,13 @@ def clip(text: str, chars: int = TEXT_CHARS) -> str:
 def by_supervisor(message: Message) -> bool:
     """Whether it is a note, or stands in for the result of a call that did not run."""
     text = without_notes(message).text
-    return message.role != "assistant" and (is_note(text) or (message.is_error and text in STAND_INS))
+    stands_in = message.is_error and (text in STAND_INS or is_denial(message))
+    return message.role != "assistant" and (is_note(text) or stands_in)
+
+
+def is_denial(message: Message) -> bool:
+    """Whether it tells the model that a person denied a call, or gave no answer in time."""
+    return message.is_error and message.text.startswith(_DENIALS)
 
 
 def message_fields(messages: Sequence[Message], start: int) -> list[dict[str, Any]]:
@@ -52,7 +61,7 @@ def repeated(
         "text": clip(text),
         "quarantined": dropped and clip(dropped.text),
         "earlier": [clip(text, _RESULT_CHARS) for text in earlier[-_REPLIES:]],
-        "calls": [] if dropped or of_words else _repeated_calls(messages, replies),
+        "calls": [] if dropped or of_words else _repeated_calls(found, messages, replies),
     }
 
 
@@ -76,6 +85,7 @@ def _message(message: Message, position: int) -> dict[str, Any]:
         "tool": message.name if message.role == "tool" else None,
         "is_error": message.is_error,
         "by_supervisor": by_supervisor(message),
+        "is_denial": is_denial(message),
         "notes": [part.text for part in message.parts[len(own.parts) :] if isinstance(part, Text)],
     }
 
@@ -84,7 +94,9 @@ def _call(call: ToolCall, chars: int) -> dict[str, Any]:
     return {"tool": call.name, "arguments": clip(call.arguments, chars), "signature": call_signature(call)}
 
 
-def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> list[dict[str, Any]]:
+def _repeated_calls(
+    found: LoopDetected, messages: Sequence[Message], replies: Sequence[Message]
+) -> list[dict[str, Any]]:
     """Describe one period of a cycle: the calls from the previous copy of the last batch to that batch."""
     if not replies or not replies[-1].tool_calls:
         return []
@@ -103,7 +115,8 @@ def _repeated_calls(messages: Sequence[Message], replies: Sequence[Message]) -> 
         elif (key := awaited.get(message.tool_call_id or "")) and not by_supervisor(message):
             latest[key] = latest[key][0], without_notes(message).text
     # Calls that differ a little each time have no period, so the last few show their likeness.
-    shown = list(dict.fromkeys(each for batch in signatures[-(period or 3) :] for each in batch))
+    last = 1 if found.kind in OF_ONE_REPLY else period or 3
+    shown = list(dict.fromkeys(each for batch in signatures[-last:] for each in batch))
     if any(times[each] > 1 for each in signatures[-1]):  # New calls beside them are not at fault.
         shown = [each for each in shown if times[each] > 1]
     return [

@@ -132,13 +132,13 @@ async def frames(response):
 
 
 @asynccontextmanager
-async def process(folder, *arguments):
+async def process(folder, *arguments, seconds=60):
     pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": -1, "stderr": -1}
     started = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "supervisor", *arguments, cwd=folder, **pipes
     )
     try:
-        with anyio.fail_after(60):
+        with anyio.fail_after(seconds):
             yield started
     finally:
         if started.returncode is None:

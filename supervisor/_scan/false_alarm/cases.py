@@ -15,6 +15,7 @@ from supervisor._scan.replay import Found, replay
 from supervisor._views.evidence import evidence_of
 from supervisor._views.marks import NO_TRANSCRIPT, as_if_run, as_reply, has_transcript
 from supervisor._views.timeline import number_of
+from supervisor._views.transcript import OF_ONE_REPLY
 from supervisor.events import LoopDetected, RunStarted
 from supervisor.messages import Message
 from supervisor.policy import Policy
@@ -22,7 +23,7 @@ from supervisor.policy._policy import for_model
 
 MOST_MESSAGES = 10_000
 _MOST_ATTEMPTS = 8
-_NOT_IN_REPLIES = ("unearned_completion", "bounced_message", "echoed_note")
+_NOT_IN_REPLIES = ("unearned_completion", "bounced_message", "echoed_note", *OF_ONE_REPLY)
 
 
 class Line(Struct, frozen=True):
@@ -98,6 +99,8 @@ class StoppedRun:
     def stop_of(self, number: int) -> LoopDetected | None:
         """Return that intervention if it is a stop, or else the next stop with no progress in between."""
         asked = next((each for each in self._read.found if number_of(each) == number), None)
+        if asked and asked.kind in OF_ONE_REPLY:  # A launch by code is refused, though its event is a steer.
+            return asked
         later = (each for each in self.stops if asked and each.seq >= asked.seq and each.since <= asked.turn)
         return next(later, None)
 

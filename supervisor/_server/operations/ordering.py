@@ -6,8 +6,9 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct
 
+from supervisor._agents.approvals import MAX_REASON_CHARS
 from supervisor._journal.journal import Journal
-from supervisor._journal.records import Order, OrderAction
+from supervisor._journal.records import Answer, Order, OrderAction
 from supervisor._server.operations import asking
 from supervisor._server.operations.asking import RUN, Route, answer, check_query
 from supervisor._server.operations.controls import Controls
@@ -27,6 +28,11 @@ class _Message(Struct, forbid_unknown_fields=True):
     """False keeps a message that is slow to arrive from undoing a cancellation."""
 
 
+class _Answer(Struct, forbid_unknown_fields=True):
+    call_id: str
+    reason: str | None = None
+
+
 class _Nothing(Struct, forbid_unknown_fields=True):
     pass
 
@@ -37,6 +43,7 @@ class Ordering:
         self.routes = [
             Route("POST", "/api/runs", self._launch),
             Route("POST", f"{RUN}/({'|'.join(get_args(OrderAction))})", self._order),
+            Route("POST", f"{RUN}/({'|'.join(get_args(Answer))})", self._answer),
             Route("GET", "/api/agents", self._agents),
         ]
 
@@ -55,8 +62,20 @@ class Ordering:
         if action == "message" and not text.strip():
             raise BadRequest("text: it is empty; say what the agent should do")
         may_reopen = not isinstance(asked, _Message) or asked.reopen
+        return await self._carry_out(run, Order(action, text), may_reopen=may_reopen)
+
+    async def _answer(self, request: web.BaseRequest, run: str, action: Answer) -> web.Response:
+        check_query(request)
+        asked = await asking.body(request, _Answer)
+        if not asked.call_id:
+            raise BadRequest("call_id: it is empty; use that of one of the run's approval_requests")
+        if len(reason := asked.reason or "") > MAX_REASON_CHARS:
+            raise BadRequest(f"reason: it is too long; use at most {MAX_REASON_CHARS:,} characters")
+        return await self._carry_out(run, Order(action, reason, call_id=asked.call_id))
+
+    async def _carry_out(self, run: str, order: Order, *, may_reopen: bool = True) -> web.Response:
         # Its own task, since a client that leaves must not cut an order in half.
-        giving = asyncio.ensure_future(self._give(run, Order(action, text), may_reopen=may_reopen))
+        giving = asyncio.ensure_future(self._give(run, order, may_reopen=may_reopen))
         giving.add_done_callback(lambda done: done.cancelled() or done.exception())
         done = await asyncio.shield(giving)
         stored = await asking.stored(self._journal, run)

@@ -19,7 +19,8 @@ from supervisor._views import evidence, report, runs
 from supervisor._wire.types import BadRequest
 
 _PAGE, _LONGEST_PAGE = 50, 500
-_FILTERS = ("status", "outcome", "attention", "recovered", "wrong", *DIMENSIONS, "since", "until", "search")
+_SWITCHES = ("attention", "approval", "recovered", "wrong")
+_FILTERS = ("status", "outcome", *_SWITCHES, *DIMENSIONS, "since", "until", "search")
 _NONE = "-"
 _FURTHEST_OFFSET = 14 * 60
 
@@ -107,6 +108,7 @@ def _selection(request: web.BaseRequest) -> Selection:
         recovered=is_on("recovered"),
         wrong=is_on("wrong"),
         attention=is_on("attention"),
+        approval=is_on("approval"),
     )
 
 

@@ -29,9 +29,9 @@ function countRecorded(messages) {
   return Object.fromEntries(Object.entries(calls).filter(([, each]) => each.positions.length > 1));
 }
 
-function timesMade({ positions, ran, blocked }) {
-  const rest = positions.length - ran - blocked;
-  return `${whole(positions.length)} times: ${whole(ran)} ran, ${whole(blocked)} blocked${rest ? `, ${whole(rest)} without a result` : ""}`;
+function timesMade({ positions, ran, blocked, denied = 0 }) {
+  const rest = positions.length - ran - blocked - denied;
+  return `${whole(positions.length)} times: ${whole(ran)} ran, ${whole(blocked)} blocked${denied ? `, ${whole(denied)} denied` : ""}${rest ? `, ${whole(rest)} without a result` : ""}`;
 }
 
 function callCounts(id) {

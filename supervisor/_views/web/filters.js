@@ -2,8 +2,8 @@
 
 const NAMED_BY = ["user", "agent", "model", "tool", "kind"];
 const NO_NAME = "-";
-/** The API's counts follow every filter but these three, so a list offers one of them at a time. */
-const CHOICES = ["attention", "outcome", "status"];
+/** The API's counts follow every filter but these four, so a list offers one of them at a time. */
+const CHOICES = ["attention", "approval", "outcome", "status"];
 const FILTERS = [...CHOICES, "recovered", "wrong", ...NAMED_BY, "since", "until", "search"];
 /** What `show` meant in the addresses of earlier versions. */
 const SHOWN = new Map(Object.entries({
@@ -34,10 +34,10 @@ function filtersIn(query) {
 }
 
 /** How many runs match, if the counts of a list can tell. */
-function matching({ attention, outcome, status }, listed) {
+function matching({ attention, approval, outcome, status }, listed) {
   const sum = (counts, names) => [...new Set(names)].reduce((total, name) => total + (counts[name] ?? 0), 0);
-  if ([attention, outcome, status].filter(Boolean).length > 1) return null;
-  if (attention) return listed.attention;
+  if ([attention, approval, outcome, status].filter(Boolean).length > 1) return null;
+  if (attention || approval) return attention ? listed.attention : listed.approval;
   return outcome ? sum(listed.outcomes, outcome.split(",")) : sum(listed.statuses, status?.split(",") ?? Object.keys(listed.statuses));
 }
 
@@ -47,8 +47,8 @@ function filterTabs(filters, listed) {
   const tab = (label, choice) => {
     const size = matching(choice, listed);
     const current = CHOICES.every((name) => filters[name] === choice[name]);
-    const urgent = size > 0 && (choice.attention || (source.scan && choice.outcome === "would_stop"));
-    return (size > 0 || current || !choice.status) && h(
+    const urgent = size > 0 && (choice.attention || choice.approval || (source.scan && choice.outcome === "would_stop"));
+    return (size > 0 || current || !(choice.status || choice.approval)) && h(
       "a",
       { href: runsLink({ ...choice, ...others }), "aria-current": current && "page", "data-key": `filter ${label}` },
       `${label} `,
@@ -58,7 +58,7 @@ function filterTabs(filters, listed) {
   const outcomes = source.scan ? ["would_stop", "would_steer", "clean"] : Object.keys(OUTCOMES);
   const statuses = source.scan ? [] : Object.keys(listed.statuses).map((status) => tab(sentence(status).slice(0, -1), { status })).filter(Boolean);
   return [
-    h("nav.tabs", { "aria-label": "Outcome" }, tab("All", {}), source.live && tab("Needs attention", { attention: "1" }), outcomes.map((outcome) => tab(OUTCOMES[outcome], { outcome }))),
+    h("nav.tabs", { "aria-label": "Outcome" }, tab("All", {}), source.live && [tab("Needs attention", { attention: "1" }), tab("Needs approval", { approval: "1" })], outcomes.map((outcome) => tab(OUTCOMES[outcome], { outcome }))),
     statuses.length > 0 && h("nav.tabs.lesser", { "aria-label": "Status" }, h("span.muted", "Status"), statuses),
   ];
 }
@@ -69,6 +69,7 @@ function filterChips(filters) {
   const anyOf = (given) => (mixed || given.includes(",")) && given.replaceAll("_", " ").split(",").join(" or ");
   const inWords = {
     attention: () => mixed && "Needs attention",
+    approval: () => mixed && "Needs approval",
     outcome: (given) => anyOf(given) && `Outcome: ${anyOf(given)}`,
     status: (given) => anyOf(given) && `Status: ${anyOf(given)}`,
     since: (time) => `Last active from ${minute(time)}`,

@@ -101,15 +101,23 @@ function attentionList({ runs, attention }) {
   const item = (run) => h(
     "li",
     h("a.row", { href: runLink(run.id), "data-key": `attention ${run.id}` },
-      h("span", h("b", { dir: "auto" }, rowTitle(run)), pill(/halted|failed|paused|interrupted/.test(run.status) ? run.status : run.outcome)),
+      h("span", h("b", { dir: "auto" }, rowTitle(run)), approvalPill(run) || pill(/halted|failed|paused|interrupted/.test(run.status) ? run.status : run.outcome)),
       h("span.detail", [run.user, agentOf(run), run.ago].filter(Boolean).map((each) => excerpt(each, 40)).join(" · "))),
   );
   return [
     h("div.heading",
       h("h2", "Needs attention ", h(attention ? "span.count.urgent" : "span.count", whole(attention))),
       attention > 0 && h("a", { href: runsLink({ attention: 1 }), "aria-label": "See all that need attention", "data-key": "attention" }, "See all")),
-    attention > 0 ? h("ul.recent", runs.map(item)) : h("p.muted", "No run is halted, failed, paused or interrupted, and no would-be stop is waiting for a mark."),
+    attention > 0 ? h("ul.recent", runs.map(item)) : h("p.muted", "No run needs an approval or is halted, failed, paused or interrupted, and no would-be stop is waiting for a mark."),
   ];
+}
+
+/** The runs that need attention. Those that wait for an approval come first, however old they are. */
+async function mostUrgent() {
+  const urgent = await source.runs({ attention: 1, limit: GLANCED_RUNS });
+  const asking = urgent.approval > 0 ? (await source.runs({ approval: 1, limit: GLANCED_RUNS, counts: 0 })).runs : [];
+  const others = urgent.runs.filter((run) => !asking.some(({ id }) => id === run.id));
+  return { attention: urgent.attention, runs: [...asking, ...others].slice(0, GLANCED_RUNS) };
 }
 
 function periodInWords({ since, until }) {
@@ -144,7 +152,7 @@ function overviewView(query) {
       const asked = periodQuery(period);
       const [figures, urgent, newest] = await Promise.all([
         source.figures(asked),
-        source.live && source.runs({ attention: 1, limit: GLANCED_RUNS }),
+        source.live && mostUrgent(),
         source.live && source.runs({ limit: GLANCED_RUNS, counts: 0 }),
         actions.update(),
       ]);

@@ -1,6 +1,7 @@
 // The page of one run.
 
 const LISTED = 8;
+const BULKY = ["messages", "children", "approval_requests", "approval_decisions"];
 
 function statusAdvice({ status, conversation, reason }) {
   if (status === "queued") return "It waits for a worker.";
@@ -99,6 +100,7 @@ function runView(id) {
   };
   const [header, answer, story, reply] = [h("header.run"), h("section.card.answer"), runSummary(page), source.live && liveReply(id)];
   const [messages, plot, controls] = [transcript(page), chart(page.go), source.live && runControls(id)];
+  const approvals = source.live && approvalRequests(id);
   const interventions = recentList("Interventions", (found) => h("li", h(
     "button.row",
     { type: "button", "data-key": `listed ${found.number}`, click: () => page.go(found.position, found.number) },
@@ -108,7 +110,7 @@ function runView(id) {
   const children = recentList("Children", (child) => h("li", h(
     "a.row",
     { href: runLink(child.id), "data-key": child.id },
-    h("span", h("b", child.agent), pill(child.status, child.reason === "parent_paused" ? "held by its parent" : null), h("span.muted", count(child.turns, "turn"))),
+    h("span", h("b", child.agent), approvalPill(child) || pill(child.status, child.reason === "parent_paused" ? "held by its parent" : null), h("span.muted", count(child.turns, "turn"))),
   )));
   const notices = recentList("Other events", (notice) => h("li", h(
     "div.row",
@@ -122,6 +124,7 @@ function runView(id) {
       "article",
       h("a.back", { href: listLink }, source.live ? "← Runs" : "← Conversations"),
       header,
+      approvals.element,
       story.element,
       controls.element,
       reply.element,
@@ -138,7 +141,10 @@ function runView(id) {
       await page.counts.update(run, timeline, this.element);
       const all = timeline.interventions.map((found) => ({ ...found, evidence: evidenceInWords(found) }));
       this.title = `${runName(run)}: ${STATUS_NAMES[run.status] ?? run.status}`;
-      draw(header, { ...run, messages: null, children: null, detail: uncounted(run.detail), ago: ago(run.updated) }, runHeader);
+      if (run.approval_requests?.length) this.title = `${runName(run)}: needs approval`;
+      const checkThePointer = approvals && approvals.noteThePointer();
+      draw(header, { ...without(run, BULKY), detail: uncounted(run.detail), ago: ago(run.updated) }, runHeader);
+      if (approvals) (approvals.show(run), checkThePointer());
       story.show(run, all, timeline.notices);
       answer.hidden = !run.output;
       draw(answer, run.output ?? "", (text) => [h("h2", "Answer"), h("pre.text", { dir: "auto", tabindex: 0 }, text)]);

@@ -39,7 +39,7 @@ const RUN_COLUMNS = [
   ["User", "word", (run) => excerpt(run.user ?? "–", 40)],
   ["Model", "word", (run) => excerpt(run.model ?? run.provider ?? "–", 40)],
   ["Outcome", "verdicts", (run) => [outcomePills(run), run.kind && h("small", kindInWords(run.kind), run.tool && ` · ${excerpt(run.tool, 40)}`)]],
-  ["Status", "state", (run) => h(`span.status.${run.status}`, run.status)],
+  ["Status", "state", (run) => [h(`span.status.${run.status}`, run.status), approvalPill(run) && h("div", approvalPill(run))]],
   ["Turns", "number", (run) => whole(run.turns)],
   ["Tokens", "number", tokensSpent],
   ["loopy_value", "trend", (run) => sparkline(run.trend, run.loopy_value)],
@@ -165,14 +165,14 @@ function runsView() {
       // The cursor of each page after the first, up to this one. The last but one is the way back.
       const pages = query.get("pages")?.split(".").filter(Boolean) ?? [];
       const linkTo = (cursors) => runsLink({ ...filters, pages: cursors.join(".") });
-      const [{ runs, next, statuses, outcomes, attention }] = await Promise.all([
+      const [{ runs, next, statuses, outcomes, attention, approval }] = await Promise.all([
         source.runs({ ...filters, search: filters.search?.trim(), cursor: pages.at(-1), limit: ROWS }),
         actions.update(),
       ]);
       if (asked !== listLink) return visit.view === this && this.update(); // It has been filtered anew meanwhile.
       if (search.value !== (filters.search ?? "")) search.value = filters.search ?? "";
       [recovered.checked, wrong.checked] = [filters.recovered === "1", filters.wrong === "1"];
-      listed = { statuses, outcomes, attention };
+      listed = { statuses, outcomes, attention, approval };
       showFilters(filters);
       table.show(runs);
       const filtered = linkTo(pages) !== runsLink({});

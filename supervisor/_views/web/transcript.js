@@ -70,11 +70,13 @@ function messageEntry(page, { message, turn, tool, times, earlier }) {
     "div.call",
     h("div", h(times[at]?.number > 1 ? "mark" : "span", h("code", h("b", each.tool), each.arguments.length <= 200 && ` ${each.arguments}`)), times[at] && h("span.times", `${whole(times[at].number)} of ${whole(times[at].of)}`)),
     each.arguments.length > 200 && foldIfLong(`call ${at} of`, "data", each.arguments),
+    each.approval && callApproval(each.approval),
+    each.child && h("p.fate", h("a", { href: runLink(each.child.id), "data-key": `child ${each.child.id}` }, `Open the run of ${each.child.agent}`), " ", pill(each.child.status)),
   );
   return h(
     `li.message.${message.by_supervisor ? "supervisor" : role}${message.is_error ? ".error" : ""}`,
     { tabindex: -1, "data-key": `message ${position}` },
-    h("div.who", h("b", message.by_supervisor ? "Supervisor" : names[role]), h("span", turn === undefined ? tool : `turn ${whole(turn)}`)),
+    h("div.who", h("b", message.is_denial ? "Denied" : message.by_supervisor ? "Supervisor" : names[role]), h("span", turn === undefined ? tool : `turn ${whole(turn)}`)),
     h(
       "div.said",
       reasoning && folded(page.opened, `reasoning ${position}`, `Reasoning, ${count(reasoning.length, "character")}`, () => block("text", reasoning)),

@@ -43,4 +43,6 @@ const sign = (action) => h(`span.sign.${action}`, { "aria-hidden": "true" }, ACT
 const OUTCOMES = { stopped: "Stopped", would_stop: "Would stop", steered: "Steered", would_steer: "Would steer", clean: "Clean" };
 const STATUS_NAMES = { would_stop: "would stop", would_steer: "would steer" };
 const pill = (status, label) => h(`span.pill.${status}`, label ?? STATUS_NAMES[status] ?? status);
+/** A launched run counts its family's requests. A child shows only that it waits for one. */
+const approvalPill = (run) => (run.approvals > 0 || (run.status === "waiting" && run.reason === "approval")) && pill("asking", "needs approval");
 const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
