@@ -111,11 +111,13 @@ class Spans:
             self._set_timer(None if stretch.launched else _IDLE_SECONDS, stretch)
 
     def _still_waits(self, event: Event) -> bool:
-        """Whether an answer to a request for approval has left its run at rest, which no event will say."""
-        if not isinstance(event, events.ApprovalDecided):
+        """Whether a request for approval, or its end, leaves its run at rest. No later event will say so."""
+        if not isinstance(event, events.ApprovalRequested | events.ApprovalDecided):
             return False
         if (run := self._runtime.active.get(event.run)) is None or run.status == "paused":
             return True
+        if isinstance(event, events.ApprovalRequested):
+            return run.status == "waiting"
         return event.outcome != "approved" and run.status == "waiting" and bool(run.approvals.pending)
 
     def _set_timer(self, seconds: float | None, stretch: _Stretch) -> None:

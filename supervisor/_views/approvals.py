@@ -19,7 +19,7 @@ def approvals_of(store: Store, run: StoredRun) -> list[Approval]:
 
     def lineage(each: str) -> list[str]:
         if each not in parents:
-            parents[each] = (found := store.run(each)) and found.head.parent
+            parents[each] = found.head.parent if (found := store.run(each)) else None
         return [each, *(lineage(parent) if (parent := parents[each]) else ())]
 
     launched = lineage(run.id)[-1]

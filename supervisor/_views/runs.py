@@ -87,7 +87,7 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
         answer = encode(answer).decode()
     tree, messages = Tree(store, run.id, start, start + limit), history(store, run.id, start, start + limit)
     children, approvals = store.runs(parent=run.id, limit=_CHILDREN), approvals_of(store, run)
-    shown = [fields | tree.place(fields["position"]) for fields in transcript.message_fields(messages, start)]
+    shown = transcript.message_fields(messages, start)
     calls = {(fields["position"], call["id"]): call for fields in shown for call in fields["calls"]}
     links = CallLinks(store, run.id, messages, start)
     for place, approval in links.approvals(approvals):
@@ -102,7 +102,7 @@ def run_page(store: Store, run: StoredRun, start: int | None, limit: int) -> Jso
         "sent": _sent(store, run),
         "length": length,
         "start": start,
-        "messages": shown,
+        "messages": [fields | tree.place(fields["position"]) for fields in shown],
     }
 
 

@@ -31,7 +31,14 @@ async def look(path: str = "a") -> str:
 def listen(sup, secrets=(), **table):
     [webhook], messages = read_webhooks([{"url": "https://example.com", **table}]), []
     sup._runtime.secrets.add(secrets)
-    notify(sup, [SimpleNamespace(webhook=webhook, put=lambda body: messages.append(json.loads(body)))])
+    notify(
+        sup,
+        [
+            SimpleNamespace(
+                webhook=webhook, served_at=None, put=lambda body: messages.append(json.loads(body))
+            )
+        ],
+    )
     return messages
 
 

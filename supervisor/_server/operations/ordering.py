@@ -52,6 +52,10 @@ class Ordering:
         asked = await asking.body(request, _Launch)
         if asked.task is not None and not asked.task.strip():
             raise BadRequest("task: it is empty; leave it out to use the config's")
+        if asked.task is None and (entry := self._controls.agents.get(asked.agent)) and not entry.is_launched:
+            raise BadRequest(
+                f"task: {asked.agent} is another agent's tool, and has no task of its own; give one"
+            )
         run = await self._controls.launch(asked.agent, asked.task)
         return answer(runs.run_fields(await asking.stored(self._journal, run)), 201)
 
@@ -89,6 +93,7 @@ class Ordering:
         return await self._controls.give(stored, order)
 
     async def _agents(self, request: web.BaseRequest) -> web.Response:
-        entries = self._controls.agents.items()
+        """Specialists come last, so that the dashboard offers an agent with a task first."""
+        entries = sorted(self._controls.agents.items(), key=lambda named: not named[1].is_launched)
         agents = [{"name": name, "provider": one.agent.provider, "task": one.task} for name, one in entries]
         return answer({"agents": agents})
