@@ -37,6 +37,11 @@ SourceArgument = Annotated[
     str | None, typer.Argument(metavar="[FILE]", help="A config or a journal. The default is runs.db.")
 ]
 JournalOption = Annotated[str | None, typer.Option(metavar="FILE", help="The journal, in place of FILE.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
+CallArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="CALL", help="The call's whole id. Without it, the waiting calls are only shown."),
+]
 PresetOption = Annotated[str | None, typer.Option(metavar="NAME", help="chat, reasoning, agent or code.")]
 
 
@@ -180,7 +185,7 @@ def report(
 
 @app.command()
 def show(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")],
+    run: RunArgument,
     source: SourceArgument = None,
     journal: JournalOption = None,
     json: Annotated[bool, typer.Option("--json", help="Print the run and all its events as JSON.")] = False,
@@ -189,6 +194,73 @@ def show(
     from supervisor._cli.journal import show_run
 
     show_run(run, source, journal, json)
+
+
+_ORDER_EXITS = (
+    "It reaches the run in any process, through the journal. Exits 0 once the effect is stored, 1 if the run "
+    "refused or did not answer, 2 on bad input, and 3 if a fleet keeps the order for its next worker."
+)
+
+
+@app.command(epilog=_ORDER_EXITS)
+def pause(run: RunArgument, source: SourceArgument = None, journal: JournalOption = None) -> int:
+    """Hold a run and its children before their next request or tool call."""
+    from supervisor._cli.orders import give_order
+
+    return give_order("pause", run, source, journal)
+
+
+@app.command("continue", epilog=_ORDER_EXITS)
+def continue_(run: RunArgument, source: SourceArgument = None, journal: JournalOption = None) -> int:
+    """Let a paused run go on, or reopen one that failed or was cancelled."""
+    from supervisor._cli.orders import give_order
+
+    return give_order("continue", run, source, journal)
+
+
+@app.command(epilog=_ORDER_EXITS)
+def message(
+    run: RunArgument,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What the agent should know, or do next.")],
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+) -> int:
+    """Put your message before a run's model. It reopens a run that has halted."""
+    from supervisor._cli.orders import send_message
+
+    return send_message(run, text, source, journal)
+
+
+@app.command(epilog=_ORDER_EXITS)
+def cancel(run: RunArgument, source: SourceArgument = None, journal: JournalOption = None) -> int:
+    """Stop a run and its children now."""
+    from supervisor._cli.orders import give_order
+
+    return give_order("cancel", run, source, journal)
+
+
+@app.command(epilog=_ORDER_EXITS)
+def approve(
+    run: RunArgument, call: CallArgument = None, source: SourceArgument = None, journal: JournalOption = None
+) -> int:
+    """Let a call that waits for approval run, once."""
+    from supervisor._cli.orders import answer_request
+
+    return answer_request("approve", run, call, "", source, journal)
+
+
+@app.command(epilog=_ORDER_EXITS)
+def deny(
+    run: RunArgument,
+    call: CallArgument = None,
+    source: SourceArgument = None,
+    journal: JournalOption = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why not. The model is told.")] = "",
+) -> int:
+    """Refuse a call that waits for approval. The run goes on without it."""
+    from supervisor._cli.orders import answer_request
+
+    return answer_request("deny", run, call, reason, source, journal)
 
 
 @app.command()

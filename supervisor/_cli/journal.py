@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -9,8 +10,9 @@ from contextlib import closing, suppress
 import msgspec
 
 from supervisor._cli.ages import read_age
+from supervisor._cli.requests import listed, request_fields, waiting_in
 from supervisor._cli.show import explain
-from supervisor._cli.stored import find_run, locate, reading
+from supervisor._cli.stored import as_argument, find_run, locate, reading
 from supervisor._cli.story import Story
 from supervisor._cli.text import columns, complain, excerpt, json_line, one_line, print_result, printing
 from supervisor._config.tables import check_choices
@@ -33,14 +35,21 @@ def list_runs(
 ) -> None:
     wanted = {one for given in statuses for one in given.split(",")}
     check_choices(sorted(wanted), STATUSES, "--status")
-    with reading(source, journal) as store:
+    path, config = locate(source, journal)
+    file = as_argument(config or path)
+    with closing(open_store(path, read_only=True)) as store:
         runs = store.runs(limit=limit + 1 if limit else None, among=Selection(tuple(wanted)))
+        requests = {run.id: waiting_in(store, run) for run in runs[: limit or None] if run.head.approvals}
         fields = [marked_fields(store, run) for run in runs[: limit or None]] if json else []
+    for each in fields:
+        each["requests"] = [request_fields(request, file) for request in requests.get(each["id"], ())]
     if limit and len(runs) > limit:
         del runs[limit:]
         complain("note", f"there are more than {count(limit, 'run')}; --limit 0 lists them all")
     if runs:
         text = "".join(map(json_line, fields)) if json else _run_table(runs, time.time())
+        if not json and (waiting := [request for each in requests.values() for request in each]):
+            text += f"\nCalls that wait for approval\n{textwrap.indent(listed(waiting, file), '  ')}"
         print_result(text, utf8=json)
     else:
         complain("note", "no run has that status" if wanted else "the journal has no runs")
@@ -49,7 +58,7 @@ def list_runs(
 def show_run(prefix: str, source: str | None, journal: str | None, json: bool) -> None:
     path, config = locate(source, journal)
     with closing(open_store(path, read_only=True)) as store:
-        story = Story(store, find_run(store, prefix), config or "CONFIG")
+        story = Story(store, find_run(store, prefix), config or "CONFIG", as_argument(config or path))
     print_result(json_line(story.fields()) if json else explain(story, time.time()), utf8=json)
 
 
@@ -60,9 +69,9 @@ def prune_runs(source: str | None, journal: str | None, json: bool, older_than: 
         if not dry_run:
             marks.keep_recordings(store)
         runs = store.prune(before, dry_run=dry_run)
-    listed = "".join(f"{one_line(run)}\n" for run in runs) if dry_run else ""
+    ids = "".join(f"{one_line(run)}\n" for run in runs) if dry_run else ""
     summary = f"{'Would delete' if dry_run else 'Deleted'} {count(len(runs), 'run')}.\n"
-    print_result(json_line({"pruned": runs, "dry_run": dry_run}) if json else listed + summary, utf8=json)
+    print_result(json_line({"pruned": runs, "dry_run": dry_run}) if json else ids + summary, utf8=json)
 
 
 def print_events(
@@ -107,10 +116,12 @@ def _run_table(runs: Sequence[StoredRun], now: float) -> str:
 def _row(run: StoredRun, now: float) -> tuple[str, ...]:
     head = run.head
     tokens = f"{'~' if head.usage.estimated else ''}{head.usage.input_tokens + head.usage.output_tokens:,}"
+    to_approve = head.approvals and f"{count(head.approvals, 'call')} to approve"
+    aside = head.detail if head.reason == PARENT_PAUSED else to_approve
     return (
         excerpt(run.id, _CELL_CHARS),
         excerpt(head.agent, _CELL_CHARS) + (" (child)" if head.parent else ""),
-        f"{run.status} ({head.detail})" if head.reason == PARENT_PAUSED else run.status,
+        f"{run.status} ({aside})" if aside else run.status,
         f"{head.turns:,}",
         excerpt(head.provider or "-", _CELL_CHARS),
         f"{head.loopy_value:.2f}",

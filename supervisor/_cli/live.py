@@ -1,8 +1,8 @@
 """The view for a terminal. Interventions and answers scroll by and stay; the panes below are redrawn."""
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import IO, cast
 
 import anyio
@@ -41,25 +41,48 @@ class LiveView:
         self._runs: dict[str, Run] = {}
         self._log: list[RenderableType] = []
         self._stray = StrayOutput()
+        self._live: Live | None = None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Callable[[Event], None]]:
         """Take over the terminal, and give the function that shows an event on it."""
-        live = Live(
+        async with anyio.create_task_group() as self._tasks:
+            try:
+                self._start_panes()
+                with self._stray.captured():
+                    self._tasks.start_soon(self._animate)
+                    yield self._show
+            finally:
+                self._tasks.cancel_scope.cancel()
+                self._stop_panes()
+                self._print_last()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Take the panes off the screen, so that others can write there. The log goes on."""
+        self._stop_panes()
+        self._print_log(None)
+        try:
+            yield
+        finally:
+            self._start_panes()
+
+    def _start_panes(self) -> None:
+        """A `Live` that was stopped would erase as many lines as it last drew, so each start has its own."""
+        self._stop_panes()
+        self._live = Live(
             console=self._console,
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        async with anyio.create_task_group() as self._tasks:
-            try:
-                with live, self._stray.captured():
-                    self._tasks.start_soon(self._animate, live)
-                    yield self._show
-            finally:
-                self._tasks.cancel_scope.cancel()
-                self._print_last()
+        self._live.start()
+
+    def _stop_panes(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
 
     def _show(self, event: Event) -> None:
         label = self._output.labels.of(event)
@@ -83,21 +106,26 @@ class LiveView:
             self._take_stray()
             self._log.append(_entry(label, event))
 
-    async def _animate(self, live: Live) -> None:
+    async def _animate(self) -> None:
         while True:
             await self._output.drain()
             self._measure()
             for run in self._runs.values():
                 pane = self._panes[run.id]
                 pane.status, pane.provider, pane.loopy_value = run.status, run.provider or "", run.loopy_value
-            live.update(draw(list(self._panes.values()), self._stray.partial, self._console))
-            self._take_stray()
-            batch, self._log = self._log[:_LINES_PER_FRAME], self._log[_LINES_PER_FRAME:]
-            if batch:
-                self._console.print(Group(*batch))  # Redraws the panes too.
-            else:
-                live.refresh()
+            if self._live:
+                self._live.update(draw(list(self._panes.values()), self._stray.partial, self._console))
+            if not self._print_log(_LINES_PER_FRAME) and self._live:
+                self._live.refresh()
             await anyio.sleep(_FRAME_SECONDS)
+
+    def _print_log(self, most: int | None) -> bool:
+        """Say whether there was anything to print. If so, the panes were redrawn too."""
+        self._take_stray()
+        if batch := self._log[:most]:
+            del self._log[:most]
+            self._console.print(Group(*batch))
+        return bool(batch)
 
     def _measure(self) -> None:
         """Rich would ask the standard descriptors, which no longer lead to the terminal."""

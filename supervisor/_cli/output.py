@@ -1,10 +1,12 @@
 """The process's standard streams."""
 
+import math
 import os
 import select
 import sys
 import textwrap
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,42 +24,29 @@ _STRAY_LINES = 2000
 _STRAY_LINE_BYTES = 8192
 
 
-class Output:
-    """Takes standard output for the rest of the process, and writes to it from a thread.
+class Writer:
+    """Writes to a descriptor from a thread.
 
-    Whatever else is written to descriptor 1, by `print` or by a subprocess, goes to standard error. A
-    reader that stalls holds up only the thread. After a write has failed, the rest is dropped.
+    A reader that stalls holds up only the thread. After a write has failed, the rest is dropped.
     """
 
-    def __init__(self, json: bool) -> None:
-        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Fills any standard stream that is closed.
-            os.set_inheritable(spare, True)
-        os.close(spare)
-        self.json = json
-        self.encoding = "utf-8" if json else getattr(sys.stdout, "encoding", None) or "utf-8"
-        self.descriptor = os.dup(1)
-        os.dup2(2, 1)
-        sys.stdout = sys.stderr
+    def __init__(self, descriptor: int, encoding: str) -> None:
+        self.descriptor, self.encoding = descriptor, encoding
         self.error: OSError | None = None
-        self.labels = Labels()
+        self.is_mid_line = False
+        """Set it when another writer has left a line of the same terminal open. The next write ends that."""
+        self.last_write = -math.inf
+        """By the monotonic clock."""
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._queued = self._written = 0  # Each has one writer, so neither needs a lock.
-        threading.Thread(target=self._pump, name="stdout", daemon=True).start()
-
-    def show(self, event: Event) -> None:
-        """Write an event as one line. An answer is indented under it, so that it cannot pass for an event."""
-        if self.json:
-            self.write(json_line(event))
-            return
-        self.write(one_line(f"[{self.labels.of(event)}] {': '.join(describe(event))}") + "\n")
-        if isinstance(event, RunFinished) and event.output:
-            self.write(textwrap.indent(safe(event.output).rstrip("\n"), "    ") + "\n")
+        threading.Thread(target=self._pump, name=f"descriptor {descriptor}", daemon=True).start()
 
     def isatty(self) -> bool:
         return os.isatty(self.descriptor)
 
     def write(self, text: str) -> int:
-        data = text.encode(self.encoding, "backslashreplace")
+        data = b"\n" * self.is_mid_line + text.encode(self.encoding, "backslashreplace")
+        self.is_mid_line, self.last_write = False, time.monotonic()
         self._queued += len(data)
         self._queue.put(data)
         return len(text)
@@ -88,6 +77,36 @@ class Output:
                 except OSError as error:
                     self.error = error
             self._written += len(data)
+
+
+class Output(Writer):
+    """Takes standard output for the rest of the process.
+
+    Whatever else is written to descriptor 1, by `print` or by a subprocess, goes to standard error.
+    """
+
+    def __init__(self, json: bool) -> None:
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Fills any standard stream that is closed.
+            os.set_inheritable(spare, True)
+        os.close(spare)
+        super().__init__(os.dup(1), "utf-8" if json else getattr(sys.stdout, "encoding", None) or "utf-8")
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        self.json, self.labels = json, Labels()
+
+    def show(self, event: Event) -> None:
+        """Write an event as one line. An answer is indented under it, so that it cannot pass for an event."""
+        if self.json:
+            self.write(json_line(event))
+            return
+        self.write(one_line(f"[{self.labels.of(event)}] {': '.join(describe(event))}") + "\n")
+        if isinstance(event, RunFinished) and event.output:
+            self.write(textwrap.indent(safe(event.output).rstrip("\n"), "    ") + "\n")
+
+
+def error_writer() -> Writer:
+    """For what is too long to wait for. It keeps to the present standard error, even if that is captured."""
+    return Writer(os.dup(2), getattr(sys.stderr, "encoding", None) or "utf-8")
 
 
 class StrayOutput:

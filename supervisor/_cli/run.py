@@ -9,7 +9,7 @@ from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
-from supervisor._cli.stored import find_run, resume_command
+from supervisor._cli.stored import as_argument, find_run, resume_command
 from supervisor._cli.text import complain
 from supervisor._cli.watch import Begin, Watch
 from supervisor._config.journal import NO_JOURNAL, check_writable
@@ -73,7 +73,8 @@ class _Command:
         for run in left:
             if run.head.status == "paused":
                 self._advise(run.id, run.head.agent, "paused")
-        return [await supervisor.launch(entry.agent, entry.task) for entry in self.config.agents]
+        launched = (entry for entry in self.config.agents if entry.is_launched)
+        return [await supervisor.launch(entry.agent, entry.task) for entry in launched]
 
     async def resume(self, supervisor: Supervisor) -> list[Run]:
         runs = await supervisor.resume(list(self._agents.values()))
@@ -102,7 +103,8 @@ class _Command:
 
     async def _execute(self, begin: Begin) -> int:
         async with hosting(self.config) as hosted:
-            watch = Watch(hosted.supervisor, self._output)
+            file = as_argument(self._path, anywhere=True) if self.config.journal else None
+            watch = Watch(hosted.supervisor, self._output, file)
             await watch.run(begin)
         if watch.error:
             where = f"{self._path}: journal: " if isinstance(watch.error, JournalError) else ""

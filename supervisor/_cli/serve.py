@@ -12,17 +12,19 @@ import anyio
 from msgspec.structs import replace
 
 from supervisor._cli import fleet
+from supervisor._cli.asking import announce_requests
 from supervisor._cli.hosting import hosting
 from supervisor._cli.output import Output
 from supervisor._cli.reloading import Loaded, Reloader, Source
 from supervisor._cli.signals import Hangups, stop_on_signals
+from supervisor._cli.stored import as_argument
 from supervisor._cli.text import complain, one_line
 from supervisor._config.journal import check_writable
 from supervisor._config.loading import Config, fleet_of, load_config, load_gateway
 from supervisor._config.tables import Table
 from supervisor._config.temporal import TemporalConfig
 from supervisor._config.tokens import access_warnings
-from supervisor._journal.location import shown
+from supervisor._journal.location import Location, shown
 from supervisor._server.gateway import serving
 from supervisor._telemetry.metrics import Metrics
 from supervisor._views.wording import describe
@@ -48,7 +50,8 @@ def serve_config(path: str | None, flags: Table, journal: str | None, json: bool
         # What a conversation needs of its past can be too much for memory.
         file = config.journal or Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")
         check_writable(file)
-        anyio.run(_serve, replace(config, journal=file), Source(path, load, first), None, output)
+        named = path if path and journal is None and config.journal else file
+        anyio.run(_serve, replace(config, journal=file), Source(path, load, first), None, output, named)
 
 
 def work_config(path: str, port: int | None, json: bool) -> None:
@@ -63,7 +66,7 @@ def work_config(path: str, port: int | None, json: bool) -> None:
     _, temporal = fleet_of(config.journal, config.temporal)
     logging.getLogger("temporalio").addHandler(logging.NullHandler())  # We say the same, without a trace.
     logging.getLogger("supervisor.worker").addHandler(_WarningHandler())
-    anyio.run(_serve, config, Source(path, load, first), temporal, output)
+    anyio.run(_serve, config, Source(path, load, first), temporal, output, path)
 
 
 class _WarningHandler(logging.Handler):
@@ -71,8 +74,13 @@ class _WarningHandler(logging.Handler):
         complain("warning", record.getMessage())
 
 
-async def _serve(config: Config, source: Source, worker: TemporalConfig | None, output: Output) -> None:
-    """Serve the source's gateway and work as a `worker`, whichever are given, until a signal comes."""
+async def _serve(
+    config: Config, source: Source, worker: TemporalConfig | None, output: Output, named: Location
+) -> None:
+    """Serve the source's gateway and work as a `worker`, whichever are given, until a signal comes.
+
+    `named` is what other commands know the journal by.
+    """
     gateway = source.first.gateway
     connections = gateway.max_connections if gateway else 0
     _allow_open_files(256 + 2 * connections + (4 * worker.max_runs if worker else 0))
@@ -90,6 +98,8 @@ async def _serve(config: Config, source: Source, worker: TemporalConfig | None, 
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(_show, events, output, until_stopped)
+        if source.path:  # Only a config has agents, now or after a reload.
+            await tasks.start(announce_requests, supervisor, as_argument(named, anywhere=True))
         reloader = Reloader(supervisor._runtime, source, is_worker=worker is not None)
         hangups, reloading = Hangups(reloader.request), anyio.CancelScope()
         try:

@@ -1,13 +1,14 @@
-"""One run, explained to someone who was not there. The length does not grow with the run."""
+"""One run, explained to someone who was not there. Only the calls that wait are shown whole."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from supervisor import events
+from supervisor._cli.requests import listed
 from supervisor._cli.story import Story
 from supervisor._cli.text import excerpt, safe
-from supervisor._journal.head import PARENT_PAUSED
+from supervisor._journal.head import APPROVAL, PARENT_PAUSED
 from supervisor._journal.store import StoredRun
 from supervisor._views.runs import is_metered
 from supervisor._views.wording import clock, count, describe, duration, spending
@@ -40,6 +41,7 @@ def explain(story: Story, now: float) -> str:
     held = [entry for entry in story.quarantine if entry.text.strip()]
     in_flight, abandoned = (story.open_calls, []) if story.run.owned else ([], story.open_calls)
     sections = {
+        "Calls that wait for approval": listed(story.requests, story.file).splitlines(),
         "Task": _quote(story.task),
         "Answer": _quote(answer),
         "Interventions": _interventions(story),
@@ -72,7 +74,9 @@ def _summary(story: Story, now: float) -> Iterator[str]:
         reason = detail = None
     code = f" ({reason})" if reason and reason != status else ""
     yield _line(f"{'Conversation' if head.conversation else 'Run'} {run.id} of {head.agent}: {status}{code}")
-    if why := "; ".join(filter(None, (detail, _STATES.get(status)))):
+    asking = status == "waiting" and head.reason == APPROVAL
+    state = "it waits for a person to approve or deny a call" if asking else _STATES.get(status)
+    if why := "; ".join(filter(None, (detail, state))):
         yield f"  why      {excerpt(why, _QUOTE_CHARS)}"
     if head.parent:
         yield f"  parent   {_line(head.parent)}"

@@ -1,5 +1,6 @@
-"""Finding a journal and a run in it, and the command that continues that run."""
+"""Finding a journal and a run in it, and the commands that act on that run."""
 
+import os
 import shlex
 from contextlib import closing, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from supervisor._config.journal import DEFAULT_JOURNAL
 from supervisor._config.loading import load_journal
 from supervisor._config.reading import read_tables
 from supervisor._hooks import folder
-from supervisor._journal.location import Location, check_location, open_store, shown
+from supervisor._journal.location import Location, check_location, is_url, open_store, passwords, shown
 from supervisor._journal.store import Store, StoredRun
 from supervisor._scan.journals import is_database
 from supervisor.errors import ConfigError, UsageError
@@ -59,8 +60,29 @@ def find_run(store: Store, prefix: str) -> StoredRun:
     return found[0]
 
 
+def launched_run(store: Store, run: StoredRun) -> StoredRun:
+    """The top of a run's family."""
+    while run.head.parent and (parent := store.run(run.head.parent)):
+        run = parent
+    return run
+
+
+def as_argument(source: Location, *, anywhere: bool = False) -> str:
+    """A config or a journal, as a command's FILE. With `anywhere`, it works from any folder."""
+    if is_url(source):
+        return "URL" if passwords(source) else str(source)
+    path = os.path.abspath(source) if anywhere else str(source)
+    return f"./{path}" if path.startswith("-") else path
+
+
+def order_command(action: str, run: str, file: str, *arguments: str) -> str:
+    """`file` is from `as_argument`."""
+    command = shlex.join(["supervisor", action, run, *arguments, file])
+    return f'{command} --reason "why not"' if action == "deny" else command
+
+
 def command_line(name: str, config: str, *options: str) -> str:
-    return shlex.join(["supervisor", name, f"./{config}" if config.startswith("-") else config, *options])
+    return shlex.join(["supervisor", name, as_argument(config), *options])
 
 
 def resume_command(config: str, run: str | None = None, status: str | None = None) -> str:

@@ -2,7 +2,8 @@
 
 from typing import Any, TypeVar
 
-from supervisor._cli.stored import resume_command
+from supervisor._cli.requests import request_fields, waiting_in
+from supervisor._cli.stored import launched_run, resume_command
 from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode
 from supervisor._journal.records import Intent, Quarantined, Step, stored_events, whole_history
@@ -17,7 +18,9 @@ E = TypeVar("E", bound=Event)
 class Story:
     """`open_calls` have begun and have no result yet. `unknown_calls` will never have one."""
 
-    def __init__(self, store: Store, run: StoredRun, config: str) -> None:
+    def __init__(self, store: Store, run: StoredRun, config: str, file: str) -> None:
+        """Its commands name `config`, or `file` where a journal will do."""
+        self.file, self.requests = file, waiting_in(store, run)
         self.run, self._fields = run, marked_fields(store, run)
         self.task = task_of(store, run.id)
         self.history = [without_notes(message) for message in whole_history(store, run.id)]
@@ -44,6 +47,7 @@ class Story:
         return self._fields | {
             "task": self.task,
             "children": [run_fields(child) for child in self.children],
+            "requests": [request_fields(request, self.file) for request in self.requests],
             "open_calls": [_call_fields(call) for call in self.open_calls],
             "unknown_calls": [_call_fields(call) for call in self.unknown_calls],
             "quarantine": self.quarantine,
@@ -70,8 +74,7 @@ def _command(store: Store, run: StoredRun, config: str) -> str | None:
     """A child goes on with its parent, so its command is that of the top of its family."""
     if run.head.status == "completed":
         return None
-    while run.head.parent and (parent := store.run(run.head.parent)):
-        run = parent
+    run = launched_run(store, run)
     if run.owned or run.head.conversation or run.queue or run.head.status == "completed":
         return None
     return resume_command(config, run.id, run.status)

@@ -9,14 +9,15 @@ import anyio.lowlevel
 
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli import fleet
-from supervisor._cli.output import Output
+from supervisor._cli.output import Output, error_writer
+from supervisor._cli.requests import as_note
 from supervisor._cli.signals import stop_on_signals
-from supervisor._cli.stored import command_line
+from supervisor._cli.stored import as_argument, command_line, order_command
 from supervisor._cli.text import complain, json_line
 from supervisor._config.loading import Submission, load_submission
 from supervisor._views.wording import count
 from supervisor.errors import SupervisorError
-from supervisor.events import Event, RunFinished, RunPaused, RunStarted
+from supervisor.events import ApprovalRequested, Event, RunFinished, RunPaused, RunStarted
 
 if TYPE_CHECKING:
     from supervisor.temporal import Fleet
@@ -40,6 +41,7 @@ def submit_config(path: str, json: bool, wait: bool) -> int:
 class _Command:
     def __init__(self, path: str, json: bool) -> None:
         self._path, self._output = path, Output(json)
+        self._errors = error_writer()
         self._all_submitted = False
         self.statuses: dict[str, str] = {}
 
@@ -63,7 +65,8 @@ class _Command:
             complain("note", f"the fleet still has {count(left, 'run')}; to watch: {follow}")
         for run, status in self.statuses.items():
             if status in ("halted", "failed", "paused"):
-                complain("note", f"run {run} {status}; continue it from the dashboard of `supervisor serve`")
+                command = order_command("message", run, as_argument(self._path), "what to do next")
+                complain("note", f"run {run} {status}; to continue it: {command}")
         good = "completed" if wait else "queued"
         return 0 if self._all_submitted and all(each == good for each in self.statuses.values()) else 1
 
@@ -91,6 +94,8 @@ class _Command:
                 ended = event.status if isinstance(event, RunFinished) else None
                 self.statuses[event.run] = ended or ("paused" if halt else "running")
             self._output.show(event)
+            if isinstance(event, ApprovalRequested):
+                self._errors.write(as_note(event, as_argument(self._path, anywhere=True)))
             await self._output.keep_up()
             if isinstance(event, RunFinished | RunPaused) and not self._unfinished():
                 return

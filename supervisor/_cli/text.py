@@ -14,11 +14,27 @@ from supervisor.errors import SupervisorError
 
 # Controls other than tab and newline, line separators, and the marks that reorder what follows them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+"""Python calls these printable, but they leave no mark."""
 
 
 def safe(text: str) -> str:
     """Spell out each control character, as in `\\x1b`. Lines and tabs stay."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], mend(text).replace("\r\n", "\n"))
+
+
+def visible(text: str) -> str:
+    """One line, in which each character that could not be seen is spelled out as JSON would have it."""
+
+    def spelled(found: re.Match[str]) -> str:
+        if found[0].isprintable() and not _BLANK.match(found[0]):
+            return found[0]
+        units = found[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+        return "".join(f"\\u{unit}" for unit in units)
+
+    return re.sub("[^ -~]", spelled, text)
 
 
 def one_line(text: str) -> str:

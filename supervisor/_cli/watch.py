@@ -9,6 +9,7 @@ import anyio
 
 from supervisor._agents.run import Run
 from supervisor._agents.supervisor import Supervisor
+from supervisor._cli.asking import Asker
 from supervisor._cli.output import Output
 from supervisor._cli.signals import stop_on_signals
 from supervisor._events.feed import Signal
@@ -26,7 +27,9 @@ Show = Callable[[Event], None]
 class Watch:
     """After `run`, `error` says why the runs could not start, and `paused` has the ids of paused runs."""
 
-    def __init__(self, supervisor: Supervisor, output: Output) -> None:
+    def __init__(self, supervisor: Supervisor, output: Output, file: str | None) -> None:
+        """`file` is what other commands know the journal by, if there is one."""
+        self._asker = Asker(supervisor, output, file)
         self._supervisor = supervisor
         self._output = output
         self._live = not output.json and output.isatty() and os.getenv("TERM") not in ("dumb", "unknown")
@@ -60,6 +63,7 @@ class Watch:
         # A subscription of its own, since the view's waits for a slow reader.
         async with self._supervisor.subscribe([RunPaused]) as pauses, anyio.create_task_group() as tasks:
             tasks.start_soon(self._notice_pauses, pauses)
+            tasks.start_soon(self._asker.run)
             for run in self.runs:
                 tasks.start_soon(self._notice_end, run)
             while not self._signal and any(map(self._is_at_work, self.runs)):
@@ -76,7 +80,8 @@ class Watch:
         return run.status in ("running", "waiting") or (held and run.id not in self._found_paused)
 
     async def _notice_pauses(self, pauses: AsyncIterable[Event]) -> None:
-        async for _ in pauses:
+        async for pause in pauses:
+            self._found_paused.discard(pause.run)  # It has been continued since.
             self._changed.notify()
 
     async def _notice_end(self, run: Run) -> None:
@@ -94,7 +99,9 @@ class Watch:
         if self._live:
             from supervisor._cli.live import LiveView  # Only a terminal pays for importing Rich.
 
-            return LiveView(self._output, self._supervisor).open()
+            view = LiveView(self._output, self._supervisor)
+            self._asker.share_screen(view.aside)
+            return view.open()
         return nullcontext(self._output.show)
 
     async def _relay(self, events: AsyncIterable[Event], show: Show) -> None:

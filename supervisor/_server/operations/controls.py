@@ -38,8 +38,16 @@ class Dispatcher(Protocol):
     async def _wake(self, run: StoredRun) -> None: ...
 
 
+def needs_fleet(run: StoredRun) -> bool:
+    """A fleet's run that has ended has no workflow, so no worker comes for it unless Temporal is told."""
+    return run.queue is not None and run.head.status not in UNFINISHED
+
+
 class Controls:
-    """A run that no process has goes back to its fleet, or is taken up here if the config has its agent."""
+    """A run that no process has goes back to its fleet, or is taken up here if the config has its agent.
+
+    With `at_rest`, no agent is started here: the order's effect is stored for whoever resumes the run.
+    """
 
     def __init__(
         self,
@@ -47,7 +55,10 @@ class Controls:
         agents: Sequence[AgentEntry],
         fleet: Dispatcher | None,
         conversations: ConversationControls,
+        *,
+        at_rest: bool = False,
     ) -> None:
+        self._at_rest = at_rest
         self._supervisor, self._fleet, self._conversations = supervisor, fleet, conversations
         self.agents = {entry.agent.name: entry for entry in agents}
 
@@ -68,6 +79,10 @@ class Controls:
             return actions, None
         if run.head.parent:
             return (), f"it is a child, and goes on with its parent, {run.head.parent}"
+        if self._at_rest:
+            if needs_fleet(run) and not self._fleet:
+                return (), f"it is {run.status}, and only its fleet can reopen it; name the fleet's config"
+            return (*actions, "pause") if run.status == "interrupted" else actions, None
         if run.head.agent not in self.agents and not (run.queue and self._fleet):
             why = (
                 f"this server's config has no agent {run.head.agent!r}; use `supervisor resume` with its own"
@@ -118,6 +133,8 @@ class Controls:
         return True
 
     async def _store(self, run: StoredRun) -> None:
+        if run.status == "queued":
+            return  # It has no state to change until a worker starts it.
         with suppress(UsageError):  # Someone else was quicker, and will find the order.
             await self._supervisor._commands.carry_out_at_rest(run.id, run.head.agent)
 
@@ -135,13 +152,15 @@ class Controls:
         raise UsageError(f"run {run.id} cannot take {action}: {why or f'it is {run.status}{instead}'}")
 
     async def _wake(self, order: Order, run: StoredRun) -> None:
-        entry = self.agents.get(run.head.agent)
+        entry, can_store = self.agents.get(run.head.agent), self._at_rest and not needs_fleet(run)
         if run.queue and self._fleet:
             await self._fleet._wake(run)
-        elif run.head.parent or not (entry or order.action == "cancel"):
+        elif run.head.parent or not (entry or can_store or order.action == "cancel"):
             raise UsageError(
                 f"run {run.id} has just stopped: {self.offered(run)[1] or f'it is {run.status}'}"
             )
+        elif can_store and order.action != "cancel":
+            await self._store(run)
         else:
             with suppress(UsageError):  # Someone else was quicker, and will find the order.
                 await self._supervisor._commands.take_up(
