@@ -37,13 +37,27 @@ class Permission:
     def __enter__(self) -> "Permission":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if not self._run.life.resumable:
+    def __exit__(self, raised: object, *_: object) -> None:
+        if self._request is None or self._run.life.resumable:
+            return
+        if raised:  # What stopped the call is yet to be written, and takes this with it.
+            self._approvals.close(self._request)
+        else:
             self.close()
 
+    async def writable(self) -> None:
+        """Wait until `close` can make its one write."""
+        own, launched = self._run.session.recorder, self._approvals.session.recorder
+        while self._request and (own.held or launched.held):
+            await (own if own.held else launched).released()
+
     def close(self) -> None:
+        """The request is the launched run's record, so it is written together with what came of the call."""
         if self._request:
             self._approvals.close(self._request)
+            self._request = None
+            self._run.session.recorder.seal()
+            self._approvals.session.recorder.seal()
 
     async def wait(self, is_superseded: Callable[[], bool]) -> ToolResult | None:
         """Return None if the call may run, or else what the model is told."""
@@ -64,10 +78,9 @@ class Permission:
             await run.control.ready()
             if is_superseded():
                 return self._refusal(STEERED)
+            self._request = approvals.ask(run.session, call, key, signature, seconds)
+            self._warn_if_unheard()
         with run.control.blocked(on_person=True):
-            if self._request is None:
-                self._request = approvals.ask(run.session, call, key, signature, seconds)
-                self._warn_if_unheard()
             await self._until_settled(self._request, is_superseded, seconds)
         approval = approvals[self._request]
         if approval.outcome == "approved":
@@ -83,7 +96,6 @@ class Permission:
         """Use the approval up, durably, just before the call starts."""
         if self._request:
             self.close()
-            self._run.session.recorder.seal()
             await self._approvals.session.recorder.commit()
 
     async def _until_settled(

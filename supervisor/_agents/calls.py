@@ -151,8 +151,10 @@ class Calls:
             if (refusal := await permission.wait(record.is_superseded)) is None:
                 async with slot:
                     await self._run.control.ready()
+                    await permission.writable()
                     if not record.is_superseded():
                         return await self._execute(call, record, permission)
+            await permission.writable()
             result = replace(refusal or ToolResult(call, STEERED, is_error=True, blocked=True), call=call)
             record.finish(result)
             if not result.blocked:
