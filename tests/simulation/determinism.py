@@ -19,14 +19,15 @@ class Loop(asyncio.SelectorEventLoop):
     """Its clock jumps to the next timer. The journal's jobs run in order, in this thread, after a delay."""
 
     def __init__(self, latency, on_job):
-        super().__init__(_Selector())
+        self._clock = _Selector()
+        super().__init__(self._clock)
         self._latency, self._on_job = latency, on_job
         self._jobs = deque()
         self.errors = []
         self.set_exception_handler(lambda _, context: self.errors.append(context))
 
     def time(self):
-        return self._selector.now
+        return self._clock.now
 
     def submit(self, job, callback):
         self._jobs.append((job, callback))

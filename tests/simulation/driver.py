@@ -17,7 +17,7 @@ from supervisor._journal.records import whole_history
 from supervisor._journal.sqlite import SqliteStore
 from tests.runtime.kit import read
 from tests.simulation.determinism import Loop, seeded
-from tests.simulation.world import Model, World
+from tests.simulation.world import World, runs_known_to_the_log
 
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 _PATIENCE_SECONDS = 20_000
@@ -27,9 +27,9 @@ _UNPAUSES = 2
 class Simulation:
     """After `play`, `events` and `histories` hold each run's, from the journal if there is one."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, world=World):
         self.seed = seed
-        self.world = World(seed)
+        self.world = world(seed)
         self.plan = self.world.plan
         self.events, self.histories = {}, {}
         self.root = None
@@ -50,6 +50,7 @@ class Simulation:
         with (
             seeded(self.seed),
             world.fragile_monitors(),
+            runs_known_to_the_log(),
             mock.patch.object(SqliteStore, "write", write_unless_full),
             tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder,
         ):
@@ -79,7 +80,7 @@ class Simulation:
         sup = Supervisor(journal=self._journal, shutdown_seconds=plan.shutdown_seconds)
         names = [f"p{at}" for at in range(len(plan.endpoints))]
         for at, (name, endpoint) in enumerate(zip(names, plan.endpoints, strict=True)):
-            sup.register_provider(name, Model(world, name, endpoint), fallbacks=names[at + 1 : at + 2])
+            sup.register_provider(name, world.model(name, endpoint), fallbacks=names[at + 1 : at + 2])
         seen, lost_at, interrupted = [], None, False
 
         async with sup.subscribe() as events, sup.subscribe(buffer=2) as slow:
@@ -128,7 +129,7 @@ class Simulation:
 
     async def _wait(self, run, person, interruption):
         """Until the run ends, or else until the moment for the interruption."""
-        waits = [asyncio.create_task(_ended(run, person))]
+        waits = [asyncio.create_task(self._ended(run, person))]
         waits += [asyncio.create_task(self.world.moment())] if interruption else []
         done, _ = await asyncio.wait(waits, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not done:
@@ -137,6 +138,10 @@ class Simulation:
             task.cancel()
         await asyncio.wait(waits)
         return bool(done) and waits[0] not in done
+
+    async def _ended(self, run, person):
+        await run.result()
+        person.cancel()  # at once, or a last message could reopen the run
 
     def _lose_process(self):
         """Keep the disk and the log as they are now. What this supervisor goes on to do is thrown away."""
@@ -177,8 +182,3 @@ class Simulation:
             for run in reversed(store.runs()):
                 self.events[run.id] = [decode_event(body) for body in store.events(run.id, 0, 10**6)]
                 self.histories[run.id] = whole_history(store, run.id)
-
-
-async def _ended(run, person):
-    await run.result()
-    person.cancel()  # at once, or a last message could reopen the run

@@ -18,7 +18,7 @@ def of(sim, kind, run=None):
 
 
 def requests(sim, run):
-    return [each for each in sim.world.of("request") if each.messages[0] == sim.histories[run][0]]
+    return [entry.what for entry in sim.world.log if entry.kind == "request" and entry.run == run]
 
 
 def said(sim, run):
@@ -87,7 +87,7 @@ def only_passed_calls_run_and_none_twice(sim):
     fresh_starts += len(of(sim, "completion_rejected"))
 
     ran, finished = Counter(), set()
-    for life, _, kind, what in sim.world.log:
+    for life, _, kind, what, _ in sim.world.log:
         if kind == "event" and what.type == "tool_finished":
             finished.add(keys.get(what.call_id))
         elif kind == "tool" and what[0] == "look":
@@ -140,7 +140,7 @@ def hard_budgets_hold(sim):
     """Each running agent may overshoot by one reply, and a crash may forget one reply of each."""
     plan, bills = sim.plan, sim.world.of("bill")
     budgets, crashes = 1 + count(sim, "send", "steer", "unpause"), count(sim, "loss", "disk full")
-    agents = 1 + min(len(sim.events) - 1, 2)
+    agents = 1 + min(len(sim.events) - 1, plan.children_at_once)
 
     def within(limit, amounts, renewals):
         rest = sorted(amounts, reverse=True)[agents * (renewals + crashes) :]
@@ -159,7 +159,7 @@ def hard_budgets_hold(sim):
 
 def a_paused_or_stopped_run_starts_nothing(sim):
     held = {}
-    for life, time, kind, what in sim.world.log:
+    for life, time, kind, what, _ in sim.world.log:
         if kind in ("pause", "shutdown"):
             held[life, kind] = time
         elif kind == "unpause" or (kind == "event" and what.type in ("run_continued", "run_finished")):

@@ -37,6 +37,8 @@ class Endpoint:
 
 
 class Plan:
+    children_at_once = 2
+
     def __init__(self, rng):
         def maybe(chance, value):
             return value if rng.random() < chance else None

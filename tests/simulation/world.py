@@ -7,12 +7,14 @@ import operator
 import random
 import re
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 from unittest import mock
 
 import anyio
 
 from supervisor import Agent, Finding, ProviderError, UsageError, detect, tool
+from supervisor._agents.runner import Runner
 from supervisor.messages import Usage
 from supervisor.providers import Done
 from supervisor.stop import Cost, Mentions, Time, Tokens, Turns
@@ -30,21 +32,23 @@ _DETECTORS = {
     "signature": (detect.SignatureDetector, ["check", "observe"], 0.05),
     "progress": (detect.ProgressDetector, ["check", "observe"], 0.05),
 }
+_run = ContextVar("run", default=None)
 
 
 class Entry(NamedTuple):
-    """`life` counts the supervisors that came before, and `time` is that life's own."""
+    """`life` counts the supervisors that came before, and `time` is that life's own. `run` did it."""
 
     life: int
     time: float
     kind: str
     what: Any
+    run: str | None
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, plan=Plan):
         self.rng = random.Random(seed)
-        self.plan = Plan(self.rng)
+        self.plan = plan(self.rng)
         self.log = []
         self.life = 0
         self.last_mark = "(Note 0123abcd: "
@@ -53,7 +57,7 @@ class World:
         self._watchers = []
 
     def note(self, kind, what=None):
-        self.log.append(Entry(self.life, anyio.current_time(), kind, what))
+        self.log.append(Entry(self.life, anyio.current_time(), kind, what, _run.get()))
         self.stir()
 
     def of(self, kind):
@@ -123,6 +127,9 @@ class World:
                     stack.enter_context(mock.patch.object(kind, name, fragile(getattr(kind, name), chance)))
             yield
 
+    def model(self, name, endpoint):
+        return Model(self, name, endpoint)
+
     def root(self):
         plan = self.plan
         limits = [(Turns, plan.turns), (Tokens, plan.tokens), (Cost, plan.cost), (Time, plan.seconds)]
@@ -140,17 +147,19 @@ class World:
         )
 
     def _agent(self, name, **settings):
-        """A run keeps its first instructions through resumes and compaction, so they identify it."""
         return Agent(
             name,
             provider="p0",
             instructions=f"You are {name} {next(self.serial)}.",
-            tools=[tool(self.work, timeout_seconds=30), tool(self.look, timeout_seconds=30, idempotent=True)],
+            tools=self._tools(name),
             detectors=[self.detector],
             max_restarts=self.plan.max_restarts,
             restart_seconds=1e6,
             **settings,
         )
+
+    def _tools(self, agent):
+        return [tool(self.work, timeout_seconds=30), tool(self.look, timeout_seconds=30, idempotent=True)]
 
     async def _lead(self, ctx):
         for number in range(ctx.saved or 0, self.plan.rounds):
@@ -181,6 +190,17 @@ class World:
     def _fail_at_times(self):
         if self.rng.random() < 0.12:
             raise RuntimeError(PLANTED)
+
+
+def runs_known_to_the_log():
+    """A tool or a model is not told which run it serves, but it inherits the context of that run's task."""
+    main = Runner._main
+
+    async def named(runner):
+        _run.set(runner.run.id)
+        await main(runner)
+
+    return mock.patch.object(Runner, "_main", named)
 
 
 class Model(Scripted):
@@ -217,12 +237,15 @@ class Model(Scripted):
                 world.note("bill", (self._name, sent + written, cost))
 
     def _move(self, request):
-        """A doomed attempt holds POISON, and calls a tool with it."""
         world, rng, moves = self._world, self._world.rng, self._endpoint.moves
         if (window := self._endpoint.real_window) and _size(request) > window:
             world.note("fault")
             return ProviderError("context_overflow", "too long")
-        move = rng.choices(list(moves), list(moves.values()))[0]
+        return self._reply(rng.choices(list(moves), list(moves.values()))[0], request)
+
+    def _reply(self, move, request):
+        """A doomed attempt holds POISON, and calls a tool with it."""
+        world, rng = self._world, self._world.rng
         doomed = [self._call("work", item=POISON)]
         usage = rng.choice([None, Usage(_size(request) * 5 // 4, rng.randint(5, 60))])
         match move:
