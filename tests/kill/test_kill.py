@@ -14,12 +14,13 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from supervisor._journal.records import whole_history
+from supervisor._journal.records import pending_approvals, whole_history
 from supervisor._journal.sqlite import SqliteStore
 from tests.kill import model, workers
+from tests.kill.person import Person, item_of, objection
 from tests.servers import serve_in_thread
 
-KILLS = int(os.environ.get("KILLS", 8))
+KILLS = int(os.environ.get("KILLS", 10))
 SEED = int(os.environ.get("KILL_SEED", 0))
 CONFIG = """
 journal = "runs.db"
@@ -39,9 +40,19 @@ tools = ["workers:charge", "workers:look"]
 provider = "model"
 instructions = "lead"
 main = "workers:lead"
-tools = ["workers:charge", "workers:look"]
+tools = ["workers:charge", "workers:look", "workers:pay"]
+
+[agents.buyer]
+provider = "model"
+instructions = "buyer"
+task = "Buy what is needed."
+tools = ["workers:charge", "workers:pay", "workers:broker"]
 """
 _HANG_SECONDS = 120
+_AIMED = {0: "approval_requested", 3: "approval_decided"}
+"""Two of every five kills come just after one of these events."""
+_CALLS_FROM_CODE = 3
+"""In each of the lead's rounds."""
 
 
 class Job:
@@ -55,9 +66,12 @@ class Job:
         (folder / "effects.log").touch()
         self.printed = []
         """The events that each process printed."""
+        self.person = Person(folder / "runs.db")
+        self.pending = []
+        """The events of the requests that waited when the journal was last read."""
 
-    def live(self, events=None, seconds=0.0):
-        """Run one process, and kill it `seconds` after that many `events`. Returns its exit code."""
+    def live(self, events=None, seconds=0.0, kind=""):
+        """Run one process, and kill it `seconds` after that many `events` of a `kind`. Returns its code."""
         command = [sys.executable, "-m", "supervisor", "resume" if self.printed else "run"]
         paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
         env = os.environ | {"LIFE": str(len(self.printed)), "PYTHONPATH": paths}
@@ -66,7 +80,7 @@ class Job:
         ) as process:
             (watchdog := threading.Timer(_HANG_SECONDS, process.send_signal, [signal.SIGABRT])).start()
             try:
-                lines = list(itertools.islice(process.stdout, events))
+                lines = self._follow(process.stdout, events, kind)
                 if events is not None:
                     time.sleep(seconds)
                     process.kill()
@@ -77,6 +91,18 @@ class Job:
                 process.kill()
         self.printed.append([json.loads(line) for line in lines if line.endswith(b"\n")])
         return process.returncode
+
+    def _follow(self, output, events, kind):
+        """The person answers only while a process runs, and not the event that it is killed at."""
+        lines, count = [], 0
+        while count != events and (line := output.readline()):
+            lines.append(line)
+            event = json.loads(line)
+            count += event["type"].startswith(kind)
+            if count != events:
+                for each in (*self.pending, event):
+                    self.person.see(each)
+        return lines
 
     def stored(self):
         """Each agent's head, events and history. Read from a copy, to leave recovery to the next process."""
@@ -93,6 +119,8 @@ class Job:
                 )
                 for run in store.runs()
             ]
+            pending = {(e.run, e.seq) for run in store.runs() for e in pending_approvals(store, run.id)}
+        self.pending = [e for _, events, _ in found for e in events if (e["run"], e["seq"]) in pending]
         shutil.rmtree(copy)
         assert len({head.agent for head, _, _ in found}) == len(found), "an agent was launched twice"
         return {run[0].agent: run for run in found}
@@ -118,15 +146,34 @@ def check_the_journal(job, stored):
         assert stored[event["agent"]][1][event["seq"] - 1 : event["seq"]] == [event], "an event was lost"
 
 
+def check_the_approvals(job, stored):
+    """Each request is pending or has the person's outcome, and only what was approved has begun."""
+    events = [event for _, events, _ in stored.values() for event in events]
+    asked = {(e["run"], e["call_id"]): e for e in events if e["type"] == "approval_requested"}
+    shown = {key: (event["tool"], item_of(event["arguments"])) for key, event in asked.items()}
+    assert len(set(shown.values())) == sum(e["type"] == "approval_requested" for e in events), "asked twice"
+    decided = [((e["run"], e["call_id"]), e) for e in events if e["type"] == "approval_decided"]
+    waiting = [(event["run"], event["call_id"]) for event in job.pending]
+    assert sorted([*waiting, *(key for key, _ in decided)]) == sorted(asked), "a request was lost"
+    assert sum(head.approvals for head, _, _ in stored.values()) == len(waiting)
+
+    for key, event in decided:
+        reason = objection(*job.person.answered[key])
+        assert (event["outcome"], event.get("detail")) == ("denied" if reason else "approved", reason)
+    begun = {(name, item) for _, name, item in job.effects() if name == "pay"}
+    begun |= {("broker", messages[1]["content"]) for messages in job.requests("broker")}
+    assert begun <= {shown[key] for key, e in decided if e["outcome"] == "approved"}, "it was not approved"
+
+
 def finished_items(stored):
     """The items of the model's calls that the journal has a result for."""
     items = set()
     for _, events, history in stored.values():
         ids = {event["call_id"] for event in events if event["type"] == "tool_finished"}
         calls = (call for message in history for call in message.tool_calls)
-        items |= {json.loads(call.arguments)["item"] for call in calls if call.id in ids}
+        items |= {item_of(call.arguments) for call in calls if call.id in ids}
     from_code = [e for e in stored["lead"][1] if e["type"] == "tool_finished" and "call_" not in e["call_id"]]
-    return items | {f"code-{event['tool']}-{at // 2}" for at, event in enumerate(from_code)}
+    return items | {f"code-{event['tool']}-{at // _CALLS_FROM_CODE}" for at, event in enumerate(from_code)}
 
 
 def check_the_end(job, stored, tally):
@@ -139,7 +186,7 @@ def check_the_end(job, stored, tally):
     tally["idempotent calls run again"] += sum(done.values()) - len(done)
 
     for agent, (_, events, history) in stored.items():
-        prompts = 1 if agent == "worker" else workers.ROUNDS
+        prompts = workers.ROUNDS if agent in ("lead", "helper") else 1
         assert sum(message.role == "user" for message in history) == prompts
         assert sum(message.role == "assistant" for message in history) == prompts * (model.STEPS[agent] + 1)
         for before, after in itertools.pairwise(job.requests(agent)):
@@ -150,13 +197,19 @@ def check_the_end(job, stored, tally):
         unknown = {event["call_id"] for event in ends if event["outcome_unknown"]}
         results = {message.tool_call_id: message.text for message in history if message.role == "tool"}
         calls = [call for message in history for call in message.tool_calls]
-        assert len(ends) == len(calls) + 2 * workers.ROUNDS * (agent == "lead")
+        denied = sum(bool(objection(call.name, item_of(call.arguments))) for call in calls)
+        assert len(ends) == len(calls) - denied + _CALLS_FROM_CODE * workers.ROUNDS * (agent == "lead")
+        tally["calls denied"] += denied
         assert not any(event["is_error"] for event in ends if event["call_id"] not in unknown)
         tally["outcomes reported as unknown"] += len(unknown)
         for call in calls:
-            item = json.loads(call.arguments)["item"]
-            if call.id in unknown:
-                assert call.name == "charge"
+            item = item_of(call.arguments)
+            if reason := objection(call.name, item):
+                assert results[call.id].endswith(reason)
+            elif call.name in model.BELOW:
+                assert results[call.id] == stored[call.name][1][-1]["output"]
+            elif call.id in unknown:
+                assert call.name in ("charge", "pay")
                 assert "outcome is unknown" in results[call.id]
             else:
                 assert done[call.name, item]
@@ -168,16 +221,19 @@ def play(job, rng, tally):
     finished = set()
     while True:
         moment = ()
-        if tally["kills"] < KILLS and job.printed and rng.random() < 0.1:
+        if tally["kills"] < KILLS and (kind := _AIMED.get(tally["kills"] % 5)):
+            moment = rng.randint(1, 3), rng.uniform(0, 0.02), kind
+        elif tally["kills"] < KILLS and job.printed and rng.random() < 0.1:
             moment = 0, rng.uniform(0, 0.7)  # as it starts up, opens the journal and claims the runs
         elif tally["kills"] < KILLS:
-            moment = rng.randint(3, 30), rng.uniform(0, 0.04)
+            moment = rng.randint(8, 40), rng.uniform(0, 0.04)
         asked = len(job.server.requests), len(job.effects())
         code, stored = job.live(*moment), job.stored()
         assert code in (0, -signal.SIGKILL)
 
         check_the_journal(job, stored)
-        charges = Counter(item for _, name, item in job.effects() if name == "charge")
+        check_the_approvals(job, stored)
+        charges = Counter(item for _, name, item in job.effects() if name != "look")
         assert set(charges.values()) <= {1}, "a side effect was repeated"
         assert not finished & {item for _, _, item in job.effects()[asked[1] :]}, "a finished call ran again"
         finished = finished_items(stored)
@@ -185,6 +241,10 @@ def play(job, rng, tally):
         unfinished = any(head.status != "completed" for head, _, _ in stored.values())
         if code and unfinished:
             tally["kills"] += 1
+            tally["kills with a request pending"] += bool(job.pending)
+            tally["kills with a child's request pending"] += any(
+                e["caller_run"] != e["run"] for e in job.pending
+            )
             tally["kills during work"] += asked != (len(job.server.requests), len(job.effects()))
         else:
             check_the_end(job, stored, tally)
@@ -201,4 +261,6 @@ def test_a_killed_process_loses_nothing_and_repeats_nothing(tmp_path):
         if tally["kills"] >= KILLS:
             break
     print(dict(tally))
-    assert tally["kills during work"] > KILLS / 2
+    assert tally["kills during work"] > KILLS / 3
+    assert tally["kills with a request pending"]
+    assert tally["calls denied"]

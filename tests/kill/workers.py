@@ -1,4 +1,4 @@
-"""The tools and the custom agent of the process that is killed. Side effects go in `effects.log`."""
+"""The tools and the agents of the process that is killed. Side effects go in `effects.log`."""
 
 import hashlib
 import os
@@ -30,6 +30,18 @@ def look(item: str) -> str:
     return _act("look", item)
 
 
+@tool(approval=True)
+def pay(item: str) -> str:
+    """Must never happen twice, or without approval."""
+    return _act("pay", item)
+
+
+_clerk = Agent("clerk", provider="model", instructions="clerk", tools=[charge, pay])
+broker = tool(
+    Agent("broker", provider="model", instructions="broker", tools=[charge, pay, _clerk]), approval=True
+)
+
+
 async def _help(ctx):
     for number in range(ctx.saved or 0, ROUNDS):
         order = await ctx.receive(str)
@@ -50,6 +62,7 @@ async def lead(ctx):
         await ctx.answer(f"See to {('the roof', 'invoices', 'a garden')[number]}.")
         await ctx.call("charge", item=f"code-charge-{number}")
         await ctx.call("look", item=f"code-look-{number}")
+        await ctx.call("pay", item=f"code-pay-{number}")
         answers.append(await ctx.receive(int))
         if len(answers) < ROUNDS:  # after the last, the child may end before a checkpoint covers it
             await ctx.checkpoint(answers)
