@@ -27,6 +27,7 @@ _NEEDS = (
     "the role needs CREATE on the database to make a journal, TEMPORARY on it to write, "
     "and the rights of whichever role owns the schema loop_supervisor"
 )
+_WHERE_FROM = "the URL, PGPASSWORD or ~/.pgpass"
 # A frozen process must not keep its locks, nor a vanished machine its runs.
 _SESSION = """SET search_path = loop_supervisor; SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '60s'; SET jit = off;
@@ -63,7 +64,7 @@ class Link:
                 if passing:
                     self._down_since = self._down_since or time.monotonic()
                 if not (passing and patient and time.monotonic() - (self._down_since or 0) < self.patience):
-                    kind = Unreachable if passing else JournalError
+                    kind = Unreachable if passing and not _login_fault(error) else JournalError
                     raise kind(f"{self.name}: {self._cause(error)}") from None
                 time.sleep(_RETRY_SECONDS)
             finally:
@@ -93,6 +94,8 @@ class Link:
         return db
 
     def _cause(self, error: psycopg.Error) -> str:
+        if fault := _login_fault(error):
+            return fault
         said = " ".join((error.diag.message_primary or str(error)).split())
         for password in self._secrets:
             said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[hidden]", said)
@@ -102,3 +105,12 @@ class Link:
             return f"{said}; {_NEEDS}"
         trouble = "PostgreSQL cannot be reached" if self._db is None else "the journal cannot be used"
         return f"{trouble}: {said}"
+
+
+def _login_fault(error: psycopg.Error) -> str | None:
+    """libpq gives no SQLSTATE for a failed connection, so only its words tell."""
+    if error.sqlstate is None and re.search("(password|SASL|LDAP|PAM) authentication failed", str(error)):
+        return f"password authentication failed; check the user's name, and the password in {_WHERE_FROM}"
+    if error.sqlstate is None and "no password supplied" in str(error):
+        return f"PostgreSQL wants a password, and none was given; put it in {_WHERE_FROM}"
+    return None

@@ -150,6 +150,32 @@ async def test_a_bad_url_is_explained_without_its_password(database, change, wor
 
 
 @pytest.mark.parametrize(
+    "arguments",
+    [
+        *("run", "resume", "serve --port 0", "worker", "submit", "runs", "report", "events --follow"),
+        *("show RUN", "prune --older-than 1d", "scan"),
+    ],
+)
+async def test_a_wrong_password_is_reported_as_that(database, tmp_path, arguments):
+    url = database.replace(PASSWORD, "not-the-password")
+    config = f'journal = "{url}"\n[temporal]\naddress = "127.0.0.1:{postgres.free_port()}"\n'
+    config += '[providers.p]\nkind = "openai"\nbase_url = "http://127.0.0.1:9/v1"\nmodel = "m"\n'
+    (tmp_path / "a.toml").write_text(config + '[agents.a]\nprovider = "p"\ntask = "Write"')
+    code, out, err = await command(tmp_path, *arguments.split(), url if arguments == "scan" else "a.toml")
+    assert (code, err.count("\n")) == (2, 1), err
+    assert "password authentication failed; check" in err
+    assert ("not-the-password" in out + err, "cannot be reached" in err) == (False, False)
+
+
+def test_a_missing_password_is_not_taken_for_an_outage(database, tmp_path, monkeypatch):
+    monkeypatch.delenv("PGPASSWORD", raising=False)
+    monkeypatch.setenv("PGPASSFILE", str(tmp_path / "none"))
+    with pytest.raises(JournalError, match="wants a password, and none was given") as raised:
+        open_store(database.replace(f":{PASSWORD}", ""))
+    assert type(raised.value) is JournalError
+
+
+@pytest.mark.parametrize(
     ("grants", "refusal"),
     [
         ("GRANT CREATE, TEMPORARY ON DATABASE {0} TO {0}", None),
