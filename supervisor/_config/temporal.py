@@ -1,14 +1,18 @@
 """The `[temporal]` table."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from supervisor._config.tables import Table, read_struct
 from supervisor.errors import ConfigError
 
 _Name = Annotated[str, Meta(min_length=1, max_length=255)]
+_FILES = ("tls_ca_file", "tls_cert_file", "tls_key_file")
+_MAX_PEM_BYTES = 2**22
 
 
 class TemporalConfig(Struct, frozen=True):
@@ -17,8 +21,38 @@ class TemporalConfig(Struct, frozen=True):
     task_queue: _Name = "loop-supervisor"
     api_key_env: str | None = None
     tls: bool | None = None
+    tls_ca_file: str | None = None
+    tls_cert_file: str | None = None
+    tls_key_file: str | None = None
+    tls_server_name: _Name | None = None
     takeover_seconds: Annotated[float, Meta(ge=1, le=86400)] = 30.0
     max_runs: Annotated[int, Meta(ge=1, le=10**6)] = 1000
+
+    @property
+    def tls_settings(self) -> list[str]:
+        """The names of those that are given."""
+        return [name for name in (*_FILES, "tls_server_name") if getattr(self, name) is not None]
+
+    @property
+    def uses_tls(self) -> bool:
+        """It is decided here, since temporalio before 1.21 would send a key in the clear."""
+        return (self.api_key_env is not None or bool(self.tls_settings)) if self.tls is None else self.tls
+
+    def pem(self, setting: str) -> bytes | None:
+        """Read one of the files, on connecting. No error quotes its name, which may be a key by mistake."""
+        if (path := getattr(self, setting)) is None:
+            return None
+        if not os.path.isfile(path):
+            raise ConfigError(f"temporal.{setting}: there is no such file; give the path of a PEM file")
+        try:
+            with open(path, "rb") as file:
+                data = file.read(_MAX_PEM_BYTES)
+        except OSError as error:
+            raise ConfigError(f"temporal.{setting}: it cannot be read ({error.strerror})") from None
+        wanted = "PRIVATE KEY" if setting == "tls_key_file" else "CERTIFICATE"
+        if f"{wanted}-----".encode() not in data or (wanted == "PRIVATE KEY" and b"ENCRYPTED" in data):
+            raise ConfigError(f"temporal.{setting}: it must hold a {wanted.lower()}, as unencrypted PEM")
+        return data
 
     def api_key(self) -> str | None:
         """Read the key from the environment. Only the commands that connect to Temporal call this."""
@@ -29,11 +63,23 @@ class TemporalConfig(Struct, frozen=True):
         return key
 
 
-def read_temporal(table: Table | None) -> TemporalConfig | None:
+def read_temporal(table: Table | None, folder: Path | None = None) -> TemporalConfig | None:
+    """Files are found from `folder`."""
     if table is None:
         return None
     given = read_struct(table, TemporalConfig, "temporal")
     host, _, port = given.address.rpartition(":")
     if not (host and port.isdecimal()) or set(host) & set("/@ "):
         raise ConfigError("temporal.address: it is not valid; write host:port, as in 127.0.0.1:7233")
-    return given
+    if given.tls is False and given.tls_settings:
+        raise ConfigError(f"temporal.{given.tls_settings[0]}: it has no use with tls = false; remove one")
+    if (given.tls_cert_file is None) != (given.tls_key_file is None):
+        missing = "tls_key_file" if given.tls_key_file is None else "tls_cert_file"
+        raise ConfigError(f"temporal.{missing}: missing; a client's certificate and its key go together")
+    paths = {}
+    for setting in _FILES:
+        if (name := getattr(given, setting)) is not None:
+            paths[setting] = os.path.join(folder or "", os.path.expanduser(name))
+            if not os.path.isabs(paths[setting]):
+                raise ConfigError(f"temporal.{setting}: the path is relative; give the whole of it")
+    return replace(given, **paths)
