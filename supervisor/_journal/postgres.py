@@ -11,6 +11,7 @@ import msgspec
 from supervisor._journal import postgres_schema
 from supervisor._journal.changes import Answer, Batch, Drop, Fork, Put, SharedText
 from supervisor._journal.postgres_link import Connection, Link
+from supervisor._journal.postgres_stays import StayTable
 from supervisor._journal.store import Store, storable
 from supervisor.errors import JournalError
 
@@ -20,7 +21,7 @@ OUTAGE_SECONDS = 60.0
 _READER_OUTAGE_SECONDS = 5.0
 
 
-class PostgresStore(Store):
+class PostgresStore(Store, StayTable):
     def __init__(self, url: str, name: str, passwords: list[str], *, read_only: bool) -> None:
         self._token = None if read_only else str(secrets.randbits(62))
         self._serial = 0

@@ -86,11 +86,12 @@ class Fleet:
         for agent in named.values():
             runtime.settings(agent, None)
         beat = timedelta(seconds=self._takeover_seconds / 4)
+        activities = Activities(self._supervisor, self._journal, named)
         worker = Worker(
             self._client,
             task_queue=self._queue,
             workflows=[RunWorkflow],
-            activities=[Activities(self._supervisor, self._journal, named).run],
+            activities=[activities.run, activities.cancel],
             max_concurrent_activities=max_runs,
             max_heartbeat_throttle_interval=beat,
             max_cached_workflows=0,  # A history is tiny, and a cached one would wait for a dead worker.

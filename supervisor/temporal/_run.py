@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 
+from supervisor._agents.approvals import MAX_REASON_CHARS
 from supervisor._agents.commands import ControlCommands, Wake
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.outcome import RunResult, stored_result
@@ -91,7 +92,13 @@ class FleetRun:
         await self._give(Order("cancel"))
 
     async def _answer(self, answer: Order) -> None:
-        await self._give(answer)
+        """It is checked first, or it could wait for a worker and then meet a later request with its id."""
+        if not isinstance(answer.call_id, str):
+            raise ConfigError("call_id: expected the call_id of an approval_requested event")
+        if not isinstance(answer.text, str) or len(answer.text) > MAX_REASON_CHARS:
+            raise ConfigError(f"reason: expected text of at most {MAX_REASON_CHARS:,} characters")
+        if await self._commands.awaits(await self._journal.call(self._stored), answer):
+            await self._give(answer)
 
     async def _give(self, command: Order) -> None:
         await self._commands.send(await self._journal.call(self._stored), command, self._wake)

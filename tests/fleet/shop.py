@@ -34,3 +34,24 @@ async def poison(ctx):
 async def patient(ctx):
     while not os.path.exists("open"):
         await anyio.sleep(0.1)
+
+
+async def crash(part: str) -> str:
+    if not os.path.exists("open"):
+        os._exit(9)
+    return "Mended."
+
+
+async def poison_later(ctx):
+    """It gets further each time, and then a child of it kills the worker."""
+    await ctx.checkpoint((ctx.saved or 0) + 1)
+    if not os.path.exists("open"):
+        await anyio.sleep(0.3)
+        await (await ctx.launch(Agent("child", main=poison), f"Part {ctx.saved}")).result()
+    return "Mended."
+
+
+def pay(item: str) -> str:
+    with open("effects.log", "a") as file:
+        file.write(f"{item}\n")
+    return "Paid."

@@ -13,7 +13,7 @@ from supervisor import Agent, ConfigError, Supervisor, SupervisorError, UsageErr
 from supervisor._agents import commands
 from supervisor._journal import records
 from supervisor._server.operations.controls import Controls
-from supervisor.temporal import Fleet, _worker
+from supervisor.temporal import Fleet, _hosting
 from supervisor.testing import Reply, Scripted, call
 from tests.fleet import temporal
 from tests.fleet.postgres import free_port
@@ -198,7 +198,7 @@ async def test_a_run_whose_agent_no_worker_has_can_be_cancelled(site, started):
 
 
 async def test_the_workflow_of_a_pruned_run_ends(site, monkeypatch):
-    monkeypatch.setattr(_worker, "_ATTEMPTS_TO_FIND", 2)
+    monkeypatch.setattr(_hosting, "ATTEMPTS_TO_FIND", 2)
     run = await site.fleet.submit(WRITER, "Write")
     await run.cancel()
     assert await site.fleet._journal.call(lambda store: store.prune(2**40)) == [run.id]
@@ -207,7 +207,7 @@ async def test_the_workflow_of_a_pruned_run_ends(site, monkeypatch):
 
 
 async def test_a_run_that_no_worker_can_start_fails_with_the_cause(site, monkeypatch):
-    monkeypatch.setattr(_worker, "_ATTEMPTS_TO_START", 2)
+    monkeypatch.setattr(_hosting, "ATTEMPTS_TO_START", 2)
     async with site.worker(WRITER, Scripted([ANSWER])):
         runs = await site.fleet.submit("writr", "Write"), await site.fleet.submit("writer")
         unknown, taskless = [await run.result() for run in runs]
