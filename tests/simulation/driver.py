@@ -130,7 +130,7 @@ class Simulation:
     async def _wait(self, run, person, interruption):
         """Until the run ends, or else until the moment for the interruption."""
         waits = [asyncio.create_task(self._ended(run, person))]
-        waits += [asyncio.create_task(self.world.moment())] if interruption else []
+        waits += [asyncio.create_task(self._moment_to_interrupt())] if interruption else []
         done, _ = await asyncio.wait(waits, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not done:
             self.world.note("hang", run.status)
@@ -138,6 +138,9 @@ class Simulation:
             task.cancel()
         await asyncio.wait(waits)
         return bool(done) and waits[0] not in done
+
+    async def _moment_to_interrupt(self):
+        await self.world.moment()
 
     async def _ended(self, run, person):
         await run.result()

@@ -71,10 +71,22 @@ class World:
         """Wait for any time, or until just after something has happened, which is where races are."""
         with anyio.move_on_after(self.rng.expovariate(0.4)):
             for _ in range(self.rng.choice([self.rng.randint(1, 8), self.rng.randint(1, 40), 1000])):
-                self._watchers.append(happened := anyio.Event())
-                await happened.wait()
+                await self._next_stir()
         for _ in range(self.rng.choice([0, 0, self.rng.randint(1, 8)])):
             await asyncio.sleep(0)
+
+    async def just_after(self, kind):
+        """Wait for the next entry of a kind, if it comes soon, and then for a few more things to happen."""
+        before = len(self.of(kind))
+        with anyio.move_on_after(10):
+            while len(self.of(kind)) == before:
+                await self._next_stir()
+            for _ in range(self.rng.randint(0, 6)):
+                await self._next_stir()
+
+    async def _next_stir(self):
+        self._watchers.append(happened := anyio.Event())
+        await happened.wait()
 
     def words(self, count=1):
         return " ".join("".join(self.rng.choices("abcdefghijklmnopqrstuvwxyz", k=7)) for _ in range(count))

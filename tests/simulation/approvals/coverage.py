@@ -19,7 +19,8 @@ WANTED = [
     "pending at a disk full",
     "approved, and started after a loss",
     "approved, and started after a shutdown",
-    "an approved call was interrupted",
+    "an approved pay was interrupted",
+    "an approved refund was interrupted",
     "other calls went on",
     "a provider repeated an id",
     "asking again was a loop",
@@ -37,6 +38,9 @@ WANTED = [
     "a call to an agent denied",
     "a call to an agent expired",
     "a call to an agent withdrawn",
+    "steer a child",
+    "cancel a child",
+    "reopened in another process",
     "a child completed",
     "a child halted",
     "a child failed",
@@ -79,12 +83,12 @@ def _requests(sim):
         if any(request.time < time < end.time for time, _ in began):
             yield "other calls went on"
         if start := min((time for time, each in began if each == call and time >= end.time), default=None):
+            if any(e.outcome_unknown and e.tool == call.tool for e in of(sim, "tool_finished", call.run)):
+                yield f"an approved {call.tool} was interrupted"
             yield from (f"approved, and started after a {k}" for k in _interruptions(sim, end.time, start))
         is_long = sim.plan.seconds == AMPLE_SECONDS and end.time - request.time >= ABSENT_SECONDS
         if is_long and not _interruptions(sim, request.time, end.time):
             yield f"a wait past the time budget, by a {'parent' if call.run == sim.root else 'child'}"
-    if any(event.outcome_unknown and event.tool == "pay" for event in of(sim, "tool_finished")):
-        yield "an approved call was interrupted"
     if any(event.kind == "denied_call" for event in of(sim, "loop_detected")):
         yield "asking again was a loop"
 
@@ -99,6 +103,9 @@ def _answers(sim):
 
 
 def _children(sim):
+    yield from (entry.kind for entry in entries(sim, "steer a child", "cancel a child"))
+    if "at rest" in sim.world.of("steer"):
+        yield "reopened in another process"
     for run in children(sim):
         yield f"a child {sim.events[run][-1].status}"
         for restart in of(sim, "run_restarted", run):

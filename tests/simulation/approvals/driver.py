@@ -34,6 +34,8 @@ class FamilySimulation(Simulation):
         self._absences, self._reopenings = self.plan.absences, self.plan.reopenings
         self._sup = self._loop = None
         self._known = []
+        self._may_leave = self._has_left = False
+        """Whether the person leaves a run that has ended early, to reopen it in the next process."""
 
     def play(self):
         launch = Runner.launch_child
@@ -62,7 +64,12 @@ class FamilySimulation(Simulation):
         self._loop, self._disk_full = asyncio.get_running_loop(), False
         if self.root:
             await self._between_processes()
-        return await super()._live(interruption)
+        self._may_leave = bool(interruption and self._journal)
+        return await super()._live(interruption) or self._has_left
+
+    async def _moment_to_interrupt(self):
+        kind = self.world.rng.choice([None, None, "answer", "answer", "launched"])
+        await (self.world.just_after(kind) if kind else self.world.moment())
 
     async def _between_processes(self):
         async with Supervisor(journal=self._journal) as self._sup:
@@ -79,7 +86,12 @@ class FamilySimulation(Simulation):
 
     async def _start(self, sup):
         self._sup, resumed = sup, self.root is not None
-        runs = await super()._start(sup)
+        if self._has_left:
+            self._has_left = False
+            self.world.note("steer", "at rest")
+            runs = await sup.resume(self.world.root(), run=self.root, message=f"Try {self.world.words(2)}.")
+        else:
+            runs = await super()._start(sup)
         if resumed and runs:
             (run,) = runs
             self.world.note("resumed", (run._state.session.reporter.published, _ids(run.approvals)))
@@ -103,10 +115,25 @@ class FamilySimulation(Simulation):
             world.note("back", run.status)
         elif rng.random() < 0.8:
             await world.moment()
+        if rng.random() < 0.1:
+            await self._meddle_with_the_caller(run, call_id)
         await self._answer(run, call_id)
         if rng.random() < 0.3:
             await world.moment()
             await self._answer(run, rng.choice([call_id, rng.choice(self._known)]))
+
+    async def _meddle_with_the_caller(self, run, call_id):
+        world = self.world
+        callers = [each.caller_run for each in run.approvals if each.call_id == call_id]
+        with suppress(IndexError, KeyError, UsageError, JournalError):  # A child may be yet to be resumed.
+            caller = self._sup.get_run(callers[0])
+            if caller is not run and world.rng.random() < 0.4:
+                world.note("cancel a child", caller.id)
+                caller.cancel()
+            else:
+                world.note("steer" if caller is run else "steer a child", caller.id)
+                await caller.steer(f"Mind the {world.words(2)}.")
+        await world.moment()
 
     async def _answer(self, run, call_id):
         world, rng = self.world, self.world.rng
@@ -138,8 +165,11 @@ class FamilySimulation(Simulation):
 
     async def _ended(self, run, person):
         world = self.world
-        while (await run.result()).status == "halted" and self._reopenings:
+        while (result := await run.result()).status != "completed" and self._reopenings:
             self._reopenings -= 1
+            if self._may_leave and result.reason != "journal_failed" and world.rng.random() < 0.7:
+                self._has_left = True
+                break
             world.note(act := world.rng.choice(["steer", "send"]))
             with suppress(UsageError, JournalError):
                 await getattr(run, act)(f"Mind the {world.words(2)}.")

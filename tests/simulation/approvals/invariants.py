@@ -108,9 +108,8 @@ def was_stopped(sim, run, since, until=float("inf")):
         restarts = [e for e in of(sim, "run_restarted", each) if e.reason != "resumed"]
         if any(since <= event.time <= until + _STOPPING_SECONDS for event in ends + restarts):
             return True
-    return run == sim.root and any(
-        since <= sim.when(entry) <= until for entry in entries(sim, "steer", "send")
-    )
+    steers = entries(sim, "steer", "send") if run == sim.root else entries(sim, "steer a child")
+    return any(since <= sim.when(entry) <= until for entry in steers if run in (sim.root, entry.what))
 
 
 def crashed_after(sim, time):
@@ -191,7 +190,7 @@ def a_call_is_asked_about_once(sim):
         restarts = fresh_starts(sim, call.run, after=("completed", "failed", "reopened"))
         asked[call] += 1
         assert asked[call] <= (1 + len(restarts) if call.is_from_code else made[call]), request
-        asked[call] -= end.outcome == "withdrawn" and crashed_after(sim, end.time)
+        asked[call] -= end.outcome == "withdrawn"  # Its caller may yet be reopened.
 
 
 def a_call_starts_one_child(sim):

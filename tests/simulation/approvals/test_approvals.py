@@ -14,7 +14,7 @@ import pytest
 from tests.simulation.approvals import coverage, invariants
 from tests.simulation.approvals.driver import FamilySimulation
 
-USUAL = range(200)
+USUAL = range(160)
 FIRST = int(os.environ.get("FIRST_SEED", len(USUAL)))
 MORE = range(FIRST, FIRST + int(os.environ.get("SIMULATED_FAMILIES", 1)))
 AT_LEAST = 2

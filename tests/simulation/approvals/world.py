@@ -143,7 +143,9 @@ class FamilyModel(Model):
             reply = Reply(world.words(2), [self._call("pay", item="again")])
         elif move in ("ask", "delegate"):
             names = (
-                agents * 3 + ["pay"] if agents and move == "delegate" else ["pay", "pay", "refund", "work"]
+                agents * 3 + ["pay"]
+                if agents and move == "delegate"
+                else ["pay", "pay", "refund", "refund", "work"]
             )
             calls = [self._new_call(name) for name in rng.choices(names, k=rng.choice([1, 1, 2, 3]))]
             reply = Reply(world.words(2), calls)
