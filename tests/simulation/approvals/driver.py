@@ -109,7 +109,7 @@ class FamilySimulation(Simulation):
     async def _consider(self, run, call_id):
         world, rng = self.world, self.world.rng
         self._known.append(call_id)
-        if self._absences and rng.random() < 0.2:
+        if self._absences and rng.random() < 0.35:
             self._absences -= 1
             await anyio.sleep(ABSENT_SECONDS)
             world.note("back", run.status)

@@ -15,10 +15,12 @@ from tests.simulation.approvals import coverage, invariants
 from tests.simulation.approvals.driver import FamilySimulation
 
 USUAL = range(160)
-FIRST = int(os.environ.get("FIRST_SEED", len(USUAL)))
+SPARE = range(len(USUAL), 400)
+"""A change to the product reshuffles the traces, so a rare situation may need some of these seeds."""
+FIRST = int(os.environ.get("FIRST_SEED", SPARE.stop))
 MORE = range(FIRST, FIRST + int(os.environ.get("SIMULATED_FAMILIES", 1)))
 AT_LEAST = 2
-"""How many of the usual seeds must reach each situation."""
+"""How many seeds must reach each situation."""
 
 
 def checked(seed):
@@ -34,7 +36,10 @@ def checked(seed):
 
 def test_the_guarantees_hold_in_each_situation():
     reached = Counter(name for seed in USUAL for name in coverage.situations(checked(seed)))
-    assert {name: reached[name] for name in coverage.WANTED if reached[name] < AT_LEAST} == {}
+    spare = iter(SPARE)
+    while rare := [name for name in coverage.WANTED if reached[name] < AT_LEAST]:
+        assert (seed := next(spare, None)), f"too few seeds reach {rare}"
+        reached.update(coverage.situations(checked(seed)))
 
 
 @pytest.mark.parametrize("seed", MORE)

@@ -42,6 +42,7 @@ class FamilyPlan(Plan):
         self.seconds = self.seconds or AMPLE_SECONDS
         self.turns = self.turns or 40
         self.restart = rng.choice([self.restart, "transient"])
+        self.child_restart = rng.choice([self.child_restart, "transient"])
         self.custom_levels = [name for name in LEVELS[1:] if rng.random() < 0.3]
         self.guarded_levels = [name for name in LEVELS[1:] if rng.random() < 0.4]
         """A call to one of these agents needs approval."""
@@ -132,7 +133,9 @@ class Family(World):
     async def _specialist(self, ctx):
         await self._call(ctx, "pay", f"{FROM_CODE} {ctx.run.id}")
         self._fail_at_times()
-        return (await ctx.answer()).text
+        reply = await ctx.answer()
+        self._fail_at_times()
+        return reply.text
 
 
 class FamilyModel(Model):
