@@ -1,15 +1,16 @@
 """The description of an agent."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import anyio
+from typing_extensions import TypeForm
 
 from supervisor._agents.completion import finish_task
 from supervisor._agents.context import Context
 from supervisor._agents.lifecycle import Restart, Restarts
 from supervisor._agents.outcome import OutputT
-from supervisor._agents.output_type import OutputType
+from supervisor._agents.output_type import OutputType, refuse_own_format
 from supervisor._agents.spec import AgentSpec, choose_policy
 from supervisor._turn.actors import Detector
 from supervisor._turn.budget import Stop, check_stop
@@ -18,6 +19,26 @@ from supervisor.checks._checklist import Checklist
 from supervisor.errors import ConfigError
 from supervisor.policy import Policy, Preset
 from supervisor.tools._toolbox import Toolbox, ToolEntry
+
+
+class _Settings(TypedDict, total=False):
+    """The keyword arguments of `Agent` that have no bearing on the type of its output."""
+
+    provider: str | None
+    instructions: str | None
+    description: str | None
+    tools: Sequence[ToolEntry]
+    main: Callable[[Context], Awaitable[Any]] | None
+    interactive: bool
+    preset: Preset | None
+    policy: Policy | None
+    options: Mapping[str, Any] | None
+    detectors: Sequence[Detector]
+    stop: Stop
+    checklist: Sequence[Check]
+    restart: Restart
+    max_restarts: int
+    restart_seconds: float
 
 
 class Agent(AgentSpec[OutputT]):
@@ -42,6 +63,14 @@ class Agent(AgentSpec[OutputT]):
     `max_restarts` within `restart_seconds` it fails, and so does its parent.
     """
 
+    @overload
+    def __init__(self, name: str, *, output_type: type[OutputT], **settings: Unpack[_Settings]) -> None: ...
+    @overload
+    def __init__(
+        self, name: str, *, output_type: Mapping[str, Any] | None = None, **settings: Unpack[_Settings]
+    ) -> None: ...
+    @overload  # for unions and literals, which only newer type checkers can follow
+    def __init__(self, name: str, *, output_type: TypeForm[OutputT], **settings: Unpack[_Settings]) -> None: ...
     def __init__(
         self,
         name: str,
@@ -50,7 +79,7 @@ class Agent(AgentSpec[OutputT]):
         instructions: str | None = None,
         description: str | None = None,
         tools: Sequence[ToolEntry] = (),
-        output_type: type[OutputT] | object = None,
+        output_type: Any = None,
         main: Callable[[Context], Awaitable[Any]] | None = None,
         interactive: bool = False,
         preset: Preset | None = None,
@@ -91,6 +120,8 @@ class Agent(AgentSpec[OutputT]):
         self.stop = check_stop(stop)
         self.output_type = output_type
         self._output_type = None if output_type is None else OutputType(output_type)
+        if self._output_type:
+            refuse_own_format(self.options, f"agent {name!r}")
         self._restarts = Restarts(restart, max_restarts, restart_seconds)
         self._checklist = Checklist(checklist)
         # A model that has no other tool may not be able to call one.

@@ -18,6 +18,7 @@ from supervisor._guard.silence import follows_results
 from supervisor._journal.records import Packed
 from supervisor._turn.output import Sink
 from supervisor._turn.requests import TranscriptRequests
+from supervisor._turn.structured import StructuredOutput
 from supervisor._turn.turn import SupervisedTurn
 from supervisor.checks._checklist import Unmet
 from supervisor.errors import ConfigError
@@ -40,6 +41,8 @@ class AgentLoop:
         """The scope of the current call of the agent's code, which a `Mentions` stop condition cancels."""
         self._concluding = False
         """A `Mentions` stop condition was met, and only an answer of the output type is still wanted."""
+        self._conforming = False
+        """`main` has returned, and the model is being asked for the output type."""
 
     async def run_until_accepted(self, main: Callable[[], Awaitable[Any]] | None) -> Any:
         """Return the agent's output once it has the output type, and has passed the checklist."""
@@ -93,17 +96,22 @@ class AgentLoop:
                 before=self._before_attempt,
                 is_overdue=lambda: bool(run.control.held_by) or run.mailbox.steered,
             )
+            router, structured = requests.router(), None
+            # What `main` asks of the model need not be the output.
+            if kind and (not run.agent.main or self._conforming):
+                structured = StructuredOutput(kind.schema, router, only_corrects=run.completion.only_corrects)
             # An answer that was rejected may be given again, and the checklist judges that. Different
             # questions often have the same typed answer.
-            may_repeat = bool(run.completion.missing or (kind and not run.agent.main))
+            may_repeat = bool(run.completion.missing or structured)
             sink = Sink(run.items.publish)
             turn = SupervisedTurn(
                 self._session,
                 requests,
-                requests.router(),
+                router,
                 sink,
                 may_repeat=may_repeat,
                 on_answer=run.provider_answered,
+                structured=structured,
             )
             with run.control.halting():
                 reply = (await turn.run()).done
@@ -209,11 +217,11 @@ class AgentLoop:
                 if self._session.intents.known:
                     await self.calls.close_batch()
                 await self._send_back([answer])
-            was_sent_back = False
+            was_sent_back, self._conforming = False, True
             with anyio.CancelScope() as self._work:
                 await self._answer_outside_main()
             await anyio.lowlevel.checkpoint_if_cancelled()
-            output = self._last_reply()
+            output, self._conforming = self._last_reply(), False
         return output, answer
 
     async def _answer_outside_main(self) -> None:

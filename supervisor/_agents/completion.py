@@ -69,9 +69,12 @@ class Completion:
         return self._accepted.value if self._accepted else None
 
     @property
-    def is_correcting(self) -> bool:
-        """Whether the model's next reply is to put an invalid one right."""
-        return bool(self.invalid_answers) and self._session.transcript.messages[-1].role == "user"
+    def only_corrects(self) -> bool:
+        """Whether the next reply need only put the last one into the right form.
+
+        If that has just been tried in vain, the model may lack a fact, and need its tools.
+        """
+        return self.invalid_answers % 2 == 1 and self._session.transcript.messages[-1].role == "user"
 
     def restore(self, state: AgentState) -> None:
         self.stage, self.finish = state.stage, state.finish

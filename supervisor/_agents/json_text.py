@@ -28,8 +28,10 @@ def readings(reply: str, *, is_cut: bool) -> Iterator[str]:
         if found == text and text[0] in "{[":
             yield found
         return
-    yield found
-    if text[0] not in "{[`":
+    is_prose = text[0] not in "{[`"
+    if found != text or not is_prose or _is_json(text):
+        yield found
+    if is_prose:
         yield json.dumps(text, ensure_ascii=False)  # A choice among words comes without its quotes.
 
 

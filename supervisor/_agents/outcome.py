@@ -1,10 +1,11 @@
 """How a run ended."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal
 
 import msgspec
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from supervisor._agents.values import encode_other
 from supervisor._events.reporter import Reporter
@@ -13,12 +14,8 @@ from supervisor.errors import Halted, ProvidersUnavailable, describe
 from supervisor.events import RunFinished, RunSuspended, Status
 from supervisor.messages import Message, Usage
 
-if TYPE_CHECKING:  # The default keeps a bare `Agent` a whole annotation, and `typing` has it only from 3.13.
-    import typing_extensions
-
-    OutputT = typing_extensions.TypeVar("OutputT", covariant=True, default=Any)
-else:
-    OutputT = TypeVar("OutputT", covariant=True)
+OutputT = TypeVar("OutputT", covariant=True, default=Any)
+"""The default keeps a bare `Agent`, `Run` or `RunResult` a whole annotation."""
 
 RunStatus = Status | Literal["suspended", "running", "waiting", "paused"]
 

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from supervisor._agents.json_text import readings
 from supervisor._agents.outcome import RunResult, stored_result
-from supervisor._agents.values import encode_other, know_classes, try_to_pack, unpack
+from supervisor._agents.values import decode_other, encode_other, know_classes, try_to_pack, unpack
 from supervisor._journal.records import Packed
 from supervisor._journal.store import Head
+from supervisor._wire.reply_format import own_format
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError, describe
 from supervisor.tools._results import fit
-from supervisor.tools._schema import Schema, decode_custom, schemas_of
+from supervisor.tools._schema import Schema, schemas_of
 
 _ERROR_CHARS = 2000
 _KINDS = "a dataclass, a msgspec struct, a TypedDict, a Pydantic model, or a JSON schema as a dict"
@@ -106,6 +107,13 @@ class OutputType:
         return max(values, key=lambda value: _fields_kept(value, text)) if values[1:] else values[0]
 
 
+def refuse_own_format(options: Mapping[str, Any], whose: str) -> None:
+    if name := own_format(options):
+        raise ConfigError(
+            f"output_type: the options of {whose} have {name}, which sets the reply's form too; remove it"
+        )
+
+
 def result_in_journal(head: Head, output: Packed | None, kind: OutputType | None) -> RunResult | None:
     """Return the result that the journal holds, or None if the run has not ended."""
     if (result := stored_result(head, None)) is None or result.status != "completed":
@@ -136,7 +144,7 @@ def _describe(kind: Any) -> tuple[Schema, list[Decode]]:
 def _decoder(kind: Any) -> Decode:
     if isinstance(kind, type) and (validator := getattr(kind, "__pydantic_validator__", None)):
         return typing.cast(Decode, validator.validate_json)
-    return msgspec.json.Decoder(kind, strict=False, dec_hook=decode_custom).decode
+    return msgspec.json.Decoder(kind, strict=False, dec_hook=decode_other).decode
 
 
 def _fields_kept(value: Any, text: str) -> int:

@@ -16,6 +16,7 @@ from supervisor._agents.context import Context
 from supervisor._agents.lifecycle import Abandoned, Committed, Exited, Phase, Trigger
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.outcome import RunResult, as_text, completed, crashed, cut_short, halted, report_end
+from supervisor._agents.output_type import refuse_own_format
 from supervisor._agents.queued import new_id
 from supervisor._agents.run import Run
 from supervisor._agents.runtime import Runtime
@@ -38,6 +39,8 @@ class Runner:
 
     def __init__(self, runtime: Runtime, run_id: str, agent: AgentSpec, parent: RunState | None) -> None:
         settings = runtime.settings(agent, parent)
+        for endpoint in settings.chain if agent._output_type else ():
+            refuse_own_format({**endpoint.provider.options, **agent.options}, f"provider {endpoint.name!r}")
         self.run = RunState(self, agent, runtime.session(run_id, agent.name), settings, parent)
         self.run.session.rules = (
             partial(asking.denied_again, self.run),

@@ -45,7 +45,7 @@ def unpack(packed: Packed, hint: Any = object) -> Any:
     data = msgspec.to_builtins(packed.data)
     if packed.type and (kind := _find(packed.type, hint)):
         try:
-            return msgspec.convert(data, kind, dec_hook=_decode_other, str_keys=True)
+            return msgspec.convert(data, kind, dec_hook=decode_other, str_keys=True)
         except Exception:
             return data
     return data
@@ -85,9 +85,11 @@ def encode_other(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _decode_other(kind: Any, data: Any) -> Any:
-    if hasattr(kind, "model_validate"):
-        return kind.model_validate(data)
+def decode_other(kind: Any, data: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):  # A strict model takes a date as text only from JSON.
+        return kind.model_validate_json(msgspec.json.encode(data))
+    if kind is object:
+        return data
     if issubclass(kind, PurePath):
         return kind(data)
     raise TypeError(kind)

@@ -6,6 +6,7 @@ from supervisor._guard.aborted import AbortedAttempt
 from supervisor._guard.at_limit import loop_at_limit
 from supervisor._guard.core import GuardCore
 from supervisor._guard.intervention import Intervention
+from supervisor._guard.json_items import is_between_items
 from supervisor._guard.ladder import strongest
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._wire.types import Delta, Done
@@ -17,6 +18,8 @@ from supervisor.policy import Policy
 FINAL_FINISHES = ("refusal", "length")
 """An empty reply that ended so would only be empty again."""
 _CUT_OFF = ("length", "repetition")
+_UNLIKE_ITEMS = 8
+"""Wanted JSON may run on this many times further if its items are not exact copies."""
 _PROVIDER_SIGNAL = Finding(
     "provider_signal", "the provider stopped the reply for repetition", monitor="stream"
 )
@@ -27,6 +30,7 @@ class Review:
 
     `policy` is the stream monitor's, and `position` is the answering provider's place in the chain.
     `may_repeat` says that the last reply was interrupted or rejected, so a repeat of it is no duplicate.
+    `wants_json` says that the answer is to be data, whose items may well be alike.
     """
 
     def __init__(
@@ -38,7 +42,9 @@ class Review:
         *,
         position: int = 0,
         may_repeat: bool = False,
+        wants_json: bool = False,
     ) -> None:
+        self._wants_json = wants_json
         self._guard = guard
         self._position = position
         self._may_repeat = may_repeat
@@ -80,11 +86,16 @@ class Review:
         monitor, stop = self.monitor, None
         if finding := monitor.feed(delta, now):
             if finding.severity == "hint":
-                self._hint = finding
+                self._hint = None if self._is_wanted_json(finding) else finding
+            elif self._is_wanted_json(finding):
+                more = self._guard.policy.run_on_chars * (1 if finding.kind == "verbatim" else _UNLIKE_ITEMS)
+                self._put_off, self._run_on_until = finding, monitor.chars + more
             elif self._is_same_structure(finding):
                 self._put_off, self._run_on_until = finding, monitor.chars + self._guard.policy.run_on_chars
             elif stop := self._decide(finding):
                 self.cut = stop.action is not None
+        if self._put_off and monitor.chars > self._run_on_until and self._guard.policy.observe_only:
+            stop, self._put_off = self._decide(self._put_off), None
         if self._guard.health.fatal or (self._put_off and monitor.chars > self._run_on_until):
             self.cut = True
             monitor.stop()
@@ -115,12 +126,17 @@ class Review:
             return self._decide(finding)
         if not (findings or self._hint or done.finish == "repetition"):
             return None
-        excused = {"empty": may_be_empty, "duplicate_reply": self._may_repeat}
+        excused = {
+            "empty": may_be_empty,
+            "duplicate_reply": self._may_repeat,
+            "similar_reply": self._wants_json,
+        }
         standing = [
             finding
             for finding in findings
             if not excused.get(finding.kind)
             and not (finding.structured and self._put_off)
+            and (cut_off or not self._is_wanted_json(finding))
             and (cut_off or finding.severity == "hint" or not self._is_same_structure(finding))
         ]
         signal = _PROVIDER_SIGNAL if done.finish == "repetition" else None
@@ -133,6 +149,12 @@ class Review:
         if guard.state.aborted or self.monitor.has_arguments or "stream" in guard.health.bypassed:
             return None
         return loop_at_limit(reply.text, self._policy, self._prompt)
+
+    def _is_wanted_json(self, finding: Finding) -> bool:
+        """Whether it is the items of the answer that repeat, and not the words of one string, or blanks."""
+        if not self._wants_json or finding.channel in (None, "reasoning") or finding.kind == "runaway":
+            return False
+        return is_between_items(self.monitor.at_fault(finding.channel)[1])
 
     def _is_same_structure(self, finding: Finding) -> bool:
         """Whether the last attempt was aborted for this same table, data or code, which may then be meant."""

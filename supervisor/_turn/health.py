@@ -23,6 +23,8 @@ class ModelHealth:
         self.takes_sampling = sampling.ALL
         self.no_prefill_until = -math.inf
         """Set when it has refused or ignored a prefill."""
+        self.no_format_until: dict[tuple[str, bool], float] = {}
+        """The same for structured output, by the schema's digest and whether the request had tools."""
         self._address, self._model = self._breakers = address, Breaker()
         self.heard_at = -math.inf
         """When a request last ended, well or not."""

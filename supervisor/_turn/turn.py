@@ -21,6 +21,7 @@ from supervisor._turn.recovery import Recovery, Retry
 from supervisor._turn.requests import RequestBuilder
 from supervisor._turn.routing import Endpoint, Router
 from supervisor._turn.session import Session
+from supervisor._turn.structured import StructuredOutput
 from supervisor._wire.finish import reports_loop
 from supervisor._wire.types import Done, Request
 from supervisor.detect._types import Committed
@@ -58,6 +59,7 @@ class SupervisedTurn:
 
     `may_repeat` says that the last reply was interrupted or rejected, so a repeat of it is no duplicate.
     `on_answer` is called when a provider is seen to have taken a request, perhaps more than once.
+    `structured` is given if a reply that calls no tool is to be JSON.
     """
 
     def __init__(
@@ -69,7 +71,9 @@ class SupervisedTurn:
         *,
         may_repeat: bool,
         on_answer: Callable[[], None] = lambda: None,
+        structured: StructuredOutput | None = None,
     ) -> None:
+        self._structured = structured
         self._session = session
         self._requests = requests
         self._router = router
@@ -124,6 +128,8 @@ class SupervisedTurn:
             recovery.drop(retry)
             self._router.failed(endpoint, error, shared=False)
             return None
+        if self._structured:
+            request = self._structured.added_to(request, endpoint)
 
         review = Review(
             session.guard,
@@ -132,6 +138,7 @@ class SupervisedTurn:
             self._sink.release,
             position=session.settings.chain.index(endpoint),
             may_repeat=self._may_repeat,
+            wants_json=self._structured is not None,
         )
         self._output.begin(endpoint.name, review.monitor)
         with handover.unless_silent():
@@ -152,6 +159,8 @@ class SupervisedTurn:
         self._router.answered(endpoint)
         self._on_answer()
         recovery.answered(endpoint)
+        if self._structured:
+            self._structured.answered(endpoint)
         if isinstance(outcome, Finished) and not (self._requests.passes_on or review.is_suspect):
             if fault := endings.call_fault(outcome.done, outcome.began_call):
                 self._failed(endpoint, retry, fault, review)
@@ -166,7 +175,12 @@ class SupervisedTurn:
         too_long = self._session.window.weigh_failure(endpoint, error)
         self._recovery.drop(retry)
         asks_again = not (policy.observe_only and self._requests.passes_on)
-        if self._recovery.mends(endpoint, retry, error, asks_again=asks_again):
+        structured = self._structured
+        if (
+            (structured and structured.gives_up(endpoint, error, guessing=False))
+            or self._recovery.mends(endpoint, retry, error, asks_again=asks_again)
+            or (structured and structured.gives_up(endpoint, error, guessing=True))
+        ):
             return
         ran_away = review.monitor.chars > policy.max_reply_chars
         if ran_away or not (too_long and self._requests.make_room(endpoint)):

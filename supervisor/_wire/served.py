@@ -231,6 +231,10 @@ class Api(ABC):
         """Return the sampling options that a provider uses by default after an abort."""
         return {"temperature": 0.7}
 
+    def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
+        """Return what to lay over the `given` options to hold a reply to a schema, if this API can."""
+        return None
+
     def write_prefill(self, start: Message) -> Json:
         """Return the start of a reply as the last item of a history, if this API is `prefillable`."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from supervisor._validation import at_least, positive
-from supervisor._wire.types import Chunk, Prefill, Request
+from supervisor._wire.types import Chunk, Json, Prefill, Request
 from supervisor.errors import ConfigError
 from supervisor.messages import Message
 from supervisor.providers._price import Price, as_price, is_amount
@@ -86,6 +86,15 @@ class Provider(ABC):
     @property
     def _completes(self) -> bool:
         """Whether the model only writes the rest of a text, so that a reply ends before its loop."""
+        return False
+
+    def _reply_format(self, schema: Json, options: Mapping[str, Any]) -> Json | None:
+        """Return the options that hold a reply to this schema, if there are any."""
+        return None
+
+    @property
+    def _formats_with_tools(self) -> bool:
+        """Whether a request with those options either can still lead to a tool call, or is refused."""
         return False
 
     @property

@@ -142,6 +142,13 @@ class HttpProvider(Provider):
     def _completes(self) -> bool:
         return self._api.completes
 
+    def _reply_format(self, schema: Json, options: Mapping[str, Any]) -> Json | None:
+        return self._api.reply_format(schema, options, at_vendor=self._formats_with_tools)
+
+    @property
+    def _formats_with_tools(self) -> bool:
+        return self._endpoint.is_vendor
+
     @property
     def _may_continue(self) -> bool:
         return self._api.prefillable and self._program is not None and self._sends_prefill

@@ -94,6 +94,10 @@ class OpenAI(HttpProvider):
     def _settings(self) -> dict[str, Any]:
         return {"dialect": self.dialect}
 
+    @property
+    def _formats_with_tools(self) -> bool:
+        return self.dialect == "openai"
+
 
 class Responses(HttpProvider):
     """A model behind the Responses API, at OpenAI or at `base_url`.

@@ -28,6 +28,10 @@ class Ollama(HttpProvider):
         given = {key: value for key, value in native(self.options).items() if key in _OF_LOADING}
         return api.with_defaults(body, {"num_ctx": self.context_window, **given})
 
+    @property
+    def _formats_with_tools(self) -> bool:
+        return False
+
     def _usual_temperature(self) -> float:
         return 0.8
 

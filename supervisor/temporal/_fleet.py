@@ -14,6 +14,7 @@ from temporalio.worker import Worker
 
 from supervisor._agents import queued
 from supervisor._agents.agent import Agent, by_name
+from supervisor._agents.outcome import OutputT
 from supervisor._agents.supervisor import Supervisor
 from supervisor._events import reporter
 from supervisor._events.reporter import EventTypes
@@ -51,7 +52,7 @@ class Fleet:
         self._supervisor, self._journal, self._client = supervisor, journal, client
         self._queue, self._takeover_seconds = task_queue, float(takeover_seconds)
 
-    async def submit(self, agent: Agent | str, task: Any = None) -> FleetRun:
+    async def submit(self, agent: Agent[OutputT] | str, task: Any = None) -> FleetRun[OutputT]:
         """Queue a run of the workers' agent of that name. Raises `SupervisorError` if Temporal refuses."""
         name = agent.name if isinstance(agent, Agent) else agent
         if not isinstance(name, str) or not name.strip():
@@ -64,15 +65,18 @@ class Fleet:
             except SupervisorError as error:
                 await self._journal.call(partial(queued.end, run=run, status="failed", detail=str(error)))
                 raise
-        return self._handle(run)
+        return self._handle(run, agent if isinstance(agent, Agent) else None)
 
-    async def get_run(self, run_id: str) -> FleetRun:
-        """Find a run that was submitted, by any process. Raises `KeyError` otherwise."""
+    async def get_run(self, run_id: str, agent: Agent[OutputT] | None = None) -> FleetRun[OutputT]:
+        """Find a run that was submitted, by any process. Raises `KeyError` otherwise.
+
+        Given its `agent`, the result has that agent's output type.
+        """
         self._supervisor._runtime.task_group()
         stored = await self._journal.call(lambda store: store.run(run_id))
         if stored is None or stored.queue is None:
             raise KeyError(run_id)
-        return self._handle(run_id)
+        return self._handle(run_id, agent)
 
     def subscribe(self, types: EventTypes = None, *, agent: str | None = None) -> Following:
         """The events of every run in the journal, from entry until the supervisor closes."""
@@ -108,8 +112,9 @@ class Fleet:
         if error := running.exception():
             raise SupervisorError(f"Temporal refused this worker: {gist(error.__cause__ or error)}")
 
-    def _handle(self, run: str) -> FleetRun:
-        return FleetRun(run, self._journal, self._supervisor._commands, self._wake)
+    def _handle(self, run: str, agent: Agent | None) -> FleetRun:
+        kind = agent._output_type if agent else None
+        return FleetRun(run, self._journal, self._supervisor._commands, self._wake, kind)
 
     async def _wake(self, run: StoredRun) -> None:
         await self._start(run.id, run.queue or self._queue)

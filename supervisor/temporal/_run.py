@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import anyio
 
 from supervisor._agents.approvals import MAX_REASON_CHARS
 from supervisor._agents.commands import ControlCommands, Wake
 from supervisor._agents.mailbox import Envelope
-from supervisor._agents.outcome import RunResult, stored_result
-from supervisor._agents.values import unpack
+from supervisor._agents.outcome import OutputT, RunResult
+from supervisor._agents.output_type import OutputType, result_in_journal
 from supervisor._events import reporter
 from supervisor._events.reporter import EventTypes
 from supervisor._journal.codec import decode
@@ -24,14 +24,22 @@ from supervisor.temporal._following import Following, OneRun
 _LONGEST_POLL_SECONDS = 1.0
 
 
-class FleetRun:
+class FleetRun(Generic[OutputT]):
     """Made by `Fleet.submit` and `Fleet.get_run`. Its methods are those of `Run`, but all wait.
 
     A command returns once its effect is durable, and raises `UsageError` if the run refuses it. If no worker
     has answered in 10 seconds it returns too, and the run's next worker carries the command out.
     """
 
-    def __init__(self, run: str, journal: Journal, commands: ControlCommands, wake: Wake) -> None:
+    def __init__(
+        self,
+        run: str,
+        journal: Journal,
+        commands: ControlCommands,
+        wake: Wake,
+        kind: OutputType | None = None,
+    ) -> None:
+        self._output_type = kind
         self._id, self._journal, self._commands, self._wake = run, journal, commands, wake
 
     def __repr__(self) -> str:
@@ -47,7 +55,7 @@ class FleetRun:
             raise ConfigError(f"after: {after!r} is not valid; use the seq of an event, or 0")
         return OneRun(self._journal, reporter.wanted(types, None), self._id, after)
 
-    async def result(self) -> RunResult:
+    async def result(self) -> RunResult[OutputT]:
         """Wait for the run to end. The result has no `error`, which stays on the worker."""
         seconds = 0.05
         while True:
@@ -111,4 +119,5 @@ class FleetRun:
     def _result(self, store: Store) -> RunResult | None:
         head = self._stored(store).head
         outputs = store.records(self._id, "value", OUTPUT, OUTPUT + 1) if head.status == "completed" else []
-        return stored_result(head, next((unpack(decode(body, Packed)) for _, body in outputs), None))
+        output = next((decode(body, Packed) for _, body in outputs), None)
+        return result_in_journal(head, output, self._output_type)

@@ -1,5 +1,7 @@
 """A typed output, read back from the journal."""
 
+import subprocess
+import sys
 from datetime import date
 
 import pydantic
@@ -52,3 +54,50 @@ async def test_after_a_change_of_type_the_model_is_asked_again(tmp_path):
     provider = Scripted([GOOD])
     assert await resumed(provider, Report, tmp_path / "runs.db") == REPORT
     assert '"count":{"type":"integer"}' in provider.requests[0].messages[-1].text
+
+
+PROGRAM = """
+import os, sys
+from dataclasses import dataclass
+from datetime import date
+
+import anyio, pydantic
+
+from supervisor import Agent, Supervisor
+from supervisor.testing import Scripted
+
+
+async def program(is_first):
+    class Dog(pydantic.BaseModel, strict=True):
+        born: date
+
+    @dataclass
+    class Kennel:
+        dogs: list[Dog]
+
+    async def main(ctx):
+        launched = await (await ctx.launch(finder, "Find them.")).result()
+        called = await ctx.call("finder", task="Look again.")
+        if is_first:
+            os._exit(0)
+        assert type(launched.output) is type(called.value) is Kennel
+        return [launched.output, called.value]
+
+    finder = Agent("finder", provider="p", output_type=Kennel)
+    lead = Agent("lead", main=main, tools=[finder], output_type=list[Kennel])
+    async with Supervisor(journal=sys.argv[1]) as sup:
+        reply = '{"dogs": [{"born": "2030-01-02"}]}' if is_first else "Nothing is to be asked again."
+        sup.register_provider("p", Scripted([reply]))
+        [run] = [await sup.launch(lead)] if is_first else await sup.resume(lead)
+        assert (await run.result()).output == [Kennel([Dog(born=date(2030, 1, 2))])] * 2
+        print("typed")
+
+
+anyio.run(program, not os.path.exists(sys.argv[1]))
+"""
+
+
+def test_the_outputs_of_children_have_their_type_in_a_new_process(tmp_path):
+    command = [sys.executable, "-c", PROGRAM, tmp_path / "runs.db"]
+    subprocess.run(command, check=True, timeout=60)
+    assert "typed" in subprocess.run(command, check=True, timeout=60, capture_output=True, text=True).stdout

@@ -128,6 +128,50 @@ async def test_what_only_looks_like_an_answer_is_not_taken(kind, reply):
     assert (played.result.status, played.result.output) == ("halted", None)
 
 
+ALIKE = {
+    "rows": [{"id": at, "errors": [], "note": "No problems were found in this file."} for at in range(800)],
+    "verdicts": [{"verdict": "pass", "reason": "Meets every requirement."}] * 120,
+    "flags": [False] * 400,
+    "count": list(range(1500)),
+}
+
+
+@pytest.mark.parametrize("items", ALIKE)
+@pytest.mark.parametrize("way", ["compact", "fenced", "finish_task"])
+async def test_an_answer_whose_items_are_alike_is_no_loop(items, way):
+    data = {"items": ALIKE[items]}
+    reply = {
+        "compact": json.dumps(data),
+        "fenced": f"Here it is:\n```json\n{json.dumps(data, indent=2)}\n```",
+        "finish_task": call("finish_task", answer=data),
+    }[way]
+    provider = Scripted([reply], chunk_chars=256)
+    played = await play(provider, output_type=dict, tools=[look], checklist=[lambda answer: True])
+    assert (played.result.output, played.actions) == (data, [])
+
+
+@pytest.mark.parametrize(
+    ("start", "forever", "most"),
+    [
+        ('{"title": "', "I am so glad, so glad. ", 2000),
+        ('{"count": 3,', "\n", 5000),
+        ("[", '"dog", ', 40_000),
+    ],
+)
+async def test_a_loop_within_json_is_still_cut(start, forever, most):
+    provider = Scripted([Reply(start, forever=forever * 20), GOOD], chunk_chars=64)
+    played = await play(provider, output_type=Report)
+    assert (played.result.output, played.actions) == (REPORT, ["abort"])
+    assert played.of("tokens_quarantined")[0].chars < most
+
+
+async def test_an_observed_list_that_runs_on_is_reported_and_not_cut():
+    dogs = ["dog"] * 5000
+    policy = Policy(observe_only=True, run_on_chars=100)
+    played = await play(Scripted([json.dumps(dogs)], chunk_chars=256), output_type=list, policy=policy)
+    assert (played.result.output, played.actions) == (dogs, ["abort"])
+
+
 async def test_a_reply_that_the_token_limit_cut_is_no_answer():
     provider = Scripted([Reply("12", finish="length"), "123"])
     played = await play(provider, output_type=int)

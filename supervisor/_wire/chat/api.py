@@ -16,6 +16,7 @@ from supervisor._wire.checked import (
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.fields import leftovers, read_function, stand_in, with_notes
 from supervisor._wire.options import OPENAI_ADVISORY, RETRY_SAMPLING
+from supervisor._wire.reply_format import response_format
 from supervisor._wire.served import OPENAI, Api, Entry, Incoming, Placed
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
@@ -61,6 +62,10 @@ class Chat(Api):
 
     def retry_options(self, *, at_vendor: bool) -> Mapping[str, Any]:
         return RETRY_SAMPLING
+
+    def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
+        form = response_format(schema, at_openai=at_vendor)
+        return form and {"response_format": form}
 
     def write_prefill(self, start: Message) -> Json:
         return encode_reply(start, "generic")

@@ -11,6 +11,7 @@ from supervisor._wire.gemini.request import encode_request, write_contents
 from supervisor._wire.gemini.schemas import schema_at
 from supervisor._wire.gemini.spelling import object_at, objects_at, other_fields, string_at, value_at
 from supervisor._wire.gemini.stream import GeminiDecoder
+from supervisor._wire.reply_format import response_format
 from supervisor._wire.served import Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.types import ApiError, Json, Request
 from supervisor.messages import Message
@@ -72,6 +73,9 @@ class Gemini(Api):
     def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
         body = encode_request(request, model=model, origin=origin)
         return config.overridden(body, request.options), GeminiDecoder(origin, unique_ids=True)
+
+    def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
+        return {"response_format": response_format(schema, at_openai=False)}
 
     def _read(self, body: Json) -> Incoming:
         request = Incoming(body, unsupervised=bool(config.wants_more_than_text(body)))

@@ -60,6 +60,9 @@ class OllamaChat(Api):
     def retry_options(self, *, at_vendor: bool) -> Mapping[str, Any]:
         return options.RETRY_SAMPLING
 
+    def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
+        return {"format": schema}
+
     def write_prefill(self, start: Message) -> Json:
         return write_message(start)
 

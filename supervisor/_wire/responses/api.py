@@ -1,6 +1,6 @@
 """The registry's entry for the Responses API, which reads and rewrites a client's request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +15,7 @@ from supervisor._wire.checked import (
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.fields import leftovers, read_schema, stand_in, with_notes
 from supervisor._wire.options import OPENAI_ADVISORY
+from supervisor._wire.reply_format import response_format, within
 from supervisor._wire.responses import outgoing
 from supervisor._wire.responses.items import call_of, is_call, is_hosted, text_of
 from supervisor._wire.responses.request import encode_message, encode_request
@@ -56,6 +57,10 @@ class Responses(Api):
 
     def encode(self, request: Request, *, model: str, origin: str, **settings: Any) -> tuple[Json, Decoder]:
         return encode_request(request, model=model, origin=origin), ResponsesDecoder(origin)
+
+    def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
+        form = response_format(schema, at_openai=at_vendor)
+        return form and within(given, "text", {"type": "json_schema", **form["json_schema"]})
 
     def _read(self, body: Json) -> Incoming:
         request = Incoming(body)
