@@ -62,6 +62,18 @@ async def untyped(sup: Supervisor, fleet: Fleet, given: Agent) -> tuple[Run, Run
     remote = await fleet.submit("a")
     assert_type((await remote.result()).output, Any)
     return run, result, remote
+
+
+def made(**settings: Any) -> Agent:
+    return Agent("a", provider="p", **settings)
+
+
+class Clerk(Agent):
+    def __init__(self) -> None:
+        super().__init__("clerk", provider="p")
+
+
+Clerk()
 """
 
 
