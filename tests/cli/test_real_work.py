@@ -60,9 +60,29 @@ def test_an_agent_outlives_its_mcp_server(start, project):
         os.kill(int((project / "starts").read_text()), signal.SIGKILL)
         out, err = process.communicate()
     assert (process.returncode, err, events(out)[-1]["output"]) == (0, "", "Done.")
+    restarts = [each for each in events(out) if each["type"] == "tool_server_restarted"]
+    assert [(each["server"], each["detail"]) for each in restarts] == [
+        ("helper", "it was killed by signal 9")
+    ]
     _, second = (project / "starts").read_text().split()
     assert "unknown" in requests[1]["messages"][-1]["content"]
     assert requests[2]["messages"][-1]["content"] == second
+
+
+def test_a_lead_asks_its_specialist_and_its_typed_output_is_printed_as_json(start):
+    team = """
+        agents = ["counter"]
+        output_schema = { type = "object", required = ["failures"], properties.failures.type = "integer" }
+        [agents.counter]
+        provider = "small"
+    """
+    script = [call("counter", task="Count the failures"), "Two.", '{"failures": "two"}', '{"failures": 2}']
+    with model_server(*script) as (url, requests):
+        process = start(CONFIG.format(url=url) + team)
+        out, err = process.communicate()
+    assert (process.returncode, err, len(requests)) == (0, "", 4)
+    assert requests[2]["messages"][-1]["content"] == "Two."
+    assert json.loads(out.splitlines()[-1]) == {"failures": 2}
 
 
 def test_a_transient_agent_is_restarted_up_to_its_limit(run):
