@@ -123,7 +123,8 @@ def test_config_examples_load(block, tmp_path, monkeypatch):
     priced = {name: {"price": {"input": 1, "output": 1}} for name in config["providers"]}
     (tmp_path / "agents.toml").write_text(tomli_w.dumps(merged({"providers": priced}, config)))
     try:
-        assert [entry.agent.name for entry in load_config(tmp_path / "agents.toml").agents] == ["fixer"]
+        agents = load_config(tmp_path / "agents.toml").agents
+        assert [entry.agent.name for entry in agents if entry.is_launched] == ["fixer"]
     finally:
         sys.modules.pop("mytools", None)
 

@@ -56,7 +56,8 @@ def adjust_served(
         likely = [title for title, server in candidates.items() if len(server.prefix) == longest]
         if len(likely) != 1 or likely[0] not in common or not _is_only_approval(table):
             fix = _fix(name, table, known, servers, likely)
-            raise ConfigError(f"{where}: no agent has a tool named {name!r}; {fix}")
+            own = " of its own" if likely else ""
+            raise ConfigError(f"{where}: no agent has a tool{own} named {name!r}; {fix}")
         owner = likely[0]
     if not candidates:
         return
