@@ -88,11 +88,11 @@ class Listing(ABC):
 
     def by_state(self, among: Selection) -> list[Count]:
         (status, *of_status), (where, *values) = self._status(), self._where(among)
-        query = f"""SELECT {status}, outcome, {_IS_UNREVIEWED}, {self._asks()}, count(*)
-            FROM runs WHERE {where} GROUP BY 1, 2, 3, 4"""
+        why = f"CASE WHEN {self._asks()} THEN 2 WHEN {_IS_UNREVIEWED} THEN 1 ELSE 0 END"
+        query = f"""SELECT {status}, outcome, {why}, count(*) FROM runs WHERE {where} GROUP BY 1, 2, 3"""
         return [
-            Count(status, outcome, bool(is_unreviewed or asks) or status in _TROUBLED, runs, bool(asks))
-            for status, outcome, is_unreviewed, asks, runs in self._query(query, *of_status, _ASKS, *values)
+            Count(status, outcome, why != 0 or status in _TROUBLED, runs, why == 2)
+            for status, outcome, why, runs in self._query(query, *of_status, _ASKS, *values)
         ]
 
     def by_day(self, among: Selection, midnight: int) -> list[Group]:

@@ -3,11 +3,14 @@
 import asyncio
 import json
 import re
+import time
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from playwright.async_api import expect
 
-from supervisor import Agent
+from supervisor import Agent, tool
 from supervisor.messages import ToolCall
 from supervisor.testing import Reply, Scripted, call
 from tests.browser.test_dashboard import press
@@ -64,8 +67,8 @@ async def test_an_old_run_that_asks_leads_the_overview_and_is_answered_by_keyboa
         await expect(page.locator("header.run .title .pill")).to_have_text("completed")
         await expect(page.locator(".call .fate")).to_have_text(
             [
-                "denied A person denied it. The reason: They are <b>in use</b>",
-                "approved A person approved it.",
+                "denied It was denied. The reason: They are <b>in use</b>",
+                "approved It was approved.",
             ]
         )
         await expect(page.locator(".message.error .who b")).to_have_text(["Denied"])
@@ -127,7 +130,7 @@ async def test_a_button_that_arrives_under_the_pointer_does_not_take_the_click(p
 
 
 ODD = (
-    '{"rows": 9007199254740993, "table": "a",' + "\n" * 500 + '"t\\u0061ble":'
+    '{"rows": 9007199254740993,' + "\n" * 500 + '"t\\u0061ble":'
     "\"<img src=x onerror='window.hacked = 1'>\\n\\\\n שלום 1 עולם x\u202ey\u200b\U000e0041\u00a0\"}"
 )
 
@@ -151,9 +154,9 @@ async def test_the_arguments_are_shown_as_they_are(page, journal):
         }
         assert await shown.text_content() == ODD.translate(str.maketrans(spelled))
         assert (await shown.bounding_box())["height"] < 250
-        await expect(page.locator(".caution")).to_contain_text(
-            ['one object: "table"', "4 invisible characters"]
-        )
+        await expect(page.locator(".caution")).to_contain_text(["4 invisible characters"])
+        await page.get_by_text("with escaped letters written out").click()
+        await expect(page.get_by_label("With letters")).to_contain_text('"table":"<img')
         assert await page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 360]
 
         await opened(page, served, Agent("bulk", main=main, tools=[database.drop]))
@@ -174,6 +177,24 @@ async def test_a_call_leads_to_its_child_whose_page_answers_its_request(page, jo
         await expect(page.locator(".call .fate .pill")).to_have_text("approved")
         await run.result()
     assert database.dropped == ["a"]
+
+
+async def test_a_request_of_a_run_that_no_process_has_can_be_answered_until_its_time_is_up(page, journal):
+    database = Database()
+    hurried = tool(database.drop.function, name="hurried", approval=True, approval_seconds=1000)
+    script = Scripted([Reply(calls=[call("drop", table="first"), call("hurried", table="second")])])
+    async with server(journal, script) as served:
+        await asked(run := await served.supervisor.launch(database.clerk(hurried), "Tidy up"), 2)
+    async with server(journal) as served:
+        await page.goto(f"{served.api.url}/#/runs/{run.id}")
+        first, second = card_of(page, "first"), card_of(page, "second")
+        await expect(second.get_by_role("button")).to_have_count(2)
+        with patch("supervisor._views.approvals.time", SimpleNamespace(time=lambda: time.time() + 2000)):
+            await first.get_by_role("button", name="Approve").click()
+            await expect(first.get_by_role("status")).to_have_text("It was approved. The run is interrupted.")
+            await expect(second.get_by_role("status")).to_contain_text("Its time has run out")
+            await expect(second.get_by_role("button")).to_have_count(0)
+    assert database.dropped == []
 
 
 async def test_a_reader_sees_the_request_and_no_button(page, journal):

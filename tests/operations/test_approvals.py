@@ -50,7 +50,7 @@ def either_journal(request):
 
 
 async def test_a_request_is_listed_exactly_and_an_approval_runs_it_once(journal):
-    arguments = '{ "table":"a", "table": "b",\n"rows": 9007199254740993}'
+    arguments = '{ "table":"b",\n"rows": 9007199254740993}'
     database = Database()
     async with server(journal, Scripted([ToolCall("c1", "drop", arguments), ANSWER])) as served:
         api, run = served.api, await served.supervisor.launch(database.clerk(), "Tidy up")

@@ -8,8 +8,8 @@ const ANSWERED_STAYS_MS = 10_000;
 /** How long a button ignores clicks after an update has put it under the pointer. */
 const SETTLING_MS = 1500;
 const DECISIONS = {
-  approved: "A person approved it.",
-  denied: "A person denied it.",
+  approved: "It was approved.",
+  denied: "It was denied.",
   expired: "No one answered in time, so it was denied.",
   withdrawn: "Its agent stopped or was steered before anyone answered.",
 };
@@ -28,6 +28,8 @@ function requestCard(id, request) {
   const { call_id: callId, tool, caller, caller_run: callerRun, time, expires } = request;
   const [kept, exact] = [draft(`reason ${id} ${callId}`), exactArguments(request.arguments)];
   const [state, size, line] = [h("span"), h("p.muted"), h("p.said-of", { role: "status", tabindex: -1, "data-key": `answer ${callId}` })];
+  const limit = expires ? h("b", `It is denied if no one answers by ${clock(expires)}.`) : h("span", "It has no time limit.");
+  const readable = withLetters(request.arguments);
   const keydown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && (event.preventDefault(), reason.value.trim() && answer("deny", event));
   const reason = h("textarea", { rows: 1, maxlength: REASON_CHARS, placeholder: "If you deny it, tell the agent why", "aria-label": "Reason for denying", "data-key": `reason ${callId}`, keydown, input: () => kept.keep(reason.value) });
   const deny = button("Deny", (event) => answer("deny", event), { class: "danger", "data-key": `deny ${callId}` });
@@ -51,19 +53,20 @@ function requestCard(id, request) {
     isSending = false;
   }
 
-  /** A button that is of no more use keeps its room, and hands the keyboard to the line that says why. */
-  function retire(...buttons) {
-    if (buttons.includes(document.activeElement)) line.focus({ preventScroll: true });
-    for (const each of buttons) each.classList.add("retired");
+  /** What is of no more use keeps its room, and hands the keyboard to the line that says why. */
+  function retire(...parts) {
+    if (parts.includes(document.activeElement)) line.focus({ preventScroll: true });
+    for (const each of parts) each.classList.add("retired");
   }
 
   const element = h(
     "section.card.request",
     { "aria-label": visible(`Request to call ${tool}, ${callId}`) },
     h("div.title", h("h2", h("a", { href: callerRun !== id && runLink(callerRun) }, caller), " asks to call ", h("code", tool)), state),
-    h("p.muted", "Call ", h("code", callId), `, asked ${clock(time)}. `, expires ? h("b", `It is denied if no one answers by ${clock(expires)}.`) : "It has no time limit."),
+    h("p.muted", "Call ", h("code", callId), `, asked ${clock(time)}. `, limit),
     exact.element,
     size,
+    readable && folded(new Set(), `letters ${callId}`, "The same, with escaped letters written out", () => exactArguments(readable, "With letters").element),
     exact.cautions.map((caution) => h("p.caution", caution)),
     source.readOnly ? h("p.muted", "This token can only read. An operator can answer.") : h("div.answering", reason, deny, approve),
     line,
@@ -89,7 +92,7 @@ function requestCard(id, request) {
     showDecided(decision, run) {
       card.closedAt ??= performance.now();
       [isOpen, reason.readOnly] = [false, true];
-      retire(deny, approve);
+      retire(deny, approve, limit);
       reason.classList.toggle("retired", !reason.value && document.activeElement !== reason);
       element.classList.add("decided");
       draw(state, decision?.outcome ?? "", (outcome) => outcome && pill(outcome));

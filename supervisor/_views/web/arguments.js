@@ -1,5 +1,5 @@
 // A call's arguments, for a person who must answer for them. They are never parsed into values and written out again,
-// which would round a large number and drop a repeated key. Only the layout changes.
+// which would round a large number. Only the layout changes.
 
 /** What has no glyph, could pass for a space, or reorders the text around it. */
 const UNSEEN = /((?:(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]){1,1000})/u;
@@ -22,22 +22,16 @@ function jsonTokens(text) {
   }
 }
 
-/** The keys that an object has more than once, however each is spelled. */
-function repeatedKeys(tokens) {
-  const [open, repeated] = [[], new Set()];
-  let last;
-  for (const token of tokens) {
-    if (token === "{") open.push(new Set());
-    else if (token === "}") open.pop();
-    else if (token[0] === '"') last = token;
-    else if (token === ":") (open.at(-1).has(JSON.parse(last)) ? repeated : open.at(-1)).add(JSON.parse(last));
-  }
-  return [...repeated];
+/** The same JSON with its escaped letters written out, or null if it has none. Some models escape all but ASCII. */
+function withLetters(text) {
+  const letter = (escape, code) => (code && (parseInt(code, 16) > 0x9f || /\w/.test(JSON.parse(`"${escape}"`))) ? JSON.parse(`"${escape}"`) : escape);
+  const read = text.replace(/\\(?:u([0-9a-fA-F]{4})|.)/g, letter);
+  return read === text ? null : read;
 }
 
 /** Returns the `element` that shows the arguments, and `cautions` about what a reader could miss in it. */
-function exactArguments(text) {
-  const element = h("pre.data.arguments", { dir: "ltr", tabindex: 0, role: "group", "aria-label": "Arguments" });
+function exactArguments(text, label = "Arguments") {
+  const element = h("pre.data.arguments", { dir: "ltr", tabindex: 0, role: "group", "aria-label": label });
   const tokens = jsonTokens(text);
   let [pieces, unseen, plain] = [0, 0, ""];
   const flush = () => (plain && element.append(plain), (plain = ""));
@@ -83,10 +77,7 @@ function exactArguments(text) {
   if (!tokens) addText(text);
   flush();
 
-  const repeated = tokens ? repeatedKeys(tokens) : [];
-  const names = repeated.slice(0, 5).map((key) => JSON.stringify(excerpt(key, 60))).join(", ");
   const cautions = [
-    repeated.length > 0 && `Given more than once in one object: ${names}${repeated.length > 5 ? " and others" : ""}. The last value counts.`,
     unseen > 0 && `${count(unseen, "invisible character")} ${unseen === 1 ? "is" : "are"} spelled out, as in \\u200b.`,
     text.includes("[hidden]") && "[hidden] may stand for one of the server's secrets. The call would get the secret itself.",
   ];
