@@ -99,7 +99,11 @@ class AgentLoop:
             router, structured = requests.router(), None
             # What `main` asks of the model need not be the output.
             if kind and (not run.agent.main or self._conforming):
-                structured = StructuredOutput(kind.schema, router, only_corrects=run.completion.only_corrects)
+                invalid, history = run.completion.invalid_answers, self._session.transcript.messages
+                sent_back = bool(invalid) and history[-1].role == "user"
+                structured = StructuredOutput(
+                    kind.schema, router, invalid_answers=invalid, was_sent_back=sent_back
+                )
             # An answer that was rejected may be given again, and the checklist judges that. Different
             # questions often have the same typed answer.
             may_repeat = bool(run.completion.missing or structured)

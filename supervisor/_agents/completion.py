@@ -68,14 +68,6 @@ class Completion:
             raise NoOutput("cancelled", "no_output", "it was told to finish before it had given an answer")
         return self._accepted.value if self._accepted else None
 
-    @property
-    def only_corrects(self) -> bool:
-        """Whether the next reply need only put the last one into the right form.
-
-        If that has just been tried in vain, the model may lack a fact, and need its tools.
-        """
-        return self.invalid_answers % 2 == 1 and self._session.transcript.messages[-1].role == "user"
-
     def restore(self, state: AgentState) -> None:
         self.stage, self.finish = state.stage, state.finish
         self.invalid_answers = state.invalid_answers
@@ -136,8 +128,7 @@ class Completion:
         with session.recorder.together():
             text, strike = self._reject(unmet)
             session.transcript.add(Message("user", text))
-            if not isinstance(unmet[0], Misfit):  # which has a limit and a reason of its own
-                await session.observe(Prompt(text, False, session.clock()))
+            await session.observe(Prompt(text, False, session.clock()))
             self.enforce(strike)
 
     def refuse(self, call: ToolCall, unmet: Sequence[Unmet]) -> tuple[ToolResult, Intervention | None]:

@@ -12,7 +12,9 @@ from supervisor._turn.clock import loop_time
 from supervisor._turn.routing import Endpoint, Router
 from supervisor._wire.text import dumps
 from supervisor._wire.types import Json, Request
+from supervisor.detect._types import Finding
 from supervisor.errors import ProviderError
+from supervisor.messages import Message
 
 _REFUSED_SECONDS = 3600.0
 _ABOUT_THE_FORMAT = re.compile(r"schema|grammar|format|structured|mime.?type|guided|output_config", re.I)
@@ -22,14 +24,17 @@ _MAY_BE_A_REFUSAL = ("bad_request", "server", "unavailable")
 class StructuredOutput:
     """On most servers a format rules out every tool call, without an error.
 
-    So there a request with tools goes without one, unless it `only_corrects` an answer, and needs no tools.
+    So there a request with tools goes without one, unless it only corrects an answer, and needs no tools.
+    `was_sent_back` says that the history ends with the rejection of the last of the `invalid_answers`.
     """
 
-    def __init__(self, schema: Json, router: Router, *, only_corrects: bool) -> None:
+    def __init__(self, schema: Json, router: Router, *, invalid_answers: int, was_sent_back: bool) -> None:
         self._schema = schema
         self._digest = digest(dumps(schema).decode())
         self._router = router
-        self._only_corrects = only_corrects
+        self._invalid_answers = invalid_answers
+        # If a correction has just been tried in vain, the model may lack a fact, and need its tools.
+        self._only_corrects = was_sent_back and invalid_answers % 2 == 1
         self._sent: tuple[str, bool] | None = None
         """The schema's digest and whether there were tools, if the latest request had a format."""
         self._refused: set[tuple[Endpoint, tuple[str, bool]]] = set()
@@ -64,6 +69,12 @@ class StructuredOutput:
         kept = {form: until for form, until in health.no_format_until.items() if until > now}
         new = {form: now + _REFUSED_SECONDS for refuser, form in self._refused if refuser is endpoint}
         health.no_format_until = kept | new
+
+    def standing(self, findings: list[Finding], reply: Message) -> list[Finding]:
+        """Invalid answers have a limit of their own, and a halt for them says what is wrong."""
+        if reply.tool_calls or not self._invalid_answers:
+            return findings
+        return [finding for finding in findings if finding.monitor not in ("signature", "progress")]
 
     def _tries(self, endpoint: Endpoint, has_tools: bool) -> bool:
         form = (self._digest, has_tools)

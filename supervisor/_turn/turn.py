@@ -228,6 +228,8 @@ class SupervisedTurn:
         if done and not self._requests.goes_unchanged():
             done = endings.without_unsafe_calls(done)
         findings = await session.check(done.message) if done and not self._requests.is_completion else []
+        if done and self._structured:
+            findings = self._structured.standing(findings, done.message)
         may_be_empty = done is not None and self._requests.may_be_empty(done)
         session.report(review.judge(done, findings, may_be_empty))
         if review.looped:

@@ -203,6 +203,10 @@ def test_a_type_that_cannot_work_is_refused_at_once(kind, said):
 PLACES = ["porch", "old barn", "hedge by the lane", "kitchen table", "car", "apple tree", "stairs", "bed"]
 WAYS = {
     "answer": ([BAD], {}),
+    "prose": (
+        ["I am sorry, but I really cannot give that answer in the form that you ask for here. " * 2],
+        {},
+    ),
     "progress": ([step for at in PLACES for step in (call("look", place=at), BAD)], {"tools": [look]}),
     "finish_task": (
         [step for at in PLACES for step in (call("look", place=at), call("finish_task", answer={"at": at}))],
@@ -262,13 +266,14 @@ async def test_finish_task_takes_the_type_and_the_checklist_sees_only_valid_json
     )
 
 
-async def test_an_interactive_agent_may_give_the_same_answer_to_each_question():
+@pytest.mark.parametrize("background", [False, True])
+async def test_an_interactive_agent_may_give_the_same_answer_to_each_question(background):
     reply = json.dumps({"title": "This message is not spam, and it needs no action from anyone.", "count": 0})
     async with supervising(Scripted([reply])) as sup:
         run = await sup.launch(Agent("a", provider="p0", output_type=Report, interactive=True))
         async with run.stream() as items:
             for place in PLACES:
-                await run.send(f"Is this spam? See you at the {place}.")
+                await run.send(f"Is this spam? See you at the {place}.", background=background)
                 await next_reply(items)
         run.finish()
         played = await watch(run)
