@@ -128,7 +128,8 @@ class Completion:
         with session.recorder.together():
             text, strike = self._reject(unmet)
             session.transcript.add(Message("user", text))
-            await session.observe(Prompt(text, False, session.clock()))
+            if not isinstance(unmet[0], Misfit):  # which has a limit and a reason of its own
+                await session.observe(Prompt(text, False, session.clock()))
             self.enforce(strike)
 
     def refuse(self, call: ToolCall, unmet: Sequence[Unmet]) -> tuple[ToolResult, Intervention | None]:
