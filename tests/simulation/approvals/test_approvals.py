@@ -38,7 +38,8 @@ def test_the_guarantees_hold_in_each_situation():
     reached = Counter(name for seed in USUAL for name in coverage.situations(checked(seed)))
     spare = iter(SPARE)
     while rare := [name for name in coverage.WANTED if reached[name] < AT_LEAST]:
-        assert (seed := next(spare, None)), f"too few seeds reach {rare}"
+        seed = next(spare, None)
+        assert seed is not None, f"too few seeds reach {rare}"
         reached.update(coverage.situations(checked(seed)))
 
 
