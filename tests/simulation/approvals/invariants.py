@@ -141,8 +141,9 @@ def outcomes_are_the_persons(sim):
             assert end.time >= request.expires - 1e-3, end
     for answer in sim.world.of("taken"):
         assert ends[answer.call_id].outcome == answer.outcome, answer
-    for answer, refusal in sim.world.of("refused"):
-        if "stopped here" not in refusal and "has not asked" not in refusal:
+    for entry in entries(sim, "refused"):
+        answer, refusal = entry.what
+        if "stopped here" not in refusal and not crashed_after(sim, sim.when(entry)):
             assert ends[answer.call_id].outcome != answer.outcome, refusal
 
 
@@ -184,12 +185,15 @@ def an_answer_reaches_its_call(sim):
 
 
 def a_call_is_asked_about_once(sim):
+    """The end of a launched run voids its family's unused answers, so a reopened child may ask again."""
     made, asked = made_by_models(sim), Counter()
     for request, end in decisions(sim):
         call = Call.shown_in(request)
         restarts = fresh_starts(sim, call.run, after=("completed", "failed", "reopened"))
+        reopenings = [e for e in of(sim, "run_restarted", call.run) if e.reason == "reopened"]
+        allowed = made[call] + len(reopenings) * (call.run != sim.root)
         asked[call] += 1
-        assert asked[call] <= (1 + len(restarts) if call.is_from_code else made[call]), request
+        assert asked[call] <= (1 + len(restarts) if call.is_from_code else allowed), request
         asked[call] -= end.outcome == "withdrawn"  # Its caller may yet be reopened.
 
 
