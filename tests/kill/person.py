@@ -29,11 +29,21 @@ class Person:
         self.answered = {}
         """The tool and the item that each request showed, by its run and its id."""
 
-    def see(self, event):
-        if event["type"] != "approval_requested" or (event["run"], event["call_id"]) in self.answered:
-            return
-        shown = self.answered[event["run"], event["call_id"]] = event["tool"], item_of(event["arguments"])
-        reason = objection(*shown)
+    def is_asked(self, event):
+        return event["type"] == "approval_requested" and (event["run"], event["call_id"]) not in self.answered
+
+    def leave_order(self, event):
+        """It waits for whichever process has the run, or has it next."""
+        reason = self._decide(event)
         order = Order("deny" if reason else "approve", reason or "", call_id=event["call_id"])
         with closing(SqliteStore(self._journal)) as store:
             store.order(event["run"], encode(order), _VALID_SECONDS)
+
+    def command(self, event):
+        """The arguments of the `supervisor` command that answers."""
+        reason, target = self._decide(event), [event["run"], event["call_id"]]
+        return ["deny", *target, "--reason", reason] if reason else ["approve", *target]
+
+    def _decide(self, event):
+        shown = self.answered[event["run"], event["call_id"]] = event["tool"], item_of(event["arguments"])
+        return objection(*shown)

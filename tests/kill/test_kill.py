@@ -72,12 +72,7 @@ class Job:
 
     def live(self, events=None, seconds=0.0, kind=""):
         """Run one process, and kill it `seconds` after that many `events` of a `kind`. Returns its code."""
-        command = [sys.executable, "-m", "supervisor", "resume" if self.printed else "run"]
-        paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
-        env = os.environ | {"LIFE": str(len(self.printed)), "PYTHONPATH": paths}
-        with subprocess.Popen(
-            [*command, "config.toml", "--json"], cwd=self.folder, env=env, stdout=subprocess.PIPE
-        ) as process:
+        with self._start("resume" if self.printed else "run", "config.toml", "--json") as process:
             (watchdog := threading.Timer(_HANG_SECONDS, process.send_signal, [signal.SIGABRT])).start()
             try:
                 lines = self._follow(process.stdout, events, kind)
@@ -92,16 +87,30 @@ class Job:
         self.printed.append([json.loads(line) for line in lines if line.endswith(b"\n")])
         return process.returncode
 
+    def answer_at_rest(self):
+        """Answer one request by command, while no process has its run. Returns whether there was one."""
+        if request := next(filter(self.person.is_asked, self.pending), None):
+            with self._start(*self.person.command(request)) as process:
+                process.communicate()
+            assert process.returncode == 0
+        return request is not None
+
+    def _start(self, *arguments):
+        paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+        env = os.environ | {"LIFE": str(len(self.printed)), "PYTHONPATH": paths}
+        command = [sys.executable, "-m", "supervisor", *arguments]
+        return subprocess.Popen(command, cwd=self.folder, env=env, stdout=subprocess.PIPE)
+
     def _follow(self, output, events, kind):
-        """The person answers only while a process runs, and not the event that it is killed at."""
+        """The person answers all but the event that the process is killed at."""
         lines, count = [], 0
         while count != events and (line := output.readline()):
             lines.append(line)
             event = json.loads(line)
             count += event["type"].startswith(kind)
             if count != events:
-                for each in (*self.pending, event):
-                    self.person.see(each)
+                for request in filter(self.person.is_asked, (*self.pending, event)):
+                    self.person.leave_order(request)
         return lines
 
     def stored(self):
@@ -246,6 +255,8 @@ def play(job, rng, tally):
                 e["caller_run"] != e["run"] for e in job.pending
             )
             tally["kills during work"] += asked != (len(job.server.requests), len(job.effects()))
+            if tally["answers at rest"] < KILLS / 5:
+                tally["answers at rest"] += job.answer_at_rest()
         else:
             check_the_end(job, stored, tally)
             tally["runs completed"] += len(stored)
@@ -263,4 +274,5 @@ def test_a_killed_process_loses_nothing_and_repeats_nothing(tmp_path):
     print(dict(tally))
     assert tally["kills during work"] > KILLS / 3
     assert tally["kills with a request pending"]
+    assert tally["answers at rest"]
     assert tally["calls denied"]
