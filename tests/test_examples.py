@@ -16,15 +16,25 @@ PRINTS = {
     "crash_and_resume.py": [
         "paying invoice 7\nsecond process\ncompleted: I was told: The call was interrupted"
     ],
+    "team.py": ["dba wants to call drop_table", "completed: Report(dropped=[], "],
     "event_subscriber.py": ['"monitor":"gives_up"', '"agent":"second"'],
 }
 
 
+def output_of(name, *arguments):
+    env = {key: value for key, value in os.environ.items() if not key.endswith("MODEL")}
+    command = [sys.executable, "-W", "error", EXAMPLES / name, *arguments]
+    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
 @pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"models.py"}))
 def test_example(name):
-    env = {key: value for key, value in os.environ.items() if not key.endswith("MODEL")}
-    command = [sys.executable, "-W", "error", EXAMPLES / name]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
+    output = output_of(name)
     for expected in PRINTS[name]:
-        assert expected in done.stdout
+        assert expected in output
+
+
+def test_the_team_drops_the_table_once_that_is_approved():
+    assert "completed: Report(dropped=['import_2024'], " in output_of("team.py", "--yes")

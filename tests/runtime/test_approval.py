@@ -240,7 +240,7 @@ async def test_a_person_who_writes_may_be_asked_again(db):
 
 
 async def test_denying_many_different_calls_stops_no_work(db):
-    names = ["users", "orders", "invoices", "audit", "sessions", "carts", "reviews", "stock", "prices", "emails", "tokens", "refunds"]
+    names = [*("users", "orders", "invoices", "audit"), *(f"import_{year}" for year in range(2010, 2018))]
     async with supervising(Scripted([*(call("drop_table", name=name) for name in names), ANSWER])) as sup:
         played = await deny_all(await sup.launch(db.clerk(), "Offer each table for deletion."))
     assert (played.result.status, len(played.of("approval_requested"))) == ("completed", 12)
