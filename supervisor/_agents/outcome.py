@@ -72,7 +72,8 @@ def stored_result(head: Head, output: Any) -> RunResult | None:
 
 def cut_short(result: RunResult) -> bool:
     """Whether the end was none of the agent's doing, so that it can go on from where it was."""
-    return result.status in ("suspended", "cancelled") or result.reason == "providers_unavailable"
+    outside = result.reason in ("providers_unavailable", "worker_crashed")
+    return outside or result.status in ("suspended", "cancelled")
 
 
 def crashed(error: BaseException) -> RunResult:

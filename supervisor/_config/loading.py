@@ -102,7 +102,7 @@ def load_submission(path: str) -> Submission:
     """Read only what `submit` needs, so that no code is imported and no provider's key is needed."""
     with naming(path):
         file, folder = _read_file(path)
-        journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal))
+        journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal, folder))
         agents = read_agent_tables(file.agents, file.providers, file.mcp)
         return Submission(journal, temporal, launched_tasks(agents))
 
@@ -193,7 +193,7 @@ def _config(
         policy=policy,
         stop=stop,
         journal=read_journal(file.journal, folder),
-        temporal=read_temporal(file.temporal),
+        temporal=read_temporal(file.temporal, folder),
         agents=_read_agents(file, providers, stop, folder, serves) if agents else (),
         shutdown_seconds=file.shutdown_seconds,
         webhooks=read_webhooks(file.webhooks),

@@ -91,8 +91,9 @@ class GuardCore:
             self.policy, self.snapshots = policy, [each for each in self.snapshots if each.policy == policy]
             self._rebuild_monitors()
         self.providers = providers
-        top, old = max(len(providers) - 1, 0), self.state.ladder
-        self.state.ladder = replace(old, rung=min(old.rung, top), chosen=min(old.chosen, top))
+        if providers:
+            top, old = len(providers) - 1, self.state.ladder
+            self.state.ladder = replace(old, rung=min(old.rung, top), chosen=min(old.chosen, top))
         self.health.reset(strict=policy.strict and not policy.observe_only)
 
     def restore(

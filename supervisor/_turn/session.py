@@ -94,7 +94,8 @@ class Session:
         self.settings = settings
         self.budget.stop = settings.stop
         self.guard.configure(settings.policy, [endpoint.name for endpoint in settings.chain])
-        self.totals.provider = settings.chain[self.guard.rung].name if settings.chain else None
+        if settings.chain:  # A stand-in that only ends a run has none, and leaves the run's own.
+            self.totals.provider = settings.chain[self.guard.rung].name
         configured = getattr(settings.chain[0].provider, "model", None) if settings.chain else None
         self.totals.name_model(settings.options.get("model") or configured)
         self.reporter.on_emit = self._count

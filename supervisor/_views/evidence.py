@@ -83,7 +83,7 @@ def _call_at_fault(store: Store, found: LoopDetected, act: Event | None) -> str 
     """The call that was blocked, or that ran just after a finding about it, or just before one."""
     if isinstance(act, ToolBlocked) and act.intervention == found.intervention:
         return act.call_id
-    if found.kind in ("bounced_message", "unearned_completion") or _is_at(act, found):
+    if found.kind in ("bounced_message", "unearned_completion", "invalid_output") or _is_at(act, found):
         return None
     before = map(decode_event, store.events(found.run, max(found.seq - 2, 0), 1))
     near = (act, *before) if act and act.seq == found.seq + 1 else tuple(before)

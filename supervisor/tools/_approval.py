@@ -13,30 +13,32 @@ from supervisor.tools._running import run_within
 Approval: TypeAlias = bool | Callable[..., Any]
 
 _DECIDE_SECONDS = 30.0
-_WHOLE = ("arguments", "args")
+_WHOLE = frozenset({"arguments", "args"})
 
 
 class ApprovalRule:
-    """`seconds` is how long a person has to answer. `parameters` are the tool's, where all are known.
+    """`seconds` is how long a person has to answer. `parameters` are those that the tool declares.
 
     A function gets the arguments that it names. If its only parameter is one of `_WHOLE`, and the tool has
     none of that name, it gets them all in a dict. Any other name is refused, since a guess could let a call
     through.
     """
 
-    def __init__(self, approval: Approval, seconds: float | None, parameters: Collection[str] | None) -> None:
+    def __init__(
+        self, approval: Approval, seconds: float | None, parameters: Collection[str], *, takes_others: bool
+    ) -> None:
         self.seconds = seconds
         self._function = approval if callable(approval) else None
         self._names: list[str] = []
         self._takes_rest = self._takes_dict = False
         if self._function:
-            self._read_parameters(self._function, parameters)
+            self._read_parameters(self._function, parameters, takes_others)
 
     async def applies(self, arguments: Mapping[str, Any]) -> bool:
         """A function that fails or hangs has not cleared the call, so a person is asked."""
         if self._function is None:
             return True
-        if self._takes_dict and self._names[0] not in arguments:
+        if self._takes_dict:
             ask = functools.partial(self._function, dict(arguments))
         else:
             given = {
@@ -49,7 +51,9 @@ class ApprovalRule:
         except BaseException:  # It is the function's own error, and never this task's cancellation.
             return True
 
-    def _read_parameters(self, function: Callable[..., Any], known: Collection[str] | None) -> None:
+    def _read_parameters(
+        self, function: Callable[..., Any], known: Collection[str], takes_others: bool
+    ) -> None:
         try:
             own = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError) as error:
@@ -58,10 +62,10 @@ class ApprovalRule:
         required = [each.name for each in named if each.default is Parameter.empty]
         self._names = [each.name for each in named]
         self._takes_rest = any(each.kind is Parameter.VAR_KEYWORD for each in own)
-        self._takes_dict = len(own) == len(named) == 1 and named[0].name in _WHOLE
+        self._takes_dict = len(own) == len(named) == 1 and named[0].name in _WHOLE.difference(known)
         if any(each.kind is Parameter.VAR_POSITIONAL for each in own) and not self._takes_rest:
             raise ConfigError("approval: the function gets the arguments by name; use **arguments")
-        if known is None or self._takes_dict:
+        if takes_others or self._takes_dict:
             return
         # One default may be the function's own setting. With nothing else, it is more likely a misspelling.
         reads_the_call = self._takes_rest or any(name in known for name in self._names)

@@ -9,7 +9,7 @@ from referencing import Registry
 
 from supervisor._wire.schemas import with_plain_root
 from supervisor.messages import ToolSchema
-from supervisor.tools._approval import _WHOLE, Approval, ApprovalRule
+from supervisor.tools._approval import Approval, ApprovalRule
 
 
 class Override(NamedTuple):
@@ -34,7 +34,7 @@ class ServedRule(ApprovalRule):
         self._takes_others = others is not False or "patternProperties" in schema
         self._schema = schema
         self._always = approval is True
-        super().__init__(approval, seconds, None if self._takes_others else tuple(self._declared))
+        super().__init__(approval, seconds, tuple(self._declared), takes_others=self._takes_others)
 
     async def applies(self, arguments: Mapping[str, Any]) -> bool:
         if self._always or not self._fits(arguments):
@@ -47,9 +47,7 @@ class ServedRule(ApprovalRule):
         return await super().applies(defaults | dict(arguments))
 
     def _fits(self, arguments: Mapping[str, Any]) -> bool:
-        others = arguments.keys() - self._declared.keys()
-        # One of `_WHOLE` would take the place of the dict that the function asked for.
-        if others and not (self._takes_others and others.isdisjoint(_WHOLE)):
+        if arguments.keys() - self._declared.keys() and not self._takes_others:
             return False
         try:
             validator = validators.validator_for(self._schema, Draft202012Validator)

@@ -83,9 +83,12 @@ class Signature:
         return [values.pop(p.name, p.default) for p in positional], values
 
     @property
-    def names(self) -> tuple[str, ...] | None:
-        """Those of the parameters, or None if any name is taken."""
-        return None if self._extra else tuple(self._named)
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._named)
+
+    @property
+    def takes_others(self) -> bool:
+        return self._extra is not None
 
     def by_name(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return what `bind` gave, with the defaults of the parameters that it left out."""

@@ -74,9 +74,7 @@ class Toolbox:
             try:
                 self._tools[tool.name] = tool, (signature := signature_of(tool.function))
                 if tool.approval is not False:
-                    self._rules[tool.name] = ApprovalRule(
-                        tool.approval, tool.approval_seconds, signature.names
-                    )
+                    self._rules[tool.name] = _rule(tool, signature)
             except ConfigError as error:
                 raise ConfigError(f"tools: {tool.name!r} cannot be a tool: {error}") from None
         self.schemas = self._own_schemas = tuple(_schema(*entry) for entry in self._tools.values())
@@ -124,9 +122,8 @@ class Toolbox:
         """Return the rule by which a call needs approval, or its error if it is not worth asking about."""
         if not self.may_need_approval(call.name):
             return None
-        if (
-            twice := _repeated_key(call.arguments)
-        ) is not None:  # A person might read the one that is ignored.
+        # A person might read the copy that is ignored.
+        if (twice := _repeated_key(call.arguments)) is not None:
             text = f"Invalid arguments, so {call.name} did not run: {twice[:100]!r} is given twice."
             return failure(call, text, MAX_RESULT_CHARS)
         if call.name in self._served:
@@ -214,8 +211,14 @@ def with_checked_settings(tool: Tool[..., Any], changes: dict[str, Any]) -> Tool
     """Copy a tool, and check a new approval function at once, so that its error names the right setting."""
     changed = with_settings(tool, changes)
     if callable(changes.get("approval")):
-        ApprovalRule(changed.approval, None, signature_of(changed.function).names)
+        _rule(changed, signature_of(changed.function))
     return changed
+
+
+def _rule(tool: Tool[..., Any], signature: Signature) -> ApprovalRule:
+    return ApprovalRule(
+        tool.approval, tool.approval_seconds, signature.names, takes_others=signature.takes_others
+    )
 
 
 def _schema(tool: Tool[..., Any], signature: Signature) -> ToolSchema:

@@ -179,6 +179,17 @@ def test_a_setting_that_could_let_a_call_through_is_refused(db, settings, words)
         db.clerk(**settings)
 
 
+async def test_a_model_cannot_choose_the_dict_that_the_function_sees():
+    async def drop_table(name: str, **options: dict) -> None:
+        raise AssertionError
+
+    made = call("drop_table", name="users", arguments={"name": "tmp"})
+    async with supervising(Scripted([made, ANSWER])) as sup:
+        run = await sup.launch(Agent("a", provider="p0", tools=[tool(drop_table, approval=by_dict)]), "Go.")
+        await anyio.sleep(60)
+        assert len(run.approvals) == 1
+
+
 def traced(function):
     @functools.wraps(function)
     async def wrapper(**arguments):

@@ -23,7 +23,7 @@ from supervisor.policy._policy import for_model
 
 MOST_MESSAGES = 10_000
 _MOST_ATTEMPTS = 8
-_NOT_IN_REPLIES = ("unearned_completion", "bounced_message", "echoed_note", *OF_ONE_REPLY)
+_NOT_IN_REPLIES = ("unearned_completion", "invalid_output", "bounced_message", "echoed_note", *OF_ONE_REPLY)
 
 
 class Line(Struct, frozen=True):
