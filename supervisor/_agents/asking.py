@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from supervisor._agents.state import RunState
-from supervisor._turn.transcript import STEERED
+from supervisor._turn.transcript import DENIED, EXPIRED, STEERED
 from supervisor.detect import call_signature
 from supervisor.detect._types import Finding
 from supervisor.messages import Message, ToolCall, ToolResult
@@ -80,17 +80,18 @@ class Permission:
                 return self._refusal(STEERED)
             self._request = approvals.ask(run.session, call, key, signature, seconds)
             self._warn_if_unheard()
-        with run.control.blocked(on_person=True):
-            await self._until_settled(self._request, is_superseded, seconds)
+        if approvals[self._request].outcome is None:
+            with run.control.blocked(on_person=True):
+                await self._until_settled(self._request, is_superseded, seconds)
         approval = approvals[self._request]
         if approval.outcome == "approved":
             return None
         if approval.outcome == "withdrawn":
             return self._refusal(STEERED)
         if approval.outcome == "expired":
-            return self._refusal("Not run: it needs a person's approval, and no one gave it in time.")
+            return self._refusal(EXPIRED)
         why = f" The reason: {approval.reason}" if approval.reason else " No reason was given."
-        return self._refusal(f"Not run: approval was denied.{why}")
+        return self._refusal(DENIED + why)
 
     async def spend(self) -> None:
         """Use the approval up, durably, just before the call starts."""

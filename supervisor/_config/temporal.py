@@ -63,7 +63,7 @@ class TemporalConfig(Struct, frozen=True):
         return key
 
 
-def read_temporal(table: Table | None, folder: Path | None = None) -> TemporalConfig | None:
+def read_temporal(table: Table | None, folder: Path) -> TemporalConfig | None:
     """Files are found from `folder`."""
     if table is None:
         return None
@@ -79,7 +79,5 @@ def read_temporal(table: Table | None, folder: Path | None = None) -> TemporalCo
     paths = {}
     for setting in _FILES:
         if (name := getattr(given, setting)) is not None:
-            paths[setting] = os.path.join(folder or "", os.path.expanduser(name))
-            if not os.path.isabs(paths[setting]):
-                raise ConfigError(f"temporal.{setting}: the path is relative; give the whole of it")
+            paths[setting] = os.path.abspath(os.path.join(folder, os.path.expanduser(name)))
     return replace(given, **paths)

@@ -14,6 +14,8 @@ NO_RESULT = "No result was recorded for this call."
 INTERRUPTED = "Not run, because the agent was interrupted first."
 STEERED = "Not run, because a person has sent new instructions."
 STAND_INS = (NO_RESULT, BATCH_BLOCKED, INTERRUPTED, STEERED)
+DENIED = "Not run: approval was denied."
+EXPIRED = "Not run: it needs a person's approval, and no one gave it in time."
 GO_ON = "Continue."
 _NOTES_PER_MESSAGE = 2  # a pile of notes is itself a pattern that a model will continue
 

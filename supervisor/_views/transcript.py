@@ -6,7 +6,7 @@ from typing import Any
 
 from supervisor._guard.notes import is_note, without_notes
 from supervisor._journal.records import Quarantined
-from supervisor._turn.transcript import STAND_INS
+from supervisor._turn.transcript import DENIED, EXPIRED, STAND_INS
 from supervisor.detect import call_signature
 from supervisor.events import LoopDetected
 from supervisor.messages import Channel, Image, Message, Text, ToolCall
@@ -16,7 +16,7 @@ LOOK_BACK = 80
 TEXT_CHARS = 20_000
 OF_ONE_REPLY = ("denied_call", "circular_delegation")
 """The kinds of finding that rest on the calls of one reply, and on what other runs of its family did."""
-_DENIALS = ("Not run: approval was denied.", "Not run: it needs a person's approval")
+_DENIALS = (DENIED, EXPIRED)
 _CALLS = 5
 _REPLIES = 8
 _RESULT_CHARS = 2000

@@ -84,6 +84,7 @@ async def test_cancelling_an_interrupted_run_ends_its_children_and_their_request
     assert await order("cancel", run.id) == f"Run {run.id} of lead is cancelled.\n"
     with reading(journal) as store:
         assert [(each.status, each.head.approvals) for each in store.runs()] == [("cancelled", 0)] * 2
+        assert all(each.head.provider for each in store.runs())
     assert "no longer waits" in await order("approve", run.id, request.call_id, code=1)
     assert "is interrupted" in await order("continue", run.id)
     assert office.dropped == []
