@@ -98,13 +98,18 @@ class FamilySimulation(Simulation):
         return runs
 
     async def _meddle(self, run):
+        """The messages come from this very task, since a cancellation reaches its group a step later."""
         async with anyio.create_task_group() as tasks, self._sup.subscribe("approval_requested") as requests:
-            tasks.start_soon(super()._meddle, run)
             for call_id in (waiting := _ids(run.approvals)):
                 tasks.start_soon(self._consider, run, call_id)
-            async for request in requests:
-                if request.call_id not in waiting:
-                    tasks.start_soon(self._consider, run, request.call_id)
+
+            async def listen():
+                async for request in requests:
+                    if request.call_id not in waiting:
+                        tasks.start_soon(self._consider, run, request.call_id)
+
+            tasks.start_soon(listen)
+            await super()._meddle(run)
 
     async def _consider(self, run, call_id):
         world, rng = self.world, self.world.rng
