@@ -63,13 +63,13 @@ async def main() -> None:
         for name, script in SCRIPTS.items():
             sup.register_provider(name, model(script=script))
         run = await sup.launch(lead, "Drop the tables that no one has read for a year.")
-        async with run.subscribe(ApprovalRequested) as requests:
-            async for request in requests:
-                assert isinstance(request, ApprovalRequested)
-                if await is_approved(request):
-                    await run.approve(request.call_id)
-                else:
-                    await run.deny(request.call_id, "No one has agreed to that.")
+        async with run.subscribe(ApprovalRequested) as events:
+            async for _ in events:
+                for request in run.approvals:
+                    if await is_approved(request):
+                        await run.approve(request.call_id)
+                    else:
+                        await run.deny(request.call_id, "No one has agreed to that.")
         result = await run.result()
         print(f"{result.status}: {result.output or result.detail}")
 

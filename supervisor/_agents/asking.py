@@ -11,6 +11,7 @@ from supervisor._agents.state import RunState
 from supervisor._turn.transcript import DENIED, EXPIRED, STEERED
 from supervisor.detect import call_signature
 from supervisor.detect._types import Finding
+from supervisor.events import ApprovalRequested
 from supervisor.messages import Message, ToolCall, ToolResult
 from supervisor.tools._approval import ApprovalRule
 
@@ -65,7 +66,7 @@ class Permission:
         toolbox = run.agent._toolbox
         if not (toolbox.may_need_approval(call.name) or approvals.has_open):
             return None
-        signature = _signature(run, call)
+        signature = signature_without_secrets(run, call)
         key = f"{run.id} {self._name} {signature}"
         # What was put to a person stays theirs to decide, whatever the tool's settings say by now.
         self._request = approvals.take_back(key)
@@ -79,8 +80,8 @@ class Permission:
             if is_superseded():
                 return self._refusal(STEERED)
             self._request = approvals.ask(run.session, call, key, signature, seconds)
-            self._warn_if_unheard()
         if approvals[self._request].outcome is None:
+            self._warn_if_unheard(approvals[self._request].request)
             with run.control.blocked(on_person=True):
                 await self._until_settled(self._request, is_superseded, seconds)
         approval = approvals[self._request]
@@ -118,12 +119,12 @@ class Permission:
     def _refusal(self, text: str) -> ToolResult:
         return ToolResult(self._call, text, is_error=True, blocked=True)
 
-    def _warn_if_unheard(self) -> None:
+    def _warn_if_unheard(self, request: ApprovalRequested) -> None:
         """Unlike an event's log line, this reaches standard error in a program that has set up no logging."""
         reporter = self._approvals.session.reporter
-        if not reporter.has_readers:
+        if not reporter.has_reader_of(request):
             _log.warning(
-                "run %s waits for approval of call %s to %s, and nothing is subscribed to its events; "
+                "run %s waits for approval of call %s to %s, and nothing is subscribed to its requests; "
                 "answer with run.approve(call_id) or run.deny(call_id, reason)",
                 reporter.run,
                 self._request,
@@ -135,7 +136,9 @@ def denied_again(run: RunState, reply: Message) -> Finding | None:
     """The count is the whole family's, so a fresh child that asks for the same call is caught too."""
     if not (denials := run.approvals.session.budget.state.denials):
         return None
-    ids = tuple(call.id for call in reply.tool_calls if denials.count(_signature(run, call)) >= DENIALS)
+    ids = tuple(
+        call.id for call in reply.tool_calls if denials.count(signature_without_secrets(run, call)) >= DENIALS
+    )
     evidence = f"approval of the same call was asked for again after {DENIALS} denials"
     state = run.session.guard.state
     if not ids and min(len(denials), state.turns - state.progress_turn) >= FRUITLESS:
@@ -144,6 +147,6 @@ def denied_again(run: RunState, reply: Message) -> Finding | None:
     return Finding("denied_call", evidence, "stop", "signature", ids) if ids else None
 
 
-def _signature(run: RunState, call: ToolCall) -> str:
-    """It is taken without secrets, since the journal gives a call back without them."""
+def signature_without_secrets(run: RunState, call: ToolCall) -> str:
+    """It is the same after a resume, although the journal gives a call back without its secrets."""
     return call_signature(replace(call, arguments=run.session.reporter.secrets.hide(call.arguments)))[:32]

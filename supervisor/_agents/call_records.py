@@ -1,12 +1,14 @@
 """Where it is written that a call has begun, and what came of it."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from supervisor._agents.asking import signature_without_secrets
+from supervisor._agents.effects import FORGOTTEN
 from supervisor._agents.prompts import sorted_json
 from supervisor._agents.state import RunState
-from supervisor._agents.steps import FORGOTTEN
 from supervisor._agents.values import pack, try_to_pack, unpack
 from supervisor._journal.records import Packed
 from supervisor.detect import call_signature
@@ -14,6 +16,10 @@ from supervisor.messages import ToolCall, ToolResult
 from supervisor.tools._results import may_have_worked
 
 _FORGOTTEN = "This call ran before the agent was restarted, and its result is no longer kept."
+_NOT_REPEATED = (
+    "[Not run again: you made this call for the same request before a restart, and this is what came of it. "
+    "Repeat it only if it should run a second time.]"
+)
 
 
 class CallRecord(Protocol):
@@ -49,7 +55,27 @@ class IntentRecord:
         self._intents.put(self._call, child=child)
 
     def finish(self, result: ToolResult) -> None:
+        run = self._run
         self._intents.put(self._call, result)
+        if run.steps.prompt and _has_effect(run, result):
+            run.steps.record(_prompted_key(run, self._call), pack_results([result]), has_effect=True)
+
+
+def answer_repeats(run: RunState, calls: Iterable[ToolCall]) -> None:
+    """A restarted `main` gives its prompts again, and a model that obeys would repeat its calls.
+
+    Each gets its old result once. After that the model has been told, and may have good reason to insist.
+    """
+    intents, found = run.session.intents, dict[str, Packed]()
+    for call in calls if run.steps.prompt else ():
+        if call.id in intents.known:
+            continue
+        key = _prompted_key(run, call)
+        while (step := run.steps.recall_restarted(key)) and step.outcome:
+            found[key] = step.outcome
+        if key in found:
+            old = _result_of(call, found[key])
+            intents.put(call, replace(old, call=call, text=f"{_NOT_REPEATED}\n{old.text}", progressed=False))
 
 
 class StepRecord:
@@ -59,7 +85,7 @@ class StepRecord:
     name = "code"
 
     def __init__(self, run: RunState, call: ToolCall, arguments: object) -> None:
-        self._steps, self._call = run.steps, call
+        self._run, self._steps, self._call = run, run.steps, call
         self._may_repeat = run.agent._toolbox.is_idempotent(call.name)
         in_order = sorted_json(arguments)
         self._key = f"call {call_signature(replace(call, arguments=in_order.decode()) if in_order else call)}"
@@ -69,9 +95,7 @@ class StepRecord:
         self._outcome = step.outcome if step else None
 
     def recalled(self) -> ToolResult | None:
-        if self._outcome == FORGOTTEN:
-            return ToolResult(self._call, _FORGOTTEN, is_error=True)
-        return unpack_results(self._outcome)[0] if self._outcome else None
+        return _result_of(self._call, self._outcome) if self._outcome else None
 
     def is_superseded(self) -> bool:
         return False
@@ -80,8 +104,7 @@ class StepRecord:
         self._record(None, child, has_effect=not self._may_repeat)
 
     def finish(self, result: ToolResult) -> None:
-        """A restart is often for the sake of a call that failed, so such a call may be made again."""
-        has_effect = not self._may_repeat and not result.blocked and may_have_worked(result)
+        has_effect = _has_effect(self._run, result)
         self._record(pack_results([result]) if has_effect or self._steps.enabled else None, None, has_effect)
 
     def _record(self, outcome: Packed | None, child: str | None, has_effect: bool) -> None:
@@ -96,3 +119,17 @@ def pack_results(results: list[ToolResult]) -> Packed:
 
 def unpack_results(packed: Packed) -> list[ToolResult]:
     return [replace(result, value=value) for result, value in unpack(packed)]
+
+
+def _has_effect(run: RunState, result: ToolResult) -> bool:
+    """A restart is often for the sake of a call that failed, so such a call may be made again."""
+    may_repeat = run.agent._toolbox.is_idempotent(result.call.name)
+    return not may_repeat and not result.blocked and may_have_worked(result)
+
+
+def _result_of(call: ToolCall, outcome: Packed) -> ToolResult:
+    return ToolResult(call, _FORGOTTEN, is_error=True) if outcome == FORGOTTEN else unpack_results(outcome)[0]
+
+
+def _prompted_key(run: RunState, call: ToolCall) -> str:
+    return f"prompt {run.steps.prompt} {signature_without_secrets(run, call)}"

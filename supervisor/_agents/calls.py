@@ -13,7 +13,14 @@ from msgspec.structs import replace
 
 from supervisor._agents import delegation
 from supervisor._agents.asking import Permission
-from supervisor._agents.call_records import CallRecord, IntentRecord, StepRecord, pack_results, unpack_results
+from supervisor._agents.call_records import (
+    CallRecord,
+    IntentRecord,
+    StepRecord,
+    answer_repeats,
+    pack_results,
+    unpack_results,
+)
 from supervisor._agents.completion import finish_task
 from supervisor._agents.outcome import RunResult
 from supervisor._agents.output_type import Answer
@@ -56,6 +63,7 @@ class Calls:
         calls = list(session.transcript.unanswered.values())
         if run.steps.replaying_history or not calls:
             return []
+        answer_repeats(run, calls)
         open_calls = [call for call in calls if session.intents.result(call) is None]
         claims = [c for c in open_calls if run.agent._finishes_by_tool and c.name == finish_task.name]
         strike = None
@@ -139,6 +147,7 @@ class Calls:
         if record.child and (job := self._toolbox.job(call)):
             with self._in_progress(call, record):
                 started = loop_time()
+                self._run.called.add(record.child)
                 child = await self._run.driver.reattach(record.child, cast(AgentSpec, job.agent))
                 return self._finish(await self._wait_for(child, call, job), record, started)
         if record.began and not self._toolbox.is_idempotent(call.name):
@@ -166,6 +175,8 @@ class Calls:
             return await self._delegate(call, job, record, permission)
         control = self._run.control
         record.begin()
+        for each in () if self._toolbox.is_idempotent(call.name) else self._run.lineage:
+            each.has_acted = True
         control.count_calls(1)
         try:
             with self._in_progress(call, record):
@@ -192,6 +203,7 @@ class Calls:
             for each in run.lineage if record.by_model else ():
                 each.session.budget.count_delegation()
                 each.session.recorder.touch()
+            run.called.add(child.id)
             record.begin(child.id)
             permission.close()
             child.session.recorder.seal()

@@ -89,12 +89,15 @@ class Context:
             if prompt is not None:
                 relayed = self._received if self._received and self._received.body is prompt else None
                 opening, self._received = relayed or Envelope(prompt, "code"), None
-            if opening and not self._steps.recall(key := f"{HISTORY}{prompt_digest(opening.body)}"):
+            digest = prompt_digest(opening.body) if opening else None
+            if opening and not self._steps.recall(key := f"{HISTORY}{digest}"):
                 self._steps.diverge()
                 envelope = replace(opening, source="background") if background else opening
                 with self._session.recorder.together():
                     self._steps.record(key, Packed(None))
                     await self._loop.add_prompt(envelope)
+            if digest:
+                self._steps.prompt_given(digest)
             if (recalled := self._steps.recall(_REPLY)) and recalled[1].outcome:
                 reply: Message = unpack(recalled[1].outcome)
                 return reply
@@ -135,10 +138,12 @@ class Context:
     async def send(self, to: Run | str, message: Any) -> None:
         """Put a value in the mailbox of a run, or of the run with that id. It is never a person's message."""
         async with self._supervised():
+            self._state.took_part_in_messages()
             sent = value_digest(message)
             key = f"send {to if isinstance(to, str) else to.id} {sent}"
             if not self._steps.recall(key):
                 target = await self._runtime.find(to, self._state) if isinstance(to, str) else to._state
+                target.took_part_in_messages()
                 await delivery.relay(self._runtime, self._state, target, message, sent, key)
                 await self._state.control.ready()
 
@@ -155,6 +160,7 @@ class Context:
             isinstance(None, kind)
         except TypeError:
             raise ConfigError(f"receive takes a class or a union of classes, not {kind!r}") from None
+        self._state.took_part_in_messages()
         key = f"receive {kind}"
         if (recalled := self._steps.recall(key)) and (outcome := recalled[1].outcome):
             await anyio.lowlevel.checkpoint()
@@ -185,18 +191,27 @@ class Context:
     async def launch(self, agent: AgentSpec[OutputT], task: Any = None) -> Run[OutputT]:
         """Start a child. It inherits this run's policy unless it has its own, and draws on this run's budget.
 
-        It ends when this run does. In a resumed run, the same agent and task give back the same child.
+        It ends when this run does. In a resumed run, the same agent and task give back the same child. After
+        a restart they do so if it had completed, and had called a tool that is not idempotent.
         Raises `UsageError` past the policy's limits on children, or if handing the task down is a loop.
         """
         async with self._supervised():
-            key = f"{LAUNCH}{getattr(agent, 'name', '')} {self._steps.enabled and value_digest(task)}"
+            driver, digest = self._state.driver, value_digest(task)
+            key = f"{LAUNCH}{getattr(agent, 'name', '')} {digest}"
+            job = f"completed {key}" if digest and not getattr(agent, "interactive", False) else None
+            if job and (step := self._steps.recall_restarted(job)) and step.child and step.outcome:
+                [output] = unpack(step.outcome) or [None]  # A large one may be forgotten.
+                return handle_of(await driver.completed_child(step.child, agent, output))
             if (recalled := self._steps.recall(key)) and recalled[1].outcome:
-                return handle_of(await self._state.driver.reattach(recalled[1].outcome.data, agent))
+                child = await driver.reattach(recalled[1].outcome.data, agent)
+                child.job = job
+                return handle_of(child)
             if isinstance(agent, AgentSpec):
                 await self._refuse_a_loop(agent, task)
             await self._session.recorder.released()
             delegation.check_limits(self._state)
-            child = self._state.driver.launch_child(agent, task)
+            child = driver.launch_child(agent, task)
+            child.job = job
             self._steps.record(key, Packed(child.id))
             child.session.recorder.seal()
             await self._session.recorder.commit()

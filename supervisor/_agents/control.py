@@ -33,6 +33,8 @@ class Control:
         """How many tool calls, its own or its descendants', wait for a person."""
         self.awaits_approval = False
         """Whether it has nothing else to do meanwhile."""
+        self._paused_below = 0
+        self._counted_as_paused = False
         self._ticking = False
         self._calls_in_flight = 0
         self._gate_changed = Signal()
@@ -54,7 +56,17 @@ class Control:
                 del self._parent._children[self]
             elif self._parent:
                 self._parent._children[self] = None
+        self._count_pause()
         return self.life is not before
+
+    def _count_pause(self) -> None:
+        """A run that only waits for a call to a paused child spends no time either."""
+        paused = bool(self.life.paused) and not self.life.result
+        if paused != self._counted_as_paused:
+            self._counted_as_paused = paused
+            for each in self._lineage()[1:]:
+                each._paused_below += 1 if paused else -1
+                each._keep_time()
 
     def new_scope(self) -> anyio.CancelScope:
         """Make the scope for one start of the agent, which an interruption cancels."""
@@ -190,15 +202,20 @@ class Control:
         self._work_changed()
 
     def _work_changed(self) -> None:
-        """Work keeps the clock running even while the agent waits for a message or an approval."""
-        if self.life.waiting or self._asking:
+        """Work keeps the clock running even while the agent waits."""
+        if self._waits:
             self._keep_time()
+
+    @property
+    def _waits(self) -> bool:
+        """For a message, an approval, or the end of a child's pause."""
+        return bool(self.life.waiting or self._asking or (self._blocked and self._paused_below))
 
     def _keep_time(self) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
         budget = self._session.budget
         at_work = self._children_at_work or self._calls_in_flight or self._context_calls > self._blocked
-        idle = bool(self.life.waiting or self._asking) and not at_work
+        idle = self._waits and not at_work
         may_act = self.life.phase is Phase.RUNNING and not self.held_by
         ticking = may_act and not idle
         budget.tick(ticking)

@@ -43,9 +43,7 @@ def circular(parent: RunState, agent: str, task: Any) -> Finding | None:
     """Find the loop in giving this task to this agent, if it is one."""
     if (wanted := _gist(task)) is None:
         return None
-    holders = [
-        run.agent.name for run in parent.lineage if run.task and _gist(run.task.opened().body) == wanted
-    ]
+    holders = [run.agent.name for run in parent.lineage if _gist_of(run) == wanted]
     if agent not in holders and len(holders) < HOLDERS:
         return None
     return Finding(
@@ -82,6 +80,12 @@ def as_result(call: ToolCall, agent: str, result: RunResult, limit: int) -> Tool
     if result.detail:
         text += f"\n[Note: {result.detail}.]"
     return ToolResult(call, fit(text, limit), value=result.output)
+
+
+def _gist_of(run: RunState) -> object:
+    if run.task and (run.gist is None or run.gist[0] is not run.task):
+        run.gist = run.task, _gist(run.task.opened().body)
+    return run.gist and run.gist[1]
 
 
 def _gist(task: Any) -> tuple[str, list[str]] | None:

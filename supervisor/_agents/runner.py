@@ -13,7 +13,7 @@ from supervisor._agents import asking, delegation, delivery, shutdown
 from supervisor._agents.agent import stand_in
 from supervisor._agents.agent_loop import AgentLoop
 from supervisor._agents.context import Context
-from supervisor._agents.lifecycle import Abandoned, Committed, Exited, Phase, Trigger
+from supervisor._agents.lifecycle import Abandoned, Committed, Exited, Life, Phase, Trigger
 from supervisor._agents.mailbox import Envelope
 from supervisor._agents.outcome import RunResult, as_text, completed, crashed, cut_short, halted, report_end
 from supervisor._agents.output_type import refuse_own_format
@@ -119,6 +119,17 @@ class Runner:
             self.run.child_ended(child.run, result)
         return child.run
 
+    async def completed_child(self, run_id: str, agent: AgentSpec, output: Any) -> RunState:
+        """Give a restarted parent back a child whose work is done. At the least it has its `output`."""
+        if known := self._runtime.get(run_id):
+            return known
+        if self._runtime.journal:
+            return await self.reattach(run_id, agent)
+        child = Runner(self._runtime, run_id, agent, self.run).run
+        child.control.life = Life(phase=Phase.ENDED, started=True, outcome=RunResult("completed", output))
+        child.items.ended = child.session.reporter.feed.ended = True
+        return child
+
     def _begin(self, task: Any) -> None:
         run, agent, parent = self.run, self.run.agent, self.run.parent
         if agent.main is None and task is None and not agent.interactive:
@@ -193,9 +204,12 @@ class Runner:
             self._prepare_restart(outcome)
         else:
             run.mailbox.changed.notify()
+        had_children = bool(run.children)
         with suppress(asyncio.CancelledError):  # asyncio's own cancellation passes through a shield
             await shutdown.stop_children(runtime, run, outcome)
         if self._task is asyncio.current_task():
+            if had_children and run.life.phase is Phase.RESTARTING:  # One may have completed meanwhile.
+                (run.steps.clear if outcome.status == "completed" else run.steps.rewind)()
             run.control.apply(Trigger.CHILDREN_STOPPED)
             if run.life.phase is Phase.SAVING:
                 await self._end()

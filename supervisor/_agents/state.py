@@ -11,11 +11,12 @@ from supervisor._agents.control import Control
 from supervisor._agents.handle import Handle
 from supervisor._agents.lifecycle import Life, Phase, Trigger
 from supervisor._agents.mailbox import SIZE, Envelope, Mailbox
-from supervisor._agents.outcome import RunResult, RunStatus
+from supervisor._agents.outcome import RunResult, RunStatus, as_text
 from supervisor._agents.output_type import result_in_journal
 from supervisor._agents.receipts import Receipts
 from supervisor._agents.spec import AgentSpec
 from supervisor._agents.steps import Steps
+from supervisor._agents.values import pack, try_to_pack
 from supervisor._events import items
 from supervisor._journal.head import APPROVAL, PARENT_PAUSED
 from supervisor._journal.records import TASK, AgentState, Checkpoint, State
@@ -24,6 +25,8 @@ from supervisor._turn.session import Session
 from supervisor._turn.settings import Settings
 from supervisor._turn.snapshot import Queued, Saved, restore, snapshot
 from supervisor.errors import JournalError
+
+_FAIL_UPWARD = ("restart_limit", "child_failed")
 
 
 class Driver(Protocol):
@@ -39,6 +42,8 @@ class Driver(Protocol):
     def launch_child(self, agent: AgentSpec, task: Any) -> "RunState": ...
 
     async def reattach(self, run_id: str, agent: AgentSpec | str) -> "RunState": ...
+
+    async def completed_child(self, run_id: str, agent: AgentSpec, output: Any) -> "RunState": ...
 
 
 class RunState:
@@ -61,6 +66,14 @@ class RunState:
         self.children: dict[str, RunState] = {}
         self.orphans: dict[str, str] = {}
         """The agents' names of unfinished children from before a resume, until each is launched again."""
+        self.called: set[str] = set()
+        """The children that are calls to a tool, whose failure is only their call's."""
+        self.job: str | None = None
+        """The key of the step in which its parent keeps its result over a restart."""
+        self.has_acted = False
+        """Whether it or a descendant may have called a tool that is not idempotent."""
+        self.gist: tuple[Envelope, object] | None = None
+        """Its task, and what that is compared by, which is slow to work out for a large one."""
         self.cancel_requested = False
         """Since its last start. The request may have come too late to decide the result."""
         self.control: Control = Control(session, agent._restarts, parent.control if parent else None)
@@ -68,7 +81,7 @@ class RunState:
         self.approvals: Approvals = parent.approvals if parent else Approvals(session)
         self.receipts = Receipts(session.recorder)
         self.items = items.item_feed()
-        self.steps = Steps(session.recorder, custom=agent.main is not None)
+        self.steps = Steps(self.id, session.recorder, custom=agent.main is not None)
         self.completion = Completion(session, agent._checklist, agent._output_type)
         self.scheduled: bool = parent is not None and parent.scheduled
         """Whether Temporal starts it again if this process loses it, so that a lost journal is no failure."""
@@ -129,12 +142,22 @@ class RunState:
             self.mailbox.changed.notify()
             self.session.recorder.touch()
 
+    def took_part_in_messages(self) -> None:
+        """A restart sends and awaits messages again, so the runs at their ends must be started again too."""
+        for run in self.lineage:
+            run.job = None
+
     def child_ended(self, child: "RunState", result: RunResult) -> None:
         self.children.pop(child.id, None)
         self.orphans.pop(child.id, None)
+        was_called = child.id in self.called
+        self.called.discard(child.id)
+        if child.job and child.has_acted and result.status == "completed":
+            output = try_to_pack([result.output]) or pack([as_text(result.output)])
+            self.steps.record(child.job, output, child=child.id, has_effect=True)
         if result.reason == "journal_failed":
             self.session.recorder.fail(JournalError(result.detail))
-        elif result.reason in ("restart_limit", "child_failed") and self.life.phase is Phase.RUNNING:
+        elif result.reason in _FAIL_UPWARD and self.life.phase is Phase.RUNNING and not was_called:
             detail = f"its child {child.agent.name!r} ({child.id}) failed: {result.detail}"
             self.control.interrupt(
                 RunResult("failed", None, reason="child_failed", detail=detail, error=result.error)
@@ -151,6 +174,7 @@ class RunState:
         else:
             restore(self.session, saved)
             state = saved.state.agent or state
+            self.has_acted = bool(self.agent._toolbox.schemas or self.agent._toolbox._servers)
             self.completion.restore(state)
             self.mailbox.restore(saved.letters)
             if not self.parent:

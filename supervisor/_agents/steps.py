@@ -4,13 +4,14 @@ A resume replays every step. A restart, which follows a failure or a halt, must 
 replays only the calls that had an effect.
 """
 
-from collections import deque
+import logging
+from collections import Counter, deque
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from supervisor._agents.effects import KEPT_STEPS, Effects
 from supervisor._events.recorder import Recorder
-from supervisor._journal.codec import encode
 from supervisor._journal.records import CHECKPOINT, Checkpoint, Packed, Step
 from supervisor.errors import ProviderError, ProvidersUnavailable
 
@@ -18,25 +19,24 @@ HISTORY = "history "
 """The prefix of the keys of steps that change the history. They are replayed only in their order."""
 LAUNCH = "launch "
 _OUTAGE = f"{HISTORY}outage"
-KEPT_BYTES = 64_000_000
-"""How much of its calls' results is kept for a restart. Past that, the oldest are only known to have run."""
-FORGOTTEN = Packed(None)
+_log = logging.getLogger("supervisor")
 
 
 class Steps:
     """A resumed agent runs from the top. The n-th time that it asks for a thing, it gets the n-th outcome."""
 
-    def __init__(self, recorder: Recorder, custom: bool) -> None:
+    def __init__(self, run: str, recorder: Recorder, custom: bool) -> None:
+        self._run = run
         self._recorder = recorder
         self._custom = custom
         self._count = 0
         self._live: dict[int, Step] = {}
         """The steps that a checkpoint may not cover: calls in flight, launches, and any not recalled."""
         self._unrecalled: dict[str, deque[int]] = {}
-        self._effects: dict[int, Step] = {}
-        self._sizes: dict[int, int] = {}
-        """Those of the outcomes that `_effects` still has."""
-        self._bytes = 0
+        self._effects = Effects()
+        self._prompts: Counter[str] = Counter()
+        self.prompt: str | None = None
+        """Names the last prompt that this start has given since the checkpoint, in the same way each time."""
         self._has_message = False
         self.saved: Packed | None = None
         """The value of the last checkpoint."""
@@ -68,6 +68,16 @@ class Steps:
         self._track(number, step)
         return number, step
 
+    def recall_restarted(self, key: str) -> Step | None:
+        """As `recall`, but only a step from before a restart, which a mere resume must not be given."""
+        queue = self._unrecalled.get(key)
+        recalled = self.recall(key) if queue and self._live[queue[0]].restarted else None
+        return recalled[1] if recalled else None
+
+    def prompt_given(self, digest: str) -> None:
+        self._prompts[digest] += 1
+        self.prompt = f"{digest}.{self._prompts[digest]}"
+
     def recall_outage(self) -> ProvidersUnavailable | None:
         """Take a recorded provider outage, unless it was the last step, which is worth another try."""
         if not (recalled := self.recall(_OUTAGE)) or not (outcome := recalled[1].outcome):
@@ -96,7 +106,7 @@ class Steps:
             for number in [n for n in queue if self._live[n].follows_message and self._live[n].restarted]:
                 queue.remove(number)
                 del self._live[number]
-                self._set_effect(number, None)
+                self._effects.drop(number)
                 self._recorder.drop("step", number)
             if not queue:
                 del self._unrecalled[key]
@@ -114,7 +124,7 @@ class Steps:
         if number is None:
             number, self._count = self._count, self._count + 1
         step = Step(key, outcome, child=child, has_effect=has_effect, follows_message=self._has_message)
-        self._set_effect(number, step)
+        self._effects.put(number, step)
         if self.enabled:
             self._recorder.put("step", number, step)
             self._track(number, step)
@@ -132,47 +142,41 @@ class Steps:
             or (number not in waiting and (step.outcome is None or step.outcome.data in children))
         }
         self._unrecalled = {key: queue for key, queue in self._unrecalled.items() if queue[0] in self._live}
-        self._keep_effects_of(self._live)
+        self._start_from(self._live)
         self.saved = saved
         self._save()
 
     def rewind(self, *, repeat_task: bool = False) -> None:
         """Let the agent's next start be from its checkpoint, with the results of the calls with effects."""
+        if self._effects.dropped:
+            _log.warning(
+                "run %s made more than %d calls since its checkpoint, so a restart repeats the first %d; "
+                "save one more often, with ctx.checkpoint",
+                self._run,
+                KEPT_STEPS,
+                self._effects.dropped,
+            )
         self._replay(
-            {number: replace(step, restarted=True) for number, step in sorted(self._effects.items())}
+            {number: replace(step, restarted=True) for number, step in self._effects.steps().items()}
         )
         self.prompted = self.prompted and not repeat_task
         self._save()
 
     def clear(self, *, repeat_task: bool = False) -> None:
         """Let the agent's next start be a fresh one, from its checkpoint."""
-        self._effects = {}
+        self._effects = Effects()
         self.rewind(repeat_task=repeat_task)
 
     def _replay(self, steps: dict[int, Step]) -> None:
         self._live, self._unrecalled, self._has_message = steps, {}, False
         for number, step in steps.items():
             self._unrecalled.setdefault(_queue(step.key), deque()).append(number)
-        self._keep_effects_of(steps)
+        self._start_from(steps)
 
-    def _keep_effects_of(self, steps: dict[int, Step]) -> None:
-        self._effects, self._sizes, self._bytes = {}, {}, 0
+    def _start_from(self, steps: dict[int, Step]) -> None:
+        self._effects, self._prompts, self.prompt = Effects(), Counter(), None
         for number, step in steps.items():
-            self._set_effect(number, step)
-
-    def _set_effect(self, number: int, step: Step | None) -> None:
-        self._effects.pop(number, None)
-        self._bytes -= self._sizes.pop(number, 0)
-        if step is None or not step.has_effect:
-            return
-        self._effects[number] = step
-        if step.outcome:
-            self._sizes[number] = len(encode(step.outcome))
-            self._bytes += self._sizes[number]
-        while self._bytes > KEPT_BYTES:
-            oldest = next(iter(self._sizes))
-            self._bytes -= self._sizes.pop(oldest)
-            self._effects[oldest] = replace(self._effects[oldest], outcome=FORGOTTEN)
+            self._effects.put(number, step)
 
     def _save(self) -> None:
         if self.enabled:

@@ -105,6 +105,9 @@ class Feed(Generic[T]):
         for listener in self.listeners:
             _guarded(listener.take, item)
 
+    def has_reader_of(self, item: T) -> bool:
+        return bool(self.listeners) or any(each._wants(item) for each in self.subscribers)
+
     def recorded(self, item: T, recorder: object) -> None:
         if self.on_record:
             _guarded(self.on_record, item, recorder)
@@ -176,6 +179,9 @@ class Subscription(Generic[T]):
             count, buffer.missed = buffer.missed, 0
             return self._feed.gap(count, buffer.last_missed)
         return buffer.items.popleft()
+
+    def _wants(self, item: T) -> bool:
+        return self._wanted is None or self._wanted(item)
 
     def _put(self, item: T) -> None:
         if self._wanted is None or self._wanted(item):

@@ -59,6 +59,9 @@ class Replay(Subscription[Event]):
             if self._filter(event):
                 return event
 
+    def _wants(self, item: Event) -> bool:
+        return self._filter(item)
+
     def _end(self) -> None:
         if self._end_seq is None:
             self._end_seq = self._source.published if self._source else float("inf")

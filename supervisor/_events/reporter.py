@@ -111,9 +111,8 @@ class Reporter:
         self.recorder.publish = self._publish
         self.recorder.on_event = everyone.recorded
 
-    @property
-    def has_readers(self) -> bool:
-        return any(feed.subscribers or feed.listeners for feed in (self.feed, self._everyone))
+    def has_reader_of(self, event: Event) -> bool:
+        return self.feed.has_reader_of(event) or self._everyone.has_reader_of(event)
 
     def emit(self, kind: type[E], /, **fields: Any) -> E | None:
         if self.recorder.error and kind not in (RunFinished, RunSuspended):

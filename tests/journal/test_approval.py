@@ -110,3 +110,16 @@ async def test_a_sync_function_decides_in_a_thread():
             await sup.launch(db.clerk(approval=lambda name: name != "tmp"), "Go."), "approval_requested"
         )
     assert db.dropped == ["tmp"]
+
+
+async def test_a_resumed_request_that_no_one_can_hear_is_logged(path, caplog):
+    agent = family(Database(), "code")
+    async with hosting(path) as sup:
+        await until(await sup.launch(agent, "Tidy up."), "approval_requested")
+    caplog.clear()
+    async with hosting(path) as sup:
+        [run] = await sup.resume(agent)
+        async with run.subscribe("run_waiting") as waits:
+            await anext(waits)
+            await anext(waits)
+    assert "nothing is subscribed" in caplog.text

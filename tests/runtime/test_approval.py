@@ -337,3 +337,10 @@ async def test_a_request_that_no_one_can_hear_is_logged(db, caplog, subscribed):
     warnings = [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
     assert any("nothing is subscribed" in each for each in warnings) is not subscribed
     assert not any("users" in each for each in warnings)
+
+
+async def test_a_subscriber_to_other_events_does_not_hear_a_request(db, caplog):
+    async with supervising(Scripted([DROP])) as sup, sup.subscribe("run_finished"):
+        await sup.launch(db.clerk(), "Tidy up.")
+        await anyio.sleep(60)
+    assert "nothing is subscribed" in caplog.text

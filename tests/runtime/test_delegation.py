@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from supervisor import Agent, ConfigError, Policy, ProviderError, Supervisor, UsageError, tool
-from supervisor.stop import Turns
+from supervisor.stop import Time, Turns
 from supervisor.testing import Reply, Scripted, call
 from tests.journal.kit import until
 from tests.runtime.kit import ANSWER, LOOPING, add, forever, read, watch
@@ -56,6 +56,41 @@ async def test_a_child_that_does_not_finish_comes_back_as_an_error_that_says_why
     result = model.requests[1].messages[-1]
     assert (played.result.status, result.is_error) == ("completed", True)
     assert result.text.startswith(words)
+
+
+async def test_a_child_that_runs_out_of_restarts_fails_only_its_call():
+    async def broken(ctx):
+        raise ConnectionError
+
+    scout = Agent("scout", main=broken, restart="transient", max_restarts=1)
+    played, model, _ = await lead([ASK, ANSWER], [ANSWER], scout=scout)
+    assert played.result.status == "completed"
+    assert "failed before it finished (restart_limit)" in model.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("ending", ["unpause", "cancel"])
+async def test_no_time_is_spent_on_waiting_for_a_paused_child(ending):
+    runs = []
+
+    async def scout(ctx):
+        runs.append(ctx.run)
+        ctx.run.pause()
+        await ctx.report_progress()
+
+    async def main(ctx):
+        await ctx.call("middle", task="Find it.")
+        await forever(ctx)
+
+    middle = Agent(
+        "middle", main=lambda ctx: ctx.call("scout", task="Look."), tools=[Agent("scout", main=scout)]
+    )
+    async with Supervisor() as sup:
+        run = await sup.launch(Agent("lead", main=main, tools=[middle], stop=Time(60)))
+        await anyio.sleep(3600)
+        assert run.status == "running"
+        getattr(runs[0], ending)()
+        began = anyio.current_time()
+        assert ((await run.result()).status, round(anyio.current_time() - began)) == ("halted", 60)
 
 
 async def test_a_child_spends_from_its_parents_budget():
