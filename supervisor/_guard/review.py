@@ -30,7 +30,7 @@ class Review:
 
     `policy` is the stream monitor's, and `position` is the answering provider's place in the chain.
     `may_repeat` says that the last reply was interrupted or rejected, so a repeat of it is no duplicate.
-    `wants_json` says that the answer is to be data, whose items may well be alike.
+    `wants_json` says that the answer may be data, whose items may well be alike.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Review:
         excused = {
             "empty": may_be_empty,
             "duplicate_reply": self._may_repeat,
-            "similar_reply": self._wants_json,
+            "similar_reply": self._wants_json and self._may_repeat,
         }
         standing = [
             finding

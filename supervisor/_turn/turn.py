@@ -59,7 +59,7 @@ class SupervisedTurn:
 
     `may_repeat` says that the last reply was interrupted or rejected, so a repeat of it is no duplicate.
     `on_answer` is called when a provider is seen to have taken a request, perhaps more than once.
-    `structured` is given if a reply that calls no tool is to be JSON.
+    `wants_json` says that a reply may be data, and `structured` is given if one that calls no tool must be.
     """
 
     def __init__(
@@ -71,8 +71,10 @@ class SupervisedTurn:
         *,
         may_repeat: bool,
         on_answer: Callable[[], None] = lambda: None,
+        wants_json: bool = False,
         structured: StructuredOutput | None = None,
     ) -> None:
+        self._wants_json = wants_json
         self._structured = structured
         self._session = session
         self._requests = requests
@@ -138,7 +140,7 @@ class SupervisedTurn:
             self._sink.release,
             position=session.settings.chain.index(endpoint),
             may_repeat=self._may_repeat,
-            wants_json=self._structured is not None,
+            wants_json=self._wants_json,
         )
         self._output.begin(endpoint.name, review.monitor)
         with handover.unless_silent():
