@@ -1,6 +1,7 @@
 """Structured output: the request fields that make a model's reply fit a JSON schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from supervisor._wire.types import Json
@@ -21,6 +22,7 @@ _DEFINITIONS = ("$defs", "definitions")
 _SHAPES = ("type", "enum", "const", "$ref")
 _NOT_STRICT = frozenset(("allOf", "prefixItems", "patternProperties", "if", "$dynamicRef"))
 _STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_PLAIN_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
 class _TooLoose(Exception):
@@ -69,6 +71,8 @@ def strict(schema: Json, *, all_required: bool) -> Json | None:
             new = {"anyOf": [rewrite(branch) for branch in branches]}
         elif not new:
             raise _TooLoose
+        elif new.keys() <= {"enum", "const"}:
+            new = _typed_choices(new.get("enum") or [new.get("const")])
         kinds = kind if isinstance(kind := new.get("type"), list) else [kind]
         if "object" in kinds:
             new |= closed_object(node)
@@ -100,7 +104,37 @@ def strict(schema: Json, *, all_required: bool) -> Json | None:
         return None
 
 
+def is_recursive(schema: Json) -> bool:
+    """Whether a reference leads back to itself, or to a place that is not among the root's definitions."""
+    parts = {f"#/{key}/{name}": part for key in _DEFINITIONS for name, part in schema.get(key, {}).items()}
+    leads_to = {name: set(_references(part)) for name, part in parts.items()}
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError:
+        return True
+    return not parts.keys() >= set(_references(schema))
+
+
 def within(options: Mapping[str, Any], table: str, form: Json) -> Json:
     """Return the option `table` with this format, and with whatever else the user has put in it."""
     given = options.get(table)
     return {table: {**(given if isinstance(given, Mapping) else {}), "format": form}}
+
+
+def _typed_choices(choices: list[Any]) -> Json:
+    """OpenAI wants a `type` beside a list of choices, and Anthropic takes only plain values in one."""
+    if not all(type(choice) in _PLAIN_TYPES for choice in choices):
+        raise _TooLoose
+    branches = [
+        {"type": name, "enum": alike}
+        for kind, name in _PLAIN_TYPES.items()
+        if (alike := [choice for choice in choices if type(choice) is kind])
+    ]
+    return {"anyOf": branches} if branches[1:] else branches[0]
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(target := node.get("$ref"), str):
+        yield target
+    for inner in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _references(inner)

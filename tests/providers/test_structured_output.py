@@ -10,7 +10,7 @@ from supervisor import Agent, ConfigError
 from supervisor._wire.reply_format import strict
 from tests.gemini import server as gemini
 from tests.runtime.kit import play, supervising
-from tests.runtime.test_typed_results import GOOD, REPORT, Report, look
+from tests.runtime.test_typed_results import GOOD, REPORT, SCHEMA, Report, Tree, look
 from tests.servers import Call, Raw, Reply, serve
 
 pytestmark = pytest.mark.anyio
@@ -140,6 +140,37 @@ async def test_openai_gets_its_strict_subset_where_that_keeps_the_meaning():
 def test_a_schema_with_a_free_part_has_no_strict_form(inner):
     schema = {"type": "object", "properties": {"a": inner}, "required": ["a"]}
     assert strict(schema, all_required=False) is None
+
+
+@pytest.mark.parametrize(
+    ("choice", "typed"),
+    [
+        ({"enum": ["a", "b"]}, {"type": "string", "enum": ["a", "b"]}),
+        ({"const": 1}, {"type": "integer", "enum": [1]}),
+        (
+            {"enum": ["a", 1]},
+            {"anyOf": [{"type": "string", "enum": ["a"]}, {"type": "integer", "enum": [1]}]},
+        ),
+    ],
+)
+def test_a_choice_is_given_the_type_that_openai_requires(choice, typed):
+    schema = {"type": "object", "properties": {"a": choice}, "required": ["a"]}
+    assert strict(schema, all_required=True)["properties"]["a"] == typed
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "has_format"),
+    [
+        (Tree, '{"name": "a"}', False),
+        ({"type": "array", "items": {"$ref": "#"}}, "[]", False),
+        ({"enum": [[1], [2]]}, "[1]", False),
+        (SCHEMA, GOOD, True),
+    ],
+)
+async def test_anthropic_gets_no_format_that_it_would_refuse(kind, reply, has_format):
+    async with serve(reply) as server:
+        played = await play(provider_of(server, "anthropic", as_vendor=True), output_type=kind)
+    assert (played.result.status, shapes(server)) == ("completed", [(False, has_format)])
 
 
 def test_a_field_that_has_no_default_is_not_made_required():

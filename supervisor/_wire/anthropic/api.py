@@ -25,7 +25,7 @@ from supervisor._wire.checked import (
 from supervisor._wire.decoder import Decoder
 from supervisor._wire.faults import ERROR_TYPES
 from supervisor._wire.fields import leftovers, read_function, stand_in, with_notes
-from supervisor._wire.reply_format import strict, within
+from supervisor._wire.reply_format import is_recursive, strict, within
 from supervisor._wire.served import OURS, Api, Entry, Incoming, Placed, Vendor
 from supervisor._wire.text import dumps
 from supervisor._wire.thinking import without_thinking
@@ -76,7 +76,9 @@ class Messages(Api):
 
     def reply_format(self, schema: Json, given: Mapping[str, Any], *, at_vendor: bool) -> Json | None:
         closed = strict(schema, all_required=False)
-        return closed and within(given, "output_config", {"type": "json_schema", "schema": closed})
+        if closed is None or (at_vendor and is_recursive(closed)):  # Anthropic refuses such a schema.
+            return None
+        return within(given, "output_config", {"type": "json_schema", "schema": closed})
 
     def write_prefill(self, start: Message) -> Json:
         return {"role": "assistant", "content": [_as_written(part) for part in start.parts]}
