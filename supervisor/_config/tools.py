@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from supervisor._config.approval import APPROVAL_KEYS, read_approval, with_approvals_read
-from supervisor._config.imports import import_callable
+from supervisor._config.imports import import_callable, import_object
 from supervisor._config.tables import Table, beside, check_keys, key, suggest, under
 from supervisor.errors import ConfigError
 from supervisor.tools import MCP, Tool, workspace
+from supervisor.tools._delegate import Delegable
 from supervisor.tools._tool import as_tool
 from supervisor.tools._toolbox import with_checked_settings
 
@@ -17,9 +18,10 @@ TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars", *APPRO
 
 
 def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:
-    function = import_callable(reference, folder, where)
+    found = import_object(reference, folder, where)
+    given = found if isinstance(found, Delegable) else import_callable(reference, folder, where)
     try:
-        return as_tool(function)
+        return as_tool(given)
     except ConfigError as error:
         raise ConfigError(f"{where}: {reference!r}: {error}") from None
 

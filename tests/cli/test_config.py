@@ -18,6 +18,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 FILES = {
     "mine.py": "LIMIT = 3\ndef status(job: str): ...\ndef spread(*a): ...\nasync def main(ctx): ...\n",
     "shapes.py": "import msgspec\nclass Report(msgspec.Struct):\n    title: str\nMaybe = Report | None\n",
+    "crew.py": "from supervisor import Agent\nhelper = Agent('helper', provider='small')\n",
     "comma.json": '{\n"type": "object",\n}',
     "twice.json": '{"type": "object", "type": "array"}',
     "list.json": "[]",
@@ -46,7 +47,7 @@ def load(tmp_path, monkeypatch):
         return load_config(path)
 
     yield load
-    for name in ("mine", "shapes", "calendar_tools"):
+    for name in ("mine", "shapes", "crew", "calendar_tools"):
         sys.modules.pop(name, None)
 
 
@@ -414,3 +415,8 @@ async def test_checks_look_in_the_workspace_unless_they_name_a_folder(load, tmp_
     for workspace, unmet in [("", ["absent"]), ('workspace = "repo"', ["by default", "command"])]:
         checklist = load(GOOD + checks + workspace).agents[0].agent._checklist
         assert [each.name for each in await checklist.review("", {}, ())] == unmet
+
+
+def test_a_tool_may_be_an_agent_from_a_module(load):
+    [entry] = load(GOOD + 'tools = ["crew:helper"]\n[tools.helper]\napproval = true\n').agents
+    assert [child.name for child in entry.agent._toolbox.agents] == ["helper"]
