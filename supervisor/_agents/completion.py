@@ -95,6 +95,8 @@ class Completion:
     def read(self, reply: str) -> Answer | Misfit:
         if self._kind is None:
             return Answer(reply, reply)
+        if self.finish == "refusal" and reply == self._session.transcript.messages[-1].text:
+            return Misfit("output_type", "The provider declined to answer.")
         try:
             return self._kind.read(reply, is_cut=self.finish in _CUT_SHORT)
         except Invalid as error:

@@ -1,10 +1,8 @@
 """The type that an agent's output must have: its schema, and the reading of an answer as that type."""
 
 import json
-import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from types import UnionType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,19 +10,17 @@ from msgspec.structs import replace
 
 from supervisor._agents.json_text import readings
 from supervisor._agents.outcome import RunResult, stored_result
-from supervisor._agents.values import decode_other, encode_other, know_classes, try_to_pack, unpack
+from supervisor._agents.type_schema import Decode, schema_and_decoders
+from supervisor._agents.values import encode_other, know_classes, try_to_pack, unpack
 from supervisor._journal.records import Packed
 from supervisor._journal.store import Head
 from supervisor._wire.reply_format import own_format
 from supervisor._wire.text import mend
 from supervisor.errors import ConfigError, describe
 from supervisor.tools._results import fit
-from supervisor.tools._schema import Schema, schemas_of
+from supervisor.tools._schema import Schema
 
 _ERROR_CHARS = 2000
-_KINDS = "a dataclass, a msgspec struct, a TypedDict, a Pydantic model, or a JSON schema as a dict"
-
-Decode = Callable[[str], Any]
 
 
 class Invalid(Exception):
@@ -50,12 +46,16 @@ class OutputType:
             self.schema: Schema = decoder.schema
             self._decoders: list[Decode] = [decoder.decode]
         else:
-            self.schema, self._decoders = _describe(given)
+            self.schema, self._decoders = schema_and_decoders(given)
             know_classes(given)
         written = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
         self.instructions = mend(
             f"Give your final answer as JSON that fits this JSON schema, with no other text:\n{written}"
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Decoders cannot be pickled, so they are made again."""
+        return OutputType, (self._given,)
 
     def read(self, reply: str, *, is_cut: bool = False) -> Answer:
         """Find the answer in a model's text. Raises `Invalid`, with the fault of the likeliest reading."""
@@ -123,28 +123,6 @@ def result_in_journal(head: Head, output: Packed | None, kind: OutputType | None
     except Invalid as error:
         detail = f"it completed, but its stored output does not fit the agent's present output_type: {error}"
         return replace(result, status="failed", reason="invalid_output", detail=detail)
-
-
-def _describe(kind: Any) -> tuple[Schema, list[Decode]]:
-    """A union's members are tried one by one, since msgspec takes only unions of tagged structs."""
-    is_union = typing.get_origin(kind) in (typing.Union, UnionType)
-    members = typing.get_args(kind) if is_union else (kind,)
-    if not (isinstance(kind, type) or typing.get_origin(kind) or hasattr(kind, "__value__")):
-        raise ConfigError(f"output_type: {fit(repr(kind), 100)} is not a type; give {_KINDS}")
-    try:
-        schemas, definitions = schemas_of(members)
-        decoders = [_decoder(member) for member in members]
-        schema = {"anyOf": schemas} if is_union else schemas[0]
-        return json.loads(json.dumps(schema | ({"$defs": definitions} if definitions else {}))), decoders
-    except Exception as error:
-        name = kind.__name__ if isinstance(kind, type) else kind
-        raise ConfigError(f"output_type: {name} cannot come from JSON ({error}); give {_KINDS}") from None
-
-
-def _decoder(kind: Any) -> Decode:
-    if isinstance(kind, type) and (validator := getattr(kind, "__pydantic_validator__", None)):
-        return typing.cast(Decode, validator.validate_json)
-    return msgspec.json.Decoder(kind, strict=False, dec_hook=decode_other).decode
 
 
 def _fields_kept(value: Any, text: str) -> int:

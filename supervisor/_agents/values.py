@@ -53,7 +53,7 @@ def unpack(packed: Packed, hint: Any = object) -> Any:
 
 def know_classes(hint: Any) -> None:
     """Let `unpack` find the classes in an annotation, even those that were defined in a function."""
-    _packed_classes.update({_name(kind): kind for kind in _classes(hint)})
+    _packed_classes.update({_name(kind): kind for kind in classes_in(hint)})
 
 
 def _pack(value: Any) -> Packed:
@@ -100,7 +100,7 @@ def _name(kind: type) -> str:
 
 
 def _find(name: str, hint: Any) -> type | None:
-    if hinted := next((kind for kind in _classes(hint) if _name(kind) == name), None):
+    if hinted := next((kind for kind in classes_in(hint) if _name(kind) == name), None):
         return hinted
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
@@ -109,8 +109,8 @@ def _find(name: str, hint: Any) -> type | None:
     return found if isinstance(found, type) else _packed_classes.get(name)
 
 
-def _classes(hint: Any) -> Iterator[type]:
+def classes_in(hint: Any) -> Iterator[type]:
     if isinstance(hint, type):
         yield hint
     for member in hint if isinstance(hint, tuple) else get_args(hint):
-        yield from _classes(member)
+        yield from classes_in(member)

@@ -1,8 +1,9 @@
 """Agents with an `output_type`."""
 
 import json
+import pickle
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 import msgspec
 import pydantic
@@ -78,7 +79,8 @@ async def test_an_invalid_answer_goes_back_with_its_error_and_the_output_has_the
     assert json.loads(played.events[-1].output) == DATA
     system = provider.requests[0].messages[0].text
     assert system.startswith("Count dogs.")
-    assert json.loads(system.splitlines()[-1])["required"] in (["title", "count"], ["count", "title"])
+    schema = json.loads(system.splitlines()[-1])
+    assert (list(schema["properties"]), set(schema["required"])) == (["title", "count"], {"title", "count"})
     assert "$.count" in provider.requests[-1].messages[-1].text
     assert ([event.missing for event in played.of("completion_rejected")], played.actions) == (
         [("output_type",)],
@@ -128,6 +130,65 @@ async def test_what_only_looks_like_an_answer_is_not_taken(kind, reply):
     assert (played.result.status, played.result.output) == ("halted", None)
 
 
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"]
+
+
+@pydantic.dataclasses.dataclass
+class Litter:
+    size: int = pydantic.Field(ge=1)
+
+
+@dataclass
+class Filed:
+    entry: Report | Tree
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad", "good", "expected"),
+    [
+        (list[Cat | Dog], [{"kind": "cow"}], [{"kind": "dog"}], [Dog(kind="dog")]),
+        (Annotated[Cat | Dog, pydantic.Field(discriminator="kind")], {}, {"kind": "cat"}, Cat(kind="cat")),
+        (Litter, {"size": 0}, {"size": 2}, Litter(2)),
+        (list[Litter], [{"size": 0}], [{"size": 2}], [Litter(2)]),
+        (Filed, {"entry": {}}, {"entry": DATA}, Filed(REPORT)),
+    ],
+)
+async def test_pydantic_reads_the_types_that_msgspec_cannot(kind, bad, good, expected):
+    played = await play(Scripted([json.dumps(bad), json.dumps(good)]), output_type=kind)
+    assert (played.result.output, len(played.of("completion_rejected"))) == (expected, 1)
+
+
+def test_a_postponed_annotation_that_cannot_be_looked_up_is_explained():
+    @dataclass
+    class Inner:
+        count: int
+
+    @dataclass
+    class Outer:
+        inner: "Inner"
+
+    with pytest.raises(ConfigError, match=r"'Inner' is not defined.*top of the module"):
+        Agent("a", provider="p0", output_type=Outer)
+
+
+@pytest.mark.parametrize(("kind", "expected"), KINDS)
+async def test_a_typed_agent_can_be_pickled(kind, expected):
+    agent = pickle.loads(pickle.dumps(Agent("a", provider="p0", output_type=kind)))
+    async with supervising(Scripted([GOOD])) as sup:
+        assert (await (await sup.launch(agent, "Count.")).result()).output == expected
+
+
+async def test_a_refusal_is_no_answer_and_is_named():
+    played = await play(Scripted([Reply("I cannot help.", finish="refusal")]), output_type=str)
+    assert played.result.reason == "invalid_output"
+    assert played.result.detail.endswith("The provider declined to answer.")
+
+
 ALIKE = {
     "rows": [{"id": at, "errors": [], "note": "No problems were found in this file."} for at in range(800)],
     "verdicts": [{"verdict": "pass", "reason": "Meets every requirement."}] * 120,
@@ -137,16 +198,18 @@ ALIKE = {
 
 
 @pytest.mark.parametrize("items", ALIKE)
-@pytest.mark.parametrize("way", ["compact", "fenced", "finish_task"])
+@pytest.mark.parametrize("way", ["compact", "fenced", "finish_task", "main"])
 async def test_an_answer_whose_items_are_alike_is_no_loop(items, way):
     data = {"items": ALIKE[items]}
     reply = {
         "compact": json.dumps(data),
+        "main": json.dumps(data),
         "fenced": f"Here it is:\n```json\n{json.dumps(data, indent=2)}\n```",
         "finish_task": call("finish_task", answer=data),
     }[way]
     provider = Scripted([reply], chunk_chars=256)
-    played = await play(provider, output_type=dict, tools=[look], checklist=[lambda answer: True])
+    main = (lambda ctx: ctx.answer()) if way == "main" else None
+    played = await play(provider, output_type=dict, tools=[look], checklist=[lambda answer: True], main=main)
     assert (played.result.output, played.actions) == (data, [])
 
 
@@ -333,3 +396,25 @@ async def test_a_specialist_gives_the_model_json_and_code_the_value(kind, expect
 
     counter = Agent("counter", provider="p0", output_type=kind)
     assert (await play(Scripted([GOOD]), main=main, tools=[counter])).result.output == (expected, DATA)
+
+
+@pytest.mark.parametrize(
+    ("kind", "finish", "output"),
+    [
+        (Report, lambda text: text, Report("Cats", 1)),
+        (Report, json.loads, Report("Cats", 1)),
+        (Report, lambda text: Report(**json.loads(text)), Report("Cats", 1)),
+        (Report, lambda text: Report("My own", 0), Report("My own", 0)),
+        (Report, lambda text: '{"title": "My own", "count": 0}', Report("My own", 0)),
+        (None, str.strip, "Very well."),
+    ],
+)
+async def test_the_answer_to_a_late_steer_replaces_an_output_that_was_only_the_reply(kind, finish, output):
+    async def main(ctx):
+        reply = await ctx.answer()
+        await ctx.run.steer("Count the cats instead.")
+        return finish(reply.text)
+
+    provider = Scripted([f"{GOOD}\n", "Very well.", '{"title": "Cats", "count": 1}'])
+    assert (await play(provider, output_type=kind, main=main)).result.output == output
+    assert provider.requests[1].messages[-1].text == "Count the cats instead."
