@@ -1,7 +1,7 @@
 """The type that an agent's output must have: its schema, and the reading of an answer as that type."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from supervisor._agents.json_text import readings
 from supervisor._agents.outcome import RunResult, stored_result
 from supervisor._agents.type_schema import Decode, schema_and_decoders
-from supervisor._agents.values import encode_other, know_classes, try_to_pack, unpack
+from supervisor._agents.values import encode_other, know_classes, pack, unpack
 from supervisor._journal.records import Packed
 from supervisor._journal.store import Head
 from supervisor._wire.reply_format import own_format
@@ -21,6 +21,7 @@ from supervisor.tools._results import fit
 from supervisor.tools._schema import Schema
 
 _ERROR_CHARS = 2000
+_BY_NAME = "fields by name"
 
 
 class Invalid(Exception):
@@ -79,14 +80,28 @@ class OutputType:
         return Answer(text, value if is_record and self._is_instance(value) else self._decode(text))
 
     def pack(self, answer: Answer) -> Packed:
-        """A validator or a serialiser may change a value on each pass, and then its JSON is kept instead."""
-        with suppress(Exception):
-            if (packed := try_to_pack(answer.value)) and self.unpack(packed) == answer.value:
-                return packed
-        return Packed(json.loads(answer.text))
+        """Take the first form that reads back as the same value, and failing that the answer's JSON.
+
+        A validator or a serialiser may change a value on each pass, and a Pydantic model that `main` made
+        may write other names than it reads.
+        """
+        value, as_json = answer.value, Packed(json.loads(answer.text))
+        forms: tuple[Callable[[], Packed], ...] = (
+            lambda: pack(value),
+            lambda: as_json,
+            lambda: Packed(value.model_dump(mode="json", by_alias=False, round_trip=True), _BY_NAME),
+        )
+        for form in forms:
+            with suppress(Exception):
+                if self.unpack(packed := form()) == value:
+                    return packed
+        return as_json
 
     def unpack(self, packed: Packed) -> Any:
         """Raises `Invalid` if the type has changed, so that what was stored no longer fits."""
+        if packed.type == _BY_NAME:
+            with suppress(Exception):
+                return self._given.model_validate_json(json.dumps(packed.data), by_alias=False, by_name=True)
         return self.take(unpack(packed)).value
 
     def _is_instance(self, value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import date
 
 import pydantic
@@ -54,6 +55,41 @@ async def test_after_a_change_of_type_the_model_is_asked_again(tmp_path):
     provider = Scripted([GOOD])
     assert await resumed(provider, Report, tmp_path / "runs.db") == REPORT
     assert '"count":{"type":"integer"}' in provider.requests[0].messages[-1].text
+
+
+class Renamed(pydantic.BaseModel, extra="forbid"):
+    """It cannot read what it writes."""
+
+    title: str = pydantic.Field(validation_alias="Title")
+    count: int = pydantic.Field(0, serialization_alias="Count")
+
+    @pydantic.computed_field
+    @property
+    def twice(self) -> int:
+        return 2 * self.count
+
+
+async def test_a_model_that_main_made_is_read_back_whatever_its_aliases(tmp_path):
+    made, outputs = Renamed(Title="Dogs", count=3), []
+
+    async def make(ctx):
+        return made
+
+    async def main(ctx):
+        outputs.append((await (await ctx.launch(maker)).result()).output)
+        with suppress(EOFError):
+            await ctx.receive()
+
+    maker, lead = Agent("maker", main=make, output_type=Renamed), Agent("lead", main=main)
+    async with supervising(journal=tmp_path / "runs.db", shutdown_seconds=0) as sup:
+        run = await sup.launch(lead)
+        async with run.subscribe("run_waiting") as waits:
+            await anext(waits)
+    async with supervising(journal=tmp_path / "runs.db") as sup:
+        [run] = await sup.resume(lead)
+        run.finish()
+        await run.result()
+    assert outputs == [made, made]
 
 
 PROGRAM = """
