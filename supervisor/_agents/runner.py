@@ -144,7 +144,9 @@ class Runner:
 
     def _start(self, trigger: Trigger, opening: type[Event], **fields: Any) -> None:
         run = self.run
-        run.session.open(self._runtime.task_group(), run.settings)
+        # A parent that has exited starts a child only to end it, which must happen during a shutdown too.
+        to_be_ended = run.parent is not None and run.parent.life.outcome is not None
+        run.session.open(self._runtime.task_group(even_if_closing=to_be_ended), run.settings)
         run.control.apply(trigger)
         run.cancel_requested = False
         run.items.ended = run.session.reporter.feed.ended = False

@@ -63,8 +63,8 @@ class Runtime:
         self._finished: OrderedDict[str, RunState] = OrderedDict()
         self._toolboxes: dict[Toolbox, None] = {}
 
-    def task_group(self) -> TaskGroup:
-        if self.tasks is None or self.closing:
+    def task_group(self, *, even_if_closing: bool = False) -> TaskGroup:
+        if self.tasks is None or (self.closing and not even_if_closing):
             raise UsageError("the Supervisor is not running; use it inside `async with Supervisor() as sup`")
         return self.tasks
 

@@ -240,6 +240,28 @@ async def test_a_parent_that_waits_for_its_child_is_suspended_with_it(path):
         assert (await run.result()).output == "done"
 
 
+async def test_a_resumed_parent_that_is_cancelled_as_the_supervisor_closes_ends_its_descendants(path):
+    began = anyio.Event()
+
+    async def main(ctx):
+        if ctx.task < 2:
+            await ctx.launch(agent, ctx.task + 1)
+        else:
+            began.set()
+        await ctx.receive()
+
+    agent = Agent("a", main=main)
+    async with supervising(journal=path) as sup:
+        await sup.launch(agent, 0)
+        await began.wait()
+    async with supervising(journal=path) as sup:
+        [run] = await sup.resume(agent)
+        run.cancel()
+    with reading(path) as store:
+        ends = sorted((run.head.status, run.head.reason) for run in store.runs())
+    assert ends == [("cancelled", "cancelled"), ("cancelled", "parent_ended"), ("cancelled", "parent_ended")]
+
+
 async def test_a_value_that_cannot_be_stored_is_refused_and_nothing_starts(path):
     async def main(ctx):
         with pytest.raises(ConfigError, match=r"checkpoint cannot be stored \(it holds a Run\)"):
