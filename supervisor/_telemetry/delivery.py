@@ -136,4 +136,4 @@ def gatherer(receivers: Sequence[Receiver]) -> Gatherer:
 def put_in_queues(receivers: Sequence[Receiver], events: Sequence[Event]) -> None:
     for receiver in receivers:
         if message := receiver.webhook.select(events):
-            receiver.put(render(receiver.webhook, message, receiver.served_at))
+            receiver.put(render(receiver.webhook, message, receiver.served_at, has_journal=False))

@@ -200,9 +200,8 @@ class DurableReceiver(Receiver):
     async def _try(self, message: _Message) -> Fault | None:
         if not await self._hold():
             raise _Interrupted
-        fault = await self._poster.post(
-            outbox.id_in(message.key), render(self.webhook, message.events, self.served_at)
-        )
+        body = render(self.webhook, message.events, self.served_at, has_journal=True)
+        fault = await self._poster.post(outbox.id_in(message.key), body)
         self._fault = fault.cause if fault else None
         return fault
 

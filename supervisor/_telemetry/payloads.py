@@ -19,16 +19,26 @@ _LINES = 8
 _LINK_OR_MENTION = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\w\.)(?=[^\W\d_]{2})|(?<=\])(?=\()")
 
 
-def render(webhook: Webhook, events: Sequence[Event], served_at: str | None = None) -> bytes:
+def render(webhook: Webhook, events: Sequence[Event], served_at: str | None, *, has_journal: bool) -> bytes:
     """`served_at` is this process's own dashboard. A request for approval links to it for want of another."""
-    base, run = webhook.dashboard_url, events[0].run
-    if isinstance(events[0], ApprovalRequested):
-        base = base or served_at
-    link = base and f"{base}/#/runs/{quote(run, safe='', errors='replace')}"
-    return encode((_slack if webhook.format == "slack" else _json)(events, link))
+    base, first, commands = webhook.dashboard_url, events[0], []
+    if isinstance(first, ApprovalRequested):
+        base, commands = base or served_at, _commands(first) if has_journal else []
+    link = base and f"{base}/#/runs/{quote(first.run, safe='', errors='replace')}"
+    return encode((_slack if webhook.format == "slack" else _json)(events, commands, link))
 
 
-def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
+def _commands(request: ApprovalRequested) -> list[str]:
+    """They go through the journal. A request's ids hold nothing that a shell would read."""
+    target = f"{request.run} {request.call_id} CONFIG"
+    return [
+        f"To see the call: supervisor show {request.run} CONFIG",
+        f"To approve: supervisor approve {target}",
+        f'To deny: supervisor deny {target} --reason "why not"',
+    ]
+
+
+def _json(events: Sequence[Event], commands: list[str], link: str | None) -> dict[str, Any]:
     first, last = events[0], events[-1]
     part = first if isinstance(first, Part) else None
     return {
@@ -39,16 +49,19 @@ def _json(events: Sequence[Event], link: str | None) -> dict[str, Any]:
         "intervention": part.intervention if part else None,
         "action": action_of(part) if part else None,
         "status": last.status if isinstance(last, RunFinished) else None,
-        "text": "\n".join(_lines(events)),
+        "text": "\n".join(_lines(events) + commands),
         "url": link,
         "events": events,
     }
 
 
-def _slack(events: Sequence[Event], link: str | None) -> dict[str, Any]:
-    """Slack shows the blocks, in which `plain_text` is never parsed, and notifies with `text`."""
+def _slack(events: Sequence[Event], commands: list[str], link: str | None) -> dict[str, Any]:
+    """Slack shows the blocks, in which `plain_text` is never parsed, and notifies with `text`.
+
+    The commands are only in the blocks, since the escapes that `text` needs would spoil them for a shell.
+    """
     heading, *lines = map(_escape_for_slack, _lines(events))
-    plain = [{"type": "plain_text", "text": line, "emoji": False} for line in (heading, *lines)]
+    plain = [{"type": "plain_text", "text": line, "emoji": False} for line in (heading, *lines, *commands)]
     blocks: list[dict[str, Any]] = [{"type": "section", "text": plain[0]}]
     blocks += ({"type": "context", "elements": [line]} for line in plain[1:])
     if link:

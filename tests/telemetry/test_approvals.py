@@ -1,5 +1,7 @@
 """What webhooks, metrics and spans say of a run that waits for approval."""
 
+import json
+import shlex
 import time
 from functools import partial
 
@@ -9,10 +11,14 @@ import pytest
 
 from supervisor import Agent
 from supervisor._telemetry.metrics import Metrics
+from supervisor._telemetry.payloads import render
+from supervisor._telemetry.webhook import Webhook
+from supervisor.messages import ToolCall
 from supervisor.testing import Reply, Scripted, call
 from tests import servers
 from tests.operations.bank import BANK, respond
 from tests.operations.kit import Api, process
+from tests.operations.kit import command as run_command
 from tests.operations.test_approvals import Database, asked
 from tests.runtime.kit import ANSWER, supervising
 from tests.telemetry.kit import receiving
@@ -57,11 +63,30 @@ async def test_a_webhook_announces_a_request_by_default_with_a_link(tmp_path, co
                 await Api(served_at, http).post("runs", {"agent": "clerk"}, 201)
             while not (plain.taken and slack.taken):
                 await anyio.sleep(0.05)
+            lines = plain.taken[0]["text"].replace("CONFIG", "bank.toml").splitlines()
+            show, approve, deny = (shlex.split(line.partition(": supervisor ")[2]) for line in lines[1:])
+            assert "clerk asks to call pay" in (await run_command(tmp_path, *show))[1]
+            assert (await run_command(tmp_path, *approve))[1].startswith("Approved: clerk asks to call pay")
+            assert "was already approved" in (await run_command(tmp_path, *deny))[2]
     message, path = plain.taken[0], f"/#/runs/{plain.taken[0]['run']}"
     assert (message["type"], message["url"]) == ("approval_requested", served_at and served_at + path)
     assert "clerk asks to call pay" in message["text"]
     link = slack.taken[0]["blocks"][-1]["elements"][0]["text"]
     assert link == f"<https://example.com/board{path}|See the call, and answer>"
+
+
+@pytest.mark.parametrize(
+    ("given", "call_id"), [("functions.drop:0", "functions.drop:0"), ("$(id) @here", "call"), ("-h", "call")]
+)
+async def test_the_commands_in_slack_can_be_pasted_whatever_the_providers_id(given, call_id):
+    script = Scripted([Reply(calls=[ToolCall(given, "drop", '{"table": "a"}')]), ANSWER])
+    async with supervising(script) as sup:
+        await asked(run := await sup.launch(Database().clerk(provider="p0"), "Tidy up"))
+        slack = Webhook(url="http://127.0.0.1:9", format="slack")
+        with_journal, without = (render(slack, run.approvals, None, has_journal=has) for has in (True, False))
+    approve = json.loads(with_journal)["blocks"][2]["elements"][0]["text"]
+    assert approve == f"To approve: supervisor approve {run.id} {call_id} CONFIG"
+    assert b"supervisor approve" not in without
 
 
 async def test_metrics_count_a_childs_request_once_and_a_denied_call_as_no_call():
