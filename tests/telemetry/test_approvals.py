@@ -82,7 +82,7 @@ async def test_the_commands_in_slack_can_be_pasted_whatever_the_providers_id(giv
     script = Scripted([Reply(calls=[ToolCall(given, "drop", '{"table": "a"}')]), ANSWER])
     async with supervising(script) as sup:
         await asked(run := await sup.launch(Database().clerk(provider="p0"), "Tidy up"))
-        slack = Webhook(url="http://127.0.0.1:9", format="slack")
+        slack = Webhook(name="", queue="", url="", key=None, secrets=(), events=frozenset(), format="slack")
         with_journal, without = (render(slack, run.approvals, None, has_journal=has) for has in (True, False))
     approve = json.loads(with_journal)["blocks"][2]["elements"][0]["text"]
     assert approve == f"To approve: supervisor approve {run.id} {call_id} CONFIG"
