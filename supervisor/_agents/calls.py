@@ -135,12 +135,14 @@ class Calls:
         slots = anyio.Semaphore(PARALLEL_CALLS, fast_acquire=True)
         async with anyio.create_task_group() as tasks:
             for call in calls:
-                tasks.start_soon(self._settle, call, slots)
+                # A child takes no slot, since it may wait for a person. `max_children` bounds children.
+                tasks.start_soon(self._settle, call, nullcontext() if self._toolbox.job(call) else slots)
 
     async def _settle(self, call: ToolCall, slot: Slot) -> None:
         record = IntentRecord(self._run, call)
-        if not (record.began and await self._take_up(call, record)):
-            await self._start(call, record, slot)
+        with self._run.control.busy():
+            if not (record.began and await self._take_up(call, record)):
+                await self._start(call, record, slot)
 
     async def _take_up(self, call: ToolCall, record: CallRecord) -> ToolResult | None:
         """Settle a call that began before a resume. Return None if it should just be run."""

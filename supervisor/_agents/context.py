@@ -1,7 +1,7 @@
 """The `Context` through which an agent generates, calls tools, sends messages and launches children."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, TypeVar, overload
 
 import anyio
@@ -83,7 +83,7 @@ class Context:
         """
         if not self._session.settings.chain:
             raise UsageError(f"agent {self.run.agent!r} has no provider to generate with; give it one")
-        async with self._supervised(), self._lock:
+        async with self._lock, self._supervised():
             opening = None if self._steps.prompted else self._task
             self._steps.prompted = True
             if prompt is not None:
@@ -116,7 +116,7 @@ class Context:
 
     async def call_tools(self) -> list[ToolResult]:
         """Run the last reply's calls in parallel, and add their results to the history."""
-        async with self._supervised(), self._lock:
+        async with self._lock, self._supervised(busy=False):  # Each call counts for itself.
             return await self._loop.calls.run_batch()
 
     async def call(self, tool: str, /, **arguments: Any) -> ToolResult:
@@ -235,20 +235,18 @@ class Context:
             raise UsageError(f"{agent.name!r} was not launched, because that is a loop: {finding.evidence}")
 
     @asynccontextmanager
-    async def _supervised(self, *, gated: bool = True) -> AsyncIterator[None]:
+    async def _supervised(self, *, gated: bool = True, busy: bool = True) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self._loop.closed:
             raise UsageError("this context's run has ended")
         # The agent may call from a task of its own making, which the run's scope does not reach.
         self._loop.scopes.add(scope := anyio.CancelScope())
         try:
-            self._state.control.count_context_calls(1)
-            with scope:
+            with self._state.control.busy() if busy else nullcontext(), scope:
                 if gated:
                     await self._state.control.ready()
                 yield
         finally:
             self._loop.scopes.discard(scope)
-            self._state.control.count_context_calls(-1)
         if scope.cancelled_caught:
             raise UsageError("this context's run has ended")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
+from supervisor._agents.approvals import Approvals
 from supervisor._agents.lifecycle import Input, Interrupted, Life, Paused, Phase, Restarts, Trigger, advance
 from supervisor._agents.outcome import RunResult, halted
 from supervisor._events.feed import Signal
@@ -17,22 +18,27 @@ from supervisor.events import RunContinued, RunPaused, RunWaiting
 class Control:
     """Once the run has started, `life` changes only in `apply`. A child is held while its parent is."""
 
-    def __init__(self, session: Session, restarts: Restarts, parent: "Control | None") -> None:
+    def __init__(
+        self, session: Session, restarts: Restarts, approvals: Approvals, parent: "Control | None"
+    ) -> None:
         self.life = Life()
         self.changed = Signal()
         """Is notified when the run has stopped, and again when it has a result."""
         self._session = session
         self._restarts = restarts
+        self._approvals = approvals
         self._parent = parent
         self._children: dict[Control, None] = {}
         self._children_at_work = 0
-        self._context_calls = 0
+        self._busy = 0
+        """How many tool calls, and other calls on its context, it has in hand."""
         self._blocked = 0
-        """How many of its tool calls wait for a person or a child."""
+        """How many of those wait for a person or a child."""
         self._asking = 0
         """How many tool calls, its own or its descendants', wait for a person."""
         self.awaits_approval = False
         """Whether it has nothing else to do meanwhile."""
+        self._announcement: asyncio.Handle | None = None
         self._paused_below = 0
         self._counted_as_paused = False
         self._ticking = False
@@ -172,7 +178,17 @@ class Control:
     def count_calls(self, change: int) -> None:
         self._calls_in_flight += change
         self._gate_changed.notify()
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """One call is in hand. It counts as work, except while it is `blocked`."""
+        self._busy += 1
         self._work_changed()
+        try:
+            yield
+        finally:
+            self._busy -= 1
+            self._work_changed()
 
     @contextmanager
     def blocked(self, *, on_person: bool) -> Iterator[None]:
@@ -197,10 +213,6 @@ class Control:
         while self._calls_in_flight:
             await self._gate_changed.wait()
 
-    def count_context_calls(self, change: int) -> None:
-        self._context_calls += change
-        self._work_changed()
-
     def _work_changed(self) -> None:
         """Work keeps the clock running even while the agent waits."""
         if self._waits:
@@ -214,15 +226,17 @@ class Control:
     def _keep_time(self) -> None:
         """Run the budget's clock while the run or a child of it may be at work, and wake at its limits."""
         budget = self._session.budget
-        at_work = self._children_at_work or self._calls_in_flight or self._context_calls > self._blocked
+        at_work = self._children_at_work or self._busy > self._blocked
         idle = self._waits and not at_work
         may_act = self.life.phase is Phase.RUNNING and not self.held_by
         ticking = may_act and not idle
         budget.tick(ticking)
         awaited, self.awaits_approval = self.awaits_approval, may_act and idle and self._asking > 0
         if self.awaits_approval and not awaited:
-            self._session.reporter.emit(RunWaiting, waiting_for="approval")
-        elif awaited and not self.awaits_approval:
+            # Not at once, since the reply's next call, or the agent's, may be just about to start.
+            self._announcement = asyncio.get_running_loop().call_soon(self._announce_wait)
+        elif self._announcement and awaited and not self.awaits_approval:
+            self._announcement.cancel()
             self._session.recorder.touch()
         if self._parent and ticking != self._ticking:
             self._parent._children_at_work += 1 if ticking else -1
@@ -232,6 +246,10 @@ class Control:
             self._timer.cancel()
         left = budget.seconds_left(self._session.loopy_value) if ticking else None
         self._timer = None if left is None else asyncio.get_running_loop().call_later(left + 1e-3, self._wake)
+
+    def _announce_wait(self) -> None:
+        if self._approvals.pending:  # A subscriber may have answered already.
+            self._session.reporter.emit(RunWaiting, waiting_for="approval")
 
     def _wake(self) -> None:
         # A mention completes the run, at its next request.

@@ -76,9 +76,11 @@ class RunState:
         """Its task, and what that is compared by, which is slow to work out for a large one."""
         self.cancel_requested = False
         """Since its last start. The request may have come too late to decide the result."""
-        self.control: Control = Control(session, agent._restarts, parent.control if parent else None)
-        self.mailbox = Mailbox(session.recorder)
         self.approvals: Approvals = parent.approvals if parent else Approvals(session)
+        self.control: Control = Control(
+            session, agent._restarts, self.approvals, parent.control if parent else None
+        )
+        self.mailbox = Mailbox(session.recorder)
         self.receipts = Receipts(session.recorder)
         self.items = items.item_feed()
         self.steps = Steps(self.id, session.recorder, custom=agent.main is not None)

@@ -344,3 +344,57 @@ async def test_a_subscriber_to_other_events_does_not_hear_a_request(db, caplog):
         await sup.launch(db.clerk(), "Tidy up.")
         await anyio.sleep(60)
     assert "nothing is subscribed" in caplog.text
+
+
+async def test_a_run_waits_only_once_its_other_calls_are_done(db):
+    async def slow_to_clear(a):
+        await anyio.sleep(20)
+        return False
+
+    clerk = db.clerk(tool(add, approval=slow_to_clear))
+    async with supervising(Scripted([Reply(calls=[DROP, call("add", a=5, b=1)]), ANSWER])) as sup:
+        run = await sup.launch(clerk, "Tidy up.")
+        await anyio.sleep(10)
+        assert run.status == "running"
+        await anyio.sleep(WEEKS)
+        assert (run.status, round(run._session.budget.state.seconds)) == ("waiting", 25)
+        await run.approve(run.approvals[0].call_id)
+        assert len((await watch(run)).of("run_waiting")) == 1
+
+
+async def test_a_request_that_queues_behind_a_waiting_call_spends_no_time(db):
+    async def main(ctx):
+        await ctx.generate()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.call_tools)
+            tasks.start_soon(ctx.generate, "And then report.")
+
+    async with supervising(Scripted([DROP, ANSWER])) as sup:
+        run = await sup.launch(db.clerk(main=main, stop=Time(10)), "Tidy up.")
+        await anyio.sleep(WEEKS)
+        assert run.status == "waiting"
+        await run.approve(run.approvals[0].call_id)
+        assert ((await run.result()).status, db.dropped) == ("completed", ["users"])
+
+
+async def test_a_parent_that_works_while_its_child_asks_is_not_said_to_wait_between_calls(db):
+    async def main(ctx):
+        child = await ctx.launch(db.clerk(), "Drop it.")
+        for number in range(20):
+            await ctx.call("add", a=1, b=7**number)
+        await child.result()
+
+    async with supervising(Scripted([DROP, ANSWER])) as sup:
+        run = await sup.launch(Agent("lead", main=main, tools=[add]))
+        await anyio.sleep(WEEKS)
+        await run.approve(run.approvals[0].call_id)
+        assert len((await watch(run)).of("run_waiting")) == 1
+
+
+async def test_children_that_wait_hold_up_no_other_call(db):
+    clerk = db.clerk(main=lambda ctx: ctx.call("drop_table", name=ctx.task))
+    calls = [call("clerk", task=f"table_{number}") for number in range(40)]
+    async with supervising(Scripted([Reply(calls=calls)])) as sup:
+        run = await sup.launch(Agent("lead", provider="p0", tools=[clerk]), "Tidy up.")
+        await anyio.sleep(60)
+        assert (run.status, len(run.approvals)) == ("waiting", 40)

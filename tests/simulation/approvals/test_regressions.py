@@ -43,12 +43,20 @@ async def test_a_childs_denied_call_is_stored_with_the_end_of_its_request(tmp_pa
     assert "Too dear." in sent(clerk.requests[0])
 
 
-async def test_a_request_is_announced_before_the_wait_for_it():
+@pytest.mark.parametrize(
+    ("answered_at", "events"),
+    [
+        ("run_waiting", ["approval_requested", "run_waiting", "approval_decided"]),
+        ("approval_requested", ["approval_requested", "approval_decided", "tool_finished"]),
+    ],
+)
+async def test_a_wait_is_announced_after_its_request_and_before_the_answer(answered_at, events):
     async with supervising(Scripted([call("pay"), ANSWER])) as sup:
         run = await sup.launch(Agent("a", provider="p0", tools=[pay]), "Pay.")
-        await run.approve((await until(run, "approval_requested")).call_id)
+        await until(run, answered_at)
+        await run.approve(run.approvals[0].call_id)
         await run.result()
-        assert (await types(run))[2:5] == ["approval_requested", "run_waiting", "approval_decided"]
+        assert (await types(run))[2:5] == events
 
 
 async def test_an_approval_is_not_spent_while_its_call_cannot_be_written(tmp_path):
