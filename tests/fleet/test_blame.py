@@ -64,6 +64,22 @@ async def test_a_run_that_waits_for_its_childs_approval_has_no_loss(site):
         assert (len(stays(site, run)), losses_if_it_died(site, run)) == (1, 0)
 
 
+@pytest.mark.parametrize("caller", ["code", "model"])
+async def test_a_loss_counts_during_a_call_although_the_run_waits_for_a_message(site, caller):
+    async def main(ctx):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.receive)
+            await (ctx.call("step") if caller == "code" else ctx.answer("Work"))
+
+    stepper = Stepper()
+    agent = Agent("worker", provider="p0", tools=[stepper.step], main=main)
+    async with site.worker(agent, Scripted([call("step"), ANSWER])):
+        run = await site.fleet.submit(agent)
+        await stepper.began.get()
+        await until(run, "run_waiting")
+        assert losses_if_it_died(site, run) == 1
+
+
 async def test_a_hand_over_is_no_loss(site):
     async with site.worker(WRITER, Scripted([STALL])):
         await until(run := await site.fleet.submit(WRITER, "Write"), "run_started")
