@@ -18,7 +18,7 @@ from supervisor.tools._approval import ApprovalRule
 DENIALS = 3
 """How often one call may be denied before asking for it again is a loop."""
 FRUITLESS = 20
-"""The same for calls that differ, as reworded ones do: this many denials, and turns without progress."""
+"""The same for calls that differ, as reworded ones do: this many denials and turns since any progress."""
 _CLOCK_SECONDS = 60.0
 """A time limit is by the system's clock, and the event loop's stands still while a laptop sleeps."""
 _log = logging.getLogger("supervisor")
@@ -89,6 +89,7 @@ class Permission:
             return None
         if approval.outcome == "withdrawn":
             return self._refusal(STEERED)
+        run.session.budget.note_denied_turn(run.session.guard.state.turns)
         if approval.outcome == "expired":
             return self._refusal(EXPIRED)
         why = f" The reason: {approval.reason}" if approval.reason else " No reason was given."
@@ -141,7 +142,8 @@ def denied_again(run: RunState, reply: Message) -> Finding | None:
     )
     evidence = f"approval of the same call was asked for again after {DENIALS} denials"
     state = run.session.guard.state
-    if not ids and min(len(denials), state.turns - state.progress_turn) >= FRUITLESS:
+    fruitless = sum(turn > state.progress_turn for turn in run.session.budget.state.denied_turns)
+    if not ids and min(len(denials), fruitless, state.turns - state.progress_turn) >= FRUITLESS:
         ids = tuple(call.id for call in reply.tool_calls if run.agent._toolbox.may_need_approval(call.name))
         evidence = f"approval was asked for again after {FRUITLESS} denials, with no progress"
     return Finding("denied_call", evidence, "stop", "signature", ids) if ids else None

@@ -134,6 +134,8 @@ class BudgetState(Struct, frozen=True, omit_defaults=True):
     """The children that models have started."""
     denials: tuple[str, ...] = ()
     """The signatures of the latest calls that were denied approval, and not given it since."""
+    denied_turns: tuple[int, ...] = ()
+    """The turns in which the latest of this run's own calls were denied."""
 
 
 class AgentState(Struct, frozen=True):

@@ -77,6 +77,9 @@ class Budget:
         denials = (*old, signature) if denied else tuple(each for each in old if each != signature)
         self._state = replace(self._state, denials=denials[-_DENIALS_KEPT:])
 
+    def note_denied_turn(self, turn: int) -> None:
+        self._state = replace(self._state, denied_turns=(*self._state.denied_turns, turn)[-_DENIALS_KEPT:])
+
     def replied(self, text: str) -> None:
         self._reply = text
         found = [repr(p) for p in self._parts() if isinstance(p, Mentions) and p._pattern.search(text)]

@@ -257,6 +257,17 @@ async def test_denying_many_different_calls_stops_no_work(db):
     assert (played.result.status, len(played.of("approval_requested"))) == ("completed", 12)
 
 
+async def test_denials_from_before_the_last_progress_block_no_call_after_a_long_wait(db):
+    async def backup_status() -> str:
+        return "pending"
+
+    offers = Reply(calls=[call("drop_table", name=f"import_{year}") for year in range(2000, 2020)])
+    script = [offers, call("add", a=1, b=2), *[call("backup_status")] * 22, DROP, ANSWER]
+    async with supervising(Scripted(script)) as sup:
+        played = await deny_all(await sup.launch(db.clerk(add, tool(backup_status, poll=True)), "Tidy up."))
+    assert (len(played.of("approval_requested")), len(played.of("tool_blocked"))) == (21, 0)
+
+
 async def test_rewording_a_denied_call_for_ever_is_a_loop_too(db):
     numbers = count()
     async with supervising(Scripted([lambda _: call("drop_table", name=f"users -- {next(numbers)}")])) as sup:
