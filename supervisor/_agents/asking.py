@@ -8,6 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from supervisor._agents.state import RunState
+from supervisor._secrets import HIDDEN
 from supervisor._turn.transcript import DENIED, EXPIRED, STEERED
 from supervisor.detect import call_signature
 from supervisor.detect._types import Finding
@@ -21,6 +22,10 @@ FRUITLESS = 20
 """The same for calls that differ, as reworded ones do: this many denials and turns since any progress."""
 _CLOCK_SECONDS = 60.0
 """A time limit is by the system's clock, and the event loop's stands still while a laptop sleeps."""
+_SECRET_LOST = (
+    f"Not run: the run was resumed, and {HIDDEN} in this call's arguments may stand for a secret that was "
+    "not stored. Make the call again, with the real value if it was one."
+)
 _log = logging.getLogger("supervisor")
 
 
@@ -60,16 +65,22 @@ class Permission:
             self._run.session.recorder.seal()
             self._approvals.session.recorder.seal()
 
-    async def wait(self, is_superseded: Callable[[], bool]) -> ToolResult | None:
-        """Return None if the call may run, or else what the model is told."""
+    async def wait(self, is_superseded: Callable[[], bool], *, intact: bool) -> ToolResult | None:
+        """Return None if the call may run, or else what the model is told.
+
+        A call is not `intact` if the journal may have given it back without a secret. It never runs.
+        """
         run, call, approvals = self._run, self._call, self._approvals
         toolbox = run.agent._toolbox
-        if not (toolbox.may_need_approval(call.name) or approvals.has_open):
+        if intact and not (toolbox.may_need_approval(call.name) or approvals.has_open):
             return None
         signature = signature_without_secrets(run, call)
         key = f"{run.id} {self._name} {signature}"
         # What was put to a person stays theirs to decide, whatever the tool's settings say by now.
         self._request = approvals.take_back(key)
+        was_denied = self._request is not None and approvals[self._request].outcome in ("denied", "expired")
+        if not (intact or was_denied):
+            return ToolResult(call, _SECRET_LOST, is_error=True)
         seconds = None
         if self._request is None:
             if not isinstance(rule := await toolbox.screen(call), ApprovalRule):

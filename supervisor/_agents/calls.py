@@ -29,6 +29,7 @@ from supervisor._agents.state import RunState
 from supervisor._agents.steps import HISTORY
 from supervisor._guard.intervention import Intervention
 from supervisor._guard.ladder import strongest
+from supervisor._secrets import HIDDEN
 from supervisor._turn.clock import loop_time
 from supervisor._turn.transcript import INTERRUPTED, STEERED
 from supervisor.detect._types import Committed
@@ -54,6 +55,8 @@ class Calls:
         self._toolbox = run.agent._toolbox
         self._in_flight: dict[str, Callable[[], object]] = {}
         """For each running call, the function that records its outcome as unknown."""
+        self._redacted = [c for c in run.session.transcript.unanswered.values() if HIDDEN in c.arguments]
+        """The calls that came back from the journal, which keeps no secret, and seem to have lost one."""
 
     async def run_batch(self) -> list[ToolResult]:
         """Settle the last reply's calls, and add their results to the history."""
@@ -158,8 +161,9 @@ class Calls:
 
     async def _start(self, call: ToolCall, record: CallRecord, slot: Slot) -> ToolResult:
         """A call that waits for a person holds no slot, so the others go on."""
+        intact = not any(call is each for each in self._redacted)
         with Permission(self._run, call, record.name) as permission:
-            if (refusal := await permission.wait(record.is_superseded)) is None:
+            if (refusal := await permission.wait(record.is_superseded, intact=intact)) is None:
                 async with slot:
                     await self._run.control.ready()
                     await permission.writable()

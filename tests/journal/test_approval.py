@@ -7,6 +7,7 @@ import pytest
 
 from supervisor import Agent, Supervisor, UsageError, tool
 from supervisor._journal.records import pending_approvals
+from supervisor.providers import OpenAI
 from supervisor.testing import Scripted, call
 from tests.journal.kit import crash_image, reading, types, until
 from tests.runtime.kit import ANSWER, sent, supervising
@@ -87,6 +88,34 @@ async def test_a_request_is_still_a_persons_when_the_tool_no_longer_needs_approv
         await run.deny(request.call_id)
         await run.result()
     assert not db.dropped
+
+
+@pytest.mark.parametrize("approval", [True, False])
+async def test_a_call_that_lost_a_secret_to_the_journal_does_not_run_without_it(path, approval):
+    key, began, written = "sk-fake-0123456789abcdef", anyio.Event(), []
+
+    async def write(text: str) -> None:
+        if not (approval or began.is_set()):
+            began.set()
+            await anyio.sleep_forever()
+        written.append(text)
+
+    agent = Agent("a", provider="p0", tools=[tool(write, approval=approval, idempotent=not approval)])
+    async with supervising(Scripted([call("write", text=f"KEY={key}")]), journal=path) as sup:
+        sup.register_provider("keyed", OpenAI("m", base_url="http://127.0.0.1:9/v1", api_key=key))
+        run = await sup.launch(agent, "Write the settings.")
+        await (until(run, "approval_requested") if approval else began.wait())
+        image = crash_image(path)
+        run.cancel()
+    model = Scripted([call("write", text="[hidden] { display: none }"), ANSWER])
+    async with supervising(model, journal=image) as sup:
+        [run] = await sup.resume(agent)
+        if approval:
+            assert (await until(run, "approval_decided")).outcome == "withdrawn"
+            await run.approve((await until(run, "approval_requested", 2)).call_id)
+        await run.result()
+    assert written == ["[hidden] { display: none }"]
+    assert "Make the call again" in sent(model.requests[0])
 
 
 async def test_the_time_limit_runs_while_no_process_has_the_run(path, monkeypatch):
