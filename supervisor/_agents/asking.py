@@ -18,6 +18,8 @@ from supervisor.tools._approval import ApprovalRule
 
 DENIALS = 3
 """How often one call may be denied before asking for it again is a loop."""
+ROUNDS = 10
+"""The same for an agent that has made progress since its last denial, as in rounds of review."""
 FRUITLESS = 20
 """The same for calls that differ, as reworded ones do: this many denials and turns since any progress."""
 _CLOCK_SECONDS = 60.0
@@ -148,12 +150,13 @@ def denied_again(run: RunState, reply: Message) -> Finding | None:
     """The count is the whole family's, so a fresh child that asks for the same call is caught too."""
     if not (denials := run.approvals.session.budget.state.denials):
         return None
-    ids = tuple(
-        call.id for call in reply.tool_calls if denials.count(signature_without_secrets(run, call)) >= DENIALS
-    )
-    evidence = f"approval of the same call was asked for again after {DENIALS} denials"
-    state = run.session.guard.state
-    fruitless = sum(turn > state.progress_turn for turn in run.session.budget.state.denied_turns)
+    state, denied_turns = run.session.guard.state, run.session.budget.state.denied_turns
+    limit = ROUNDS if denied_turns and state.progress_turn > denied_turns[-1] else DENIALS
+    counts = {call.id: denials.count(signature_without_secrets(run, call)) for call in reply.tool_calls}
+    ids = tuple(call_id for call_id, count in counts.items() if count >= limit)
+    most = max(counts.values(), default=0)
+    evidence = f"approval of the same call was asked for again after {most} denials"
+    fruitless = sum(turn > state.progress_turn for turn in denied_turns)
     if not ids and min(len(denials), fruitless, state.turns - state.progress_turn) >= FRUITLESS:
         ids = tuple(call.id for call in reply.tool_calls if run.agent._toolbox.may_need_approval(call.name))
         evidence = f"approval was asked for again after {FRUITLESS} denials, with no progress"

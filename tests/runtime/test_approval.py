@@ -233,11 +233,19 @@ async def test_asking_again_and_again_is_a_loop(db):
     assert "after 3 denials" in played.result.detail
 
 
-async def test_work_between_the_requests_does_not_put_the_call_to_a_person_again(db):
-    script = [step for n in range(6) for step in (DROP, call("add", a=n, b=n * 1000))]
+@pytest.mark.parametrize(("rounds", "asked", "blocked"), [(6, 6, 0), (12, 10, 2)])
+async def test_work_between_the_requests_allows_ten_rounds_of_review(db, rounds, asked, blocked):
+    script = [step for n in range(rounds) for step in (DROP, call("add", a=n, b=7**n))]
     async with supervising(Scripted([*script, ANSWER])) as sup:
         played = await deny_all(await sup.launch(db.clerk(add), "Tidy up."))
-    assert (len(played.of("approval_requested")), len(played.of("tool_blocked"))) == (3, 3)
+    assert (len(played.of("approval_requested")), len(played.of("tool_blocked"))) == (asked, blocked)
+
+
+async def test_work_that_is_no_progress_earns_no_further_request(db):
+    script = [DROP, call("add", a=1, b=2)] * 6
+    async with supervising(Scripted([*script, ANSWER])) as sup:
+        played = await deny_all(await sup.launch(db.clerk(add), "Tidy up."))
+    assert len(played.of("approval_requested")) == 3
 
 
 async def test_a_person_who_writes_may_be_asked_again(db):
