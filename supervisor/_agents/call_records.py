@@ -10,7 +10,7 @@ from supervisor._agents.effects import FORGOTTEN
 from supervisor._agents.prompts import sorted_json
 from supervisor._agents.state import RunState
 from supervisor._agents.values import pack, try_to_pack, unpack
-from supervisor._journal.records import Packed
+from supervisor._journal.records import CALL_STEP, Packed
 from supervisor.detect import call_signature
 from supervisor.messages import ToolCall, ToolResult
 from supervisor.tools._results import may_have_worked
@@ -88,7 +88,9 @@ class StepRecord:
         self._run, self._steps, self._call = run, run.steps, call
         self._may_repeat = run.agent._toolbox.is_idempotent(call.name)
         in_order = sorted_json(arguments)
-        self._key = f"call {call_signature(replace(call, arguments=in_order.decode()) if in_order else call)}"
+        self._key = CALL_STEP + call_signature(
+            replace(call, arguments=in_order.decode()) if in_order else call
+        )
         self._number: int | None
         self._number, step = run.steps.recall(self._key) or (None, None)
         self.began, self.child = step is not None, step.child if step else None

@@ -6,13 +6,14 @@ from supervisor._cli.requests import request_fields, waiting_in
 from supervisor._cli.stored import launched_run, resume_command
 from supervisor._guard.notes import without_notes
 from supervisor._journal.codec import decode
-from supervisor._journal.records import Intent, Quarantined, Step, stored_events, whole_history
+from supervisor._journal.records import Intent, Quarantined, open_calls, stored_events, whole_history
 from supervisor._journal.store import Store, StoredRun
 from supervisor._views.runs import marked_fields, run_fields, task_of
 from supervisor.events import Event, ToolFinished
 from supervisor.messages import ToolCall
 
 E = TypeVar("E", bound=Event)
+_FROM_CODE = ToolCall("", "a call from the agent's own code", "")
 
 
 class Story:
@@ -30,7 +31,9 @@ class Story:
         self.children = store.runs(parent=run.id)[::-1]
         self.quarantine = [decode(body, Quarantined) for _, body in store.records(run.id, "quarantine")]
         self.calls = {call.id: call for message in self.history for call in message.tool_calls}
-        self.open_calls = _open_calls(store, run.id)
+        self.open_calls = [
+            each.call if isinstance(each, Intent) else _FROM_CODE for each in open_calls(store, run.id)
+        ]
         # A call that a custom agent's code made is not in the history.
         self.unknown_calls = [
             self.calls.get(event.call_id, ToolCall(event.call_id, event.tool, ""))
@@ -58,16 +61,6 @@ class Story:
 
 def _call_fields(call: ToolCall) -> dict[str, str]:
     return {"call_id": call.id, "tool": call.name, "arguments": call.arguments}
-
-
-def _open_calls(store: Store, run: str) -> list[ToolCall]:
-    intents = (decode(body, Intent) for _, body in store.records(run, "call"))
-    steps = (decode(body, Step) for _, body in store.records(run, "step"))
-    return [intent.call for intent in intents if intent.result is None] + [
-        ToolCall("", "a call from the agent's own code", "")
-        for step in steps
-        if step.key.startswith("call ") and step.outcome is None
-    ]
 
 
 def _command(store: Store, run: StoredRun, config: str) -> str | None:

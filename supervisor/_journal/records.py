@@ -100,6 +100,10 @@ class Sent(Struct, frozen=True):
     read: bool = False
 
 
+CALL_STEP = "call "
+"""How the key of a step begins if it is a tool call."""
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     """One thing that a custom agent did. `key` says what was asked, and `outcome` is None until it ends."""
 
@@ -333,3 +337,13 @@ def stored_events(store: Store, run: str, types: Sequence[str] = ()) -> Iterator
         for event in map(decode_event, page):
             after = event.seq
             yield event
+
+
+def open_calls(store: Store, run: str) -> list[Intent | Step]:
+    """The calls that have begun and have no result: the model's, then those of the agent's own code."""
+    intents = (decode(body, Intent) for _, body in store.records(run, "call"))
+    steps = (decode(body, Step) for _, body in store.records(run, "step"))
+    return [
+        *(intent for intent in intents if intent.result is None),
+        *(step for step in steps if step.key.startswith(CALL_STEP) and step.outcome is None),
+    ]

@@ -23,7 +23,8 @@ def render(webhook: Webhook, events: Sequence[Event], served_at: str | None, *, 
     """`served_at` is this process's own dashboard. A request for approval links to it for want of another."""
     base, first, commands = webhook.dashboard_url, events[0], []
     if isinstance(first, ApprovalRequested):
-        base, commands = base or served_at, _commands(first) if has_journal else []
+        base = base or served_at
+        commands = _commands(first) if has_journal else []
     link = base and f"{base}/#/runs/{quote(first.run, safe='', errors='replace')}"
     return encode((_slack if webhook.format == "slack" else _json)(events, commands, link))
 

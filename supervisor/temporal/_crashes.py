@@ -16,9 +16,8 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supervisor._journal.codec import decode
 from supervisor._journal.postgres_stays import Stay, StayTable
-from supervisor._journal.records import Intent, Step
+from supervisor._journal.records import open_calls
 from supervisor._journal.store import UNFINISHED, Store, StoredRun
 
 WATCH_SECONDS = 600.0
@@ -84,8 +83,8 @@ def review(store: Store, run: StoredRun, key: int, last: Heartbeat, *, custom: b
         heard = last if last.key == stay.key else Heartbeat()
         if heard.left or not table.is_as_left(run.id, stay):
             table.forget_stay(run.id, stay.key)
-        elif (_was_at_rest(table, family, stay) or (turns > stay.turns and not custom)) and not any(
-            _had_call_in_flight(store, each) for each in family
+        elif not _had_call_in_flight(store, family) and (
+            _was_at_rest(table, family, stay) or (turns > stay.turns and not custom)
         ):
             table.forget_stay(run.id, stay.key, and_earlier=True)
         else:
@@ -105,12 +104,7 @@ def _was_at_rest(table: StayTable, family: list[StoredRun], stay: Stay) -> bool:
     )
 
 
-def _had_call_in_flight(store: Store, run: StoredRun) -> bool:
-    """Of its model's, or of its `main`'s. A `main` that waits for a message may have one in another task."""
-    if run.head.status not in UNFINISHED:
-        return False
-    intents = (decode(body, Intent) for _, body in store.records(run.id, "call"))
-    if any(intent.result is None and intent.child is None for intent in intents):
-        return True
-    steps = (decode(body, Step) for _, body in store.records(run.id, "step"))
-    return any(step.key.startswith("call ") and step.outcome is None and not step.child for step in steps)
+def _had_call_in_flight(store: Store, family: list[StoredRun]) -> bool:
+    """A `main` that waits for a message may have one in another task."""
+    unfinished = (each.id for each in family if each.head.status in UNFINISHED)
+    return any(call.child is None for run in unfinished for call in open_calls(store, run))
