@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from supervisor._agents.supervisor import Supervisor
+from supervisor._extras import install_hint
 from supervisor.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ def instrument(
     try:
         from supervisor._telemetry.spans import Spans
     except ImportError as error:
-        raise ConfigError(
-            f"tracing needs OpenTelemetry ({error}); run pip install 'loop-supervisor[otel]'"
-        ) from None
+        raise ConfigError(f"tracing needs OpenTelemetry ({error}); {install_hint('otel')}") from None
     if not isinstance(supervisor, Supervisor):
         raise ConfigError(f"supervisor: expected a Supervisor, not {type(supervisor).__name__}")
     if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):

@@ -12,6 +12,7 @@ import anyio
 from supervisor._agents.supervisor import Supervisor
 from supervisor._cli.text import complain
 from supervisor._config.temporal import TemporalConfig
+from supervisor._extras import install_hint
 from supervisor._secrets import looks_like_a_key
 from supervisor.errors import ConfigError
 
@@ -39,7 +40,7 @@ async def join(supervisor: Supervisor, config: TemporalConfig, *, lazy: bool = F
 
         from supervisor.temporal._fleet import Fleet, gist
     except ImportError:
-        raise ConfigError("temporal: it needs an extra; install loop-supervisor[temporal]") from None
+        raise ConfigError(f"temporal: it needs an extra; {install_hint('temporal')}") from None
     if (key := config.api_key()) and looks_like_a_key(key):
         supervisor._runtime.secrets.add([key])
     tls = TLSConfig(

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from supervisor._config.tables import Table, read_struct
+from supervisor._extras import install_hint
 from supervisor._validation import read_base
 from supervisor.errors import ConfigError
 
@@ -32,9 +33,7 @@ def read_otel(table: Table | None) -> OtelConfig | None:
     if _variable("OTEL_SDK_DISABLED") == "true" or _variable("OTEL_TRACES_EXPORTER") == "none":
         return None
     if not all(map(_is_installed, _MODULES)):
-        raise ConfigError(
-            "otel: tracing needs the OpenTelemetry SDK; run pip install 'loop-supervisor[otel]'"
-        )
+        raise ConfigError(f"otel: tracing needs the OpenTelemetry SDK; {install_hint('otel')}")
     protocol = next(filter(_variable, _PROTOCOLS), None)
     if given.endpoint is None and protocol and _variable(protocol) == "grpc":
         raise ConfigError(

@@ -4,6 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
+from supervisor._extras import install_hint
 from supervisor._journal.backfill import summarise_all
 from supervisor._journal.memory import MemoryStore
 from supervisor._journal.sqlite import SqliteStore
@@ -65,5 +66,5 @@ def _connect(location: Location, read_only: bool) -> Store:
     try:
         from supervisor._journal.postgres import PostgresStore
     except ImportError:
-        raise ConfigError("journal: PostgreSQL needs an extra; install loop-supervisor[postgres]") from None
+        raise ConfigError(f"journal: PostgreSQL needs an extra; {install_hint('postgres')}") from None
     return PostgresStore(str(location), shown(location), passwords(location), read_only=read_only)

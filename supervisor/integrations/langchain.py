@@ -5,6 +5,8 @@ from typing import Annotated, Any, NotRequired
 
 from msgspec.structs import replace
 
+from supervisor._extras import install_hint
+
 try:
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
     from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr, ToolCallRequest
@@ -12,7 +14,7 @@ try:
     from langchain_core.runnables import ensure_config
     from langgraph.types import Command
 except ImportError as error:
-    raise ImportError(f"{__name__} needs an extra ({error}); install loop-supervisor[langchain]") from None
+    raise ImportError(f"{__name__} needs an extra ({error}); {install_hint('langchain')}") from None
 
 from supervisor.errors import Halted
 from supervisor.integrations._frameworks import langchain_messages as messages

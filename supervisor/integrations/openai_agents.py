@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from supervisor._extras import install_hint
+
 try:
     from agents import (
         Agent,
@@ -23,9 +25,7 @@ try:
         TResponseInputItem,
     )
 except ImportError as error:
-    raise ImportError(
-        f"{__name__} needs an extra ({error}); install loop-supervisor[openai-agents]"
-    ) from None
+    raise ImportError(f"{__name__} needs an extra ({error}); {install_hint('openai-agents')}") from None
 
 from supervisor._gateway.sized_cache import SizedCache
 from supervisor.errors import ConfigError, Halted

@@ -6,13 +6,15 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from supervisor._extras import install_hint
+
 try:
     from pydantic_ai import ModelResponse, RetryModelRequest, RunContext, ToolCallPart, ToolDefinition
     from pydantic_ai.capabilities import AbstractCapability, RawToolArgs
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.models import ModelRequestContext
 except ImportError as error:
-    raise ImportError(f"{__name__} needs an extra ({error}); install loop-supervisor[pydantic-ai]") from None
+    raise ImportError(f"{__name__} needs an extra ({error}); {install_hint('pydantic-ai')}") from None
 
 from supervisor.errors import Halted
 from supervisor.integrations._frameworks import pydantic_ai_messages as messages

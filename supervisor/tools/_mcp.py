@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from supervisor._extras import install_hint
 from supervisor._validation import at_least, positive
 from supervisor.errors import ConfigError
 from supervisor.tools._approval_by_name import ApprovalByName, ApprovalChoice
@@ -80,7 +81,7 @@ class MCP:
         except ImportError as error:
             raise ConfigError(
                 f"{'url' if command is None else 'command'}: an MCP server needs the mcp package, "
-                f'2.4 or later ({error}); run pip install "loop-supervisor[mcp]"'
+                f"2.4 or later ({error}); {install_hint('mcp')}"
             ) from None
         self.name = settings.name
         self._server = Server(settings)

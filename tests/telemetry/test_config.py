@@ -65,7 +65,7 @@ def test_a_missing_extra_is_named(load, monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, "supervisor._telemetry.spans", raising=False)
     for attempt in (lambda: load("[otel]"), lambda: instrument(Supervisor())):
-        with pytest.raises(ConfigError, match=r"loop-supervisor\[otel\]"):
+        with pytest.raises(ConfigError, match=r'pip install "\.\[otel\]"'):
             attempt()
 
 

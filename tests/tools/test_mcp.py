@@ -87,7 +87,7 @@ def test_the_package_is_needed_only_by_those_who_use_it():
         "supervisor.tools.MCP(['server'])"
     )
     last = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert re.search(r"ConfigError: command: .*pip install \"loop-supervisor\[mcp\]\"$", last)
+    assert re.search(r"ConfigError: command: .*pip install \"\.\[mcp\]\"", last)
 
 
 def test_nested_lists_are_flattened_and_declarations_need_no_server():
