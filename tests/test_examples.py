@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+HELPERS = {"models.py", "stuck_server.py"}  # The manual's examples run the server.
 PRINTS = {
     "tool_agent.py": ["blocked count_stock", "completed: We have 12."],
     "custom_agent.py": ["completed:\nRivers carve valleys.\nOwls hunt by ear."],
@@ -29,7 +30,7 @@ def output_of(name, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"models.py"}))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - HELPERS))
 def test_example(name):
     output = output_of(name)
     for expected in PRINTS[name]:

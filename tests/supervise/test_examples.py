@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.docs.examples import ROOT, blocks, run_python
 from tests.gateway.kit import ANSWER
 from tests.servers import serve_in_thread
 from tests.supervise.kit import STORY
-from tests.test_docs import ROOT, blocks, run_python
 
 
 @pytest.mark.parametrize("block", blocks(ROOT / "docs/supervise.md", "python"), ids=["openai", "anthropic"])

@@ -1,64 +1,23 @@
-"""The manual says what the code does."""
+"""The manual's links and config fragments, and the examples that need a server of the tests'."""
 
-import os
 import re
-import subprocess
 import sys
 import tomllib
-from pathlib import Path
-from textwrap import dedent
 
-import msgspec
 import pytest
 import tomli_w
 
-from supervisor import Policy, events
 from supervisor._config.loading import load_config
 from tests import servers
+from tests.docs.examples import KEYS, PAGES, ROOT, blocks, name_of, run_python
 from tests.fleet import postgres, temporal
-from tests.frameworks import NO_TELEMETRY
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLEET = ROOT / "docs/fleet.md"
 FRAMEWORKS = ROOT / "docs/frameworks.md"
-WITH_OWN_TESTS = (FLEET, FRAMEWORKS, ROOT / "docs/supervise.md")
-KEYS = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ISSUES_KEY"], "not-a-real-key")
 SMALLEST = {
     "providers": {"small": {"kind": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "m"}},
     "agents": {"fixer": {"provider": "small", "task": "Fix it", "tools": ["mytools:job_status"]}},
 }
-
-
-def blocks(page, language):
-    return list(map(dedent, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)))
-
-
-def every_block(language, pages):
-    found = [
-        pytest.param(block, id=f"{page.stem}-{at}", marks=[pytest.mark.model] if "Local(" in block else [])
-        for page in pages
-        for at, block in enumerate(blocks(page, language))
-    ]
-    return pytest.mark.parametrize("block", found)
-
-
-def run_python(code, folder, **variables):
-    arguments, env = [sys.executable, "-W", "error", "-c", code], os.environ | KEYS | NO_TELEMETRY | variables
-    return subprocess.check_output(arguments, cwd=folder, env=env, text=True, timeout=60)
-
-
-@every_block("python", [page for page in PAGES[1:] if page not in WITH_OWN_TESTS])
-def test_python_examples_run(block, tmp_path):
-    run_python(block, tmp_path)
-
-
-def test_the_readme_example_runs_a_tool_and_prints_the_answer(tmp_path):
-    [block] = blocks(PAGES[0], "python")
-    with servers.serve_in_thread(servers.Reply(calls=[servers.Call("run_tests", {})]), "Fixed.") as model:
-        printed = run_python(block.replace("http://127.0.0.1:8080", model.url), tmp_path)
-    assert "ToolFinished(" in printed
-    assert printed.endswith("\nFixed.\n")
 
 
 def test_the_framework_examples_are_short_and_stop_a_stuck_model(tmp_path):
@@ -112,7 +71,14 @@ def merged(below, above):
     return below | {key: merged(below.get(key), each) for key, each in above.items()} if tables else above
 
 
-@every_block("toml", PAGES)
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(block, id=f"{name_of(page)}-{at}")
+        for page in PAGES
+        for at, block in enumerate(blocks(page, "toml"))
+    ],
+)
 def test_config_examples_load(block, tmp_path, monkeypatch):
     hook = {"SLACK_WEBHOOK_URL": "https://example.com/slack", "HOOK_SECRET": "whsec_" + "abcd" * 8}
     for name, value in (KEYS | hook).items():
@@ -133,21 +99,3 @@ def test_links_lead_somewhere():
     links = [(page, to) for page in PAGES for to in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
     assert links
     assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
-
-
-def test_every_policy_default_is_documented():
-    page = (ROOT / "docs/policy.md").read_text()
-    for name, default in msgspec.to_builtins(Policy()).items():
-        if isinstance(default, dict):
-            assert f"`{name}`" in page
-        else:
-            assert msgspec.json.decode(re.search(rf"\| `{name}` \| `(.*?)`", page)[1]) == default
-
-
-def test_every_event_field_is_documented():
-    page = (ROOT / "docs/events.md").read_text()
-    shared = {*events.Event.__struct_fields__, "intervention", "turn", "monitor", "kind", "evidence"}
-    for kind in (getattr(events, name) for name in events.__all__):
-        if isinstance(kind, type) and issubclass(kind, events.Event) and kind is not events.Event:
-            row = re.search(rf"^\| `{kind.__struct_config__.tag}` \|.*", page, re.MULTILINE)[0]
-            assert [name for name in set(kind.__struct_fields__) - shared if f"`{name}`" not in row] == []
