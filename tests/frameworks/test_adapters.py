@@ -246,7 +246,7 @@ for name in ("langchain", "pydantic_ai", "openai_agents"):
     try:
         importlib.import_module(f"supervisor.integrations.{name}")
     except ImportError as error:
-        print(str(error).split()[-1])
+        print(str(error).split('"')[1])
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == [f"loop-supervisor[{e}]" for e in ("langchain", "pydantic-ai", "openai-agents")]
+    assert printed.split() == [f".[{extra}]" for extra in ("langchain", "pydantic-ai", "openai-agents")]
