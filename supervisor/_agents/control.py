@@ -1,4 +1,7 @@
-"""Keeps a run's life cycle, and holds the run up for pauses, halts and its time limit."""
+"""Keeps a run's life cycle, and holds the run up for pauses, halts and its time limit.
+
+A parent's pause holds its children, but only the parent emits `run_paused`. A child's own pause outlasts it.
+"""
 
 import asyncio
 from collections.abc import Iterator

@@ -2,6 +2,9 @@
 
 The model puts right a text that does not have the output type, and answers a steer that `main` left unread.
 It does both without `main`, whose work would otherwise be done again. Only the checklist sends `main` back.
+
+The answer to a late steer replaces the output if `main` returned the last reply, its text, or the value of
+the output type that it holds. Any other output stands.
 """
 
 import inspect

@@ -1,4 +1,7 @@
-"""The provider class of each wire API, and the table of them by their `kind` in a config."""
+"""The provider class of each wire API, and the table of them by their `kind` in a config.
+
+A new API starts in `supervisor/_wire/registry.py`, and gets its `kind` here without further work.
+"""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -2,6 +2,10 @@
 
 Which model takes which option changes with every release, so there is no table. Two kinds of field are
 optional: the extras that the supervisor adds unasked, and tuning that was chosen for another model.
+
+A field that the error names goes first. If it names none, all of that tuning goes, which is a guess and so
+is not remembered. After that the extras go, but only if the error speaks of an unknown field or gives no
+reason. `stream`, `stream_options` and a token limit go only when they are named.
 """
 
 import re

@@ -205,6 +205,7 @@ class Server:
 
 def _safe_name(prefix: str, name: str) -> str:
     """The name that the model sees. It depends on no other tool, so it is known before the server starts."""
+    # Providers take 64 plain characters. The hash keeps apart names that cutting would make equal.
     safe = prefix + re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if name and name.isascii() and len(safe) <= 64:
         return safe

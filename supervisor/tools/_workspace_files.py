@@ -119,7 +119,8 @@ class Files:
     def _save(self, folder: int, file: Path, document: Document) -> str:
         """Store a file, and give a result that is new to the monitors just when the file's content is.
 
-        It leaves out the path, in which a word such as `error` would read as a failure.
+        It leaves out the path, in which a word such as `error` would read as a failure. Like any result
+        that the monitors have not seen, the first undo still counts as progress.
         """
         if len(data := document.encoded()) > self._bytes:
             raise Refused(f"The file would have {len(data):,} bytes, and the limit is {self._bytes:,}.")
