@@ -20,6 +20,7 @@ _CHARS_PER_FIGURE = 8
 _LEAST_FIGURES = 3
 _READ_CHARS = 32_000
 _KEPT_NUMBERS = 48
+# Only this many numbers at each end of a result can be learned as counters.
 _EDGE_NUMBERS = 3
 _MOST_PHRASES = 1_024
 _LISTING_LINES = 4

@@ -1,4 +1,10 @@
-"""Tells a call that waits on something from one that only repeats. Waiting is bounded by time alone."""
+"""Tells a call that waits on something from one that only repeats. Waiting is bounded by time alone.
+
+Strong evidence allows all of `poll_seconds`: a declared poll, a long sleep, or a pause of `wait_seconds`
+after a success. Weak evidence allows a sixth of it: a shorter pause, a process that ran for a while in
+silence, or a long pause after a failure, as when a service is down. The time that the model usually takes for
+a turn is no pause, and nor is the time that a failing call took.
+"""
 
 from supervisor.detect._calls import Call
 from supervisor.detect._memory import Memory, Use

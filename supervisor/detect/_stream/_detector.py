@@ -15,6 +15,7 @@ class StreamDetector:
     """Watches one channel of one attempt. It does no I/O, and its memory is bounded.
 
     The text alone decides where it is judged, so findings do not depend on how it is cut into chunks.
+    JSON escapes are decoded before the text is judged, but offsets count the characters as they were fed.
     `prompt` is the last user message, and `loopy_value`, from 0 to 1, is how stuck the run already looks.
     """
 

@@ -28,6 +28,7 @@ _LONG_STALE = 4096
 _SMALLEST_BLOCK = 8
 _RESHAPE = 480
 _FAMILIAR = 0.5
+# An exact repeat is held once it has run this far and for a whole copy, or 1,280 characters of a longer one.
 _HOLD_AFTER = 96
 _HOLD_LONG_UNITS_AFTER = 1280
 _WARNING = 0.6
@@ -294,6 +295,7 @@ class Judge:
         self.stopped = severity == "stop"
         structured = self._channel == "arguments" or self._layout.shape not in WORDS
         if kind == "verbatim":
+            # Words that the prompt quotes may have been asked for, so a retry may run on with them too.
             structured = structured or self._thresholds.dictated(self._exact.text[-self._exact.lag :])
         elif not self._counting.numbered:
             # Working with figures, or a column of labels, may be a long answer that will end by itself.
