@@ -26,9 +26,8 @@ def reply_to(request: dict) -> dict:
         return {"content": GIVING_UP}
     tool = request["tools"][0]["function"]
     schema = tool.get("parameters", {})
-    arguments = {
-        name: SAMPLES.get(schema["properties"][name].get("type")) for name in schema.get("required", [])
-    }
+    fields = schema.get("properties", {})
+    arguments = {name: SAMPLES.get(str(fields[name].get("type"))) for name in schema.get("required", [])}
     function = {"name": tool["name"], "arguments": json.dumps(arguments)}
     return {
         "tool_calls": [
