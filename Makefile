@@ -7,7 +7,7 @@ CLIENTS := .venv-clients
 # Tests start hundreds of processes, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients clean dev-env local-env real-env clients-env
+.PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients test-docs docs clean dev-env tools-env local-env real-env clients-env
 
 help:
 	@echo "make demo          watch a real local model loop and recover"
@@ -17,7 +17,9 @@ help:
 	@echo "make lint          check style, types and import layers"
 	@echo "make test-browser  drive the dashboard in Chromium, which must be installed, as must PostgreSQL"
 	@echo "make test-real     run the tests on a real model, a real llama-server and a real Ollama"
-	@echo "make test-install  install from a wheel and from git, and run a config"
+	@echo "make docs          build the manual into site/"
+	@echo "make test-docs     build the manual, and run its examples"
+	@echo "make test-install  install with pip, pipx and uv, and with the lowest declared versions"
 	@echo "make test-clients  run real agent frameworks and coding CLIs, through the gateway and under hooks"
 	@echo "make clean         remove the environments and caches"
 
@@ -27,7 +29,7 @@ demo: local-env
 test: dev-env
 	$(DEV)/bin/python -m pytest -n auto --dist worksteal --timeout 120 $(ARGS)
 
-test-all: test lint test-install
+test-all: test lint test-docs test-install
 	@sh scripts/with_programs.sh $(MAKE) test-fleet test-browser test-real
 
 test-fleet: dev-env
@@ -45,17 +47,26 @@ test-browser: dev-env
 test-real: real-env
 	$(LOCAL)/bin/python -m pytest -rs -m "model or server" $(ARGS)
 
-test-install: dev-env
+docs: tools-env
+	$(DEV)/bin/mkdocs build --strict
+
+test-docs: docs
+	$(DEV)/bin/python -m pytest -n auto -m docs $(ARGS)
+
+test-install: tools-env
 	$(DEV)/bin/python -m pytest -m install $(ARGS)
 
 test-clients: dev-env clients-env
 	$(DEV)/bin/python -m pytest -rs -m clients tests/clients $(ARGS)
 
 clean:
-	rm -rf $(DEV) $(LOCAL) $(CLIENTS) .cache .*_cache build dist
+	rm -rf $(DEV) $(LOCAL) $(CLIENTS) .cache .*_cache build dist site
 
 dev-env:
 	@$(call install,$(DEV),dev,-e ".[dev]")
+
+tools-env: dev-env
+	@$(call install,$(DEV),tools,mkdocs-material pipx uv)
 
 local-env:
 	@$(call install,$(LOCAL),local,-e ".[local]")
