@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from supervisor._wire.prefill import tokens_left
 from supervisor._wire.text import mend
@@ -13,36 +12,36 @@ from supervisor.messages import Message, Usage
 from supervisor.providers._local.options import Sampling
 from supervisor.providers._local.prompt import chat_forms
 from supervisor.providers._local.reply import Detokeniser, Reply
-from supervisor.providers._local.samplers import Dry, Penalties, Sampler
+from supervisor.providers._local.samplers import Sampler, usual_temperature
 from supervisor.providers._local.worker import checkpoint
 
 _MARKUP = {"<think>", "</think>", "<thought>", "</thought>", "<tool_call>", "</tool_call>"}
 _UNSTATED_CONTEXT = 32_768
 
+Step = Callable[[Any], int | None]
+"""Takes a NumPy vector with the score of each possible next token. Gives the chosen one, or None to stop."""
+
+
+class Model(Protocol):
+    runtime: str
+    config: Any
+    """The model's shape, as transformers reads it."""
+    defaults: Any
+    """The model's own generation config."""
+
+    def run(self, prompt: list[int], limit: int, step: Step) -> None:
+        """Call `step` for each token after the prompt, until it gives None, as it does by call `limit`."""
+
 
 class Engine:
-    def __init__(self, tokenizer: Any, model: Any, origin: str) -> None:
-        self._torch: Any = import_module("torch")
-        self._transformers: Any = import_module("transformers")
+    def __init__(self, tokenizer: Any, model: Model, origin: str) -> None:
         self._tokenizer, self._model, self._origin = tokenizer, model, origin
-        config = model.config.get_text_config()
-        self._context: int = getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT
-        self._defaults = model.generation_config
-        sampled = self._defaults.temperature if self._defaults.temperature is not None else 1.0
-        self.usual_temperature: float = sampled if self._defaults.do_sample else 0.0
-        ends = self._defaults.eos_token_id
+        self._context: int = getattr(model.config, "max_position_embeddings", None) or _UNSTATED_CONTEXT
+        self.usual_temperature = usual_temperature(model.defaults)
+        ends = model.defaults.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
-        # `Sampler` picks each token, so `generate` itself must be plain and greedy.
-        model.generation_config = self._transformers.GenerationConfig(
-            eos_token_id=sorted(self._ends) or None, pad_token_id=min(self._ends, default=0)
-        )
         added = tokenizer.added_tokens_decoder.items()
         self._unprinted = self._ends | {i for i, t in added if t.special and t.content not in _MARKUP}
-        # Reading a long prompt is a single step, so look for cancellation between layers too.
-        for module in model.modules():
-            if isinstance(module, self._torch.nn.ModuleList):
-                for layer in module:
-                    layer.register_forward_pre_hook(checkpoint)
 
     def generate(self, request: Request, sampling: Sampling, emit: Callable[[Sequence[Chunk]], None]) -> None:
         prompt = self._prompt(request)
@@ -57,25 +56,22 @@ class Engine:
             )
         reply = Reply(request.tools, sampling.stops, thinking=self._is_thinking(prompt))
         detokeniser = Detokeniser(self._decode, prompt[asked:][-4:])
+        sampler = Sampler(sampling, self._model.defaults, prompt_length=asked)
+        tokens, most = list(prompt), min(room, limit or room)
 
-        def on_token(ids: Any, scores: Any, **_: Any) -> Any:
+        def step(scores: Any) -> int | None:
             checkpoint()
-            token = int(ids[0, -1])
+            token = sampler.choose(tokens, scores)
+            tokens.append(token)
             text = "" if token in self._unprinted else detokeniser.feed(token)
             emit(reply.feed(text) or [Delta("")])
-            return self._torch.tensor([reply.stopped], device=ids.device)
+            is_last = reply.stopped or token in self._ends or len(tokens) - len(prompt) == most
+            return None if is_last else token
 
-        ids = self._torch.tensor([prompt], device=self._model.device)
-        output = self._model.generate(
-            ids,
-            attention_mask=self._torch.ones_like(ids),
-            max_new_tokens=min(room, limit or room),
-            logits_processor=self._processors(sampling, asked),
-            stopping_criteria=self._transformers.StoppingCriteriaList([on_token]),
-        )[0].tolist()
+        self._model.run(prompt, most, step)
         emit(reply.feed(detokeniser.flush()))
-        usage = Usage(len(prompt), len(output) - len(prompt))
-        emit(reply.finish(self._origin, usage, cut_short=output[-1] not in self._ends))
+        usage = Usage(len(prompt), len(tokens) - len(prompt))
+        emit(reply.finish(self._origin, usage, cut_short=tokens[-1] not in self._ends))
 
     def _decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
@@ -113,28 +109,3 @@ class Engine:
             except Exception as error:  # A template is a program, and may raise anything.
                 refusal = error
         raise ProviderError("bad_request", f"the model's chat template refused the history: {refusal}")
-
-    def _processors(self, sampling: Sampling, prompt_length: int) -> Any:
-        def setting(name: str, neutral: float) -> Any:
-            choices = (getattr(sampling, name), getattr(self._defaults, name, None), neutral)
-            return next(choice for choice in choices if choice is not None)
-
-        library = self._transformers
-        steps = library.LogitsProcessorList()
-        if (penalty := setting("repetition_penalty", 1)) != 1:
-            steps.append(library.RepetitionPenaltyLogitsProcessor(float(penalty)))
-        if size := setting("no_repeat_ngram_size", 0):
-            steps.append(library.NoRepeatNGramLogitsProcessor(size))
-        if sampling.frequency_penalty or sampling.presence_penalty:
-            steps.append(Penalties(sampling, prompt_length))
-        if sampling.dry_multiplier:
-            steps.append(Dry(sampling.dry_multiplier, prompt_length))
-        temperature = setting("temperature", 1)
-        if temperature > 1e-4 and (sampling.temperature is not None or self._defaults.do_sample):
-            steps.append(library.TemperatureLogitsWarper(float(temperature)))
-            if top_k := setting("top_k", 0):
-                steps.append(library.TopKLogitsWarper(top_k))
-            if (top_p := setting("top_p", 1)) < 1:
-                steps.append(library.TopPLogitsWarper(top_p))
-            steps.append(Sampler(self._torch.Generator(), sampling.seed))
-        return steps

@@ -3,28 +3,35 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from supervisor._extras import install_hint
 from supervisor._wire.options import DRY_SAMPLING, RETRY_SAMPLING
 from supervisor._wire.types import Chunk, Done, Prefill, Request
 from supervisor.errors import ConfigError, ProviderError
 from supervisor.messages import Message, Reasoning, Text
 from supervisor.providers._base import Provider
-from supervisor.providers._local.engine import Engine
+from supervisor.providers._local.engine import Engine, Model
 from supervisor.providers._local.loading import load
+from supervisor.providers._local.onnx_model import OnnxModel
 from supervisor.providers._local.options import parse_options
-from supervisor.providers._local.worker import Worker, checkpoint, enter_torch
+from supervisor.providers._local.torch_model import TorchModel
+from supervisor.providers._local.worker import Worker, checkpoint, enter_native_code
 from supervisor.providers._price import Price
 
 _DTYPES = ("auto", "float32", "float16", "bfloat16")
 
 
 class Local(Provider):
-    """A Hugging Face chat model, given by name or folder, run in this process by transformers.
+    """A Hugging Face chat model, given by name or folder, run in this process.
+
+    It runs on PyTorch where that is installed (the `local` extra). Otherwise it runs on ONNX Runtime (the
+    `local-light` extra), which takes only small models of the Llama architecture, on a CPU in float32.
 
     The weights load on first use and stay loaded. `device` defaults to CUDA where there is one, and
     `dtype` to float32 on a CPU and to the model's own elsewhere.
@@ -63,12 +70,8 @@ class Local(Provider):
             raise ConfigError(f"dtype: {dtype!r} is unknown; use one of {', '.join(_DTYPES)}")
         parse_options(self.options)
         parse_options(self.retry_options, "retry_options")
-        if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
-            raise ConfigError(
-                f"model: a local model needs {missing[0]}; run pip install 'loop-supervisor[local]'"
-            )
         self.model = os.path.expanduser(model)
-        self._device, self._dtype = device, dtype
+        self._build = _choose_runtime(device, dtype)
         self._engine: Future[Engine] | None = None
         # An abandoned generation keeps its slot until it has really ended.
         self._slots = threading.Semaphore(max_concurrency)
@@ -90,7 +93,7 @@ class Local(Provider):
         inbox = _Inbox()
 
         def generate() -> None:
-            enter_torch()
+            enter_native_code()
             with self._slots:
                 checkpoint()
                 try:
@@ -133,9 +136,25 @@ class Local(Provider):
 
     def _load(self, future: Future[Engine]) -> None:
         try:
-            future.set_result(Engine(*load(self.model, self._device, self._dtype), f"local {self.model}"))
+            future.set_result(Engine(*load(self.model, self._build), f"local {self.model}"))
         except Exception as error:
             future.set_exception(ProviderError("unavailable", f"cannot load {self.model}: {_summary(error)}"))
+
+
+def _choose_runtime(device: str | None, dtype: str | None) -> Callable[[str], Model]:
+    """What builds a model from its name, given the packages that are installed."""
+    if all(map(find_spec, ("torch", "transformers"))):
+        return partial(TorchModel, device=device, dtype=dtype)
+    if device not in (None, "cpu"):
+        raise ConfigError(f"device: {device!r} needs PyTorch; {install_hint('local')}")
+    if dtype not in (None, "float32"):
+        raise ConfigError(f"dtype: {dtype!r} needs PyTorch; {install_hint('local')}")
+    if all(map(find_spec, ("onnxruntime", "onnx", "transformers"))):
+        return OnnxModel
+    raise ConfigError(
+        f"model: a local model needs a runtime; {install_hint('local-light')}. "
+        "That runs the default model; the extra [local] brings PyTorch, which runs any"
+    )
 
 
 class _Inbox:

@@ -4,8 +4,8 @@ import atexit
 import logging
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 _EXIT_SECONDS = 30.0
@@ -21,7 +21,7 @@ class Worker(threading.Thread):
     def __init__(self, job: Callable[[], None]) -> None:
         super().__init__(name="supervisor-local", daemon=True)
         self.abandoned = False
-        self.in_torch = False
+        self.in_native_code = False
         self._job = job
         _watch_for_exit()
 
@@ -37,18 +37,32 @@ def checkpoint(*_: object) -> None:
         raise Abandoned
 
 
-def enter_torch() -> None:
+def enter_native_code() -> None:
     """From here on, exit waits for this worker: a daemon thread that dies in C++ aborts the process."""
     worker = threading.current_thread()
     assert isinstance(worker, Worker)
-    worker.in_torch = True
+    worker.in_native_code = True
     checkpoint()
+
+
+@contextmanager
+def outside_native_code() -> Iterator[None]:
+    """For a long wait, such as a download, that exit should not sit through."""
+    worker = threading.current_thread()
+    assert isinstance(worker, Worker)
+    worker.in_native_code = False
+    try:
+        checkpoint()
+        yield
+    finally:
+        enter_native_code()
 
 
 def silence(library: str) -> None:
     """Keep what a library logs from workers off the terminal, and leave the host's use of it alone."""
-    for handler in logging.getLogger(library).handlers:
-        handler.addFilter(_from_elsewhere)
+    logger = logging.getLogger(library)
+    for sink in (logger, *logger.handlers):
+        sink.addFilter(_from_elsewhere)
 
 
 def _from_elsewhere(record: logging.LogRecord) -> bool:
@@ -68,5 +82,5 @@ def _settle() -> None:
     for worker in workers:
         worker.abandoned = True
     for worker in workers:
-        if worker.in_torch:
+        if worker.in_native_code:
             worker.join(_EXIT_SECONDS)
