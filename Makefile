@@ -2,12 +2,14 @@
 # PYTHON=/path/to/python chooses the interpreter. ARGS="-k name" goes to pytest.
 
 DEV := .venv
+DEMO := .venv-demo
 LOCAL := .venv-local
 CLIENTS := .venv-clients
+COMMA := ,
 # Tests start hundreds of processes, and with this set each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients test-docs docs clean dev-env tools-env local-env real-env clients-env
+.PHONY: help demo test test-all test-fleet lint test-browser test-real test-install test-clients test-docs docs clean dev-env tools-env demo-env local-env real-env clients-env
 
 help:
 	@echo "make demo          watch a real local model loop and recover"
@@ -23,8 +25,8 @@ help:
 	@echo "make test-clients  run real agent frameworks and coding CLIs, through the gateway and under hooks"
 	@echo "make clean         remove the environments and caches"
 
-demo: local-env
-	$(LOCAL)/bin/supervisor run configs/local.toml
+demo: demo-env
+	$(DEMO)/bin/supervisor run configs/local.toml
 
 test: dev-env
 	$(DEV)/bin/python -m pytest -n auto --dist worksteal --timeout 120 $(ARGS)
@@ -60,7 +62,7 @@ test-clients: dev-env clients-env
 	$(DEV)/bin/python -m pytest -rs -m clients tests/clients $(ARGS)
 
 clean:
-	rm -rf $(DEV) $(LOCAL) $(CLIENTS) .cache .*_cache build dist site
+	rm -rf $(DEV) $(DEMO) $(LOCAL) $(CLIENTS) .cache .*_cache build dist site
 
 dev-env:
 	@$(call install,$(DEV),dev,-e ".[dev]")
@@ -68,8 +70,11 @@ dev-env:
 tools-env: dev-env
 	@$(call install,$(DEV),tools,mkdocs-material pipx uv)
 
+demo-env:
+	@$(call install,$(DEMO),demo,--no-compile -e ".[local-light]")
+
 local-env:
-	@$(call install,$(LOCAL),local,-e ".[local]")
+	@$(call install,$(LOCAL),local,-e ".[local$(COMMA)local-light]")
 
 real-env: local-env
 	@$(call install,$(LOCAL),real,-e ".[dev]" gguf numpy safetensors)
@@ -96,13 +101,14 @@ if [ "$$(cat $(1)/.home 2>/dev/null)" != "$$home" ] || ! $(1)/bin/python -c "" 2
 		echo "Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python" >&2; \
 		exit 2; \
 	fi; \
+	echo "Creating $(1)." >&2; \
 	"$$found" -m venv --clear $(1); \
 	echo "$$home" > $(1)/.home; \
 fi; \
 wanted=$$(cat pyproject.toml $(or $(4),constraints.txt) Makefile | cksum); \
 if [ "$$(cat $(1)/.$(2) 2>/dev/null)" != "$$wanted" ]; then \
-	echo "Installing into $(1). The first time can take a few minutes."; \
-	$(1)/bin/python -m pip install --quiet --disable-pip-version-check -c $(or $(4),constraints.txt) $(3); \
+	echo "Installing into $(1). The first time can take a few minutes." >&2; \
+	$(1)/bin/python -m pip install --disable-pip-version-check -c $(or $(4),constraints.txt) $(3) >&2; \
 	echo "$$wanted" > $(1)/.$(2); \
 fi
 endef

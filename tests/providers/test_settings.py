@@ -93,8 +93,8 @@ def test_retry_options_default_to_what_the_server_takes():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(ConfigError, match=r"loop-supervisor\[local\]"):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ConfigError, match=r"\[local-light\].*\[local\]"):
         Local()
 
 

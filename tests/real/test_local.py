@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -7,16 +8,16 @@ import pytest
 
 from supervisor.errors import ProviderError
 from supervisor.messages import Message, ToolCall, ToolSchema
-from supervisor.providers import Local
 from tests.providers.asking import ask, request
+from tests.real.runtimes import RUNTIMES, local_on
 
 pytestmark = [pytest.mark.anyio, pytest.mark.model]
 QUESTION = "What is the capital of France?"
 
 
-@pytest.fixture(scope="module")
-def local():
-    return Local()
+@pytest.fixture(scope="module", params=RUNTIMES)
+def local(request):
+    return local_on(request.param)
 
 
 async def text(local, prompt, **options):
@@ -95,9 +96,10 @@ async def test_a_request_it_cannot_serve_is_classified(local, prompt, options, k
     assert caught.value.kind == kind
 
 
-async def test_a_folder_with_no_model_is_unavailable(tmp_path):
+@pytest.mark.parametrize("runtime", RUNTIMES)
+async def test_a_folder_with_no_model_is_unavailable(runtime, tmp_path):
     with pytest.raises(ProviderError, match="cannot load") as caught:
-        await Local(tmp_path).prepare()
+        await local_on(runtime, tmp_path).prepare()
     assert caught.value.kind == "unavailable"
 
 
@@ -110,8 +112,11 @@ async def test_a_folder_with_no_model_is_unavailable(tmp_path):
     ],
     ids=["loading", "generating", "reading the prompt"],
 )
-def test_the_process_exits_cleanly_and_silently_in_mid_work(body):
+@pytest.mark.parametrize("hidden", [{}, {"torch": None}], ids=RUNTIMES)
+def test_the_process_exits_cleanly_and_silently_in_mid_work(hidden, body):
     code = f"""
+import sys
+sys.modules.update({hidden})
 import anyio
 from supervisor.messages import Message
 from supervisor.providers import Local, Request
@@ -120,5 +125,6 @@ async def main():
     {body}
 anyio.run(main)
 """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    env = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
