@@ -11,6 +11,9 @@ A halt is a node without a reply, whose parent is the response that the halted r
 
 A prompt that is added lifts the halt for that history, and the link stays for the history without it. It is
 void once its parent has been answered afresh, as when a server that reuses call ids does a job again.
+
+So two unnamed clients with one key, the same history and the same call ids are both held if both had the
+reply at which one was halted. If the second is given that reply only later, the halt is void.
 """
 
 from collections.abc import Iterator

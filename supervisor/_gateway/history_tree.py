@@ -22,7 +22,11 @@ _OPENING = 16
 
 
 class HistoryTree:
-    """A message is known by a digest of its content, so one that a client sends again is not stored again."""
+    """A message is known by a digest of its content, so one that a client sends again is not stored again.
+
+    Within one history, a system prompt in which only numbers or hexadecimal digits change is stored once. A
+    fork starts with the messages of the run that it left, which are not copied.
+    """
 
     def __init__(self, journal: Journal, recorder: Recorder, run: str, length: int = 0) -> None:
         self._journal, self._recorder = journal, recorder

@@ -10,6 +10,10 @@ While that run is paused or cancelled, the request is refused. Otherwise it is s
 a fork, if that is needed for an order to take effect.
 
 Another user may well send the same first request, so that is the run's for only `OPENING_SECONDS`.
+
+A hold on a named run also ends the requests that got runs of their own because the name was busy. Unnamed
+requests that are in flight side by side are separate runs, and an order ends only its own run's. Two unnamed
+clients with one key and the same history both follow the orders to the run that got their last reply later.
 """
 
 import time

@@ -1,4 +1,8 @@
-"""One response to one client, made from the attempts of a turn."""
+"""One response to one client, made from the attempts of a turn.
+
+A provider in the client's own API has its events and HTTP errors passed on as they were sent. An error inside
+a stream keeps its message, but is written in the gateway's own form.
+"""
 
 import asyncio
 import time

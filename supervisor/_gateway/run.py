@@ -49,6 +49,10 @@ class GatewayRun:
     """It serves one request at a time, on its `current` branch. A side request has a branch of its own.
 
     A branch has its own ladder, evidence, budget and halt. All share the run's events and tree of messages.
+
+    A halted run stays halted through a side request, such as "write a title". If that request includes the
+    halted history, or goes on for a second turn, the run has its status until the halted request is sent
+    again. That resend is no new halt, so it has no `run_finished` event and no webhook message.
     """
 
     def __init__(

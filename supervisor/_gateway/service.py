@@ -1,4 +1,7 @@
-"""The gateway's core, which says what becomes of a request. A shell receives it, and sends the answer."""
+"""The gateway's core, which says what becomes of a request. A shell receives it, and sends the answer.
+
+A history that is passed on unsupervised, or to be counted, goes without the gateway's markers and signatures.
+"""
 
 import re
 from collections.abc import Mapping
