@@ -29,6 +29,7 @@ FaultKind = Literal[
     "invalid_call",  # the model wrote a tool call that its server could not accept
     "spend_cap",  # this provider has cost as much as it may today
 ]
+"""Why a request to a provider failed."""
 
 HaltReason = Literal[
     "loop",
@@ -40,6 +41,7 @@ HaltReason = Literal[
     "monitor_failed",
     "invalid_output",
 ]
+"""Why the supervisor halted a run."""
 
 
 class SupervisorError(Exception):
@@ -66,7 +68,9 @@ class ProviderError(SupervisorError):
     ) -> None:
         super().__init__(message)
         self.kind: FaultKind = kind
+        """Why it failed."""
         self.status = status
+        """The HTTP status, if there was one."""
         self.retry_after = retry_after
 
 
@@ -85,6 +89,7 @@ class Halted(SupervisorError):
     def __init__(self, reason: HaltReason, detail: str) -> None:
         super().__init__(detail)
         self.reason: HaltReason = reason
+        """A short code for why, such as `loop`."""
 
     def __reduce__(self) -> tuple[type["Halted"], tuple[HaltReason, str]]:
         """A copy is a plain `Halted`, since an SDK's or a framework's subclass may not be importable."""

@@ -22,7 +22,9 @@ __all__ = [
 ]
 
 Role = Literal["system", "user", "assistant", "tool"]
+"""Who a message is from."""
 Channel = Literal["text", "reasoning", "arguments"]
+"""A part of a reply that streams by itself: its text, its reasoning, or a tool call's arguments."""
 
 
 class Text(Struct, frozen=True, tag="text"):
@@ -55,6 +57,7 @@ class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
 
 
 Part = Text | Image | Reasoning | ToolCall
+"""One part of a message's content."""
 
 
 class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
@@ -70,6 +73,7 @@ class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
 
     @property
     def parts(self) -> tuple[Part, ...]:
+        """The content as parts, even if it was given as a string."""
         if isinstance(self.content, str):
             return (Text(self.content),) if self.content else ()
         return tuple(self.content)
@@ -86,6 +90,7 @@ class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
 
     @property
     def reasoning(self) -> str:
+        """The text of the reasoning parts."""
         if isinstance(self.content, str):
             return ""
         if len(self.content) == 1:
@@ -94,6 +99,7 @@ class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The parts that are tool calls."""
         if isinstance(self.content, str):
             return ()
         if len(self.content) == 1:
@@ -126,16 +132,18 @@ class ToolResult(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """Token counts. `input_tokens` includes `cached_tokens`, read from a cache, and `cache_write_tokens`.
-
-    `estimated` means that some request reported none, and was counted at four characters a token.
-    """
+    """Token counts."""
 
     input_tokens: int = 0
+    """Tokens of input, including `cached_tokens` and `cache_write_tokens`."""
     output_tokens: int = 0
+    """Tokens that the model wrote."""
     cached_tokens: int = 0
+    """Tokens of input that were read from a prompt cache."""
     estimated: bool = False
+    """Whether some request reported no usage, and was counted at four characters a token."""
     cache_write_tokens: int = 0
+    """Tokens of input that were written to a prompt cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -163,3 +171,4 @@ class Marker(Struct, frozen=True, tag="marker"):
 
 
 Item = Text | Reasoning | Retraction | Marker
+"""What a reader gets from a reply as it is written."""

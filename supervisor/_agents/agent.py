@@ -44,23 +44,32 @@ class _Settings(TypedDict, total=False):
 class Agent(AgentSpec[OutputT]):
     """What to run. One `Agent` may be launched any number of times.
 
-    Without `main` it is the built-in loop: generate, run the tools that were called, and repeat until a
-    reply calls none. An `interactive` one then waits for the next message. With `main`, that function
-    is the agent, and what it returns is the run's output.
+    Without `main` it is the built-in loop: generate, run the tools that were called, and repeat until a reply
+    calls none.
 
-    `policy` replaces the parent's or the supervisor's, and `preset` replaces that policy's preset.
-    `options` are laid over those of whichever provider answers. `stop` bounds the run and its children, and
-    its answer counts only once it passes the `checklist`.
-
-    With an `output_type`, the output is a value of that type: a dataclass, a msgspec struct, a TypedDict or a
-    Pydantic model, or a list or union of them. For a JSON schema, given as a dict, it is plain data. An
-    answer that does not fit goes back to the model with the error.
-
-    Another `Agent` among the `tools` is launched as a child for each call. `description` tells a model what
-    this one is for, when it is such a tool.
-
-    A `transient` agent is restarted when it fails, and a `permanent` one when it completes too. After
-    `max_restarts` within `restart_seconds` it fails, and so does its parent.
+    Args:
+        name: What the agent is called in events and in the journal.
+        provider: A name that was given to `Supervisor.register_provider`.
+        instructions: The system prompt.
+        description: What a model is told about this agent when it is another agent's tool.
+        tools: Functions, `Tool`s, `MCP` servers and other agents. An agent is launched as a child for each
+            call.
+        output_type: The type of the output: a dataclass, a msgspec struct, a TypedDict or a Pydantic model,
+            or a list or union of them. A JSON schema, given as a dict, gives plain data. An answer that does
+            not fit goes back to the model with the error.
+        main: Your own async function of a `Context`, in place of the built-in loop. What it returns is the
+            run's output.
+        interactive: Whether to wait for the next message after each answer.
+        preset: Replaces the preset of its policy.
+        policy: Replaces the parent's or the supervisor's policy.
+        options: Request fields, which override those of whichever provider answers.
+        detectors: Your own detectors.
+        stop: The limits of the run and its children.
+        checklist: The checks that must pass before its answer counts.
+        restart: A `transient` agent is restarted when it fails, and a `permanent` one when it completes too.
+        max_restarts: How many restarts it may have within `restart_seconds`. After that it fails, and so does
+            its parent.
+        restart_seconds: The period over which restarts are counted.
     """
 
     @overload

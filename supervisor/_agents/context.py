@@ -49,14 +49,16 @@ class Context:
         self._lock = anyio.Lock(fast_acquire=True)
         self._answering = anyio.Lock(fast_acquire=True)
         self.task: Any = self._task.body if self._task else None
-        """What the run was launched with, or the message that reopened it."""
+        """What the run was launched with, or None."""
 
     @property
     def run(self) -> Run:
+        """This agent's own run."""
         return handle_of(self._state)
 
     @property
     def parent(self) -> Run | None:
+        """The run that launched this one, or None."""
         return handle_of(self._state.parent) if self._state.parent else None
 
     @property

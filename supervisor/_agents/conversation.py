@@ -156,7 +156,7 @@ class Turn(Generic[M]):
         self._error: BaseException | None = None
         self._entered = self._ended = self._reader_waiting = False
         self.finish: str | None = None
-        """Why the reply ended, such as `stop` or `length`. None if the turn was left early."""
+        """Why the reply ended, such as `stop` or `length`. It is None until the reply is committed."""
 
     @property
     def message(self) -> M:

@@ -19,6 +19,7 @@ class Handle:
 
     @property
     def id(self) -> str:
+        """The id of the run, as in its events and in the journal."""
         return self._session.reporter.run
 
     @property
@@ -28,6 +29,7 @@ class Handle:
 
     @property
     def loopy_value(self) -> float:
+        """How stuck the run looks, from 0 to 1."""
         return self._session.loopy_value
 
     @property

@@ -19,7 +19,7 @@ from supervisor.messages import Item, Message
 
 
 class Run(Handle, Generic[OutputT]):
-    """Made by `Supervisor.launch`, `Supervisor.resume` and `Context.launch`."""
+    """An agent at work. `Supervisor.launch`, `Supervisor.resume` and `Context.launch` make one."""
 
     def __init__(self, runtime: Runtime, state: RunState) -> None:
         super().__init__(state.session)
@@ -31,11 +31,14 @@ class Run(Handle, Generic[OutputT]):
 
     @property
     def agent(self) -> str:
+        """The agent that this is a run of."""
         return self._state.agent.name
 
     @property
     def status(self) -> RunStatus:
-        """It is `waiting` for a message or an approval. A child is `paused` while its parent is."""
+        """The run's state. It is `waiting` for a message or an approval. A child is `paused` while its parent
+        is.
+        """
         return self._state.status
 
     @property

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from supervisor._agents.agent import Agent
 from supervisor._agents.lifecycle import Restart
@@ -35,26 +35,52 @@ class AgentEntry(Struct, frozen=True):
 
 
 class _AgentTable(Struct, kw_only=True):
+    """An agent. `supervisor run` starts each one, except those that are another's tool and have no `task`."""
+
     provider: str | None = None
+    """The name of its provider. It is required unless the agent has `main`."""
     task: str | None = None
+    """The first user message. It is required unless the agent has `main` or is another agent's tool."""
     instructions: str | None = None
+    """The system prompt."""
     description: str | None = None
+    """What a model is told about this agent when it is a tool."""
     tools: tuple[str, ...] = ()
+    """Its tools, each as `"module:function"`. An entry may also name an `Agent` object."""
     agents: tuple[str, ...] = ()
+    """The names of the agents that it may call as tools. They may not form a circle."""
     workspace: str | Table | None = None
+    """A folder in which it gets the built-in coding tools, or a table of `folder` and their settings."""
     mcp: tuple[str, ...] = ()
+    """The names of the `[mcp.NAME]` servers whose tools it gets."""
     output_schema: str | Table | None = None
+    """A JSON schema that its answer must fit, as a table or as the path of a JSON file."""
     output_type: str | None = None
+    """The type of its answer, as `"module:Class"`: a dataclass, a msgspec struct, a TypedDict or a Pydantic
+    model. Give this or `output_schema`.
+    """
     main: str | None = None
+    """Your own async function to run in place of the built-in loop, as `"module:function"`."""
     detectors: tuple[str, ...] = ()
+    """Your own detectors, each as `"module:function"`."""
     preset: Preset | None = None
+    """Replaces the preset of its policy."""
     options: Table = {}
+    """Request fields, such as `temperature`, which override those of whichever provider answers."""
     policy: Table = {}
+    """Its changes to `[policy]`. Tables merge at every depth, and any other value replaces the one there."""
     stop: Table | None = None
-    checklist: tuple[Any, ...] = ()
+    """Its limits, with the keys of `[stop]`. They replace that table."""
+    checklist: tuple[Annotated[Any, Meta(title="table")], ...] = ()
+    """The checks that must pass before its answer counts."""
     restart: Restart | None = None
+    """Whether it starts again: never if `temporary`, after a failure if `transient`, and also after it
+    completes if `permanent`.
+    """
     max_restarts: int | None = None
+    """How many restarts it may have within `restart_seconds` before it fails."""
     restart_seconds: float | None = None
+    """The period over which restarts are counted."""
 
 
 def read_agents(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from supervisor._config.imports import import_callable
 from supervisor._config.tables import Table, beside, check_keys, key, read_value, under
@@ -22,7 +22,36 @@ _SETTINGS = {
     **dict.fromkeys(_FILES, ("folder", "name")),
     "function": ("timeout_seconds", "name"),
 }
-_KEYS = tuple(dict.fromkeys([*_SETTINGS, *(name for names in _SETTINGS.values() for name in names)]))
+
+
+class CheckTable(TypedDict, total=False):
+    """One check that must pass before an answer counts. It has exactly one of the first six keys."""
+
+    command: str | list[str]
+    """Passes when this command exits with 0. Give a string, or an array of words."""
+    git_clean: bool
+    """Passes when no file under the folder is changed or untracked. It can only be `true`."""
+    files_exist: str | list[str]
+    """Passes when each of these paths or globs matches something."""
+    files_absent: str | list[str]
+    """Passes when none of these paths or globs matches anything."""
+    files_changed: str | list[str]
+    """Passes when a file that these paths or globs match was edited, added or removed since the run began."""
+    function: str
+    """A function of the answer, as `"module:function"`. True or None passes, and False or a string fails."""
+    shell: bool
+    """Whether a shell runs the command."""
+    folder: str
+    """Where the check looks or runs. The default is the agent's workspace, or else the config's folder."""
+    timeout_seconds: float
+    """How long the check may take."""
+    max_output_chars: int
+    """How much of a failed command's output the agent sees."""
+    name: str
+    """What the check is called in events and in what the agent is told."""
+
+
+_KEYS = tuple(CheckTable.__annotations__)
 
 
 def read_checklist(items: Sequence[object], folder: Path, default: Path, where: str) -> list[Check]:

@@ -16,10 +16,16 @@ from supervisor.providers._kinds import HTTP_KINDS
 
 
 class GatewayTable(TokenSettings, frozen=True, kw_only=True):
+    """The settings of `supervisor serve`."""
+
     host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs a token."""
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
+    """The port to listen on. 0 picks a free one."""
     aliases: dict[str, str] = {}
+    """Replaces a request's model name with the name of a provider, or of another model."""
     allowed_hosts: tuple[str, ...] = ()
+    """The `Host` names to accept besides loopback's. With a token and no list, any is accepted."""
     run_headers: tuple[str, ...] = (
         "X-Supervisor-Run",
         "X-Claude-Code-Session-Id",
@@ -30,14 +36,24 @@ class GatewayTable(TokenSettings, frozen=True, kw_only=True):
         "x-session-affinity",
         "x-opencode-session",
     )
+    """The first of these headers that a request has names its run."""
     agent_headers: tuple[str, ...] = ("X-Supervisor-Agent", "X-Claude-Code-Agent-Id", "x-openai-subagent")
+    """Headers that name a child agent. The value is added to the run's name."""
     max_connections: Annotated[int, Meta(ge=1)] = 8192
+    """The most open connections. Past it, requests get 503."""
     keep_alive_seconds: Annotated[float, Meta(gt=0, le=3600)] = 5.0
+    """The longest silence in a stream that an upstream has accepted, before a keep-alive is sent."""
     default: str | None = None
+    """The provider for a request whose model names none. The default is the first that is no one's fallback.
+    """
     upstream: str | None = None
+    """A base URL to use as the default provider. Each client is passed through in its own API."""
     upstream_kind: Literal[*API_KINDS] | None = None  # type: ignore[valid-type]
+    """The API to translate every request to, if the upstream speaks only one."""
     fallbacks: tuple[str, ...] = ()
+    """The names of the providers that take over from the upstream, in order."""
     pass_unrecorded: bool = False
+    """Whether to go on answering requests while the journal cannot be written."""
 
 
 class GatewayConfig(GatewayTable, frozen=True, kw_only=True):

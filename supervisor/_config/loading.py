@@ -55,20 +55,39 @@ class Submission(Struct, frozen=True):
 
 
 class _File(Struct):
+    """These keys go at the top of the file, above the first table."""
+
     providers: Table = {}
+    """The models to use: one `[providers.NAME]` table for each."""
     agents: Table = {}
+    """The agents to run: one `[agents.NAME]` table for each."""
     tools: Table = {}
+    """Changes to the settings of tools: one `[tools.NAME]` table for each."""
     mcp: Table = {}
+    """MCP servers: one `[mcp.NAME]` table for each."""
     policy: Table = {}
+    """What counts as a loop, and what is done about one."""
     gateway: Table = {}
-    webhooks: Any = []
+    """The settings of `supervisor serve`."""
+    webhooks: Annotated[Any, Meta(title="array of tables")] = []
+    """Where to send interventions and other events: one `[[webhooks]]` table for each address."""
     otel: Table | None = None
+    """Turns on OpenTelemetry tracing."""
     temporal: Table | None = None
+    """The Temporal server of a fleet."""
     stop: Table | None = None
+    """The limits of each run whose agent has none of its own."""
     journal: str | bool = True
-    retain: Any = None
+    """The SQLite file where runs are stored, in a writable folder, or a `postgresql://` URL. `true` means
+    `runs.db`. `false` keeps no journal, so nothing can be resumed.
+    """
+    retain: Annotated[Any, Meta(title="string")] = None
+    """An age, such as `"30d"`, after which runs that have ended are deleted. Without it, all are kept."""
     transcripts: bool = True
+    """With `false`, the journal stores no text of users, models or tools. The config can then have no agents.
+    """
     shutdown_seconds: Annotated[float, Meta(ge=0, le=86400)] = 10.0
+    """How long tool calls, agents and requests have to finish after SIGTERM."""
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:

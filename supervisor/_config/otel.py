@@ -17,9 +17,18 @@ _ROUTE = "/v1/traces"
 
 
 class OtelConfig(Struct, frozen=True):
+    """Sends spans to an OpenTelemetry collector over HTTP. It needs the `otel` extra."""
+
     endpoint: str | None = None
+    """The collector's address, to which `/v1/traces` is added if it is missing. The default is
+    `OTEL_EXPORTER_OTLP_ENDPOINT`, or else `http://localhost:4318`.
+    """
     service_name: str | None = None
+    """The service's name in traces. The default is `OTEL_SERVICE_NAME`, or else `loop-supervisor`."""
     content: bool = False
+    """Adds replies, notes and error texts to spans, up to 16,000 characters each. Prompts, tool arguments and
+    tool results are never sent.
+    """
 
 
 def read_otel(table: Table | None) -> OtelConfig | None:

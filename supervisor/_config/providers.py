@@ -4,7 +4,7 @@ import graphlib
 import inspect
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NotRequired, TypedDict
 
 from msgspec import Struct
 
@@ -13,6 +13,20 @@ from supervisor._config.tables import Table, check_defined, check_keys, key, rea
 from supervisor.errors import ConfigError
 from supervisor.providers import Provider
 from supervisor.providers._kinds import KINDS
+
+KEY_FILE = "api_key_file"
+"""A file that holds the API key, in place of `api_key_env`. A reload reads it again."""
+
+
+class ProviderTable(TypedDict):
+    """A model, and how to reach it. The key itself may not be in the config, so `api_key` is refused."""
+
+    kind: Literal[*KINDS]  # type: ignore[valid-type]
+    """The API that the model is behind, or `local` to run it in this process. `openai` is Chat Completions,
+    which most servers speak.
+    """
+    fallbacks: NotRequired[list[str]]
+    """The names of the providers that take over, in order. They may not form a circle."""
 
 
 class ProviderEntry(Struct, frozen=True):
@@ -61,15 +75,15 @@ def _build(table: Table, fallbacks: tuple[str, ...], folder: Path, where: str) -
     constructor = KINDS[kind]
 
     parameters = inspect.signature(constructor).parameters
-    check_keys(table, ["kind", "fallbacks", *setting_names(constructor)], where)
+    check_keys(table, [*ProviderTable.__annotations__, *setting_names(constructor)], where)
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in table:
             raise ConfigError(f'{where}.{name}: missing; add {name} = "..."')
     arguments = {name: value for name, value in table.items() if name in parameters}
-    if "api_key_file" in table:
+    if KEY_FILE in table:
         if "api_key_env" in table:
             raise ConfigError(f"{where}.api_key_file: api_key_env is given too; keep one of them")
-        file = read_value(table["api_key_file"], str, f"{where}.api_key_file")
+        file = read_value(table[KEY_FILE], str, f"{where}.api_key_file")
         arguments["api_key"] = read_secret_file(file, folder, f"{where}.api_key_file")
     with under(where):
         if kind == "local" and isinstance(arguments.get("model"), str):
@@ -79,9 +93,7 @@ def _build(table: Table, fallbacks: tuple[str, ...], folder: Path, where: str) -
 
 def setting_names(constructor: type[Provider]) -> list[str]:
     """A table has its provider's arguments, but never the key itself."""
-    return [
-        "api_key_file" if name == "api_key" else name for name in inspect.signature(constructor).parameters
-    ]
+    return [KEY_FILE if name == "api_key" else name for name in inspect.signature(constructor).parameters]
 
 
 def _model_or_folder(model: str, folder: Path) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
+from typing import TypedDict
 
 from supervisor._config.imports import import_callable
 from supervisor._config.providers import ProviderEntry
@@ -17,7 +18,36 @@ _COMBINATORS: dict[str, Callable[[Condition, Condition], Condition]] = {
     "all": operator.and_,
     "any": operator.or_,
 }
-_KEYS = (*_LIMITS, "text", "pattern", "when", "soft", *_COMBINATORS)
+
+
+class StopTable(TypedDict, total=False):
+    """A run stops when any key of this table is met. Counts start at the last message from a person."""
+
+    turns: float
+    """The most turns. The default is 2,000, and `inf` lifts it."""
+    tokens: float
+    """The most input and output tokens. The default is 500 million, and `inf` lifts it."""
+    cost: float
+    """The most money. The agent's provider and all its fallbacks must have a `price`."""
+    seconds: float
+    """The most time at work, without pauses and waits. The default is 7 days, and `inf` lifts it."""
+    text: str
+    """Is met by a reply that contains this text."""
+    pattern: str
+    """Is met by a reply that matches this regular expression."""
+    when: str
+    """A function of `Spent`, as `"module:function"`. It is met when the function returns true."""
+    soft: Table
+    """Limits on `turns`, `tokens`, `cost` or `seconds` that move with `loopy_value`, from double for good
+    work to half for a stuck run.
+    """
+    all: Table | list[Table]
+    """A table like this one, which is met when all its keys are. An array holds several such groups."""
+    any: Table | list[Table]
+    """A table like this one, which is met when any of its keys is. An array holds several such groups."""
+
+
+_KEYS = tuple(StopTable.__annotations__)
 
 
 def read_stop(table: Table | None, folder: Path, where: str) -> Condition | None:

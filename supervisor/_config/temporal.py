@@ -16,17 +16,32 @@ _MAX_PEM_BYTES = 2**22
 
 
 class TemporalConfig(Struct, frozen=True):
+    """The Temporal server that hands a fleet's runs to its workers. It needs the `temporal` extra."""
+
     address: _Name = "127.0.0.1:7233"
+    """Temporal's host and port."""
     namespace: _Name = "default"
+    """The Temporal namespace."""
     task_queue: _Name = "loop-supervisor"
+    """The queue of runs. All workers of one queue must have the same agents."""
     api_key_env: str | None = None
+    """The environment variable that holds Temporal's API key."""
     tls: bool | None = None
+    """Whether to use TLS. It is on by default with a key or any `tls_` setting. `false` sends a key in the
+    clear.
+    """
     tls_ca_file: str | None = None
+    """A private certificate authority's certificate, in PEM. The default is the system's authorities."""
     tls_cert_file: str | None = None
+    """The client's certificate, in PEM, for mutual TLS."""
     tls_key_file: str | None = None
+    """The unencrypted key of that certificate, in PEM."""
     tls_server_name: _Name | None = None
+    """The name that the server's certificate must have. The default is the host in `address`."""
     takeover_seconds: Annotated[float, Meta(ge=1, le=86400)] = 30.0
+    """How long a worker may be silent before its runs move. A run keeps the value it was submitted with."""
     max_runs: Annotated[int, Meta(ge=1, le=10**6)] = 1000
+    """The most runs that one worker takes, counting those that wait or are paused, but not children."""
 
     @property
     def tls_settings(self) -> list[str]:

@@ -23,21 +23,33 @@ _USER_NAME = re.compile(r"[A-Za-z0-9][\w.@+-]{0,63}", re.ASCII)
 
 
 class KeyTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One user's key to the gateway. It is good for models only. `NAME` is the user's name."""
+
     token_env: str | None = None
+    """The environment variable that holds the key."""
     token_file: str | None = None
+    """The file that holds the key, in place of `token_env`."""
     spend_cap: Annotated[float, Meta(ge=0)] | None = None
+    """The most that the user may cost in any 24 hours, on all providers together."""
     requests_per_minute: Annotated[int, Meta(ge=1)] | None = None
+    """The most requests that the user may make in any 60 seconds."""
     mode: Mode | None = None
+    """Whether the user's loops are only reported or are stopped, whatever the policy or the request says."""
 
 
 class TokenSettings(Struct, frozen=True, kw_only=True):
     """The part of the `[gateway]` table that says who may use the server."""
 
     token_env: str | None = None
+    """The environment variable that holds the operator's token. The default is `SUPERVISOR_TOKEN`."""
     token_file: str | None = None
+    """The file that holds the operator's token, in place of `token_env`."""
     read_token_env: str | None = None
+    """The environment variable that holds the read-only token. The default is `SUPERVISOR_READ_TOKEN`."""
     read_token_file: str | None = None
+    """The file that holds the read-only token, in place of `read_token_env`."""
     keys: dict[str, KeyTable] = {}
+    """A key for each user, in a `[gateway.keys.NAME]` table."""
 
 
 class Holder(Struct, frozen=True):

@@ -15,6 +15,11 @@ from supervisor.tools._tool import as_tool
 from supervisor.tools._toolbox import with_checked_settings
 
 TOOL_KEYS = ("poll", "idempotent", "timeout_seconds", "max_result_chars", *APPROVAL_KEYS)
+"""Changes one tool's settings, for every agent that lists it. `NAME` is the name that the model sees.
+
+A key that is left out keeps the value that the tool was given in Python. For an MCP server's tool, only
+`approval` and `approval_seconds` apply.
+"""
 
 
 def import_tool(reference: str, folder: Path, where: str) -> Tool[..., Any]:

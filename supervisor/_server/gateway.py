@@ -200,7 +200,12 @@ class Gateway:
         return await self._operations.handle(request, holder)
 
     async def _health(self) -> web.Response:
-        """It needs no token, so it does not say what is wrong with the journal. The log does."""
+        """Says whether the server is healthy, for a load balancer or a container's health check.
+
+        The `status` is `ok`. While the journal cannot be written, it is `journal_failed` with a 503, or
+        `unrecorded` if the config has `pass_unrecorded`.
+        """
+        # It needs no token, so it does not say what is wrong with the journal. The log does.
         if await self._journal.is_writable():
             return _json({"status": "ok"})
         if self._config.pass_unrecorded:

@@ -10,18 +10,32 @@ from supervisor.events import ApprovalRequested, Event, RunFinished
 
 
 class WebhookTable(Struct, frozen=True, kw_only=True):
-    """The keys of a `[[webhooks]]` table. A filter that is None lets everything through."""
+    """An address to send events to.
+
+    With none of `events`, `actions` and `statuses`, it gets every intervention, each request for approval,
+    and each run that halts, fails or pauses.
+    """
 
     url: str | None = None
+    """The address. Give this or `url_env`."""
     url_env: str | None = None
+    """The environment variable that holds the address."""
     secret_env: str | None = None
+    """The environment variable that holds the signing secret. Without it, messages are not signed."""
     format: Literal["json", "slack"] = "json"
+    """The form of the messages. `slack` is for an incoming webhook of Slack's."""
     events: frozenset[str] | None = None
+    """The types of event to send. An intervention is sent whole if any of its events is listed."""
     actions: frozenset[str] | None = None
+    """Send only these interventions: `steer`, `block`, `abort`, `escalate` or `halt`."""
     statuses: frozenset[str] | None = None
+    """Send only these ends of a run: `completed`, `halted`, `failed` or `cancelled`."""
     agents: frozenset[str] | None = None
+    """Send only these agents' events. A request for approval is the launched agent's and its caller's."""
     dashboard_url: str | None = None
+    """The dashboard's address, so that messages can link to their run."""
     timeout_seconds: Annotated[float, Meta(gt=0, le=300)] = 10.0
+    """How long each try may take."""
 
 
 class Webhook(WebhookTable, frozen=True, kw_only=True):

@@ -142,12 +142,15 @@ class Api(ABC):
     other_roots: ClassVar[tuple[str, ...]] = ()
     """Where its servers have other APIs, beside `root`."""
     route: ClassVar[str]
-    """The path, after `root`, that gives a reply."""
+    """Gives a model's reply, which is supervised."""
     counting_route: ClassVar[str | None] = None
+    """Counts the tokens of a request."""
     compacting_route: ClassVar[str | None] = None
+    """Compacts a conversation's history."""
     listing_route: ClassVar[str | None] = None
+    """Lists the models."""
     describing_route: ClassVar[str | None] = None
-    """Tells about the model that its body names."""
+    """Describes the model that the request's body names."""
 
     key_header: ClassVar[str] = "authorization"
     key_parameter: ClassVar[str | None] = None

@@ -105,3 +105,4 @@ class Done(Struct, frozen=True):
 
 
 Chunk = Delta | Done
+"""What a provider's stream yields."""

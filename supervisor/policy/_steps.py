@@ -11,41 +11,48 @@ _Repeats = Annotated[int, Meta(ge=2, le=10_000)]
 
 
 class TurnPolicy(Section, frozen=True, kw_only=True):
-    """Thresholds of the turn monitor."""
+    """Thresholds of the turn monitor, which compares finished replies."""
 
     window: Count = 8
-    """How many replies without a tool call are kept."""
+    """How many replies without a tool call are kept for comparison."""
     similarity: Share = 0.7
-    """The Jaccard similarity at which a short reply is a duplicate."""
+    """The Jaccard similarity of words at which a short reply is a duplicate."""
     short_chars: Count = 500
     """The longest reply that counts as short."""
     narrations: Annotated[int, Meta(ge=2)] = 5
-    """Which turn in a row with the same narration, and nothing new from its calls, is a strike."""
+    """How many turns in a row with the same words, and nothing new from their calls, make a strike."""
     bulky_chars: Count = 20_000
-    """The size from which a result that says little earns a hint."""
+    """The size from which a tool's result that says little earns a hint."""
     clip_bulky: bool = False
-    """Keep only the head and tail of such a result in the history."""
+    """Keep only the first and last 2,000 characters of such a result in the history."""
 
 
 class ToolPolicy(Section, frozen=True, kw_only=True):
-    """One tool's own thresholds. Each replaces the `signature` setting of its name, or `progress.budget`."""
+    """One tool's own thresholds."""
 
     repeats: _Repeats | None = None
+    """Replaces `signature.repeats` for this tool."""
     patience: _Positive | None = None
+    """Replaces `signature.patience` for this tool."""
     poll_seconds: Seconds | None = None
+    """Replaces `signature.poll_seconds` for this tool."""
     wait_seconds: _Positive | None = None
+    """Replaces `signature.wait_seconds` for this tool."""
     budget: Count | None = None
+    """Replaces `progress.budget` for this tool."""
 
 
 class SignaturePolicy(Section, frozen=True, kw_only=True):
-    """Thresholds of the signature monitor."""
+    """Thresholds of the signature monitor, which watches tool calls and their results."""
 
     window: Annotated[int, Meta(ge=10)] = 32
-    """How many steps are kept."""
+    """How many recent steps are kept in detail. More are kept if `repeats` needs them."""
     repeats: _Repeats = 3
-    """Which identical call in a row is blocked, when those before it had equal results."""
+    """Which identical call in a row is blocked, if the earlier ones had equal results: 3 is the third."""
     patience: _Positive = 2.5
-    """The score at which more of the same is blocked, and the repeated steps that block an exact cycle."""
+    """How much repetition is allowed. Steps that repeat earlier ones add to a score, 1 for each step of an
+    exact cycle, and at this score more of the same is blocked.
+    """
     poll_tools: tuple[str, ...] = ()
     """Names of tools that wait on something, and so are bounded by time and not by a count."""
     poll_seconds: Seconds = 3600.0
@@ -53,11 +60,11 @@ class SignaturePolicy(Section, frozen=True, kw_only=True):
     wait_seconds: _Positive = 60.0
     """How far apart two equal results of any other tool must be to count as a poll."""
     tools: dict[str, ToolPolicy] = {}
-    """Thresholds by the name of a tool. A batch gets the most lenient of its tools'."""
+    """Thresholds for single tools, by name. Parallel calls get the most lenient of their tools'."""
 
 
 class ProgressPolicy(Section, frozen=True, kw_only=True):
-    """Thresholds of the progress monitor."""
+    """Thresholds of the progress monitor, which watches for turns that bring nothing new."""
 
     hint_at: Share = 0.7
     """The `loopy_value` at which the model gets a hint."""

@@ -13,14 +13,19 @@ from supervisor.providers._price import Price, as_price, is_amount
 
 
 class Provider(ABC):
-    """Subclass this and write `stream` to add a provider of your own.
+    """A source of replies. To add one of your own, subclass this and write `stream`.
 
-    `options` go into every request. `retry_options` are laid over them after an abort, because a note
-    alone seldom breaks a loop. A request fails after `stall_seconds` without content, or ten times that
-    while keep-alives come. At most `max_concurrency` are in flight at once.
-
-    History is compacted as it nears `context_window` tokens. With a `price`, runs know their cost, and
-    once all of them together have spent `spend_cap` in 24 hours, the provider is passed over.
+    Args:
+        options: Fields for every request, such as `temperature`.
+        retry_options: Fields that override `options` after an abort, because a note alone seldom breaks a
+            loop. The built-in providers choose them to suit the server.
+        stall_seconds: How long a request may go without content before it fails. While keep-alives come, it
+            may take ten times as long.
+        max_concurrency: The most requests in flight at once.
+        context_window: The model's context window, in tokens. The history is compacted as it nears this.
+        price: What a million tokens cost, so that runs know their cost.
+        spend_cap: The most that all runs together may spend in 24 hours, after which the provider is passed
+            over. It needs a `price`.
     """
 
     _keys: tuple[str, ...] = ()

@@ -43,7 +43,17 @@ _HEADERS = {
 
 
 class HttpProvider(Provider):
-    """A model behind the wire API `_api`. Each request is one POST, and connections are reused."""
+    """A model behind the wire API `_api`. Each request is one POST, and connections are reused.
+
+    Args:
+        model: The model's name, as the server knows it.
+        base_url: The server's address. The default is the vendor's. A bare host gets the API's usual path,
+            such as `/v1`.
+        api_key: The API key.
+        api_key_env: The environment variable that holds the API key. At the vendor's own host, the default is
+            the vendor's variable, such as `OPENAI_API_KEY`.
+        headers: HTTP headers to send, which override the provider's own.
+    """
 
     _api: ClassVar[Api]
 

@@ -33,8 +33,11 @@ _DOMAINS: dict[str, Dialect] = {
 class OpenAI(HttpProvider):
     """A model behind the Chat Completions API, at OpenAI or at `base_url`.
 
-    OPENAI_API_KEY is read only for OpenAI's own host. `dialect` is guessed from the address or from a
-    refusal, and affects only how requests are written: replies are understood in every dialect.
+    OPENAI_API_KEY is read only for OpenAI's own host.
+
+    Args:
+        dialect: The kind of server to write requests for. By default it is guessed from the address or from a
+            refusal. Replies are understood in every dialect.
     """
 
     _api = APIS["openai"]
@@ -122,6 +125,9 @@ class Anthropic(HttpProvider):
     """A model behind the Messages API, at Anthropic or at `base_url`, which may or may not end in /v1.
 
     ANTHROPIC_API_KEY is read only for Anthropic's own host.
+
+    Args:
+        max_tokens: The longest reply, in tokens. The API requires a limit.
     """
 
     _api = APIS["anthropic"]

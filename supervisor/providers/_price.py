@@ -14,16 +14,16 @@ _CACHE_WRITE_PREMIUM = 1.25
 
 
 class Price(Struct, frozen=True):
-    """Money for a million tokens.
-
-    `cached` is for input that is read from a prompt cache, and defaults to `input`. `cache_write` is for
-    input that the provider reports as written to one, and defaults to 1.25 times `input`.
-    """
+    """What a million tokens cost, in a currency of your choice."""
 
     input: float
+    """The price of input that no cache touched."""
     output: float
+    """The price of output."""
     cached: float | None = None
+    """The price of input that is read from a prompt cache. The default is `input`."""
     cache_write: float | None = None
+    """The price of input that is written to a prompt cache. The default is 1.25 times `input`."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

@@ -47,6 +47,7 @@ class FleetRun(Generic[OutputT]):
 
     @property
     def id(self) -> str:
+        """The id of the run, as in its events and in the journal."""
         return self._id
 
     def subscribe(self, types: EventTypes = None, *, after: int = 0) -> Following:
@@ -65,10 +66,12 @@ class FleetRun(Generic[OutputT]):
             await anyio.sleep(seconds := min(seconds * 1.2, _LONGEST_POLL_SECONDS))
 
     async def send(self, message: Any, *, background: bool = False) -> None:
+        """Put a message in the run's mailbox, as `Run.send` does."""
         envelope = Envelope(message, "background" if background else "person")
         await self._give(Order("letter", letter=envelope.stored()))
 
     async def steer(self, message: Any) -> None:
+        """Put a person's message before the model, ahead of its next request."""
         await self._give(Order("letter", letter=Envelope(message, "person", steering=True).stored()))
 
     async def approvals(self) -> tuple[ApprovalRequested, ...]:
@@ -87,16 +90,19 @@ class FleetRun(Generic[OutputT]):
         await self._answer(Order("deny", reason, call_id=call_id))
 
     async def pause(self) -> None:
+        """Hold the run and its children before their next request or tool call."""
         await self._give(Order("pause"))
 
     async def unpause(self) -> None:
-        """This also continues a run that has failed or was cancelled."""
+        """Let a paused run continue, or reopen one that has failed or was cancelled."""
         await self._give(Order("continue"))
 
     async def escalate(self) -> None:
+        """Give the next attempt to the next fallback."""
         await self._give(Order("escalate"))
 
     async def cancel(self) -> None:
+        """Stop the run and its children now."""
         await self._give(Order("cancel"))
 
     async def _answer(self, answer: Order) -> None:

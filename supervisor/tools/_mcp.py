@@ -14,17 +14,31 @@ from supervisor.tools._tool import MAX_RESULT_CHARS, MIN_RESULT_CHARS, TIMEOUT_S
 class MCP:
     """The tools of one MCP server: a `command` that speaks on stdio, or a `url` for streamable HTTP.
 
-    The server starts with the first run that needs it, and is restarted or reconnected when it dies.
-    A command gets only a few basic variables, those named in `pass_env`, and `env`. A URL gets `headers`,
-    and the value of the variable `api_key_env` as a bearer token. `name` appears in errors.
+    The server starts with the first run that needs it, and is restarted or reconnected when it dies. `only`,
+    `idempotent`, `poll` and `approval` take the server's own names for its tools, without `prefix`.
 
-    `only`, `idempotent` and `poll` hold the server's own names for its tools. The model sees each name
-    after `prefix`. A call that the server's death interrupts is sent again only if it is `idempotent`.
-    `timeout_seconds` and `max_result_chars` limit each call, and `start_seconds` limits each start.
-
-    `approval` is True for all of the tools, a list of the server's own names, or a mapping from each name to
-    True or a function of the arguments. Such a call waits for a person for up to `approval_seconds`, and is
-    never sent twice.
+    Args:
+        command: The program and its arguments. No shell is used.
+        url: The server's address, in place of `command`.
+        name: What the server is called in errors and events. The default is the program or the host, or in a
+            config the table's name.
+        env: Environment variables to set for the command, which otherwise gets only a few basic ones.
+        pass_env: The names of your own environment variables to pass on to the command.
+        cwd: The folder in which the command runs. The default is the working directory, or in a config the
+            config's folder.
+        headers: HTTP headers to send to the `url`.
+        api_key_env: The environment variable that holds a bearer token for the `url`.
+        only: The tools to offer to the model. The default is all of them.
+        prefix: Text to put before each tool's name, for when names clash.
+        idempotent: The tools that are safe to run twice. Only their calls are sent again after the server
+            dies.
+        poll: The tools that wait on something, whose repeats are limited by time and not by a count.
+        timeout_seconds: How long one call may take, with any restart.
+        max_result_chars: The longest result. A longer one keeps its head and tail.
+        start_seconds: How long one start may take, and how long a call keeps trying to reach the server.
+        approval: The tools whose calls wait for a person: true for all, a list of names, or a mapping from
+            each name to true or a function of the arguments. Such a call is never sent twice.
+        approval_seconds: How long a call waits for a person before it is denied. The default is no limit.
     """
 
     def __init__(

@@ -25,15 +25,18 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 class Tool(Generic[P, R]):
     """A sync or async function with its settings. Calling a `Tool` just calls the function.
 
-    `name` and `description` default to the function's own. A `poll` waits on something, so its repeats
-    are bounded by time and not by a count. An `idempotent` tool is safe to run twice, so a call that a
-    crash interrupted is run again. A call fails after `timeout_seconds`, and its result is clipped to
-    `max_result_chars`.
+    A tool that wraps another keeps that one's `approval`, unless it is given its own.
 
-    With `approval`, each call waits for a person, or each for which that function of its arguments is true.
-    It is denied after `approval_seconds`. A tool that wraps another keeps that one's, unless given its own.
-
-    An `Agent` may take the function's place. Each call then launches it as a child of the calling run.
+    Args:
+        function: The function, or an `Agent`, which each call then launches as a child of the calling run.
+        name: What the model calls it. The default is the function's name.
+        description: What the model is told about it. The default is the function's docstring.
+        poll: Whether the tool waits on something, so that its repeats are limited by time and not by a count.
+        idempotent: Whether it is safe to run twice, so that a call that a crash interrupted is run again.
+        timeout_seconds: How long one call may take before it fails.
+        max_result_chars: The longest result, which is at least 100. A longer one keeps its head and tail.
+        approval: Whether each call waits for a person, or a function of the arguments that says so.
+        approval_seconds: How long a call waits for a person before it is denied. The default is no limit.
     """
 
     def __init__(

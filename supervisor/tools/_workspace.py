@@ -28,14 +28,20 @@ def workspace(
     approval: ApprovalChoice = False,
     approval_seconds: float | None = None,
 ) -> list[Tool[..., Any]]:
-    """`read_file`, `write_file`, `edit_file`, `search` and, unless `commands` is false, `run_command`.
+    """The built-in coding tools: `read_file`, `write_file`, `edit_file`, `search` and `run_command`.
 
-    The file tools stay inside `folder`. `run_command` is not a sandbox: it can do whatever this process
-    can. Each command has `timeout_seconds`, and inherits no variable that looks like a secret unless
-    `pass_env` names it.
+    `run_command` is not a sandbox: it can do whatever this process can.
 
-    `approval` is True for all of the tools, a list of their names, or a mapping from each name to True or a
-    function of the arguments. Such a call waits for a person for up to `approval_seconds`.
+    Args:
+        folder: The folder to work in. The file tools stay inside it.
+        commands: Whether to include `run_command`.
+        timeout_seconds: How long one command may take. The model may ask for less.
+        pass_env: The names of environment variables that commands inherit although they look like secrets.
+        max_output_chars: The longest page of a file, search result or output of a command.
+        max_file_bytes: The largest file that is read, searched or written.
+        approval: The tools whose calls wait for a person: true for all, a list of names, or a mapping from
+            each name to true or a function of the arguments.
+        approval_seconds: How long a call waits for a person before it is denied. The default is no limit.
     """
     if os.name != "posix":
         raise ConfigError("workspace: it needs a POSIX system; use Linux, macOS or WSL")

@@ -29,7 +29,10 @@ _BODY_BYTES = 2**22
 
 
 class Route(NamedTuple):
-    """`handle` takes the request, and then each of the pattern's groups."""
+    """`handle` takes the request, and then each of the pattern's groups.
+
+    Its docstring is the route's entry in the manual, and the `Args` there are the query's parameters.
+    """
 
     method: str
     pattern: str

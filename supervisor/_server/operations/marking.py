@@ -26,10 +26,15 @@ class Marking:
         self.routes = [
             Route("POST", f"{INTERVENTION}/mark", self._mark),
             Route("GET", f"{INTERVENTION}/setting", self._setting),
-            Route("GET", "/api/marks", lambda request: streams.marked(request, journal)),
+            Route("GET", "/api/marks", self._export),
         ]
 
     async def _mark(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        """Marks an intervention as right or wrong.
+
+        The body is `{"verdict": "right"}` or `{"verdict": "wrong"}`, and a verdict of `null` deletes the
+        mark. If no recording can be kept for the mark, the answer's `missing` says why.
+        """
         check_query(request)
         verdict = (await asking.body(request, _Mark)).verdict
         journal, number = self._journal, int(which)
@@ -51,7 +56,20 @@ class Marking:
 
         return answer(marked | ({"missing": recorded} if await journal.call(mark) else {}))
 
+    async def _export(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Exports the marked interventions as JSON Lines, for `supervisor calibrate`.
+
+        The header `X-Supervisor-Left-Out` counts the marks that it leaves out, and
+        `X-Supervisor-Left-Out-Why` is a JSON object with the count for each reason.
+        """
+        return await streams.marked(request, self._journal)
+
     async def _setting(self, request: web.BaseRequest, run: str, which: str) -> web.Response:
+        """Finds the smallest change to the policy that would have let this stop pass.
+
+        It gives the change as `toml` and as `changes`, with `why`, and its `effect` on the stored runs. This
+        can take 15 seconds of CPU time, and gives 504 after two minutes.
+        """
         check_query(request)
         await asking.intervention(self._journal, run, which)
         async with self._replaying:  # However many ask, replays take one core.

@@ -48,6 +48,11 @@ class Ordering:
         ]
 
     async def _launch(self, request: web.BaseRequest) -> web.Response:
+        """Launches one of the config's agents, and answers 201 with the run.
+
+        The body is `{"agent": NAME}`, with an optional `task`. An agent that has no task in the config needs
+        one.
+        """
         check_query(request)
         asked = await asking.body(request, _Launch)
         if asked.task is not None and not asked.task.strip():
@@ -60,6 +65,18 @@ class Ordering:
         return answer(runs.run_fields(await asking.stored(self._journal, run)), 201)
 
     async def _order(self, request: web.BaseRequest, run: str, action: OrderAction) -> web.Response:
+        """Gives an order to a run or to a gateway's conversation, and answers with the run once that is
+        stored.
+
+        - `message` puts the text of `{"text": TEXT}` before the model, and reopens a run that has stopped.
+          With `"reopen": false`, a cancelled run refuses it with 409.
+        - `pause` holds the run and its children before their next request or tool call.
+        - `continue` lets a paused run go on, or reopens one that failed or was cancelled.
+        - `escalate` gives the next attempt to the next fallback.
+        - `cancel` stops the run and its children now.
+
+        On a fleet, 202 means that the order is kept for the run's next worker.
+        """
         check_query(request)
         asked = await asking.body(request, _Message if action == "message" else _Nothing)
         text = asked.text if isinstance(asked, _Message) else ""
@@ -69,6 +86,13 @@ class Ordering:
         return await self._carry_out(run, Order(action, text), may_reopen=may_reopen)
 
     async def _answer(self, request: web.BaseRequest, run: str, action: Answer) -> web.Response:
+        """Answers a request for approval, and gives the run once the answer is stored, or 202 as an order
+        does.
+
+        The body is `{"call_id": ID}`, with an optional `reason` of up to 10,000 characters. The model reads
+        the reason for a denial. The path may name the launched run or the child that made the call. The same
+        answer again changes nothing. Any other late answer, or an unknown `call_id`, gets 409.
+        """
         check_query(request)
         asked = await asking.body(request, _Answer)
         if not asked.call_id:
@@ -93,7 +117,8 @@ class Ordering:
         return await self._controls.give(stored, order)
 
     async def _agents(self, request: web.BaseRequest) -> web.Response:
-        """Specialists come last, so that the dashboard offers an agent with a task first."""
+        """Lists the config's `agents`, each with its `name`, `provider` and `task`."""
+        # Specialists come last, so that the dashboard offers an agent with a task first.
         entries = sorted(self._controls.agents.items(), key=lambda named: not named[1].is_launched)
         agents = [{"name": name, "provider": one.agent.provider, "task": one.task} for name, one in entries]
         return answer({"agents": agents})

@@ -89,21 +89,37 @@ class Operations:
         return response
 
     async def dashboard(self, request: web.BaseRequest) -> web.Response:
+        """Gives the dashboard's page. The page holds no data, and reads all that it shows from the routes
+        below.
+        """
         policy = f"{page.content_policy()}; connect-src 'self'; frame-ancestors 'none'"
         headers = asking.PRIVATE | {"content-security-policy": policy, "referrer-policy": "no-referrer"}
         return web.Response(text=page.dashboard(), content_type="text/html", headers=headers)
 
     async def _access(self, request: web.BaseRequest) -> web.Response:
+        """Gives the `role` of the request's token: `operator`, or `reader` for the read-only token."""
         asking.check_query(request)
         return answer({"role": self._identify(request).role})
 
     async def _scrape(self, request: web.BaseRequest) -> web.Response:
+        """Gives the Prometheus metrics."""
         if self._metrics is None:
             raise ApiError(404, "unknown_route", "this server has no metrics")
         body, kind = self._metrics(request.headers.get("accept", ""))
         return web.Response(body=body, headers={"content-type": kind})
 
     async def _events(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Streams the events of every process that writes to the journal, as server-sent events.
+
+        In each, `data` is the event and `id` is its place in the journal.
+
+        Args:
+            type: Only events of these types, separated by commas.
+            run: Only this run's events.
+            agent: Only this agent's events.
+            after: Start after the event with this id, where 0 is the beginning. The header `Last-Event-ID`
+                overrides it. With neither, the stream starts from now.
+        """
         self._subscribers.add(scope := anyio.CancelScope())
         try:
             return await streams.events(request, self._journal, scope)
@@ -111,4 +127,5 @@ class Operations:
             self._subscribers.discard(scope)
 
     async def _schema(self, request: web.BaseRequest) -> web.Response:
+        """Gives the JSON Schema of the events."""
         return answer(following.schema())

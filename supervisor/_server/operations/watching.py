@@ -23,6 +23,18 @@ class Watching:
         ]
 
     async def _providers(self, request: web.BaseRequest) -> web.Response:
+        """Lists the `providers`, and how each is doing.
+
+        - `state` is its health, and `cause` is the kind of fault behind that. `faults` counts its faults in a
+          row, and it has its `last_answer` and `last_fault`.
+        - For a provider that is out, `requests` says what its requests do: `fall_back` to the provider in
+          `takes_over`, `wait` or `fail`.
+        - `breaker` is the state of its circuit breaker in this server. `failing_models` has the breaker of
+          each other model whose last request failed, or of each model in use if the provider cannot be
+          reached.
+        - An upstream is listed once, as its endpoint that was used last. `failing_endpoints` has the others
+          whose last request failed.
+        """
         local = providers.local_status(self._runtime.registry)
 
         def described(store: Store) -> object:
@@ -31,6 +43,13 @@ class Watching:
         return await asking.read(self._journal, described)
 
     async def _reply(self, request: web.BaseRequest, run: str) -> web.Response:
+        """Gives the run's `status`, and the `reply` that is being written, or null.
+
+        The reply has its `provider`, the `seconds` since it was asked for, and its length in `chars`.
+        `quiet_seconds` is the time since its last piece, and `silent_seconds` the time since any bytes came.
+        The end of its `channel` is in `text`, followed by what is `held` back. If the run is `elsewhere`, in
+        another process, all this is `age` seconds old.
+        """
         check_query(request)
         stored = await asking.stored(self._journal, run)
         draft, age, elsewhere = None, 0.0, False
@@ -42,6 +61,11 @@ class Watching:
         return asking.answer({"status": stored.status, "reply": draft, "age": age, "elsewhere": elsewhere})
 
     async def _calls(self, request: web.BaseRequest, run: str) -> web.Response:
+        """Lists the `calls` that the run made more than once, by their `signature`.
+
+        Each has the `positions` of the replies that made it, and how many times it `ran`, was `blocked` by a
+        monitor, or was `denied` approval.
+        """
         check_query(request)
         await asking.stored(self._journal, run)
         return await asking.read(self._journal, lambda store: {"calls": repeated_calls(store, run)})

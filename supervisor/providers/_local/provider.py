@@ -33,8 +33,12 @@ class Local(Provider):
     It runs on PyTorch where that is installed (the `local` extra). Otherwise it runs on ONNX Runtime (the
     `local-light` extra), which takes only small models of the Llama architecture, on a CPU in float32.
 
-    The weights load on first use and stay loaded. `device` defaults to CUDA where there is one, and
-    `dtype` to float32 on a CPU and to the model's own elsewhere.
+    The weights load on first use and stay loaded.
+
+    Args:
+        model: The model's Hugging Face name, or its folder.
+        device: The PyTorch device. The default is CUDA where there is one, and otherwise the CPU.
+        dtype: The type of the weights. The default is `float32` on a CPU, and the model's own elsewhere.
     """
 
     def __init__(
