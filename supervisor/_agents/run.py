@@ -31,7 +31,7 @@ class Run(Handle, Generic[OutputT]):
 
     @property
     def agent(self) -> str:
-        """The agent that this is a run of."""
+        """The name of its agent."""
         return self._state.agent.name
 
     @property

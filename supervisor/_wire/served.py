@@ -139,6 +139,7 @@ class Api(ABC):
     vendor: ClassVar[Vendor]
 
     root: ClassVar[str] = "/v1"
+    """Each of the routes below is a path after this. Their docstrings describe them in the manual."""
     other_roots: ClassVar[tuple[str, ...]] = ()
     """Where its servers have other APIs, beside `root`."""
     route: ClassVar[str]
