@@ -1,6 +1,9 @@
 """From the JSON that a coding CLI sends its hook, to an `Event`.
 
 Codex CLI, Qwen Code and our plugin for opencode use Claude Code's names. Gemini CLI has its own.
+
+Codex CLI runs no hook after a failed patch or MCP call, so such a call is taken for a failure once it is sent
+again unchanged. Gemini CLI does not say when it has compacted.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""A conversation from a coding CLI's log, with its calls and results as our hook would have seen them."""
+"""A conversation from a coding CLI's log, with its calls and results as our hook would have seen them.
+
+A call that our hook denied is not progress. Each CLI's reader marks the CLI's own prompts, such as reminders
+and compaction summaries, as not a person's, and takes a rewind for a compaction. It makes one turn of a reply
+that is spread over several lines, timed at its end, and counts its usage once.
+"""
 
 import re
 

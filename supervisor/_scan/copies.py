@@ -1,4 +1,8 @@
-"""History that is in more than one log, as after a fork or a resume."""
+"""History that is in more than one log, as after a fork or a resume.
+
+It is counted in the first log that is read, and the monitors still see it in the others. A log with nothing
+new is left out.
+"""
 
 from supervisor._scan.chat import Chat
 

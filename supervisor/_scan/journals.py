@@ -1,4 +1,8 @@
-"""From a journal to recordings."""
+"""From a journal to recordings.
+
+The supervisor's notes are taken out. A blocked call's result is not progress, and the message that rejects a
+claim of completion is not a person's. What a branch shares with the run's longest line is counted there.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

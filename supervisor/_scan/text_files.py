@@ -1,4 +1,7 @@
-"""From a path to text, whatever the compression and the encoding."""
+"""From a path to text, whatever the compression and the encoding.
+
+The content decides both, so plain text that begins with the letters `BZh` is taken for bzip2.
+"""
 
 import io
 import json

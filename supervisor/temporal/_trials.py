@@ -1,4 +1,8 @@
-"""Which runs a worker hosts together, so that a crash tells suspects apart. `_crashes.py` has the idea."""
+"""Which runs a worker hosts together, so that a crash tells suspects apart. `_crashes.py` has the idea.
+
+A worker tries a quarter of its suspects at a time, while the rest wait. A run and its children count as one.
+Before a suspect is tried alone, the worker hands its other runs on, as it does for SIGTERM.
+"""
 
 import math
 from collections.abc import Callable, Iterator

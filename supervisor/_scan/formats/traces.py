@@ -5,6 +5,9 @@ message n times. Calls are therefore strung into threads. A call continues a thr
 the history of that thread's last call, or, where a harness trims its history, if its last reply is that
 call's. Only what follows is new. Each call adds one reply, and the copies of replies in later histories are
 left out.
+
+Replies that are only in a first call's history are copied history, and are not counted. A user message
+between two calls of one trace is the harness's. Between two traces, it is a person's.
 """
 
 from collections import Counter, defaultdict
