@@ -60,6 +60,37 @@ def supervisor(
     """Detects stuck LLM agents, and steers, retries or escalates them."""
 
 
+@app.command(
+    epilog="It reads OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY, OPENAI_BASE_URL, OLLAMA_HOST and the "
+    "like, and looks for an installed ollama. It asks only those servers for their models, and writes no "
+    "key. With none, the config has a small model that runs in this process."
+)
+def init(
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="The config to write. It must not exist yet.")
+    ] = "agents.toml",
+) -> None:
+    """Write a first config, for the keys and servers that your environment names."""
+    from supervisor._cli.init.command import init_config
+
+    init_config(file)
+
+
+@app.command(
+    epilog="Each provider gets one short request, which may cost a few tokens. Your modules are imported and "
+    "MCP servers are started, but no tool is called, and the journal is not created or changed. Exits 0 if "
+    "all is well, 1 if a check failed, and 2 if the file cannot be read."
+)
+def check(
+    config: ConfigArgument,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit for each check.")] = 60,
+) -> int:
+    """Try a config's providers, tools and journal, and say what to fix."""
+    from supervisor._cli.check.command import check_config
+
+    return check_config(config, timeout)
+
+
 @app.command()
 def run(config: ConfigArgument, json: EventsOption = False) -> int:
     """Run a config's agents. Exits 0 if all completed, 1 if some did not, and 2 on bad input."""

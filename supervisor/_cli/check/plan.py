@@ -1,0 +1,65 @@
+"""From a config file to its checks."""
+
+import os
+import re
+from functools import partial
+
+from supervisor._cli.check.agents import plan_agents
+from supervisor._cli.check.checks import Check, Plan, passed
+from supervisor._cli.check.gateway import plan_gateway
+from supervisor._cli.check.journal import plan_journal
+from supervisor._cli.check.providers import plan_providers
+from supervisor._cli.check.services import plan_otel, plan_temporal, plan_webhooks
+from supervisor._config.journal import read_retain
+from supervisor._config.loading import _read_file, load_config, load_gateway, naming
+from supervisor._config.stop import read_stop
+from supervisor._config.tables import read_struct
+from supervisor._secrets import looks_like_a_key
+from supervisor.errors import ConfigError
+from supervisor.policy import Policy
+
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+
+
+def make_plan(path: str, seconds: float) -> Plan:
+    """Load each part of a config, which imports the code that it names, and try nothing yet.
+
+    Raises `ConfigError` only if the file cannot be divided into its tables.
+    """
+    with naming(path):
+        file, folder = _read_file(path)
+    plan = Plan(folder=folder, seconds=seconds)
+    # The error of a user's module may quote a secret that the config does not name.
+    secrets = (value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
+    plan.secrets.add(filter(looks_like_a_key, secrets))
+    serves = bool(file.gateway or (file.providers and not file.agents))
+
+    policy = plan.load("policy", partial(read_struct, file.policy, Policy, "policy"))
+    plan.load("stop", partial(read_stop, file.stop, folder, "stop"))
+    plan.load("retain", partial(read_retain, file.retain))
+    providers = plan_providers(plan, file.providers, file.agents)
+    plan_agents(plan, file, is_policy_valid=policy is not None, serves=serves)
+    plan_journal(plan, file.journal)
+    if serves:
+        plan_gateway(plan, file.gateway, providers)
+    plan_temporal(plan, file.temporal, file.journal)
+    plan_webhooks(plan, file.webhooks)
+    plan_otel(plan, file.otel)
+    if (file.policy or file.tools or file.webhooks) and not (file.agents or serves):
+        uses = "with no provider or agent, this file is for scan, hook install and serve --upstream"
+        if policy is not None:
+            plan.add(Check("policy", passed(f"it is valid; {uses}")))
+    elif not plan.failures:
+        plan.load("config", partial(_load_whole, path, serves=serves))
+    return plan
+
+
+def _load_whole(path: str, *, serves: bool) -> None:
+    """Find the faults that lie between tables, such as a limit on cost for a provider with no price."""
+    try:
+        if serves:
+            load_gateway(path, {}, None)
+        else:
+            load_config(path)
+    except ConfigError as error:
+        raise ConfigError(str(error).removeprefix(f"{path}: ")) from None
