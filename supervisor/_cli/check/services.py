@@ -14,6 +14,7 @@ from supervisor._config.otel import read_otel
 from supervisor._config.tables import Table
 from supervisor._config.temporal import TemporalConfig, read_temporal
 from supervisor._config.webhooks import read_webhooks
+from supervisor._journal.location import IN_MEMORY
 from supervisor._secrets import looks_like_a_key
 from supervisor._telemetry.webhook import Webhook
 from supervisor.errors import ConfigError
@@ -29,7 +30,7 @@ def plan_temporal(plan: Plan, table: Table | None, journal: str | bool) -> None:
 async def _try_temporal(plan: Plan, config: TemporalConfig) -> Result:
     plan.secrets.add(filter(looks_like_a_key, [config.api_key() or ""]))
     try:
-        await fleet.join(Supervisor(), config)
+        await fleet.join(Supervisor(journal=IN_MEMORY), config)  # The real journal has its own check.
     except ConfigError as error:
         if str(error).startswith("temporal.address") and ";" not in str(error):
             return failed(f"{error}; start it, or correct the address")

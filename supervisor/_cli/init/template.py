@@ -14,13 +14,13 @@ _OTHERS_SHOWN = 8
 _TASK = "In two sentences, say why a program should limit how often it retries."
 
 _LOCAL = """\
-# A small model in this process, with no key or server. It needs the `local` extra, and downloads its weights
-# on first use. It is enough to see the supervisor work, and too small for real tasks.
+# A small model in this process, with no key or server. It needs the `local-light` extra or the `local` one,
+# and downloads about 270 MB on first use. It shows the supervisor at work, but is too small for real tasks.
 [providers.smollm]
 kind = "local"
 model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Greedy decoding makes this model loop on the task below, so that there is a loop to cure.
-options = { temperature = 0, max_tokens = 1024 }
+options = { temperature = 0, max_tokens = 1024, seed = 4 }
 """
 _LOCAL_TASK = "Write a dialogue between two people arguing about a lost dog."
 
