@@ -50,7 +50,7 @@ test-real: real-env
 	$(LOCAL)/bin/python -m pytest -rs -m "model or server" $(ARGS)
 
 docs: tools-env
-	$(DEV)/bin/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(DEV)/bin/mkdocs build --strict
 
 test-docs: docs
 	$(DEV)/bin/python -m pytest -n auto -m docs $(ARGS)
