@@ -17,7 +17,9 @@ from supervisor.errors import SupervisorError
 from supervisor.events import Event, RunFinished, RunPaused, RunSuspended
 
 _BUFFERED_EVENTS = 100_000
+"""A reader that falls this far behind gets `events_missed`, and still each agent's last event."""
 _FLUSH_SECONDS = 5.0
+"""How long a blocked reader of the output has, after a signal."""
 _ENDS = (RunFinished, RunSuspended)
 
 Begin = Callable[[Supervisor], Awaitable[list[Run]]]
