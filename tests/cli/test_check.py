@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import socket
 import sqlite3
@@ -96,6 +97,19 @@ def test_a_file_that_cannot_be_read_exits_with_2(command, tmp_path):
     assert err.startswith("error: a.toml: not valid TOML")
 
 
+def test_ctrl_c_ends_the_command_and_its_mcp_server(spawn, tmp_path):
+    silent = "import os, sys; print(os.getpid(), file=open('started', 'w'), flush=True); sys.stdin.read()"
+    os.mkfifo(tmp_path / "started")
+    config = f"[mcp.silent]\ncommand = {json.dumps([sys.executable, '-c', silent])}\n"
+    (tmp_path / "a.toml").write_text(config + '[agents.idle]\nmain = "anyio:sleep"')
+    process = spawn("check", "a.toml")
+    with (tmp_path / "started").open() as started:
+        pid = started.readline().strip()
+    process.send_signal(signal.SIGINT)
+    assert (*process.communicate(), process.returncode) == ("", "", 1)
+    assert not mcp_support.alive(pid)
+
+
 @pytest.mark.parametrize("kind", ["openai", "responses", "anthropic", "ollama", "completions"])
 async def test_a_provider_gets_one_request_with_its_options_and_is_left_at_the_first_token(tmp_path, kind):
     async with serve(Reply("OK", loop="and on ")) as server:
@@ -185,7 +199,7 @@ async def test_every_fault_is_reported_and_not_only_the_first(tmp_path, small, d
         {small}
         {provider(down, "down", "ollama")}
         {provider(down, "keyless", more='api_key_env = "UNSET"')}
-        {agent('tools = ["checked:look", "checked:loko", "checked:untyped", "leaky:f"]')}
+        {agent('tools = ["checked:look", "checked:loko", "checked:untyped", "leaky:f", "leaky:g"]')}
         {agent('workspace = "nowhere"', "second")}
         {agent('main = "checked:nothing"', "third")}
         [mcp.gone]
@@ -228,6 +242,7 @@ async def test_every_fault_is_reported_and_not_only_the_first(tmp_path, small, d
     assert {subject: lines[subject] for subject, fix in expected.items() if fix not in lines[subject]} == {}
     assert lines["providers.small"].startswith("ok")
     assert lines["agents.fixer"].startswith("skip")
+    assert lines["tool leaky:g"].startswith("skip")
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,7 @@ def test_several_servers_become_a_chain_for_both_run_and_serve(init, server):
 def test_with_nothing_it_has_the_model_of_the_local_config(init):
     tables, _, out = init()
     ready = tomllib.loads((Path(__file__).parents[2] / "configs/local.toml").read_text())
-    written, given = tables["providers"]["smollm"], ready["providers"]["smollm"]
-    assert written.pop("options").items() >= given.pop("options").items()
-    assert written == given
+    assert tables["providers"] == ready["providers"]
     assert list(tables["agents"].values()) == list(ready["agents"].values())
     assert "Found no key and no server" in out
     assert "set OPENAI_API_KEY" in out

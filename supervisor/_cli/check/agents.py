@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from functools import partial
 
 from supervisor._agents.agent import Agent
@@ -35,9 +36,9 @@ def plan_agents(plan: Plan, file: _File, *, is_policy_valid: bool, serves: bool)
         where = key("agents", name)
         if read := plan.load(where, partial(read_struct, table, _AgentTable, where)):
             tables[name] = read
-    for reference in dict.fromkeys(reference for agent in tables.values() for reference in agent.tools):
-        if reference not in file.agents:  # The loader says where an agent's name belongs.
-            _plan_tool(plan, reference)
+    references = dict.fromkeys(reference for agent in tables.values() for reference in agent.tools)
+    # If one is an agent's name, the loader says where that belongs.
+    _plan_tools(plan, [reference for reference in references if reference not in file.agents])
     sound = []
     for name, agent in tables.items():
         if agent.workspace is not None:
@@ -86,6 +87,18 @@ def _plan_server(plan: Plan, subject: str, server: MCP, *, has_url: bool) -> Che
         return passed(f"it answered, and has {count(len(names), 'tool')}: {some_of(names)}")
 
     return plan.add(Check(subject, start, if_late=_IF_LATE))
+
+
+def _plan_tools(plan: Plan, references: list[str]) -> None:
+    """A module that fails is imported only once, since it would run its code again, or hang again."""
+    broken = set()
+    for reference in references:
+        if (module := reference.partition(":")[0]) in broken:
+            plan.add(Check(f"tool {reference}", Result("skip", "its module could not be imported")))
+            continue
+        _plan_tool(plan, reference)
+        if module not in sys.modules:
+            broken.add(module)
 
 
 def _plan_tool(plan: Plan, reference: str) -> None:

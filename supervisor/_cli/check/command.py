@@ -8,6 +8,7 @@ from supervisor._cli.check.checks import Result, Status
 from supervisor._cli.check.plan import make_plan
 from supervisor._cli.check.running import run_plan
 from supervisor._cli.output import Output
+from supervisor._cli.signals import stop_on_signals
 from supervisor._cli.text import complain, one_line
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError
@@ -17,7 +18,7 @@ _LONGEST_SECONDS = 86400
 
 
 def check_config(path: str, seconds: float) -> int:
-    """Print a line for each part of the config. Return 1 if any failed, and otherwise 0."""
+    """Print a line for each part of the config. Return 0 if all were tried and none failed, or else 1."""
     if not 0 < seconds <= _LONGEST_SECONDS:
         raise ConfigError(f"--timeout: {seconds:g} is not valid; give seconds above 0, and up to a day")
     # Standard output is taken first, since the user's modules may print as they are imported.
@@ -31,8 +32,10 @@ def check_config(path: str, seconds: float) -> int:
         output.write(one_line(f"{result.status:4}  {subject:{width}}  {result.text}") + "\n")
 
     async def check_all() -> None:
-        await run_plan(plan, report)
-        output.write(_summary(statuses) + "\n")
+        with anyio.CancelScope() as until_stopped:
+            stop_on_signals(lambda _: until_stopped.cancel(), None)
+            await run_plan(plan, report)
+            output.write(_summary(statuses) + "\n")
         await output.drain()
 
     if any(check.subject.startswith("providers.") and callable(check.outcome) for check in plan.checks):
@@ -41,7 +44,7 @@ def check_config(path: str, seconds: float) -> int:
     if output.error and not isinstance(output.error, BrokenPipeError | ConnectionResetError):
         complain("error", f"the output could not be written: {output.error.strerror}")
         return 1
-    return 1 if statuses["FAIL"] else 0
+    return 1 if statuses["FAIL"] or statuses.total() < len(plan.checks) else 0
 
 
 def _summary(statuses: Counter[Status]) -> str:

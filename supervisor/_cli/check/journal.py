@@ -6,8 +6,6 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import anyio.to_thread
-
 from supervisor._cli.check.checks import Check, Plan, Result, failed, passed
 from supervisor._config.journal import check_writable, read_journal
 from supervisor._extras import install_hint
@@ -15,6 +13,7 @@ from supervisor._journal import owners, sqlite_file
 from supervisor._journal.location import Location, is_url, passwords, shown
 from supervisor._journal.store import Unreachable
 from supervisor._secrets import looks_like_a_key
+from supervisor.tools._running import in_thread
 
 _RIGHTS = """SELECT
     current_setting('transaction_read_only') = 'on',
@@ -34,9 +33,14 @@ def plan_journal(plan: Plan, given: str | bool) -> None:
         plan.add(Check("journal", passed("none is kept, so no run can be resumed")))
     elif journal := plan.load("journal", partial(read_journal, given, plan.folder)):
         plan.secrets.add(filter(looks_like_a_key, passwords(journal)))
-        look = partial(_look_at_database if is_url(journal) else _look_at_file, journal)
-        probe = partial(anyio.to_thread.run_sync, look, abandon_on_cancel=True)
+        probe = partial(_look_at, journal)
         plan.add(Check("journal", probe, if_late="see that it can be reached, and is not locked"))
+
+
+async def _look_at(journal: Location) -> Result:
+    look = partial(_look_at_database if is_url(journal) else _look_at_file, journal)
+    result: Result = (await in_thread(look, "journal check")).unwrap()  # Exit does not wait for this thread.
+    return result
 
 
 def _look_at_file(journal: Location) -> Result:

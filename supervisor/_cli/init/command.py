@@ -67,5 +67,5 @@ def _outcome(findings: list[Finding], path: str) -> list[str]:
     try:
         Local()
     except ConfigError as error:
-        lines.append(f"Before it can run: {str(error).removeprefix('model: ')}")
+        lines.append(f"It cannot run yet: {str(error).removeprefix('model: ')}.")
     return [*lines, _TRY_AGAIN if findings else _LOOKED_FOR]
