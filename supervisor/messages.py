@@ -61,15 +61,20 @@ Part = Text | Image | Reasoning | ToolCall
 
 
 class Message(Struct, frozen=True, tag="message", omit_defaults=True, gc=False):
-    """One entry of a history. `origin` identifies the endpoint and model that wrote a reply."""
+    """One entry of a history."""
 
     # A long history would make each garbage collection long, and a frozen message is in no cycle.
     role: Role
+    """Who it is from."""
     content: str | tuple[Part, ...] = ""
+    """Its text, or its parts."""
     tool_call_id: str | None = None
+    """For a tool's result, the id of the call."""
     is_error: bool = False
+    """For a tool's result, whether the call failed."""
     name: str | None = None
     origin: str | None = None
+    """For a reply, identifies the endpoint and the model that wrote it."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -163,11 +168,16 @@ class Retraction(Struct, frozen=True, tag="retraction"):
 
 
 class Marker(Struct, frozen=True, tag="marker"):
-    """Tells the person what the supervisor did. `provider` takes over, or is None if none does."""
+    """Tells the person who reads a reply what the supervisor did."""
 
     text: str
+    """The words to show."""
     reason: Literal["loop", "repeat", "provider_failed", "halt", "missed"]
+    """Why: a loop was cut short, the reply repeats an earlier one, a provider failed, the run was halted, or
+    the reader fell behind and missed items.
+    """
     provider: str | None = None
+    """The name of the provider that answers next, if one does."""
 
 
 Item = Text | Reasoning | Retraction | Marker

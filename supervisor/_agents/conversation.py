@@ -33,7 +33,10 @@ Schemas = Sequence[ToolSchema | Mapping[str, Any]]
 
 
 class Conversation(Handle):
-    """Made by `Supervisor.conversation`. The caller keeps the history and runs the tools."""
+    """Supervises the turns of your own loop, which keeps the history and runs the tools.
+
+    `Supervisor.conversation` makes one.
+    """
 
     def __init__(self, runtime: Runtime, name: str, saved: snapshot.Saved | None = None) -> None:
         super().__init__(session := runtime.session(name, name))

@@ -26,19 +26,23 @@ _FINISHES = {
 
 
 class RunResult(Struct, Generic[OutputT], frozen=True):
-    """How a run ended. `reason` is a short code, `detail` says it in words, and `error` is what crashed.
-
-    `output` is None unless the run completed, although a type checker sees only the agent's `output_type`.
-    A `suspended` run has not ended: its supervisor shut down, and it can be resumed from the journal.
-    """
+    """How a run ended."""
 
     status: Status | Literal["suspended"]
+    """A `suspended` run has not ended: its supervisor shut down, and it can be resumed from the journal."""
     output: OutputT
+    """The answer. It is None unless the run completed, although a type checker sees only the `output_type`.
+    """
     usage: Usage = Usage()
+    """The tokens that the run used."""
     reason: str | None = None
+    """A short code for why it ended, such as `loop` or `max_turns`."""
     detail: str | None = None
+    """The reason in words."""
     error: BaseException | None = None
+    """The exception, if the agent crashed."""
     cost: float = 0.0
+    """What the tokens cost, on the providers that have a `price`."""
 
 
 class NoOutput(Exception):

@@ -33,12 +33,18 @@ from supervisor.providers import Provider
 
 
 class Supervisor:
-    """An async context manager. Leaving it stops the runs that have not ended, newest first.
+    """Launches agents and supervises them.
 
-    `policy` and `stop` are the defaults for every run, and `detectors` watch them all. `journal` names a
-    SQLite file, or is a postgresql:// URL, where runs outlive the process: leaving then suspends them, after
-    their tool calls have had `shutdown_seconds` to finish. Logs hold no model text, tool output or error
-    text unless `log_content` is set.
+    It is an async context manager. Leaving it stops the runs that have not ended, newest first. With a
+    journal it suspends them, so that they can be resumed.
+
+    Args:
+        journal: A SQLite file or a `postgresql://` URL, where runs outlive the process.
+        policy: The policy of each run that has none of its own.
+        stop: The limits of each run that has none of its own.
+        detectors: Your own detectors, which watch every run.
+        shutdown_seconds: How long tool calls have to finish before their runs are suspended.
+        log_content: Whether logs may hold model text, tool output and error text.
     """
 
     def __init__(

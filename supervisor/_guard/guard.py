@@ -36,6 +36,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """What to do with a reply. In observe-only mode nothing is to be done, and only `finding` is set."""
 
     action: Literal["steer", "block", "abort", "halt"] | None = None
+    """What to do, or None if the reply may go ahead."""
     note: str | None = None
     """What to tell the model: as the result of each blocked call, or else in a user message."""
     escalate: bool = False

@@ -47,9 +47,11 @@ class Draft(Struct, frozen=True):
     """A finished reply that is not yet committed, and whose calls have not run."""
 
     message: Message
+    """The reply."""
     history: Sequence[Message] = ()
     time: float = 0.0
     loopy_value: float = 0.0
+    """How stuck the run already looks, from 0 to 1."""
     retry: bool = False
     """An earlier attempt at this turn was aborted."""
 
