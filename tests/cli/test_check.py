@@ -322,6 +322,15 @@ async def test_an_older_journal_that_is_in_use_fails(tmp_path, small):
         assert "an older release is using it" in (await check(tmp_path, small + agent()))["journal"]
 
 
+async def test_a_read_only_journal_fails_and_gets_no_files_beside_it(tmp_path, small, monkeypatch):
+    open_store(path := tmp_path / "runs.db").close()
+    path.chmod(0o444)
+    if os.geteuid() == 0:  # Root may write to any file.
+        monkeypatch.setattr(os, "access", lambda given, mode: given != path)
+    assert "is not writable" in (await check(tmp_path, small + agent()))["journal"]
+    assert list(tmp_path.glob("runs.db*")) == [path]
+
+
 async def test_a_journal_that_cannot_be_made_fails(tmp_path, small):
     lines = await check(tmp_path, 'journal = "agents.toml/runs.db"\n' + small + agent())
     assert lines["journal"].startswith("FAIL no file can be made in")

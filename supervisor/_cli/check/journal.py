@@ -49,12 +49,13 @@ def _look_at_file(journal: Location) -> Result:
     with sqlite_file.faults(path):
         if not path.exists():
             return passed(f"{path} will be created on first use")
+        # This comes first, since SQLite would leave its log files beside a file that it can only read.
+        if not os.access(path, os.W_OK):
+            return failed(f"{path} is not writable; change its owner or permissions, or name another file")
         with closing(sqlite_file._connect_gently(path)) as db:
             version = sqlite_file._format(db, path)
             if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-    if not os.access(path, os.W_OK):
-        return failed(f"{path} is not writable; change its owner or permissions, or name another file")
     if 0 < version < len(sqlite_file.MIGRATIONS) and owners.any_alive(path):
         raise sqlite_file.in_use_by_older(str(path), version)
     return _usable(str(path), version, len(sqlite_file.MIGRATIONS))
