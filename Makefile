@@ -91,7 +91,7 @@ set -e; \
 home="$$(pwd -P) $(PYTHON)"; \
 if [ "$$(cat $(1)/.home 2>/dev/null)" != "$$home" ] || ! $(1)/bin/python -c "" 2>/dev/null; then \
 	found=; \
-	for python in $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python3.14 python); do \
+	for python in $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python3.14 python3.15 python); do \
 		if "$$python" -c "import sys, ensurepip, venv; sys.exit(sys.version_info < (3, 11))" 2>/dev/null; then \
 			found=$$python; break; \
 		fi; \
