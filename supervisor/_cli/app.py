@@ -42,7 +42,9 @@ CallArgument = Annotated[
     str | None,
     typer.Argument(metavar="CALL", help="The call's whole id. Without it, the waiting calls are only shown."),
 ]
-PresetOption = Annotated[str | None, typer.Option(metavar="NAME", help="chat, reasoning, agent or code.")]
+PresetOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kind of work: chat, reasoning, agent or code.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -101,13 +103,17 @@ def run(config: ConfigArgument, json: EventsOption = False) -> int:
     return 1
 
 
-@app.command()
+@app.command(
+    epilog="Runs go on from their last commit, with the config as it is now. It warns of those that it "
+    "passes over, because a live process has them or their agent is not in the config. A paused run "
+    "stays paused unless --run names it. A message resets the run's strikes and limits."
+)
 def resume(
     config: ConfigArgument,
     json: EventsOption = False,
     run: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Take up this run only, even if it is paused or has stopped."),
+        typer.Option(metavar="ID", help="Resume only this run, even if it is paused or has stopped."),
     ] = None,
     message: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Your message to that run. A halted one needs it.")
@@ -121,7 +127,10 @@ def resume(
     return 1
 
 
-@app.command()
+@app.command(
+    epilog="With only --journal, it serves the dashboard and the API, and no gateway. SIGHUP reloads the "
+    "config."
+)
 def serve(
     config: Annotated[
         str | None, typer.Argument(metavar="[CONFIG]", help="A TOML file of providers.")
@@ -133,12 +142,15 @@ def serve(
         str | None, typer.Option(metavar="KIND", help=f"Translate every request to: {', '.join(API_KINDS)}.")
     ] = None,
     host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Any but loopback needs SUPERVISOR_TOKEN.")
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs SUPERVISOR_TOKEN."),
     ] = None,
     port: Annotated[
-        int | None, typer.Option(metavar="N", help="8787 by default; 0 picks a free one.")
+        int | None, typer.Option(metavar="N", help="The port: 8787 by default, and 0 picks a free one.")
     ] = None,
-    journal: Annotated[str | None, typer.Option(metavar="FILE", help="In place of the config's.")] = None,
+    journal: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The journal, in place of the config's.")
+    ] = None,
     json: EveryEventOption = False,
 ) -> None:
     """Serve the gateway, the API and the dashboard, until Ctrl-C or SIGTERM."""
@@ -154,7 +166,8 @@ def worker(
     config: ConfigArgument,
     json: EveryEventOption = False,
     port: Annotated[
-        int | None, typer.Option(metavar="N", help="Also do what serve does, as for /metrics.")
+        int | None,
+        typer.Option(metavar="N", help="Also serve the dashboard, the API and /metrics on this port."),
     ] = None,
 ) -> None:
     """Run the config's agents for a fleet, as Temporal hands them out, until Ctrl-C or SIGTERM."""
@@ -175,7 +188,11 @@ def submit(
     return submit_config(config, json, wait)
 
 
-@app.command()
+@app.command(
+    epilog="Calls that wait for approval are listed below the table. With --json they are each run's "
+    "requests, with run, call_id, tool, arguments, caller, caller_run, time, expires, and the "
+    "approve and deny commands."
+)
 def runs(
     source: SourceArgument = None,
     journal: JournalOption = None,
@@ -184,7 +201,12 @@ def runs(
         int, typer.Option(metavar="N", min=0, max=10**9, help="The most to list; 0 is all.")
     ] = 50,
     status: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only runs with this status; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only runs with this status: queued, running, waiting, idle, paused, interrupted, "
+            "completed, halted, failed or cancelled. May be repeated.",
+        ),
     ] = None,
 ) -> None:
     """List a journal's runs, newest first."""
@@ -193,7 +215,11 @@ def runs(
     list_runs(source, journal, json, limit, status or ())
 
 
-@app.command()
+@app.command(
+    epilog="The tables show 14 days and 10 names, and --json has every day and up to 100 names. The HTML "
+    "file lists the newest 5,000 conversations that were or would have been stopped, 2,000 steered "
+    "ones and 2,000 clean ones."
+)
 def report(
     source: SourceArgument = None,
     journal: JournalOption = None,
@@ -214,7 +240,12 @@ def report(
     print_report(source, journal, since, until, json, html)
 
 
-@app.command()
+@app.command(
+    epilog="Calls that wait for approval are all shown whole, and each other list keeps its last six "
+    "entries. Times are local. With --json, the object has the fields of runs --json, and task, "
+    "children, open_calls (begun, with no result yet), unknown_calls, quarantine, command and all "
+    "the events."
+)
 def show(
     run: RunArgument,
     source: SourceArgument = None,
@@ -228,8 +259,13 @@ def show(
 
 
 _ORDER_EXITS = (
-    "It reaches the run in any process, through the journal. Exits 0 once the effect is stored, 1 if the run "
-    "refused or did not answer, 2 on bad input, and 3 if a fleet keeps the order for its next worker."
+    "It reaches the run in any process, through the journal. Exits 0 once the effect is stored or if the run "
+    "was already so, 1 if the run refused or did not answer, 2 on bad input, and 3 if a fleet keeps the "
+    "order for its next worker."
+)
+_ANSWER_RULES = (
+    "RUN may be the launched run, or the child that made the call. Without CALL it exits 2, and it exits 1 "
+    f"if the call has had another outcome. {_ORDER_EXITS}"
 )
 
 
@@ -249,14 +285,16 @@ def continue_(run: RunArgument, source: SourceArgument = None, journal: JournalO
     return give_order("continue", run, source, journal)
 
 
-@app.command(epilog=_ORDER_EXITS)
+@app.command(
+    epilog=f"Calls of the run that have not begun do not run, even if they were approved. {_ORDER_EXITS}"
+)
 def message(
     run: RunArgument,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What the agent should know, or do next.")],
     source: SourceArgument = None,
     journal: JournalOption = None,
 ) -> int:
-    """Put your message before a run's model. It reopens a run that has halted."""
+    """Send your message to a run's model. It reopens a run that has halted, failed or been cancelled."""
     from supervisor._cli.orders import send_message
 
     return send_message(run, text, source, journal)
@@ -270,7 +308,7 @@ def cancel(run: RunArgument, source: SourceArgument = None, journal: JournalOpti
     return give_order("cancel", run, source, journal)
 
 
-@app.command(epilog=_ORDER_EXITS)
+@app.command(epilog=_ANSWER_RULES)
 def approve(
     run: RunArgument, call: CallArgument = None, source: SourceArgument = None, journal: JournalOption = None
 ) -> int:
@@ -280,7 +318,7 @@ def approve(
     return answer_request("approve", run, call, "", source, journal)
 
 
-@app.command(epilog=_ORDER_EXITS)
+@app.command(epilog=_ANSWER_RULES)
 def deny(
     run: RunArgument,
     call: CallArgument = None,
@@ -294,7 +332,10 @@ def deny(
     return answer_request("deny", run, call, reason, source, journal)
 
 
-@app.command()
+@app.command(
+    epilog="With --follow it goes on until Ctrl-C. It then starts from now, or from the beginning of the "
+    "run that --run names."
+)
 def events(
     source: SourceArgument = None,
     journal: JournalOption = None,
@@ -316,7 +357,10 @@ def events(
     print_events(source, journal, json, follow, run, agent, types or (), after)
 
 
-@app.command()
+@app.command(
+    epilog="An age is a number followed by s, m, h, d or w. A launched agent's unfinished run is kept, and "
+    "the journal may be in use."
+)
 def prune(
     older_than: Annotated[
         str, typer.Option(metavar="AGE", help="How long ago a run ended, as in 30d or 12h.")
