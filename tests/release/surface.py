@@ -4,9 +4,7 @@ To rewrite surface.txt: python -m tests.release.surface
 """
 
 import ast
-import importlib
 import inspect
-import pkgutil
 import re
 import textwrap
 from pathlib import Path
@@ -17,6 +15,7 @@ import msgspec
 import typer.main
 
 import supervisor.testing
+from scripts.reference.public import MADE_FOR_THE_USER, is_ours, public_modules, with_subcommands
 from supervisor import Policy, Supervisor, events
 from supervisor._cli.app import app
 from supervisor._config import agents, checklist, gateway, loading, providers, stop, tokens, tools
@@ -37,20 +36,6 @@ _PROTOCOLS = {
     *("__aenter__", "__aexit__", "__aiter__", "__anext__", "__enter__", "__exit__", "__iter__"),
     *("__call__", "__add__", "__and__", "__or__"),
 }
-_MADE_FOR_THE_USER = {"Context", "Conversation", "FleetRun", "Run", "Turn"}
-"""Their constructors are not promised."""
-
-
-def public_modules(package=supervisor):
-    yield package
-    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        if "._" not in found.name:
-            module = importlib.import_module(found.name)
-            yield from public_modules(module) if found.ispkg else [module]
-
-
-def _ours(thing):
-    return getattr(thing, "__module__", "").partition(".")[0] == "supervisor"
 
 
 def _shown(value):
@@ -110,10 +95,10 @@ def _class(name, cls, exported):
         yield f"struct {name}{by_keyword}{ancestry}"
         yield from (f"    {field}" for field in _fields(cls))
     else:
-        made = _ours(cls.__init__) and name not in _MADE_FOR_THE_USER
+        made = is_ours(cls.__init__) and name not in MADE_FOR_THE_USER
         yield f"class {name}{_signature(cls.__init__) if made else ''}{ancestry}"
     members = {}
-    for base in filter(_ours, reversed(cls.__mro__)):
+    for base in filter(is_ours, reversed(cls.__mro__)):
         members |= dict.fromkeys(_attributes(base) if "__init__" in vars(base) else ()) | vars(base)
     for member, value in sorted(members.items()):
         hidden = member.startswith("_") and member not in _PROTOCOLS
@@ -175,14 +160,8 @@ def _config():
         yield from (f"    {key}" for key in sorted(keys))
 
 
-def _with_subcommands(name, command):
-    yield name, command
-    for own, each in sorted(getattr(command, "commands", {}).items()):
-        yield from _with_subcommands(f"{name} {own}", each)
-
-
 def _commands():
-    for name, command in _with_subcommands("supervisor", typer.main.get_command(app)):
+    for name, command in with_subcommands("supervisor", typer.main.get_command(app)):
         yield name
         for one in command.params:
             words = " ".join(one.opts + one.secondary_opts)
