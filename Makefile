@@ -37,10 +37,10 @@ test-all: test lint test-docs test-install
 test-fleet: dev-env
 	$(DEV)/bin/python -m pytest -m fleet --timeout 600 $(ARGS)
 
-lint: dev-env
+lint: tools-env
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
-	$(DEV)/bin/mypy --strict supervisor
+	$(DEV)/bin/mypy --strict supervisor scripts/reference scripts/mkdocs_hooks.py
 	$(DEV)/bin/lint-imports
 
 test-browser: dev-env
