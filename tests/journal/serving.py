@@ -66,6 +66,8 @@ def configure(folder, upstream, journal, *, kind="openai", gateway=""):
 
 def command_line(*arguments, source=None, setup=""):
     """`source` is a folder with another release. `setup` is Python that runs first."""
+    if not source and not setup:
+        return [sys.executable, "-m", "supervisor", *map(str, arguments)]
     path = f"sys.path.insert(0, {str(source)!r})" if source else ""
     main = "runpy.run_module('supervisor', run_name='__main__')"
     return [sys.executable, "-P", "-c", f"import runpy, sys\n{path}\n{setup}\n{main}", *map(str, arguments)]

@@ -14,6 +14,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from supervisor._journal.records import pending_approvals, whole_history
 from supervisor._journal.sqlite import SqliteStore
 from tests.kill import model, workers
@@ -264,6 +266,7 @@ def play(job, rng, tally):
             return
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_a_killed_process_loses_nothing_and_repeats_nothing(tmp_path):
     rng, tally = random.Random(SEED), Counter()
     for number in itertools.count():
