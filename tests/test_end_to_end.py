@@ -32,7 +32,7 @@ async def take_over(primary, second, on_payment=None):
         return f"receipt for {cents}"
 
     async with serve(Reply(calls=[Call("pay", {"cents": 7})], reasoning="One more."), ANSWER) as fallback:
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             played = await play(
                 primary, fallback.provider(second), tools=[pay], instructions="Pay the bills."
             )

@@ -87,6 +87,6 @@ async def test_only_an_answer_that_is_taken_starts_an_interrupted_run(office):
             await office.give(supervisor, run.id, Order("approve", call_id="other"), has_agent=True)
         assert not supervisor._runtime.active
         await office.give(supervisor, run.id, Order("approve", call_id=request.call_id), has_agent=True)
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             assert (await supervisor.get_run(run.id).result()).status == "completed"
     assert office.dropped == ["orders"]

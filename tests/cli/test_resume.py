@@ -36,7 +36,7 @@ def deploying(process):
 
 def test_sigterm_lets_a_call_finish_and_resume_goes_on_from_it(start, command, tmp_path):
     code = f"""{DEPLOY}
-import asyncio, signal
+import asyncio, signal, anyio
 async def deploy_until_sigterm():
     heard, handler = asyncio.Event(), signal.getsignal(signal.SIGTERM)
     loop = asyncio.get_running_loop()
@@ -44,7 +44,7 @@ async def deploy_until_sigterm():
     open("go", "w").close()
     deploy()
     await heard.wait()
-    await asyncio.sleep(0.2)
+    await anyio.wait_all_tasks_blocked()  # The shutdown has begun by then.
     return "deployed"
 """
     with model_server(call("deploy_until_sigterm"), "Done.") as (url, requests):

@@ -156,12 +156,14 @@ def test_a_reader_that_falls_far_behind_still_gets_every_answer(start):
     code = """
 import sys, anyio, supervisor._cli.watch
 supervisor._cli.watch._BUFFERED_EVENTS = 10
+pipe_is_full = anyio.Event()
 async def main(ctx):
     await ctx.report_progress("x" * 2_000_000)
     await anyio.wait_all_tasks_blocked()
+    pipe_is_full.set()
     return "hello"
 async def chatter(ctx):
-    await anyio.sleep(0.5)
+    await pipe_is_full.wait()
     for step in range(100):
         await ctx.report_progress(str(step))
     print("reached the end", file=sys.stderr)

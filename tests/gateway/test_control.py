@@ -458,13 +458,14 @@ async def test_an_escalation_leaves_a_provider_that_hangs(journal, monkeypatch, 
 async def test_an_escalation_lets_a_reply_that_keeps_coming_finish(journal, monkeypatch):
     monkeypatch.setattr(steering, "SILENT_SECONDS", 60)
     async with (
-        serve(Reply(ANSWER, size=1, delay=0.02)) as small,
+        serve(Reply(ANSWER, at=8, gate=(gate := asyncio.Event()))) as small,
         serve("It is in the tree.") as big,
         gateway(journal, small.provider("openai"), big.provider("openai")) as running,
     ):
         user = User("openai", "stream", headers=NAMED).say(TASK)
         task = await half_streamed(running, small, user.ask(running))
         await order(running, "job-7", "escalate")
+        gate.set()
         assert (await task).text == ANSWER
         assert (await user.say("And the cat?").ask(running)).text == "It is in the tree."
 

@@ -306,7 +306,7 @@ async def test_novel_text_goes_at_once_a_hold_has_keep_alives_and_leaving_cancel
                 seen.partition(b"dog")[2].count(b"event: ping" if api == "anthropic" else b"keep-alive") < 3
             ):
                 seen += await response.content.readany()
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             await server.requests[0].ended.wait()
         assert (bool(server.requests[0].disconnected_at), len(server.requests)) == (True, 1)
 

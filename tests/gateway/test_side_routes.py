@@ -70,12 +70,13 @@ async def test_a_history_that_is_passed_on_holds_nothing_of_ours(journal, api, r
 
 
 async def test_shutdown_waits_for_a_request_that_is_not_supervised(journal):
-    async with serve(Reply(ANSWER, delay=0.2)) as server:
+    async with serve(Reply(ANSWER, at=1, gate=(gate := asyncio.Event()))) as server:
         async with gateway(journal, server.provider("openai")) as running:
             running.supervisor._runtime.shutdown_seconds = 60
             answer = asyncio.create_task(fetch(running, "openai", asking("openai", n=2, stream=True)))
             while not server.requests:
                 await asyncio.sleep(0.01)
+            asyncio.get_running_loop().call_later(0.3, gate.set)  # A shutdown that waits ends only then.
         assert (await answer).raw.endswith(b"[DONE]\n\n")
 
 

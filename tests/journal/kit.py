@@ -4,6 +4,8 @@ import itertools
 import sqlite3
 from contextlib import closing
 
+import anyio
+
 from supervisor import Agent
 from supervisor._journal.location import is_url, open_store
 from supervisor.testing import Scripted
@@ -30,6 +32,14 @@ def crash_image(path):
     with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
         source.backup(target)
     return copy
+
+
+async def all_written(supervisor):
+    """Wait until the runs are at rest, and the changes that no one waits for are durable too."""
+    journal = supervisor._runtime.journal
+    await anyio.wait_all_tasks_blocked()
+    while journal._lazy or journal._queue.is_writing:
+        await anyio.sleep(0.005)
 
 
 def stored_bytes(path):

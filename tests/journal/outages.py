@@ -1,13 +1,19 @@
 """Ways to make a running server's journal really unwritable."""
 
 import resource
+import signal
 import sqlite3
 from contextlib import closing, contextmanager
 
 from tests.fleet import postgres
 
+_STALL = "from supervisor._journal import watchdog; watchdog.STALL_SECONDS = {}"
+
 
 class FullDisk:
+    setup = ""
+    """Python for the server to run first."""
+
     def __init__(self, folder):
         self.journal = folder / "runs.db"
 
@@ -22,14 +28,26 @@ class FullDisk:
 
 
 class HeldLock(FullDisk):
+    """The server is impatient only while the lock is held, so that a busy machine is no outage."""
+
+    setup = f"""{_STALL.format(60)}
+import signal
+signal.signal(signal.SIGUSR1, lambda *_: setattr(watchdog, "STALL_SECONDS", 0.2))
+signal.signal(signal.SIGUSR2, lambda *_: setattr(watchdog, "STALL_SECONDS", 60))
+"""
+
     @contextmanager
     def of(self, server):
         with closing(sqlite3.connect(self.journal, isolation_level=None, timeout=30)) as other:
             other.execute("BEGIN IMMEDIATE")
+            server.process.send_signal(signal.SIGUSR1)
             yield
+            server.process.send_signal(signal.SIGUSR2)
 
 
 class StoppedDatabase:
+    setup = _STALL.format(1.0)
+
     def __init__(self, database):
         self._database, self.journal = database, postgres.new_database(database.url)
 

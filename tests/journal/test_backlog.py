@@ -1,12 +1,14 @@
 """What becomes of an optional run's batches when the journal can be used again."""
 
+import threading
 import time
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from supervisor._events.recorder import Recorder
-from supervisor._journal import watchdog
+from supervisor._journal import sqlite, thread, watchdog
 from supervisor._journal.changes import Link
 from supervisor._journal.journal import Journal
 from supervisor._journal.link_cache import LinkCache
@@ -72,17 +74,27 @@ async def test_a_backlog_that_never_fits_does_not_keep_the_fault_for_ever(journa
 
 
 async def test_a_long_job_is_a_stall_only_if_it_gets_no_further(journal, monkeypatch):
-    monkeypatch.setattr(watchdog, "STALL_SECONDS", 0.4)
+    now, readings = time.monotonic(), threading.Semaphore(0)
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(sqlite, "time", clock)
+    monkeypatch.setattr(thread, "time", clock)
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: readings.release() or now))
+
+    def work_for(seconds):
+        """Move the clock on, and wait until the watchdog has judged the new time."""
+        nonlocal now
+        now += seconds
+        while readings.acquire(blocking=False):
+            pass
+        assert all(readings.acquire(timeout=60) for _ in range(2))
 
     def keep_busy(store):
-        until = time.monotonic() + 0.8
-        while time.monotonic() < until:
+        for _ in range(4):
             store.counts()
+            work_for(watchdog.STALL_SECONDS / 2)
 
     def get_stuck(_):
-        until = time.monotonic() + 60
-        while not journal.health.fault and time.monotonic() < until:
-            time.sleep(0.01)
+        work_for(watchdog.STALL_SECONDS + 1)
 
     await journal.call(keep_busy)
     assert journal.health.outages == 0

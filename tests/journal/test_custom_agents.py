@@ -16,7 +16,7 @@ from supervisor._agents.values import pack, unpack
 from supervisor._journal.codec import decode, encode
 from supervisor._journal.records import Packed
 from supervisor.testing import Scripted, call
-from tests.journal.kit import crash_image, reading
+from tests.journal.kit import all_written, crash_image, reading
 from tests.runtime.kit import ANSWER, sent, supervising
 
 pytestmark = pytest.mark.anyio
@@ -59,7 +59,7 @@ class Crash:
                 await run.send(letter)
             with anyio.fail_after(60):
                 await self.reached.wait()
-            await anyio.sleep(0.05)
+            await all_written(sup)
             self.image = crash_image(self.path)
         self.over, self.provider = True, Scripted(after)
         async with supervising(self.provider, journal=self.image) as sup:

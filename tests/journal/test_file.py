@@ -74,7 +74,7 @@ async def test_a_journal_that_does_not_open_ends_an_early_subscription(tmp_path)
     async with supervisor.subscribe() as events:
         with pytest.raises(JournalError):
             await supervisor.__aenter__()
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             assert [event async for event in events] == []
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from supervisor import Agent, ProviderError, UsageError
 from supervisor.testing import Scripted, call
-from tests.journal.kit import crash_image, until
+from tests.journal.kit import all_written, crash_image, until
 from tests.runtime.kit import ANSWER, LOOPING, sent, supervising, watch
 
 pytestmark = pytest.mark.anyio
@@ -60,7 +60,7 @@ async def test_a_crash_while_a_finished_parents_children_stop_repeats_nothing(pa
             await anyio.sleep_forever()
         finally:
             with anyio.CancelScope(shield=True):
-                await anyio.sleep(0.1)
+                await all_written(sup)
                 images.append(crash_image(path))
 
     async def main(ctx):
@@ -147,7 +147,7 @@ async def test_an_agent_that_is_due_a_restart_during_a_shutdown_can_be_resumed(p
     async def slow() -> str:
         await asked.wait()
         restarted.set()
-        async with run.subscribe(["run_restarted", "run_finished"]) as events:
+        async with run.subscribe(["run_restarted", "run_finished", "run_suspended"]) as events:
             await anext(events)
         return "Done."
 
@@ -189,7 +189,7 @@ async def test_a_resumed_child_may_write_to_a_sibling_that_is_not_back_yet(path,
         second = await ctx.launch(Agent("reader", main=lambda ctx: ctx.receive()))
         await ctx.send(first, second.id)
         await ctx.report_progress()
-        with anyio.fail_after(20):
+        with anyio.fail_after(60):
             return (await first.result()).status, (await second.result()).output
 
     agent = Agent("a", main=main)

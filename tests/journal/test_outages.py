@@ -20,7 +20,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has 
 DOWN, UP, LOST = "the journal cannot be written", "the journal can be written again", "were not recorded"
 HALTED = "supervisor_halted"
 UNRECORDED = "pass_unrecorded = true"
-QUICK_TO_NOTICE = "from supervisor._journal import watchdog; watchdog.STALL_SECONDS = 1.0"
 SMALL_BACKLOG = "from supervisor._journal import write_queue; write_queue.BACKLOG_BYTES = 2**17"
 SHORT_WAIT = "from supervisor._journal import postgres; postgres.OUTAGE_SECONDS = 2"
 STOPPED = pytest.param("stopped", marks=pytest.mark.fleet)
@@ -49,7 +48,7 @@ def upstream():
 def serve(outage, upstream, tmp_path):
     def serve(gateway="", setup=""):
         config = configure(tmp_path, upstream, outage.journal, gateway=gateway)
-        return serving(config, setup=f"{QUICK_TO_NOTICE}\n{setup}")
+        return serving(config, setup=f"{outage.setup}\n{setup}".strip())
 
     return serve
 

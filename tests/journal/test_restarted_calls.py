@@ -10,7 +10,7 @@ from supervisor._agents import effects, lifecycle, runtime
 from supervisor.stop import Turns
 from supervisor.testing import Reply, Scripted, call
 from tests.journal.kit import crash_image, until
-from tests.runtime.kit import ANSWER, assert_valid, supervising
+from tests.runtime.kit import ANSWER, Gated, assert_valid, supervising
 
 pytestmark = pytest.mark.anyio
 
@@ -264,12 +264,13 @@ async def test_a_steer_during_the_last_reply_is_answered(shop, journal, finish, 
     async def main(ctx):
         return finish(await ctx.answer())
 
-    model = Scripted([ANSWER, call("charge", order="cat"), "Cats, then."], chunk_seconds=0.005)
+    model = Gated([ANSWER, call("charge", order="cat"), "Cats, then."])
     async with supervising(model, journal=journal) as sup:
         run = await sup.launch(shop.agent(main, provider="p0"), "Tell me about the dog.")
         async with run.stream() as items:
             await anext(items)
         await run.steer("Make it a cat.")
+        model.gate.set()
         assert ((await run.result()).output, shop.starts, shop.done) == (output, 1, ["cat"])
     assert model.requests[1].messages[-1].text == "Make it a cat."
     assert_valid(model.requests[2].messages)

@@ -64,7 +64,7 @@ async def test_shutdown_lets_a_call_finish_and_starts_no_other(path):
 
     async def work(step: int) -> str:
         began.set()
-        await anyio.sleep(0.05)
+        await anyio.wait_all_tasks_blocked()  # The shutdown has begun by then.
         ran.append(step)
         return f"Step {step} is done."
 

@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from supervisor import Agent
+from supervisor._cli import retention
 from supervisor._cli.hosting import hosting
 from supervisor._config.loading import load_gateway
 from supervisor._journal import pruning
@@ -82,18 +83,21 @@ async def test_two_processes_prune_only_what_is_old_and_over(config, path, store
     assert capsys.readouterr().err == ""
 
 
-async def test_a_run_goes_once_it_is_old_but_its_mark_and_its_spend_stay(config, path, store):
+async def test_a_run_goes_once_it_is_old_but_its_mark_and_its_spend_stay(config, path, store, monkeypatch):
     async def look() -> str:
         return "Nothing."
 
+    monkeypatch.setattr(retention, "_START_SECONDS", 0)
+    monkeypatch.setattr(retention, "_LONGEST_INTERVAL", 0.02)
     store.add_spend("p", int(time.time() // 3600) - 23, 1.0)
-    async with hosting(config(f'journal = "{path}"\nretain = "2s"\n' + GATEWAY)) as hosted:
+    async with hosting(config(f'journal = "{path}"\nretain = "1h"\n' + GATEWAY)) as hosted:
         hosted.supervisor.register_provider("p", Scripted([call("look")]))
         async with hosted.supervisor as sup:
             waiting = await sup.launch(Agent("b", main=lambda _: anyio.sleep_forever()))
             run = await sup.launch(Agent("a", provider="p", tools=[look], stop=Turns(8)), "Go")
             await run.result()
             store.mark(run.id, 1, "wrong")
+            age(store, 1)
             await until(lambda: ids(store) == [waiting.id])
     [mark] = store.all_marks()
     assert (mark.run, bool(store.recording(mark)), count(store, "spend")) == (run.id, True, 1)

@@ -75,7 +75,7 @@ class Api:
         return await self._answer(self.request("POST", path, json=body, **options), status)
 
     async def until(self, run, status):
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             while (found := await self.get(f"runs/{quote(run, safe='')}"))["status"] != status:
                 await anyio.sleep(0.02)
         return found

@@ -27,14 +27,14 @@ class Database:
 
 
 async def asked(run, number=1):
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         while len(run.approvals) < number:
             await anyio.sleep(0.01)
     return run.approvals[number - 1].call_id
 
 
 async def requests_of(api, run, number=1):
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         while len(found := (await api.get(f"runs/{run}"))["approval_requests"]) != number:
             await anyio.sleep(0.02)
     return found
@@ -103,7 +103,7 @@ async def test_each_call_has_its_own_fate_though_the_provider_repeats_an_id(jour
         for action, reason in (("deny", "Not yet"), ("approve", None)):
             [request] = await requests_of(api, run.id)
             await api.post(f"runs/{run.id}/{action}", {"call_id": request["call_id"], "reason": reason})
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             while len(script.requests) < 4:
                 await anyio.sleep(0.01)
         await requests_of(api, run.id)

@@ -1,8 +1,11 @@
 """Steering runs: in the server, in another process, and in none."""
 
 import asyncio
+import os
 import signal
-from contextlib import AsyncExitStack
+import sqlite3
+import subprocess
+from contextlib import AsyncExitStack, closing
 
 import pytest
 
@@ -10,7 +13,9 @@ from supervisor import Agent, Policy
 from supervisor._agents import commands
 from supervisor.testing import Reply, Scripted, call
 from tests import servers
+from tests.cli.harness import wait_for
 from tests.operations.kit import ANSWER, Stepper, fixer, process, run_tests, server, stuck, supervisor_of
+from tests.runtime.kit import Gated
 
 pytestmark = pytest.mark.anyio
 
@@ -75,11 +80,10 @@ async def test_a_message_reopens_a_run_that_another_process_left_halted(journal)
 async def test_an_interrupted_run_is_taken_up_once(journal, known, action, status):
     async with supervisor_of(journal, Scripted([Reply(fail_at=0)])) as other:
         run = await other.launch(fixer(), "Fix it")
-    async with server(
-        journal, model := Scripted([ANSWER], chunk_seconds=0.02), agents=[fixer()] * known
-    ) as served:
+    async with server(journal, model := Gated([ANSWER]), agents=[fixer()] * known) as served:
         await served.api.until(run.id, "interrupted")
         await asyncio.gather(*(served.api.post(f"runs/{run.id}/{action}") for _ in range(2)))
+        model.gate.set()
         await served.api.until(run.id, status)
     assert len(model.requests) == (status == "completed")
 
@@ -104,6 +108,14 @@ async def test_a_waiting_custom_agent_receives_the_message(journal):
         assert (await run.result()).output == "Hello"
 
 
+def freeze(pid, journal):
+    """Stop a process while the journal's lock is held here, so that it is not inside a transaction."""
+    with closing(sqlite3.connect(journal, isolation_level=None, timeout=60)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        os.kill(pid, signal.SIGSTOP)
+        wait_for(lambda: b"T" in subprocess.check_output(["ps", "-o", "stat=", "-p", str(pid)]))
+
+
 async def test_the_run_command_stays_for_an_operator_and_a_frozen_one_is_reported(journal, monkeypatch):
     folder = journal.parent
     slow = servers.Reply("Still at it. " + ANSWER, delay=0.01, fault="stall", at=2)
@@ -117,8 +129,7 @@ async def test_the_run_command_stays_for_an_operator_and_a_frozen_one_is_reporte
             assert (await served.api.post(f"runs/{run}/continue"))["status"] == "running"
 
             await served.api.post(f"runs/{run}/pause")
-            await asyncio.sleep(0.05)  # so that it is not frozen inside a transaction
-            running.send_signal(signal.SIGSTOP)
+            await asyncio.to_thread(freeze, running.pid, journal)
             with monkeypatch.context() as patch:
                 patch.setattr(commands, "ANSWER_SECONDS", 0.3)
                 assert "nothing was done" in await served.api.post(f"runs/{run}/continue", status=504)

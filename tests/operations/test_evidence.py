@@ -182,7 +182,7 @@ async def test_a_damaged_event_does_not_hold_up_those_after_it(journal, query):
             database.execute(damage, [b'{"ty\n\npe'])
         assert await served.api.get("providers")
         async with served.api.request("GET", f"events?after=0{query}") as response:
-            with anyio.fail_after(30):
+            with anyio.fail_after(60):
                 read = (event async for _, event in frames(response) if event)
                 seen = [await anext(read) for _ in range(3)]
     assert [event["type"] for event in seen] == ["events_missed", "turn_committed", "run_finished"]

@@ -37,7 +37,7 @@ async def sending(*writes):
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         provider = OpenAI("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
         try:
-            with anyio.fail_after(30):
+            with anyio.fail_after(60):
                 yield provider
                 await ended.wait()
         finally:
@@ -68,7 +68,7 @@ async def test_a_shortcut_can_wake_the_reader_or_raise_in_it():
         server.provider("openai").stream(request()) as chunks,
     ):
         chunks.shortcut = lambda chunk: False
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             while await anext(chunks) != Delta(""):
                 pass
             chunks.shortcut = fail

@@ -66,7 +66,7 @@ async def test_leaving_early_closes_the_socket(api, cancelled, reply):
                 await anext(chunks)
                 if cancelled:
                     scope.cancel()
-        with anyio.fail_after(10):
+        with anyio.fail_after(60):
             await server.requests[0].ended.wait()
         assert server.requests[0].disconnected_at is not None
 
@@ -90,7 +90,7 @@ async def test_more_than_a_hundred_streams_may_be_open():
             async with provider.stream(request()):
                 await everyone.wait()
 
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             await asyncio.gather(*(hold() for _ in range(120)))
         assert len({r.connection for r in server.requests}) == 120
 

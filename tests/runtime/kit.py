@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import anyio
 
 from supervisor import Agent, Marker, Message, Retraction, Run, RunResult, Supervisor, Text
-from supervisor.testing import Reply
+from supervisor.testing import Reply, Scripted
 
 LOOP = "I am so glad that we found her at last. "
 LOOPING = Reply("Here is the story. ", forever=LOOP)
@@ -19,6 +19,19 @@ ANSWER = "The dog was asleep under the porch all along."
 async def add(a: int, b: int) -> int:
     await anyio.sleep(a)
     return a + b
+
+
+class Gated(Scripted):
+    """Each reply waits after its first chunk until `gate` is set."""
+
+    def __init__(self, script):
+        super().__init__(script)
+        self.gate = anyio.Event()
+
+    async def _play(self, reply, number):
+        async for chunk in super()._play(reply, number):
+            yield chunk
+            await self.gate.wait()
 
 
 async def forever(ctx):
@@ -33,7 +46,7 @@ def virtual_time_loop():
         def select(self, timeout=None):
             nonlocal now
             if timeout is None:
-                ready = super().select(10)
+                ready = super().select(60)
                 assert ready, "deadlock: every task is waiting, and no timer is set"
                 return ready
             ready = super().select(0)

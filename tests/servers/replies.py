@@ -1,5 +1,6 @@
 """Scripted replies, and their events in each API."""
 
+import asyncio
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,7 +31,8 @@ class Reply:
 
     `loop` repeats for ever at the end of `loop_in`; for `arguments`, that is the last call's. After `at`
     events, `fault` strikes: an `error` inside the 200, a clean `end`, a `cut` socket, or a `stall` with
-    keep-alives. `finish` is sent as given, in place of the usual reason.
+    keep-alives. With a `gate`, the events after the first `at` wait for it to be set. `finish` is sent as
+    given, in place of the usual reason.
     """
 
     text: str = ""
@@ -44,6 +46,7 @@ class Reply:
     delay: float = 0.0
     fault: Fault | None = None
     at: int = 0
+    gate: asyncio.Event | None = None
 
     def failing(self, fault: Fault, at: int) -> "Reply":
         return replace(self, fault=fault, at=at)

@@ -147,6 +147,8 @@ class Server:
             f"{head}server: {self.program}\r\n\r\n".encode() if self.program else f"{head}\r\n".encode()
         )
         for event in itertools.islice(reply.events(api, serial), reply.at if reply.fault else None):
+            if reply.gate and request.sent == reply.at:
+                await reply.gate.wait()
             request.sent += 1
             await send(event, reply.delay)
         if reply.fault == "error" and api.startswith("ollama"):

@@ -27,10 +27,12 @@ from tests.supervise.kit import ASKED, STORY, Awaited, Program, actions, new_cli
 pytestmark = pytest.mark.anyio
 
 either_kind = pytest.mark.parametrize("sync", [True, False], ids=["sync", "async"])
+SHORT_READ = httpx2.Timeout(60, read=0.2)
+"""Connecting and sending have time enough on a busy machine."""
 
 
 def until(condition):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -128,7 +130,7 @@ def test_a_programs_mock_transport_that_never_streams_still_works():
 @pytest.mark.parametrize("style", ["whole", "stream"])
 async def test_a_silent_server_meets_the_clients_timeout(api, style, sync):
     with serve_in_thread(Reply(ANSWER, delay=60)) as server:
-        async with supervised(new_client(server, api, sync=sync, timeout=0.2)) as (client, _):
+        async with supervised(new_client(server, api, sync=sync, timeout=SHORT_READ)) as (client, _):
             with pytest.raises((openai.APITimeoutError, anthropic.APITimeoutError)):
                 await Program(api, style).say("Where?").ask(client)
         until(lambda: server.requests)
@@ -138,7 +140,7 @@ async def test_a_silent_server_meets_the_clients_timeout(api, style, sync):
 @either_kind
 async def test_a_timeout_limits_the_whole_of_a_reply_that_is_not_streamed(sync):
     with serve_in_thread(Reply(ANSWER * 20, size=1, delay=0.05)) as server:
-        async with supervised(new_client(server, sync=sync, timeout=0.3)) as (client, _):
+        async with supervised(new_client(server, sync=sync, timeout=SHORT_READ)) as (client, _):
             with pytest.raises(openai.APITimeoutError):
                 await Program("openai").say("Where?").ask(client)
 
@@ -146,7 +148,7 @@ async def test_a_timeout_limits_the_whole_of_a_reply_that_is_not_streamed(sync):
 @either_kind
 async def test_a_timeout_is_a_fault_for_a_fallback_to_mend(sync):
     with serve_in_thread(Reply(ANSWER, delay=60)) as first, serve_in_thread(ANSWER) as second:
-        original = new_client(first, sync=sync, timeout=0.2)
+        original = new_client(first, sync=sync, timeout=SHORT_READ)
         async with supervised(original, fallbacks=[second.provider("openai")]) as (client, events):
             assert (await Program("openai").say("Where?").ask(client)).text == ANSWER
     assert [event.kind for event in events if event.type == "provider_failed"] == ["stall"]

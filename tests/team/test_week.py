@@ -47,7 +47,7 @@ def model(request):
     elif ("Review" in history and results < len(FILES)) or ("Crawl" in history and results < 2):
         reply = {"calls": [Call("read", {"path": list(FILES)[results]})]}
     elif "Crawl" in history:
-        return Reply(loop=LOOP, delay=0.05, size=1)
+        return Reply(LOOP, size=1).failing("stall", 5)
     else:
         reply = {"text": ANSWER}
     return Reply(**reply, size=100, usage=(100, 10))
@@ -177,7 +177,7 @@ async def test_a_team_observes_reviews_and_then_enforces(week):
         await hung[0].ended.wait()
 
     asked = len(upstream.requests)
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(cancel_it)
             with pytest.raises(REFUSED, match="cancelled this conversation"):

@@ -54,7 +54,7 @@ async def test_a_flush_cuts_a_backoff_short(receiver, monkeypatch):
     queue = Receiver(*read_webhooks([{"url": inbox.url}]), pytest.fail)
     queue.put(b"1")
     try:
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             while queue._fault is None:  # The backoff begins as the first try's fault is noted.
                 await anyio.sleep(0.01)
     finally:

@@ -53,7 +53,7 @@ async def test_a_halt_that_the_policy_makes_a_pause_has_the_pause():
     async with supervising(Scripted([call("look")]), policy=Policy(on_halt="pause")) as sup:
         messages = listen(sup)
         run = await sup.launch(Agent("a", provider="p0", tools=[look]), "Go")
-        with anyio.fail_after(30):
+        with anyio.fail_after(60):
             while run.status != "paused":
                 await anyio.sleep(0.01)
     assert of_halts(messages) == [("intervention", "run_paused")]

@@ -5,11 +5,16 @@ import json
 import os
 import signal
 import sys
+import time
+from contextlib import aclosing
+from functools import partial
 
+import anyio
 import pytest
 
 from supervisor.errors import SupervisorError
 from supervisor.tools import MCP, _mcp_link, _mcp_stdio
+from supervisor.tools._mcp_connection import Connection
 from supervisor.tools._toolbox import Toolbox
 from tests.tools.mcp_support import (
     HTTPServer,
@@ -79,14 +84,13 @@ async def test_a_process_killed_in_mid_call_gets_only_idempotent_calls_again(tmp
 async def test_an_http_server_that_restarts_is_reconnected(tmp_path, flags):
     with HTTPServer(tmp_path, *flags) as server:
         idle = MCP(url=server.url, prefix="idle_")
-        hasty = MCP(url=server.url, prefix="hasty_", start_seconds=1)
         async with prepared(MCP(url=server.url, idempotent=["hold.safe"]), idle) as box:
             unsafe = await in_flight(box, tmp_path, "hold")
             safe = await in_flight(box, tmp_path, "hold_safe")
             server.kill()
             assert (await unsafe).text.startswith("The outcome of hold is unknown")
             with pytest.raises(SupervisorError, match="cannot be reached: the connection failed"):
-                async with prepared(hasty):
+                async with prepared(MCP(url=server.url)):
                     pass
             (tmp_path / "release").touch()
             await asyncio.to_thread(server.start)
@@ -128,8 +132,10 @@ async def test_a_frozen_process_is_killed_and_a_failed_restart_is_reported(tmp_p
     once = ["sh", "-c", 'test -e starts && { echo "no more" >&2; exit 4; }; exec "$@"', "sh"]
     server = MCP([*once, *command(tmp_path)], cwd=tmp_path)
     async with prepared(server) as box:
-        # The first start may be slow, so the limit is lowered only now.
-        object.__setattr__(server._server._settings, "start_seconds", 0.5)
+        # A start may be slow, so the limit is low only until the next one: for the probe and the retries.
+        limit = partial(object.__setattr__, server._server._settings, "start_seconds")
+        limit(0.2)
+        monkeypatch.setattr(_mcp_link, "Connection", lambda *given: limit(60) or Connection(*given))
         (pid,) = lines(tmp_path / "starts")
         os.kill(int(pid), signal.SIGSTOP)
         result = await run(box, "pid")
@@ -159,13 +165,21 @@ async def test_a_crashing_server_is_explained_and_started_ever_more_slowly(tmp_p
     assert len(lines(tmp_path / "starts")) == 5
 
 
-async def test_a_server_that_prints_rubbish_and_never_answers_is_explained(tmp_path, capfd, caplog):
-    body = "os.write(1, b'Usage: \\xff\\x1b]0;x\\n'); os.write(2, b'waiting'); time.sleep(60)"
-    with pytest.raises(SupervisorError) as caught:
-        async with prepared(script(tmp_path, body, start_seconds=1)):
-            pass
+async def test_a_server_that_prints_rubbish_and_never_answers_is_explained(
+    tmp_path, capfd, caplog, monkeypatch
+):
+    body = "os.write(1, b'Usage: \\xff\\x1b]0;x\\n'); os.write(2, b'waiting')"
+    body += "; open('said', 'w'); time.sleep(600)"
+    monkeypatch.setattr(_mcp_stdio, "_GRACE_SECONDS", 0.2)
+    async with aclosing(Toolbox([script(tmp_path, body, start_seconds=600)])) as box:
+        starting = asyncio.create_task(box.prepare())
+        await until((tmp_path / "said").exists)
+        await anyio.wait_all_tasks_blocked()
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: time.monotonic() + 600)
+        with pytest.raises(SupervisorError) as caught:
+            await starting
     first, *rest = str(caught.value).splitlines()
-    assert "did not start: it gave no answer in 1 s" in first
+    assert "did not start: it gave no answer in 600 s" in first
     assert rest == [
         "It wrote this to stdout, which is not MCP:",
         "  Usage: \ufffd ]0;x",

@@ -1,13 +1,16 @@
 import asyncio
+import itertools
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from supervisor.tools import _process
 from supervisor.tools._process import run_process
+from tests.tools.mcp_support import until
 
 pytestmark = pytest.mark.anyio
 
@@ -31,14 +34,20 @@ async def run(command, folder, seconds=60, chars=1000):
 
 
 async def started(folder):
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         while not ((folder / "pid").exists() and (text := (folder / "pid").read_text().strip())):
             await anyio.sleep(0.01)
     return text
 
 
+def has_watcher(pid):
+    """Whether a process has started the shell that ends its command's group if it dies."""
+    listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "ppid=", "-o", "args="])
+    return any(line.split()[0] == b"%d" % pid and b"read _;" in line for line in listing.splitlines())
+
+
 async def ended(pid):
-    with anyio.move_on_after(30):
+    with anyio.move_on_after(60):
         while True:
             state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
             if state.strip()[:1] in ("", "Z"):
@@ -83,9 +92,15 @@ async def test_a_flood_keeps_its_ends_in_little_memory(tmp_path):
     assert peak < 2_000_000
 
 
-async def test_a_time_out_sends_term_first_and_keeps_the_output(tmp_path):
-    done = await run("trap 'echo bye; exit 0' TERM; echo hello; sleep 600 & wait", tmp_path, seconds=1)
-    assert done == (None, "hello\nbye\n")
+async def test_a_time_out_sends_term_first_and_keeps_the_output(tmp_path, monkeypatch):
+    def monotonic():
+        """The time is up once the command is ready, and not before it has been given its limit."""
+        return 600 * (next(readings) > 0 and (tmp_path / "ready").exists())
+
+    readings = itertools.count()
+    monkeypatch.setattr(_process, "time", SimpleNamespace(monotonic=monotonic))
+    script = "trap 'echo bye; exit 0' TERM; echo hello; sh -c ': > ready; exec sleep 600' & wait"
+    assert await run(script, tmp_path) == (None, "hello\nbye\n")
 
 
 async def test_a_child_that_holds_the_pipe_is_ended_with_the_command(tmp_path):
@@ -96,7 +111,7 @@ async def test_a_child_that_holds_the_pipe_is_ended_with_the_command(tmp_path):
 async def test_a_child_that_left_the_group_cannot_hang_the_call(tmp_path):
     child = "['sh', '-c', 'while echo; do sleep 0.05; done']"  # It ends when the pipe closes.
     leave = f"import subprocess; subprocess.Popen({child}, start_new_session=True)"
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         assert (await run([sys.executable, "-c", leave], tmp_path)).code == 0
 
 
@@ -126,19 +141,21 @@ async def test_cancelling_the_clean_up_too_still_ends_the_group(tmp_path):
     ids=["command", "mcp"],
 )
 async def test_killing_the_supervisor_ends_the_group(tmp_path, start):
-    script = f"sleep 0.2; {STUBBORN}; wait"
+    script = f"{STUBBORN}; wait"
     code = f"""
 import asyncio
 from supervisor.checks import Command
 from supervisor.checks._checklist import Checklist
-from supervisor.tools import MCP
+from supervisor.tools import MCP, _mcp_stdio
 from supervisor.tools._toolbox import Toolbox
+_mcp_stdio._GRACE_SECONDS = 0
 SCRIPT = {script!r}
 asyncio.run({start})
 """
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as supervisor:
         try:
             pid = await started(tmp_path)
+            await until(lambda: has_watcher(supervisor.pid))
         finally:
             supervisor.kill()
     assert await ended(pid)

@@ -109,6 +109,7 @@ class Simulation:
                 await work(client, 1)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_nothing_is_lost_and_no_one_sees_anothers_text(tmp_path, seed):
     model = Model(seed)
