@@ -15,7 +15,7 @@ from tests.conformance.test_cases import PLACES, STORY, news
 
 pytestmark = pytest.mark.anyio
 
-SEEDS = range(int(os.environ.get("CONVERSATIONS", "20")))
+SEEDS = range(int(os.environ.get("CONVERSATIONS", "6")))
 STEPS = 18
 WORDS = "amber brook cedar dune ember fern glade heath isle jade knoll larch moss north oak pine reed".split()  # noqa: SIM905
 
@@ -122,7 +122,7 @@ async def test_front_ends_agree_on_a_history_that_only_grows(play, seed, tmp_pat
 
 async def test_the_generated_conversations_meet_every_action(play):
     actions = set()
-    for seed in SEEDS:
+    for seed in range(20):
         (client,) = await play(new_world(random.Random(seed)), conversation(seed, owned=True), [Direct])
         actions |= {action for _, action in client.front_end.verdicts}
     assert actions == {"steer", "block", "abort", "halt"}

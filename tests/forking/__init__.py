@@ -82,7 +82,7 @@ def _modules_for(arguments, folder, environment):
     """Return what the command's template imports, or None if it must start from nothing."""
     if os.environ.get("COLD_STARTS") or environment.get("PYTHONPATH") not in (None, _PYTHONPATH):
         return None
-    if not folder.is_dir() or (folder / "supervisor").exists():
+    if not folder.is_dir() or (folder != _TESTS.parent and (folder / "supervisor").exists()):
         return None
     for start, modules in _PROGRAMS.items():
         if arguments[: 1 + len(start)] == [sys.executable, *start]:

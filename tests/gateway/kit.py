@@ -125,9 +125,15 @@ class User:
             self.give(said)
         raise AssertionError("the loop was never stopped")
 
+    def _with_history(self, key, fields):
+        """A long history goes as `extra_body`, which spares the SDK a slow walk through it."""
+        if len(self.history) <= 8 or fields.keys() & {key, "extra_body"}:
+            return {key: self.history, **fields}
+        return {key: [], "extra_body": {key: self.history}, **fields}
+
     async def _openai(self, client, options):
         tools = [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]
-        asked, api = {"messages": self.history, "tools": tools, **options}, client.chat.completions
+        asked, api = self._with_history("messages", {"tools": tools, **options}), client.chat.completions
         if self.style == "whole":
             completion = await api.create(**asked)
         else:
@@ -150,7 +156,7 @@ class User:
 
     async def _anthropic(self, client, options):
         tools = [{"name": "read", "input_schema": SCHEMA}]
-        asked = {"messages": self.history, "tools": tools, "max_tokens": 1000, **options}
+        asked = self._with_history("messages", {"tools": tools, "max_tokens": 1000, **options})
         if self.style == "whole":
             message = await client.messages.create(**asked)
         else:
@@ -167,7 +173,7 @@ class User:
 
     async def _responses(self, client, options):
         tools = [{"type": "function", "name": "read", "parameters": SCHEMA}]
-        asked = {"input": self.history, "tools": tools, **options}
+        asked = self._with_history("input", {"tools": tools, **options})
         if self.style == "whole":
             response = await client.responses.create(**asked)
         elif self.style == "stream":

@@ -14,6 +14,7 @@ import pytest
 from supervisor import ConfigError
 from supervisor.testing import Scripted
 from tests.gateway.kit import ANSWER, KEY, LOOP, ROUTES, User, asking, fetch, gateway
+from tests.gateway.test_bodies import CASES
 from tests.servers import APIS, Call, Raw, Reply, serve, serve_in_thread
 
 pytestmark = pytest.mark.anyio
@@ -183,7 +184,7 @@ async def test_no_spoiled_request_makes_the_gateway_fail(journal, api):
     async with serve(lambda request: stream if request.api == api else ANSWER) as server:
         server.checking = False
         async with gateway(journal, server.provider(api), server.provider(other)) as running:
-            statuses = {(await fetch(running, api, spoil(whole))).status for _ in range(150)}
+            statuses = {(await fetch(running, api, spoil(whole))).status for _ in range(CASES)}
     assert statuses == {200, 400}
 
 

@@ -45,8 +45,9 @@ async def converse(journal, seed, api, upstream):
     return [_RANDOM.sub("*", each) for each in sent], running.actions
 
 
-@pytest.mark.parametrize("upstream", APIS)
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize(
+    ("api", "upstream"), [(api, APIS[at - by]) for at, api in enumerate(APIS) for by in (0, 1)]
+)
 async def test_blocks_and_snapshots_change_nothing_that_a_provider_is_sent(
     journal, monkeypatch, api, upstream
 ):

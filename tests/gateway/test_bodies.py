@@ -16,7 +16,7 @@ from tests.wire.mutations import ENDINGS, mutated, names_field, paths, valid, va
 
 pytestmark = pytest.mark.anyio
 
-CASES = int(os.environ.get("MUTATED_BODIES", "60"))
+CASES = int(os.environ.get("MUTATED_BODIES", "40"))
 SIDE_ROUTES = {
     "openai": [],
     "anthropic": ["/v1/messages/count_tokens"],

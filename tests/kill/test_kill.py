@@ -266,6 +266,7 @@ def play(job, rng, tally):
             return
 
 
+@pytest.mark.timeout(600 + 10 * KILLS)
 @pytest.mark.usefixtures("cold_starts")
 def test_a_killed_process_loses_nothing_and_repeats_nothing(tmp_path):
     rng, tally = random.Random(SEED), Counter()

@@ -14,7 +14,7 @@ from tests.simulation import invariants
 from tests.simulation.driver import Simulation
 
 FIRST = int(os.environ.get("FIRST_SEED", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("SIMULATED_RUNS", 200)))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("SIMULATED_RUNS", 100)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

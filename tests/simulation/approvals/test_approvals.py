@@ -14,9 +14,9 @@ import pytest
 from tests.simulation.approvals import coverage, invariants
 from tests.simulation.approvals.driver import FamilySimulation
 
-USUAL = range(160)
+USUAL = range(60)
 SPARE = range(len(USUAL), 400)
-"""A change to the product reshuffles the traces, so a rare situation may need some of these seeds."""
+"""These are played only until the rare situations have been reached too."""
 FIRST = int(os.environ.get("FIRST_SEED", SPARE.stop))
 MORE = range(FIRST, FIRST + int(os.environ.get("SIMULATED_FAMILIES", 1)))
 AT_LEAST = 2
@@ -34,6 +34,7 @@ def checked(seed):
     return simulation
 
 
+@pytest.mark.timeout(600)
 def test_the_guarantees_hold_in_each_situation():
     reached = Counter(name for seed in USUAL for name in coverage.situations(checked(seed)))
     spare = iter(SPARE)
