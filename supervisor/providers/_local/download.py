@@ -18,11 +18,11 @@ def weight_files(name: str) -> list[Path]:
         if whole := _find(name, _WHOLE):
             return [whole]
         if not (index := _find(name, _INDEX)):
-            raise FileNotFoundError(f"it has no {_WHOLE}")
+            raise FileNotFoundError(f"{_WHOLE} was not found")
         paths = []
         for file in sorted(set(loads(index.read_bytes())["weight_map"].values())):
             if not (path := _find(name, file)):
-                raise FileNotFoundError(f"it has no {file}, which its index names")
+                raise FileNotFoundError(f"{file}, which its index names, was not found")
             paths.append(path)
         return paths
 

@@ -63,4 +63,6 @@ def _session(config: Any, arrays: dict[str, Any]) -> Any:
     values = [runtime.OrtValue.ortvalue_from_numpy(array) for array in arrays.values()]
     options.add_external_initializers(list(arrays), values)
     checkpoint()
-    return runtime.InferenceSession(onnx_graph.graph(config, arrays), options, ["CPUExecutionProvider"])
+    # The session copies the arrays. Its fallback would print a failure to standard output, and try again.
+    graph = onnx_graph.graph(config, arrays)
+    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
