@@ -2,9 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import unquote
 
 from supervisor._extras import install_hint
+from supervisor._journal import sqlite_file
 from supervisor._journal.backfill import summarise_all
 from supervisor._journal.memory import MemoryStore
 from supervisor._journal.sqlite import SqliteStore
@@ -58,13 +62,31 @@ def open_store(location: Location, *, read_only: bool = False) -> Store:
     return store
 
 
+def examine(location: Location) -> int:
+    """Return a journal's format version, or 0 if there is none yet, without creating or changing it.
+
+    Raises `JournalError` if it could not be opened to write.
+    """
+    if not is_url(location):
+        return sqlite_file.examine(Path(os.path.realpath(location)))
+    with _importing_postgres():
+        from supervisor._journal.postgres import examine_database
+    return examine_database(str(location), shown(location), passwords(location))
+
+
 def _connect(location: Location, read_only: bool) -> Store:
     if location is IN_MEMORY:
         return MemoryStore()
     if not is_url(location):
         return SqliteStore(location, read_only=read_only)
-    try:
+    with _importing_postgres():
         from supervisor._journal.postgres import PostgresStore
+    return PostgresStore(str(location), shown(location), passwords(location), read_only=read_only)
+
+
+@contextmanager
+def _importing_postgres() -> Iterator[None]:
+    try:
+        yield
     except ImportError:
         raise ConfigError(f"journal: PostgreSQL needs an extra; {install_hint('postgres')}") from None
-    return PostgresStore(str(location), shown(location), passwords(location), read_only=read_only)

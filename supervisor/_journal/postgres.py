@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +19,12 @@ T = TypeVar("T")
 
 OUTAGE_SECONDS = 60.0
 _READER_OUTAGE_SECONDS = 5.0
+
+
+def examine_database(url: str, name: str, passwords: list[str]) -> int:
+    """Return the format version that a writer would find, without waiting out an outage."""
+    with closing(Link(url, name, passwords, prepare=lambda _: None, patience=0)) as link:
+        return link.use(lambda db: postgres_schema.examine(db, name))
 
 
 class PostgresStore(Store, StayTable):

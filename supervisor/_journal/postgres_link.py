@@ -23,7 +23,7 @@ _NOTICE_SILENCE = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
-_NEEDS = (
+RIGHTS_NEEDED = (
     "the role needs CREATE on the database to make a journal, TEMPORARY on it to write, "
     "and the rights of whichever role owns the schema loop_supervisor"
 )
@@ -102,7 +102,7 @@ class Link:
         if isinstance(error, psycopg.errors.DiskFull):
             return "the database's disk is full; free some space, and resume"
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
-            return f"{said}; {_NEEDS}"
+            return f"{said}; {RIGHTS_NEEDED}"
         trouble = "PostgreSQL cannot be reached" if self._db is None else "the journal cannot be used"
         return f"{trouble}: {said}"
 

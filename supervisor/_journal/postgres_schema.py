@@ -1,7 +1,7 @@
 """A journal's tables in PostgreSQL, and the function that writes to them."""
 
 from supervisor._journal.head import SUMMARY_COLUMNS
-from supervisor._journal.postgres_link import Connection
+from supervisor._journal.postgres_link import RIGHTS_NEEDED, Connection
 from supervisor._journal.sqlite_file import APPLICATION_ID, READ_AS_THEY_ARE, check_format, in_use_by_older
 from supervisor.errors import JournalError
 
@@ -166,6 +166,18 @@ BEGIN
 END $$ LANGUAGE plpgsql
 """
 
+_RIGHTS = """SELECT
+    current_setting('transaction_read_only') = 'on',
+    has_database_privilege(current_database(), 'TEMPORARY'),
+    coalesce(
+        (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = 'loop_supervisor'),
+        has_database_privilege(current_database(), 'CREATE')
+    )"""
+_TABLES = """SELECT pg_has_role(relowner, 'USAGE'), has_table_privilege(pg_class.oid, 'INSERT')
+        AND has_table_privilege(pg_class.oid, 'UPDATE') AND has_table_privilege(pg_class.oid, 'DELETE')
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = 'loop_supervisor' AND relkind = 'r'"""
+
 
 def bring_up_to_date(db: Connection, name: str, *, create: bool) -> int:
     """Return the journal's format version. A reader, which does not `create`, may leave it older."""
@@ -178,14 +190,35 @@ def bring_up_to_date(db: Connection, name: str, *, create: bool) -> int:
     with db.transaction():
         if db.execute("SELECT to_regnamespace('loop_supervisor')").fetchall() == [(None,)]:
             db.execute("CREATE SCHEMA loop_supervisor")
-        writers = f"SELECT 1 FROM writers WHERE token IN ({LIVE_TOKENS})"
-        if 0 < (version := _format(db, name)) < len(MIGRATIONS) and db.execute(writers).fetchall():
-            raise in_use_by_older(name, version)
+        version = _format(db, name)
+        _refuse_older_writer(db, name, version)
         for statements in MIGRATIONS[version:]:
             db.execute(statements)
         db.execute("UPDATE format SET version = %s", [len(MIGRATIONS)])
     db.execute(f"SELECT pg_advisory_unlock({MIGRATION_LOCK})")
     return len(MIGRATIONS)
+
+
+def examine(db: Connection, name: str) -> int:
+    """Return the journal's format version, or raise `JournalError` if a writer would fail. It only reads."""
+    version = _format(db, name)
+    _refuse_older_writer(db, name, version)
+    [(is_read_only, has_temporary, may_create)] = db.execute(_RIGHTS).fetchall()
+    if is_read_only:
+        fix = "give the URL of the primary server, with a role that may write"
+        raise JournalError(f"{name} is read-only; {fix}")
+    tables = db.execute(_TABLES).fetchall()
+    may_write = has_temporary and all(is_writable for _, is_writable in tables)
+    may_upgrade = may_create and all(is_owned for is_owned, _ in tables)
+    if not may_write or (version < len(MIGRATIONS) and not may_upgrade):
+        raise JournalError(f"{name} is not writable; {RIGHTS_NEEDED}")
+    return version
+
+
+def _refuse_older_writer(db: Connection, name: str, version: int) -> None:
+    writers = f"SELECT 1 FROM writers WHERE token IN ({LIVE_TOKENS})"
+    if 0 < version < len(MIGRATIONS) and db.execute(writers).fetchall():
+        raise in_use_by_older(name, version)
 
 
 def _format(db: Connection, name: str) -> int:

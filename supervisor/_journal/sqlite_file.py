@@ -90,10 +90,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        with closing(_connect_gently(path)) as db:
-            _format(db, path)
-            if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        _verify(path)
         for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
             with suppress(FileNotFoundError):
                 if file.stat().st_mode & 0o077:
@@ -118,6 +115,16 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     if not version:
         raise JournalError(f"{path}: this file is empty, so it holds no runs")
     return open_to_write(path)
+
+
+def examine(path: Path) -> int:
+    """Return the file's format version, or raise what `open_to_write` would. Nothing is changed."""
+    with faults(path):
+        if not path.exists():
+            return 0
+        version = _verify(path)
+        _refuse_older_writer(path, version)
+        return version
 
 
 def transaction(db: sqlite3.Connection) -> sqlite3.Connection:
@@ -158,14 +165,30 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
 def _connect_gently(path: Path) -> sqlite3.Connection:
     """A connection that changes nothing, even when it closes.
 
-    A writable one would fold a waiting log into the file. A read-only one would leave an empty log behind.
+    A writable one would fold a waiting log into the file. A read-only one would leave an empty log behind,
+    with an owner or permissions that may keep the next writer out. So a file that has no log, and that this
+    user cannot write, is read as immutable: that connection does not see a writer that starts later.
     """
     if os.path.exists(f"{path}-wal"):
         db = _connect(path, "ro")
-    else:  # Where no log can be made, no one is writing.
-        db = _connect(path, "rw" if os.access(path.parent, os.W_OK) else "ro&immutable=1")
+    elif os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        db = _connect(path, "rw")
+    else:
+        db = _connect(path, "ro&immutable=1")
     db.execute("PRAGMA query_only = ON")
     return db
+
+
+def _verify(path: Path) -> int:
+    """Check that the whole file is sound and may be written to, and return its format version."""
+    with closing(_connect_gently(path)) as db:
+        version = _format(db, path)
+        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+    if not os.access(path, os.W_OK):
+        fix = "change its owner or permissions, or name another file"
+        raise JournalError(f"{path}: this file is not writable; {fix}")
+    return version
 
 
 def _format(db: sqlite3.Connection, path: Path) -> int:
@@ -192,6 +215,11 @@ def in_use_by_older(name: str, version: int) -> JournalError:
     return JournalError(f"{name}: {found}; stop it, so that this release can upgrade the journal")
 
 
+def _refuse_older_writer(path: Path, version: int) -> None:
+    if 0 < version < len(MIGRATIONS) and owners.any_alive(path):
+        raise in_use_by_older(str(path), version)
+
+
 def _migrate(db: sqlite3.Connection, path: Path) -> None:
     deadline = time.monotonic() + BUSY_SECONDS
     if not _format(db, path):
@@ -208,8 +236,8 @@ def _migrate(db: sqlite3.Connection, path: Path) -> None:
     if _format(db, path) == len(MIGRATIONS):
         return
     with transaction(db):
-        if 0 < (version := _format(db, path)) < len(MIGRATIONS) and owners.any_alive(path):
-            raise in_use_by_older(str(path), version)
+        version = _format(db, path)
+        _refuse_older_writer(path, version)
         for statements in MIGRATIONS[version:]:
             for statement in statements:
                 db.execute(statement)

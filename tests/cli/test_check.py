@@ -337,7 +337,7 @@ async def test_a_journal_that_cannot_be_made_fails(tmp_path, small):
 
 
 async def test_a_missing_extra_is_named(tmp_path, small, down, monkeypatch):
-    monkeypatch.setitem(sys.modules, "supervisor._journal.postgres_link", None)
+    monkeypatch.setitem(sys.modules, "supervisor._journal.postgres", None)
     journal = f'journal = "postgresql://{down.removeprefix("http://")}/runs"\n'
     assert '".[postgres]"' in (await check(tmp_path, journal + small + agent()))["journal"]
 

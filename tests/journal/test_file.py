@@ -1,8 +1,11 @@
 """The journal's file, and what happens when it cannot be used."""
 
+import os
 import sqlite3
 import stat
-from contextlib import closing
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import anyio
 import pytest
@@ -16,6 +19,8 @@ from tests.journal.kit import WAITER, fill, reading, until
 from tests.runtime.kit import ANSWER, read, supervising
 
 pytestmark = pytest.mark.anyio
+
+NOBODY = 65534
 
 
 @pytest.fixture
@@ -143,3 +148,30 @@ async def test_a_locked_file_holds_up_its_runs_and_not_the_event_loop(path):
                 await run.send("Hello?")
         assert waited.cancelled_caught
         assert (await until(run, "turn_committed")).text == ANSWER
+
+
+@pytest.fixture
+def read_only_path():
+    """A journal that this process may only read, in a folder that it may write to."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o777)
+        anyio.run(fill, path := folder / "runs.db")
+        path.chmod(0o444)
+        if os.geteuid() == 0:  # Root may write to any file.
+            os.setresuid(NOBODY, NOBODY, 0)
+            stack.callback(os.setresuid, 0, 0, 0)
+        yield path
+
+
+def test_a_file_that_may_only_be_read_gets_no_log_beside_it(read_only_path):
+    with closing(SqliteStore(read_only_path, read_only=True)) as store:
+        assert store.runs()
+    assert list(read_only_path.parent.iterdir()) == [read_only_path]
+
+
+@pytest.mark.parametrize("use", [SqliteStore, sqlite_file.examine])
+def test_a_writer_refuses_a_file_that_may_only_be_read(read_only_path, use):
+    with pytest.raises(JournalError, match="not writable; change its owner or permissions"):
+        use(read_only_path)
+    assert list(read_only_path.parent.iterdir()) == [read_only_path]
