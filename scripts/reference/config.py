@@ -41,12 +41,12 @@ def blocks() -> Iterator[str]:
         "Paths are relative to the file. A key with no default shown is unset or empty, unless its meaning "
         "says otherwise."
     )
-    yield from _section("Top level", loading._File, "journal.md")
+    yield from _section("Top level", loading.ConfigFile, "journal.md")
     yield from _section("`[providers.NAME]`", providers.ProviderTable, "providers.md", _provider_keys())
     yield "### Kinds of provider"
     yield table(["Kind", "Is"], ((f"`{kind}`", _summary(cls)) for kind, cls in KINDS.items()))
     yield from _section("`[providers.NAME.price]`", Price, "limits.md")
-    yield from _section("`[agents.NAME]`", agents._AgentTable, "configuration.md", _agent_keys())
+    yield from _section("`[agents.NAME]`", agents.AgentTable, "configuration.md", _agent_keys())
     yield from _section("`[agents.NAME.workspace]`", workspace, "workspace.md", argument_keys(workspace))
     yield from _section("`[[agents.NAME.checklist]]`", checklist.CheckTable, "checklist.md", _check_keys())
     tool_keys = argument_keys(Tool, tools.TOOL_KEYS)
@@ -112,7 +112,7 @@ def _provider_keys() -> Iterator[Key]:
 
 
 def _agent_keys() -> Iterator[Key]:
-    return _with_defaults(attribute_keys(agents._AgentTable), Agent, agents._RESTART_KEYS)
+    return _with_defaults(attribute_keys(agents.AgentTable), Agent, agents._RESTART_KEYS)
 
 
 def _check_keys() -> Iterator[Key]:

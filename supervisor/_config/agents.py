@@ -34,7 +34,7 @@ class AgentEntry(Struct, frozen=True):
     """False for an agent that is another's tool and has no task, so that it runs only when it is called."""
 
 
-class _AgentTable(Struct, kw_only=True):
+class AgentTable(Struct, kw_only=True):
     """An agent. `supervisor run` starts each one, except those that are another's tool and have no `task`."""
 
     provider: str | None = None
@@ -133,11 +133,11 @@ def read_agents(
 
 def read_agent_tables(
     tables: dict[str, Table], providers: dict[str, Table], servers: Collection[str]
-) -> dict[str, _AgentTable]:
+) -> dict[str, AgentTable]:
     """Check each agent's table, without importing any of the code that it names."""
     if not tables:
         raise ConfigError("agents: there are none; add an [agents.NAME] table with a provider and a task")
-    agents = {name: read_struct(table, _AgentTable, key("agents", name)) for name, table in tables.items()}
+    agents = {name: read_struct(table, AgentTable, key("agents", name)) for name, table in tables.items()}
     for name, agent in agents.items():
         _check_table(agent, providers, servers, key("agents", name))
         _check_specialists(agent, agents, key("agents", name))
@@ -151,7 +151,7 @@ def read_agent_tables(
     return agents
 
 
-def launched_tasks(agents: dict[str, _AgentTable]) -> dict[str, str | None]:
+def launched_tasks(agents: dict[str, AgentTable]) -> dict[str, str | None]:
     """The task of each agent that starts by itself."""
     called = {other for agent in agents.values() for other in agent.agents}
     return {
@@ -159,9 +159,7 @@ def launched_tasks(agents: dict[str, _AgentTable]) -> dict[str, str | None]:
     }
 
 
-def _check_table(
-    agent: _AgentTable, providers: Collection[str], servers: Collection[str], where: str
-) -> None:
+def _check_table(agent: AgentTable, providers: Collection[str], servers: Collection[str], where: str) -> None:
     if agent.provider is not None:
         check_defined([agent.provider], providers, "providers", f"{where}.provider")
     elif agent.main is None:
@@ -174,7 +172,7 @@ def _check_table(
             raise ConfigError(f"{where}.{setting}: {twice[0]!r} is listed twice; remove one")
 
 
-def _check_specialists(agent: _AgentTable, agents: dict[str, _AgentTable], where: str) -> None:
+def _check_specialists(agent: AgentTable, agents: dict[str, AgentTable], where: str) -> None:
     check_defined(agent.agents, agents, "agents", f"{where}.agents")
     for name in agent.tools:
         if name in agents and ":" not in name:
@@ -204,7 +202,7 @@ def _check_policy_tools(policy: Table, known: Collection[str], where: str) -> No
 
 def _build(
     name: str,
-    table: _AgentTable,
+    table: AgentTable,
     tools: list[ToolEntry],
     policy: Policy | None,
     folder: Path,

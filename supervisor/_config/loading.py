@@ -54,7 +54,7 @@ class Submission(Struct, frozen=True):
     tasks: dict[str, str | None]
 
 
-class _File(Struct):
+class ConfigFile(Struct):
     """These keys go at the top of the file, above the first table."""
 
     providers: Table = {}
@@ -93,7 +93,7 @@ class _File(Struct):
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and import the code that it names, or raise `ConfigError("file: key: cause; fix")`."""
     with naming(path):
-        file, folder = _read_file(path)
+        file, folder = read_config_file(path)
         read_struct(file.gateway, GatewayTable, "gateway")
         policy = read_struct(file.policy, Policy, "policy")
         return _config(file, folder, read_providers(file.providers, folder), policy, agents=True)
@@ -102,7 +102,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[Config, GatewayConfig]:
     """Read a config that need have no agents. `flags` and `journal` override the file."""
     with naming(path):
-        file, folder = _read_file(path)
+        file, folder = read_config_file(path)
         providers = read_providers(file.providers, folder)
         gateway = read_gateway(
             file.gateway | flags, providers, may_only_show=journal is not None, folder=folder
@@ -120,7 +120,7 @@ def load_gateway(path: str | None, flags: Table, journal: str | None) -> tuple[C
 def load_submission(path: str) -> Submission:
     """Read only what `submit` needs, so that no code is imported and no provider's key is needed."""
     with naming(path):
-        file, folder = _read_file(path)
+        file, folder = read_config_file(path)
         journal, temporal = fleet_of(read_journal(file.journal, folder), read_temporal(file.temporal, folder))
         agents = read_agent_tables(file.agents, file.providers, file.mcp)
         return Submission(journal, temporal, launched_tasks(agents))
@@ -139,7 +139,7 @@ def fleet_of(journal: Location | None, temporal: TemporalConfig | None) -> tuple
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Read only a config's `[policy]` and its polls, so that no code is imported and no key is needed."""
     with naming(path):
-        return _policy_with_polls(_read_file(path)[0])
+        return _policy_with_polls(read_config_file(path)[0])
 
 
 def load_journal(path: str | os.PathLike[str], default: str | bool = True) -> Location:
@@ -153,13 +153,13 @@ def load_journal(path: str | os.PathLike[str], default: str | bool = True) -> Lo
 
 def keeps_transcripts(path: str | os.PathLike[str]) -> bool:
     with naming(path):
-        return _read_file(path)[0].transcripts
+        return read_config_file(path)[0].transcripts
 
 
 def load_webhooks(path: str | os.PathLike[str]) -> tuple[Webhook, ...]:
     """Read only a config's webhooks, so that no code is imported and no provider's key is needed."""
     with naming(path):
-        return read_webhooks(_read_file(path)[0].webhooks)
+        return read_webhooks(read_config_file(path)[0].webhooks)
 
 
 @contextmanager
@@ -171,11 +171,12 @@ def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
         raise ConfigError(f"{path}: {error}" if path else str(error).replace("gateway.", "--", 1)) from None
 
 
-def _read_file(path: str | os.PathLike[str] | None) -> tuple[_File, Path]:
+def read_config_file(path: str | os.PathLike[str] | None) -> tuple[ConfigFile, Path]:
+    """Divide a config into its tables, unread. Also return the folder that its paths start from."""
     tables = {} if path is None else read_tables(Path(path))
     if isinstance(tables.get("journal"), dict):
         raise ConfigError(f"journal: not a table; put journal, retain and transcripts {AT_THE_TOP}")
-    file = read_struct(tables, _File, "")
+    file = read_struct(tables, ConfigFile, "")
     for section in ("providers", "agents", "tools", "mcp"):
         for name, table in getattr(file, section).items():
             where = key(section, name)
@@ -186,13 +187,13 @@ def _read_file(path: str | os.PathLike[str] | None) -> tuple[_File, Path]:
     return file, Path(path).absolute().parent if path else Path.cwd()
 
 
-def _policy_with_polls(file: _File) -> Policy:
+def _policy_with_polls(file: ConfigFile) -> Policy:
     polls = [name for name, table in file.tools.items() if table.get("poll") is True]
     return with_polls(read_struct(file.policy, Policy, "policy"), polls)
 
 
 def _config(
-    file: _File,
+    file: ConfigFile,
     folder: Path,
     providers: dict[str, ProviderEntry],
     policy: Policy,
@@ -224,7 +225,7 @@ def _config(
 
 
 def _read_agents(
-    file: _File, providers: dict[str, ProviderEntry], stop: Condition | None, folder: Path, serves: bool
+    file: ConfigFile, providers: dict[str, ProviderEntry], stop: Condition | None, folder: Path, serves: bool
 ) -> tuple[AgentEntry, ...]:
     servers = read_servers(file.mcp, folder)
     agents = read_agents(file.agents, file.providers, file.policy, file.tools, servers, folder, serves=serves)

@@ -40,13 +40,14 @@ class ProviderEntry(Struct, frozen=True):
 
 
 def read_providers(tables: dict[str, Table], folder: Path) -> dict[str, ProviderEntry]:
-    fallbacks = _read_fallbacks(tables)
+    fallbacks = read_fallbacks(tables)
     return {
         name: _build(table, fallbacks[name], folder, key("providers", name)) for name, table in tables.items()
     }
 
 
-def _read_fallbacks(tables: dict[str, Table]) -> dict[str, tuple[str, ...]]:
+def read_fallbacks(tables: dict[str, Table]) -> dict[str, tuple[str, ...]]:
+    """Return each provider's fallbacks, without building any provider."""
     fallbacks = {}
     for name, table in tables.items():
         where = f"{key('providers', name)}.fallbacks"

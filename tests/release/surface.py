@@ -137,12 +137,12 @@ def _parameters(function):
 def _config():
     """Keys without a default here have that of the Python argument."""
     tables = {
-        "top level": _fields(loading._File),
+        "top level": _fields(loading.ConfigFile),
         **{
             f'[providers.NAME], kind = "{kind}"': ["fallbacks", *providers.setting_names(constructor)]
             for kind, constructor in KINDS.items()
         },
-        "[agents.NAME]": _fields(agents._AgentTable),
+        "[agents.NAME]": _fields(agents.AgentTable),
         "[agents.NAME.workspace]": _parameters(workspace),
         **{f"[[agents.NAME.checklist]], with {kind}": keys for kind, keys in checklist._SETTINGS.items()},
         "[stop]": stop._KEYS,

@@ -7,8 +7,8 @@ from functools import partial
 
 from supervisor._agents.agent import Agent
 from supervisor._cli.check.checks import Check, Plan, Result, failed, passed, some_of
-from supervisor._config.agents import _AgentTable, read_agents
-from supervisor._config.loading import _File
+from supervisor._config.agents import AgentTable, read_agents
+from supervisor._config.loading import ConfigFile
 from supervisor._config.tables import Table, key, read_struct
 from supervisor._config.tools import import_tool, read_servers, read_workspace
 from supervisor._views.wording import count
@@ -21,7 +21,7 @@ _CHECKED_APART = ("tools", "workspace", "mcp", "agents", "policy")
 _IF_LATE = "see that the server starts by hand, and speaks MCP"
 
 
-def plan_agents(plan: Plan, file: _File, *, is_policy_valid: bool, serves: bool) -> None:
+def plan_agents(plan: Plan, file: ConfigFile, *, is_policy_valid: bool, serves: bool) -> None:
     """Add a check for each MCP server, tool, workspace and agent."""
     failures = plan.failures
     servers: dict[str, MCP] = {}
@@ -31,10 +31,10 @@ def plan_agents(plan: Plan, file: _File, *, is_policy_valid: bool, serves: bool)
             servers |= loaded
             server_checks[name] = _plan_server(plan, key("mcp", name), loaded[name], has_url="url" in table)
 
-    tables: dict[str, _AgentTable] = {}
+    tables: dict[str, AgentTable] = {}
     for name, table in file.agents.items():
         where = key("agents", name)
-        if read := plan.load(where, partial(read_struct, table, _AgentTable, where)):
+        if read := plan.load(where, partial(read_struct, table, AgentTable, where)):
             tables[name] = read
     references = dict.fromkeys(reference for agent in tables.values() for reference in agent.tools)
     # If one is an agent's name, the loader says where that belongs.
@@ -60,7 +60,7 @@ def plan_agents(plan: Plan, file: _File, *, is_policy_valid: bool, serves: bool)
         plan.add(Check(key("agents", built.name), partial(_try_agent, built), needs, _IF_LATE))
 
 
-def _read_alone(plan: Plan, file: _File, name: str, *, is_called: bool) -> bool:
+def _read_alone(plan: Plan, file: ConfigFile, name: str, *, is_called: bool) -> bool:
     """Load what an agent has of its own, so that a broken tool does not hide its other faults."""
     table = {setting: value for setting, value in file.agents[name].items() if setting not in _CHECKED_APART}
     if is_called:

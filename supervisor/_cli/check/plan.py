@@ -11,7 +11,7 @@ from supervisor._cli.check.journal import plan_journal
 from supervisor._cli.check.providers import plan_providers
 from supervisor._cli.check.services import plan_otel, plan_temporal, plan_webhooks
 from supervisor._config.journal import read_retain
-from supervisor._config.loading import _read_file, load_config, load_gateway, naming
+from supervisor._config.loading import load_config, load_gateway, naming, read_config_file
 from supervisor._config.stop import read_stop
 from supervisor._config.tables import read_struct
 from supervisor._secrets import looks_like_a_key
@@ -27,7 +27,7 @@ def make_plan(path: str, seconds: float) -> Plan:
     Raises `ConfigError` only if the file cannot be divided into its tables.
     """
     with naming(path):
-        file, folder = _read_file(path)
+        file, folder = read_config_file(path)
     plan = Plan(folder=folder, seconds=seconds)
     # The error of a user's module may quote a secret that the config does not name.
     secrets = (value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))

@@ -10,7 +10,7 @@ import anyio
 
 from supervisor._cli.check.checks import Check, Plan, Result, failed, passed, some_of
 from supervisor._cli.model_list import list_models
-from supervisor._config.providers import ProviderEntry, _read_fallbacks, read_providers
+from supervisor._config.providers import ProviderEntry, read_fallbacks, read_providers
 from supervisor._config.tables import Table, key
 from supervisor._wire.registry import DEFAULT_API
 from supervisor._wire.served import Api
@@ -37,7 +37,7 @@ def plan_providers(
     plan: Plan, tables: dict[str, Table], agents: dict[str, Table]
 ) -> dict[str, ProviderEntry] | None:
     """Add a check for each provider. Return them all, or None if any could not be loaded."""
-    fallbacks = plan.load("providers", partial(_read_fallbacks, tables))
+    fallbacks = plan.load("providers", partial(read_fallbacks, tables))
     given_tools = _given_tools(agents, fallbacks or {})
     entries = {}
     for name, table in tables.items():
