@@ -12,6 +12,8 @@ from typing import Any
 from supervisor._config.tables import suggest
 from supervisor.errors import ConfigError
 
+_LONGEST_CAUSE = 300
+
 
 def import_callable(reference: str, folder: Path, where: str) -> Callable[..., Any]:
     if not callable(found := import_object(reference, folder, where)):
@@ -61,5 +63,11 @@ def _import(module: str, folder: Path, where: str) -> ModuleType:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(folder))]
         place = f" at {Path(frames[-1].filename).name} line {frames[-1].lineno}" if frames else ""
         fix = f"install {error.name}" if isinstance(error, ModuleNotFoundError) else "fix that module"
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        cause = f"{type(error).__name__}: {_clipped(' '.join(str(error).split()))}"
         raise ConfigError(f"{where}: importing {module!r} failed{place} ({cause}); {fix}") from None
+
+
+def _clipped(text: str) -> str:
+    """The notice has the form by which `Secrets` finds a secret that was cut in two."""
+    more = len(text) - _LONGEST_CAUSE
+    return f"{text[:_LONGEST_CAUSE]} [... {more:,} more characters]" if more > 0 else text

@@ -90,6 +90,14 @@ def test_the_command_prints_a_line_for_each_part_and_exits_by_the_worst(command,
     assert not {"called", "runs.db"} & {path.name for path in tmp_path.iterdir()}
 
 
+def test_the_lines_of_a_config_such_as_those_in_configs_are_aligned(command, tmp_path):
+    (tmp_path / "calendar_tools.py").write_text("def days_between(): ...")
+    config = '[agents.idle]\nmain = "anyio:sleep"\ntools = ["calendar_tools:days_between"]'
+    (tmp_path / "a.toml").write_text(config)
+    tool, idle, *_ = command("check", "a.toml")[1].splitlines()
+    assert tool.index("imported") == idle.index("its settings")
+
+
 def test_a_file_that_cannot_be_read_exits_with_2(command, tmp_path):
     (tmp_path / "a.toml").write_text("[providers")
     code, out, err = command("check", "a.toml")
@@ -101,7 +109,7 @@ def test_ctrl_c_ends_the_command_and_its_mcp_server(spawn, tmp_path):
     silent = "import os, sys; print(os.getpid(), file=open('started', 'w'), flush=True); sys.stdin.read()"
     os.mkfifo(tmp_path / "started")
     config = f"[mcp.silent]\ncommand = {json.dumps([sys.executable, '-c', silent])}\n"
-    (tmp_path / "a.toml").write_text(config + '[agents.idle]\nmain = "anyio:sleep"')
+    (tmp_path / "a.toml").write_text(config + '[agents.idle]\nmain = "anyio:sleep"\nmcp = ["silent"]')
     process = spawn("check", "a.toml")
     with (tmp_path / "started").open() as started:
         pid = started.readline().strip()
@@ -201,6 +209,7 @@ async def test_every_fault_is_reported_and_not_only_the_first(tmp_path, small, d
         {provider(down, "keyless", more='api_key_env = "UNSET"')}
         {agent('tools = ["checked:look", "checked:loko", "checked:untyped", "leaky:f", "leaky:g"]')}
         {agent('workspace = "nowhere"', "second")}
+        mcp = ["gone", "away"]
         {agent('main = "checked:nothing"', "third")}
         [mcp.gone]
         command = ["no-such-program"]
@@ -281,6 +290,31 @@ async def test_an_mcp_server_is_started_once_and_listed_and_ended(tmp_path, smal
 async def test_an_agent_is_skipped_if_its_server_failed(tmp_path, small):
     config = small + '[mcp.gone]\ncommand = ["no-such-program"]\n' + agent('mcp = ["gone"]')
     assert (await check(tmp_path, config))["agents.fixer"] == "skip not tried, since mcp.gone failed"
+
+
+async def test_a_server_that_no_agent_uses_is_not_started_and_does_not_fail(tmp_path, small):
+    lines = await check(tmp_path, small + '[mcp.gone]\ncommand = ["no-such-program"]\n' + agent())
+    assert lines["mcp.gone"].startswith("warn no agent uses it")
+    assert lines["agents.fixer"].startswith("ok")
+
+
+async def test_a_misspelt_setting_of_a_tool_is_found_in_a_config_with_no_agents(tmp_path, small):
+    lines = await check(tmp_path, small + "[gateway]\nport = 0\n[tools.wait]\npol = true")
+    assert lines["tools.wait"] == "FAIL pol: unknown key; did you mean 'poll'?"
+
+
+async def test_a_config_that_only_serve_accepts_has_a_warning(tmp_path, small):
+    config = small + agent() + "[gateway]\nport = 0\n"
+    assert "config" not in await check(tmp_path, config)
+    line = (await check(tmp_path, config + '[policy.signature]\npoll_tools = ["wait"]'))["config"]
+    assert line.startswith("warn `serve` accepts it, but `run` does not: policy.signature.poll_tools")
+
+
+async def test_a_secret_is_hidden_where_a_long_error_is_cut(tmp_path, small, monkeypatch):
+    monkeypatch.setenv("OTHER_KEY", KEY)
+    (tmp_path / "leaky.py").write_text("import os\nraise ValueError('x' * 280 + os.environ['OTHER_KEY'])")
+    line = (await check(tmp_path, small + agent('tools = ["leaky:f"]')))["tool leaky:f"]
+    assert "x[hidden] [... 6 more characters]" in line
 
 
 def of_format(path, version):

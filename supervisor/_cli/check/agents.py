@@ -9,8 +9,8 @@ from supervisor._agents.agent import Agent
 from supervisor._cli.check.checks import Check, Plan, Result, failed, passed, some_of
 from supervisor._config.agents import AgentTable, read_agents
 from supervisor._config.loading import ConfigFile
-from supervisor._config.tables import Table, key, read_struct
-from supervisor._config.tools import import_tool, read_servers, read_workspace
+from supervisor._config.tables import Table, check_keys, key, read_struct
+from supervisor._config.tools import TOOL_KEYS, import_tool, read_servers, read_workspace
 from supervisor._views.wording import count
 from supervisor.checks import Command
 from supervisor.errors import ConfigError, SupervisorError
@@ -19,23 +19,20 @@ from supervisor.tools._toolbox import Toolbox
 
 _CHECKED_APART = ("tools", "workspace", "mcp", "agents", "policy")
 _IF_LATE = "see that the server starts by hand, and speaks MCP"
+_UNUSED_SERVER = "no agent uses it, so it is never started; list it in an agent's mcp"
 
 
 def plan_agents(plan: Plan, file: ConfigFile, *, is_policy_valid: bool, serves: bool) -> None:
     """Add a check for each MCP server, tool, workspace and agent."""
     failures = plan.failures
-    servers: dict[str, MCP] = {}
-    server_checks: dict[str, Check] = {}
-    for name, table in file.mcp.items():
-        if loaded := plan.load(key("mcp", name), partial(read_servers, {name: table}, plan.folder)):
-            servers |= loaded
-            server_checks[name] = _plan_server(plan, key("mcp", name), loaded[name], has_url="url" in table)
-
     tables: dict[str, AgentTable] = {}
     for name, table in file.agents.items():
         where = key("agents", name)
         if read := plan.load(where, partial(read_struct, table, AgentTable, where)):
             tables[name] = read
+    servers, server_checks = _plan_servers(plan, file, tables)
+    for name, table in file.tools.items():
+        plan.load(key("tools", name), partial(check_keys, table, TOOL_KEYS, key("tools", name)))
     references = dict.fromkeys(reference for agent in tables.values() for reference in agent.tools)
     # If one is an agent's name, the loader says where that belongs.
     _plan_tools(plan, [reference for reference in references if reference not in file.agents])
@@ -66,6 +63,26 @@ def _read_alone(plan: Plan, file: ConfigFile, name: str, *, is_called: bool) -> 
     if is_called:
         table.setdefault("task", "Its caller gives it one.")
     return bool(read_agents({name: table}, file.providers, {}, {}, {}, plan.folder))
+
+
+def _plan_servers(
+    plan: Plan, file: ConfigFile, tables: dict[str, AgentTable]
+) -> tuple[dict[str, MCP], dict[str, Check]]:
+    """Return the servers that loaded, and the check of each that is started."""
+    in_use = {server for agent in tables.values() for server in agent.mcp}
+    are_uses_known = len(tables) == len(file.agents)  # A table that is not valid may list any server.
+    servers: dict[str, MCP] = {}
+    server_checks: dict[str, Check] = {}
+    for name, table in file.mcp.items():
+        where = key("mcp", name)
+        if not (loaded := plan.load(where, partial(read_servers, {name: table}, plan.folder))):
+            continue
+        servers |= loaded
+        if are_uses_known and name not in in_use:
+            plan.add(Check(where, Result("warn", _UNUSED_SERVER)))
+        else:
+            server_checks[name] = _plan_server(plan, where, loaded[name], has_url="url" in table)
+    return servers, server_checks
 
 
 def _plan_server(plan: Plan, subject: str, server: MCP, *, has_url: bool) -> Check:

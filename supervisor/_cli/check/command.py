@@ -13,7 +13,7 @@ from supervisor._cli.text import complain, one_line
 from supervisor._views.wording import count
 from supervisor.errors import ConfigError
 
-_WIDEST_SUBJECT = 28
+_WIDEST_SUBJECT = 40
 _LONGEST_SECONDS = 86400
 
 

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 
 from supervisor._cli.check.agents import plan_agents
-from supervisor._cli.check.checks import Check, Plan, passed
+from supervisor._cli.check.checks import Check, Plan, Result, failed, passed
 from supervisor._cli.check.gateway import plan_gateway
 from supervisor._cli.check.journal import plan_journal
 from supervisor._cli.check.providers import plan_providers
@@ -50,16 +51,21 @@ def make_plan(path: str, seconds: float) -> Plan:
         if policy is not None:
             plan.add(Check("policy", passed(f"it is valid; {uses}")))
     elif not plan.failures:
-        plan.load("config", partial(_load_whole, path, serves=serves))
+        _plan_whole(plan, path, serves=serves, has_agents=bool(file.agents))
     return plan
 
 
-def _load_whole(path: str, *, serves: bool) -> None:
+def _plan_whole(plan: Plan, path: str, *, serves: bool, has_agents: bool) -> None:
     """Find the faults that lie between tables, such as a limit on cost for a provider with no price."""
-    try:
-        if serves:
-            load_gateway(path, {}, None)
-        else:
-            load_config(path)
-    except ConfigError as error:
-        raise ConfigError(str(error).removeprefix(f"{path}: ")) from None
+
+    def fault_of(load: Callable[[str], object]) -> str | None:
+        try:
+            load(path)
+        except ConfigError as error:
+            return str(error).removeprefix(f"{path}: ")
+        return None
+
+    if fault := fault_of(partial(load_gateway, flags={}, journal=None) if serves else load_config):
+        plan.add(Check("config", failed(fault)))
+    elif serves and has_agents and (fault := fault_of(load_config)):
+        plan.add(Check("config", Result("warn", f"`serve` accepts it, but `run` does not: {fault}")))

@@ -15,6 +15,7 @@ from supervisor._wire.registry import APIS
 from supervisor.errors import ConfigError
 
 _OLLAMA_PORT = 11434
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Service(Struct, frozen=True, kw_only=True):
@@ -135,9 +136,8 @@ def _ollama_url(host: str) -> str:
     with suppress(ValueError):
         url = urlsplit(host if "://" in host else f"http://{host}")
         if "@" not in url.netloc:
-            name = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(
-                url.hostname, url.hostname
-            ) or ""
+            name = url.hostname or "0.0.0.0"
+            name = _LOOPBACK_OF.get(name, name)
             port = url.port or (None if "://" in host else _OLLAMA_PORT)
             netloc = (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
             return url._replace(netloc=netloc).geturl()
