@@ -60,6 +60,8 @@ def loops_of(recording: Recording, replayed: Replayed) -> list[Loop]:
         start, end = max(found.since, replayed.first_turn, last_end), _end(found, replayed)
         if end > found.turn and end - 1 not in stopped and not recording.messages[places[end - 1]].tool_calls:
             end -= 1  # The answer that closes a loop is no part of it.
+        if start >= end and loops:
+            continue  # This turn brought the progress that ended the last loop.
         turns, last_end = range(start, end), end
         loops.append(Loop(found, turns, sum((_turn(recording, places[turn]) for turn in turns), Waste())))
         counted.update(turns)
@@ -125,4 +127,5 @@ def _texts(reply: Message) -> Iterator[str]:
 
 
 def _estimate(chars: int) -> Usage:
-    return Usage(0, round(chars / CHARS_PER_TOKEN), estimated=True)
+    """Any text at all takes at least one token."""
+    return Usage(0, max(round(chars / CHARS_PER_TOKEN), min(chars, 1)), estimated=True)

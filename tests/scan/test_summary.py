@@ -84,6 +84,17 @@ def test_each_loop_is_counted_and_the_work_between_them_is_not():
     assert [loop.turns for loop in found] == [range(1, 5), range(17, 24)]
 
 
+def test_a_repeated_call_that_brings_news_ends_its_loop_and_starts_no_other():
+    [loop] = loops(recorded(*looping(3, "porch.txt"), *working("porch")))
+    assert loop.turns == range(1, 3)
+
+
+def test_a_turn_with_little_text_and_no_usage_is_at_least_one_token():
+    bare = [Message("assistant", (ToolCall("c", "look", "{}"),)), Message("tool", "Nothing.", "c")]
+    waste = total(loops(replace(recorded(*bare * 6), usage={})))
+    assert (waste.turns, waste.chars, waste.tokens) == (5, 10, 5)
+
+
 def test_a_persons_word_ends_a_loop_and_the_wait_for_it_is_no_waste():
     recording = recorded(*looping(5), Message("user", "Try the porch."), *working("porch"))
     later = tuple(time + 3600 * (at >= 11) for at, time in enumerate(recording.times))
