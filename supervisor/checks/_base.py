@@ -69,6 +69,6 @@ def absolute(folder: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def listing(lines: Sequence[str]) -> str:
+def listing(lines: Sequence[str], separator: str = "\n") -> str:
     more = [f"... and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
-    return "\n".join([*lines[:_LISTED], *more])
+    return separator.join([*lines[:_LISTED], *more])

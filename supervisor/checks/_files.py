@@ -53,7 +53,7 @@ class FilesExist(_Files):
 
     async def _missing(self, claim: Claim) -> str | None:
         absent = await _off_loop(self._unmatched)
-        return f"These must exist, and do not:\n{listing(absent)}" if absent else None
+        return f"The check did not find {listing(absent, ', ')}." if absent else None
 
     def _unmatched(self) -> list[str]:
         return [pattern for pattern in self._patterns if not any(map(Path.exists, self._matches(pattern)))]
@@ -66,7 +66,7 @@ class FilesAbsent(_Files):
 
     async def _missing(self, claim: Claim) -> str | None:
         present = await _off_loop(self._present)
-        return f"These must not exist, and do:\n{listing(present)}" if present else None
+        return f"The check found {listing(present, ', ')}, which must not exist." if present else None
 
     def _present(self) -> list[str]:
         self._folder.stat()  # A mistyped folder would otherwise always pass.

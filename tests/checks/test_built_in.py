@@ -93,7 +93,7 @@ async def test_each_pattern_must_match(tmp_path):
     put("[id].tsx")
     os.symlink("nowhere", "link")
     check = FilesExist("docs", "**/*.md", "[id].tsx", tmp_path / "docs/**", "*.rst", "link")
-    assert (await missing(check)).splitlines()[1:] == ["*.rst", "link"]
+    assert await missing(check) == "The check did not find *.rst, link."
 
 
 async def test_files_that_should_be_gone_are_listed():
@@ -101,7 +101,7 @@ async def test_files_that_should_be_gone_are_listed():
     check = FilesAbsent("**/*.orig", "tmp")
     assert await missing(check) == ""
     put("src/.a.orig")
-    assert (await missing(check)).splitlines()[1:] == ["src/.a.orig"]
+    assert await missing(check) == "The check found src/.a.orig, which must not exist."
     assert "No such file" in await missing(FilesAbsent("tmp", folder="mistyped"))
 
 
