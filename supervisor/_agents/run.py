@@ -84,7 +84,10 @@ class Run(Handle, Generic[OutputT]):
     async def _answer(self, call_id: str, approved: bool, reason: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
         *_, launched = self._state.lineage
-        if launched.approvals.pending and (launched.life.over or launched.life.resumable):
+        life = launched.life
+        if launched.approvals.pending and (life.over or life.resumable):
+            if life.ending and life.outcome and (status := life.outcome.status) != "suspended":
+                raise UsageError(f"run {launched.id} is ending as {status}, so its requests are withdrawn")
             raise UsageError(f"run {launched.id} has stopped here; answer where it is resumed")
         launched.approvals.decide(call_id, approved, reason)
         await launched.session.recorder.commit()

@@ -417,3 +417,28 @@ async def test_children_that_wait_hold_up_no_other_call(db):
         run = await sup.launch(Agent("lead", provider="p0", tools=[clerk]), "Tidy up.")
         await anyio.sleep(60)
         assert (run.status, len(run.approvals)) == ("waiting", 40)
+
+
+async def test_an_answer_while_the_run_halts_is_told_that_the_request_is_withdrawn(db):
+    stopping = anyio.Event()
+
+    async def slow_to_stop(ctx):
+        try:
+            await anyio.sleep_forever()
+        finally:
+            stopping.set()
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(1)
+
+    async def lead(ctx):
+        await ctx.launch(db.clerk(), "Tidy up.")
+        await ctx.launch(Agent("slow", provider="p0", main=slow_to_stop))
+        await anyio.sleep_forever()
+
+    async with supervising(Scripted([DROP, ANSWER])) as sup:
+        run = await sup.launch(Agent("lead", provider="p0", main=lead, stop=Time(10)))
+        request = await until(run, "approval_requested")
+        await stopping.wait()
+        with pytest.raises(UsageError, match="is ending as halted, so its requests are withdrawn"):
+            await run.approve(request.call_id)
+        assert ((await run.result()).status, db.dropped) == ("halted", [])
