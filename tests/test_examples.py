@@ -12,7 +12,7 @@ HELPERS = {"models.py", "stuck_server.py"}  # The manual's examples run the serv
 PRINTS = {
     "tool_agent.py": ["blocked count_stock", "completed: We have 12."],
     "custom_agent.py": ["completed:\nRivers carve valleys.\nOwls hunt by ear."],
-    "own_loop_chat.py": ["> Where can I park?\n[A loop was cut short. main is taking over.]\nYou can park"],
+    "own_loop_chat.py": ["> Where can I park?\n[A loop was cut short. main is trying again.]\nYou can park"],
     "fallback_chain.py": ["small -> second\nsecond failed: overloaded\ncompleted on third: Air scatters"],
     "crash_and_resume.py": [
         "paying invoice 7\nsecond process\ncompleted: I was told: The call was interrupted"

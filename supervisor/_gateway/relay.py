@@ -284,7 +284,7 @@ class Relay:
 
     def _send_marker(self) -> None:
         """Tell the client, in a block of text of its own, that another attempt takes over."""
-        marker = self._marker or markers.after_loop(self.upstream.provider)
+        marker = self._marker or markers.after_loop(self.upstream.provider, is_same=True)
         self._seam, self._marker = False, None
         text = f"\n\n{marker.text}\n\n" if self._sent else f"{marker.text}\n\n"
         self._cut()

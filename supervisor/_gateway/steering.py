@@ -77,7 +77,8 @@ class Steering:
             self._fallback = fallback
             self._escalate(fallback)
         if self._has_restarted and self._relay.has_sent:  # The new turn knows nothing of the old one's text.
-            self._relay.release(markers.after_fault(self._fallback or str(self._session.totals.provider)))
+            provider = self._fallback or str(self._session.totals.provider)
+            self._relay.release(markers.after_fault(provider, is_same=not self._fallback))
         self._before_attempt, self._has_restarted = True, False
 
     def attempt_begins(self) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from supervisor._guard import markers
 from supervisor._guard.stream_monitor import StreamMonitor
 from supervisor._turn.keeping import Kept
-from supervisor.messages import Channel, Item, Marker, Message, Retraction
+from supervisor.messages import Channel, Item, Message, Retraction
 
 _SHOWN: tuple[Channel, ...] = ("text", "reasoning")
 
@@ -36,7 +36,7 @@ class Output:
         self._standing: dict[Channel, int] = {}
         """Between two attempts at one reply, how much of it the consumer has."""
         self._provider: str | None = None
-        self._marker: Callable[[str], Marker] | None = None
+        self._marker: markers.MakeMarker | None = None
         """Is shown once it is known who takes over."""
 
     def begin(self, provider: str, monitor: StreamMonitor) -> None:
@@ -44,7 +44,7 @@ class Output:
         monitor.skip(self._standing)
         self._monitor, self._standing, self._provider = monitor, {}, provider
 
-    def mark(self, marker: Callable[[str], Marker]) -> None:
+    def mark(self, marker: markers.MakeMarker) -> None:
         self._marker = marker
 
     def announce(self, provider: str) -> None:
@@ -56,7 +56,7 @@ class Output:
 
     def release_marker(self, provider: str) -> None:
         if self._marker:
-            self._sink.release(self._marker(provider))
+            self._sink.release(self._marker(provider, provider == self._provider))
         self._marker = None
 
     def shown(self, channel: Channel) -> int:

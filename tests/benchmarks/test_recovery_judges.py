@@ -108,7 +108,7 @@ def answer(arm, name, text, ending, retries=0):
 
 
 def test_every_loop_has_one_outcome_and_only_the_last_attempt_is_judged(tmp_path):
-    restarted = f"{LOOPING}\n\n{after_loop('upstream').text}\n\n"
+    restarted = f"{LOOPING}\n\n{after_loop('upstream', is_same=True).text}\n\n"
     cases = {
         "cured": (restarted + HEALTHY, "stop", 1),
         "stub": (restarted + "No.", "stop", 1),

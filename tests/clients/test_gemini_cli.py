@@ -34,7 +34,7 @@ def run(folder, *script):
 def test_keep_alives_and_a_second_attempt_make_one_reply(tmp_path):
     done, events = run(tmp_path, Reply("Here is a story. ", loop=LOOP), Reply(ANSWER, delay=0.1))
     assert (done.returncode, actions(events)) == (0, ["abort"]), done.stderr
-    assert done.stdout.strip().endswith(f"is taking over.]\n\n{ANSWER}")
+    assert done.stdout.strip().endswith(f"is trying again.]\n\n{ANSWER}")
 
 
 @pytest.mark.parametrize("delay", [0, 0.05])

@@ -276,7 +276,7 @@ async def test_a_log_with_a_takeover_marker_is_judged_as_it_was_live(play, tmp_p
     world = World([STORY, ANSWER, "You are welcome."])
     *_, streamed = await play(world, chat, (Direct, *ADAPTERS, OwnLoop, Launched, NamedGateway))
     assert [action for _, action in streamed.front_end.verdicts] == ["abort"]
-    assert after_loop("p0").text in streamed.history[1]["content"]
+    assert after_loop("p0", is_same=True).text in streamed.history[1]["content"]
     streamed.history[1]["content"] = STORY + streamed.history[1]["content"]  # A hold that ran out shows more.
     (log := tmp_path / "log.json").write_text(json.dumps(streamed.history))
     (recording,) = read(sources.expand([str(log)]), lambda _: None)

@@ -105,7 +105,7 @@ class Stream:
         text = text_of(self.received)
         if self.loops:
             looped, _, text = text.partition(
-                f"\n\n[A loop was cut short. p{self.number % 3} is taking over.]\n\n"
+                f"\n\n[A loop was cut short. p{self.number % 3} is trying again.]\n\n"
             )
             assert looped
             assert (self.loop * len(looped)).startswith(looped)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.anyio
 ERRORS = (openai.APIError, anthropic.APIError)
 READ = Reply("Let me look.", "The file will say.", [Call("read", {"path": "dog.txt"})])
 STORY = Reply("Here is the story. ", loop=LOOP)
-MARKER = "[A loop was cut short. p0 is taking over.]"
+MARKER = "[A loop was cut short. p0 is trying again.]"
 
 SAME = [(api, style, api) for api in APIS for style in STYLES]
 ACROSS = [(api, style, other) for api, other in itertools.permutations(APIS, 2) for style in STYLES[:2]]

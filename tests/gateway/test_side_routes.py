@@ -19,7 +19,7 @@ def key_of(api):
 
 def is_clean(request):
     return ANSWER.encode() in request.raw and not any(
-        ours in request.raw for ours in (b"supervisor", b"taking over", LOOP.encode())
+        ours in request.raw for ours in (b"supervisor", b"trying again", LOOP.encode())
     )
 
 

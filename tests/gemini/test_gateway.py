@@ -128,7 +128,7 @@ async def test_a_stream_without_alt_is_one_array_even_across_attempts(journal):
     ):
         answer = await fetch(running, ARRAY, QUESTION)
     assert answer.headers["content-type"] == "application/json"
-    assert text_in(*answer.json).endswith(f"is taking over.]\n\n{ANSWER}")
+    assert text_in(*answer.json).endswith(f"is trying again.]\n\n{ANSWER}")
     assert {each["responseId"] for each in answer.json} == {"response-0"}
 
 

@@ -168,7 +168,7 @@ async def test_when_continuing_fails_the_reply_starts_over(failure, is_remembere
     ):
         played, _ = [await watch(await sup.launch(Agent("a", provider="p0"), "Go.")) for _ in range(2)]
     assert played.result.output == on_screen(played.items) == REST
-    assert [marker.text for marker in played.markers] == ["[A loop was cut short. p0 is taking over.]"]
+    assert [marker.text for marker in played.markers] == ["[A loop was cut short. p0 is trying again.]"]
     assert "starts over" in played.of("provider_failed")[0].detail
     assert [prefill(body) for body in asked(server)] == [
         None,

@@ -73,7 +73,7 @@ async def test_a_refused_prefill_starts_over(journal, api, upstream, style):
     ) as server:
         text, sent_back, _ = await converse(journal, server, api, upstream, style)
     assert sent_back == own_words(text) == REST.strip()
-    assert ("p0 is taking over" in text) == (style != "whole")
+    assert ("p0 is trying again" in text) == (style != "whole")
 
 
 @every_way

@@ -256,8 +256,11 @@ async def test_6_the_person_gets_a_marker_that_names_who_takes_over():
     fallback = Scripted([ANSWER])
     played = await play(Scripted([LOOPING]), fallback)
     assert [(marker.reason, marker.provider) for marker in played.markers] == [("loop", "p0"), ("loop", "p1")]
-    assert "p1" in played.markers[1].text
-    assert "taking over" not in sent(fallback.requests[0])
+    assert [marker.text for marker in played.markers] == [
+        "[A loop was cut short. p0 is trying again.]",
+        "[A loop was cut short. p1 is taking over.]",
+    ]
+    assert "cut short. p" not in sent(fallback.requests[0])
 
 
 async def test_6_a_marker_that_the_caller_saved_is_not_shown_to_the_model():
@@ -266,7 +269,7 @@ async def test_6_a_marker_that_the_caller_saved_is_not_shown_to_the_model():
     async with supervising(provider) as sup, sup.conversation("c", provider="p0") as chat:
         async with chat.turn(messages) as turn:
             everything = "".join([item.text async for item in turn if isinstance(item, Text | Marker)])
-        assert "taking over" in everything
+        assert "p0 is trying again" in everything
         messages += [Message("assistant", everything), Message("user", "For how long?")]
         async with chat.turn(messages) as turn:
             await turn.result()
