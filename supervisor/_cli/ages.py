@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from supervisor._config.ages import read_age as read_age
+from supervisor._config.ages import read_age
 from supervisor.errors import ConfigError
 
 

@@ -9,12 +9,12 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from supervisor._cli.ages import read_age
 from supervisor._cli.requests import listed, request_fields, waiting_in
 from supervisor._cli.show import explain
 from supervisor._cli.stored import as_argument, find_run, locate, reading
 from supervisor._cli.story import Story
 from supervisor._cli.text import columns, complain, excerpt, json_line, one_line, print_result, printing
+from supervisor._config.ages import read_age
 from supervisor._config.tables import check_choices
 from supervisor._journal.codec import decode_event
 from supervisor._journal.head import PARENT_PAUSED

@@ -5,8 +5,9 @@ from datetime import datetime
 
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import EPOCH_FROM, Replayed
-from supervisor._scan.waste import CHARS_PER_TOKEN, Loop, Waste, total
+from supervisor._scan.waste import Loop, Waste, total
 from supervisor._views.wording import count
+from supervisor._wire.prefill import CHARS_PER_TOKEN
 
 
 class Summary:

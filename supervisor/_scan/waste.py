@@ -12,9 +12,9 @@ from msgspec import Struct
 from supervisor._scan.recording import Recording
 from supervisor._scan.replay import Found, Replayed
 from supervisor._views.transcript import channel_text
+from supervisor._wire.prefill import CHARS_PER_TOKEN
 from supervisor.messages import Message, Usage
 
-CHARS_PER_TOKEN = 4
 _LONGEST_GAP = 3600
 """A longer silence is taken for a person's absence, or a machine's sleep."""
 

@@ -49,6 +49,11 @@ def with_calls(messages: Iterable[Json], action_of: Callable[[Json], Action | No
         yield message
 
 
+def first_at(record: Json, *keys: str) -> object:
+    """Return the value of the first of these keys that has one."""
+    return next((record[key] for key in keys if record.get(key) is not None), None)
+
+
 def objects_at(record: Json, key: str) -> list[Json]:
     items = record.get(key)
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):

@@ -1,6 +1,6 @@
 """A model call or a tool's run, from a span's attributes in the GenAI or the OpenInference conventions."""
 
-from supervisor._scan.formats.base import Json, as_object, as_objects, as_text
+from supervisor._scan.formats.base import Json, as_object, as_objects, as_text, first_at
 from supervisor._scan.formats.trace_messages import as_shown, parsed, read_history, read_reply
 from supervisor._scan.formats.traces import ModelCall, ToolRun
 from supervisor._scan.usage import as_count
@@ -21,7 +21,7 @@ def read_work(attributes: Json, events: list[tuple[str, Json]], failed: bool) ->
 def _open_inference(attributes: Json, failed: bool) -> ModelCall | ToolRun | None:
     kind = attributes["openinference.span.kind"]
     if kind == "TOOL":
-        call_id = _first(attributes, "tool_call.id", "tool.id")
+        call_id = first_at(attributes, "tool_call.id", "tool.id")
         return _tool_run(call_id, attributes.get("tool.name"), attributes.get("output.value"), failed)
     answer = _listed(attributes, "llm.output_messages") or attributes.get("output.value")
     if kind != "LLM" or (reply := read_reply(answer)) is None:
@@ -35,7 +35,7 @@ def _open_inference(attributes: Json, failed: bool) -> ModelCall | ToolRun | Non
 def _gen_ai(attributes: Json, events: list[tuple[str, Json]], failed: bool) -> ModelCall | ToolRun | None:
     operation = attributes.get("gen_ai.operation.name")
     if operation == "execute_tool":
-        output = _first(attributes, "gen_ai.tool.call.result", "gcp.vertex.agent.tool_response")
+        output = first_at(attributes, "gen_ai.tool.call.result", "gcp.vertex.agent.tool_response")
         return _tool_run(
             attributes.get("gen_ai.tool.call.id"), attributes.get("gen_ai.tool.name"), output, failed
         )
@@ -43,17 +43,17 @@ def _gen_ai(attributes: Json, events: list[tuple[str, Json]], failed: bool) -> M
         if name.startswith("gen_ai.c"):  # `client.inference.operation.details`, `content.prompt` and so on
             attributes = fields | attributes
     answer = (
-        _first(attributes, "gen_ai.output.messages")
+        first_at(attributes, "gen_ai.output.messages")
         or _listed(attributes, "gen_ai.completion")
-        or _first(attributes, "gen_ai.completion", "gcp.vertex.agent.llm_response")
+        or first_at(attributes, "gen_ai.completion", "gcp.vertex.agent.llm_response")
         or [_chosen(fields) for name, fields in events if name == "gen_ai.choice"]
     )
     if operation in _NOT_CALLS or not parsed(answer) or (reply := read_reply(answer)) is None:
         return None
     request = (
-        _first(attributes, "gen_ai.input.messages")
+        first_at(attributes, "gen_ai.input.messages")
         or _listed(attributes, "gen_ai.prompt")
-        or _first(attributes, "gen_ai.prompt", "gcp.vertex.agent.llm_request")
+        or first_at(attributes, "gen_ai.prompt", "gcp.vertex.agent.llm_request")
         or [_event_message(name, fields) for name, fields in events if name in _EVENT_ROLES]
     )
     usage = Usage(
@@ -62,10 +62,10 @@ def _gen_ai(attributes: Json, events: list[tuple[str, Json]], failed: bool) -> M
         _tokens(attributes, "cache_read.input_tokens", "cache_read_input_tokens"),
     )
     reasons = parsed(
-        _first(attributes, "gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason")
+        first_at(attributes, "gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason")
     )
     finish = next(iter(reasons), None) if isinstance(reasons, list) else reasons
-    model = as_text(_first(attributes, "gen_ai.response.model", "gen_ai.request.model"))
+    model = as_text(first_at(attributes, "gen_ai.response.model", "gen_ai.request.model"))
     return ModelCall(read_history(request), reply, model, usage, finish)
 
 
@@ -85,11 +85,7 @@ def _event_message(name: str, fields: Json) -> Json:
 
 
 def _tokens(attributes: Json, *names: str) -> int:
-    return as_count(_first(attributes, *(f"gen_ai.usage.{name}" for name in names)))
-
-
-def _first(attributes: Json, *keys: str) -> object:
-    return next((attributes[key] for key in keys if attributes.get(key) is not None), None)
+    return as_count(first_at(attributes, *(f"gen_ai.usage.{name}" for name in names)))
 
 
 def _listed(attributes: Json, prefix: str) -> list[Json]:

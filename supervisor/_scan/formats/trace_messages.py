@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from supervisor._scan.chat import ROLES, Call
-from supervisor._scan.formats.base import Json, as_object, as_objects, as_text
+from supervisor._scan.formats.base import Json, as_object, as_objects, as_text, first_at
 from supervisor._scan.formats.messages import join_responses_items
 from supervisor._wire.text import loads
 from supervisor.messages import Role
@@ -52,7 +52,7 @@ def read_history(given: object) -> list[TraceMessage]:
     """Read a request. One that holds no message is taken for a prompt."""
     value = parsed(given)
     if isinstance(value, dict):
-        value = parsed(_first(value, "messages", "contents", "input", "prompt")) or [value]
+        value = parsed(first_at(value, "messages", "contents", "input", "prompt")) or [value]
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
         value = value[0]
     return _messages(value) or ([TraceMessage("user", as_shown(given))] if given else [])
@@ -86,7 +86,7 @@ def _messages(items: object) -> list[TraceMessage]:
 def _split(item: Json) -> Iterator[TraceMessage]:
     """Yield the results that a message holds, and then the rest of it."""
     role = _ROLES.get(as_text(item.get("role") or item.get("type")).lower())
-    content = _first(item, "parts", "content", "contents")
+    content = first_at(item, "parts", "content", "contents")
     if role is None or as_object(content).get("type") == "function":  # LangChain lists its tools as messages.
         return
     texts: list[str] = []
@@ -101,7 +101,7 @@ def _split(item: Json) -> Iterator[TraceMessage]:
             calls.append(_call(part))
         elif kind in _THOUGHTS:
             names = ("summary",) if part.get("redacted") else ("text", "content", "thinking", "reasoning")
-            thoughts.append(as_text(_first(part, *names)))
+            thoughts.append(as_text(first_at(part, *names)))
         else:
             texts.append(_text(kind, part))
     listed = item.get("tool_calls") or as_object(item.get("additional_kwargs")).get("tool_calls")
@@ -141,19 +141,19 @@ def _parts(content: object) -> Iterator[tuple[str, Json]]:
 
 def _text(kind: str, part: Json) -> str:
     if kind in _TEXTS:
-        return as_shown(_first(part, "text", "content"))
+        return as_shown(first_at(part, "text", "content"))
     return f"[{kind} {crc32(json.dumps(part).encode()):08x}]"  # an image or a file: it is only ever compared
 
 
 def _call(part: Json) -> Call:
     function = as_object(part.get("function")) or part
-    name = _first(function, "name", "toolName", "function")
-    arguments = parsed(_first(function, "arguments", "args", "input"))
-    return Call(as_text(_first(part, "id", "toolCallId")), as_text(name), as_shown(arguments))
+    name = first_at(function, "name", "toolName", "function")
+    arguments = parsed(first_at(function, "arguments", "args", "input"))
+    return Call(as_text(first_at(part, "id", "toolCallId")), as_text(name), as_shown(arguments))
 
 
 def _result(part: Json) -> TraceMessage:
-    content = _first(part, "response", "result", "output", "content")
+    content = first_at(part, "response", "result", "output", "content")
     text = (
         "\n\n".join(_text(kind, each) for kind, each in _parts(content))
         if isinstance(content, list)
@@ -163,10 +163,6 @@ def _result(part: Json) -> TraceMessage:
     return TraceMessage(
         role="tool",
         text=text or as_shown(content),
-        call_id=as_text(_first(part, "tool_use_id", "toolCallId", "id")),
+        call_id=as_text(first_at(part, "tool_use_id", "toolCallId", "id")),
         error=bool(failed) or as_object(content).get("type") in ("error-text", "error-json"),
     )
-
-
-def _first(table: Json, *keys: str) -> object:
-    return next((table[key] for key in keys if table.get(key) is not None), None)
