@@ -6,19 +6,23 @@ import socket
 import anyio
 import pytest
 
+from supervisor._turn import routing
 from supervisor.providers import Anthropic, OpenAI, Responses
 from tests.runtime.kit import ANSWER, LOOP, on_screen, play
 from tests.servers import APIS, FAULTS, Call, Raw, Reply, serve
 
-pytestmark = [
-    pytest.mark.anyio,
-    pytest.mark.parametrize(("first", "second"), list(itertools.product(APIS, APIS))),
-]
+pytestmark = pytest.mark.anyio
+every_pair = pytest.mark.parametrize(("first", "second"), list(itertools.product(APIS, APIS)))
 
 PAYING = Reply(
     "Paying.", reasoning="It is due.", calls=[Call("pay", {"cents": 5}), Call("pay", {"cents": 6})]
 )
 SPOILED = Reply("SPOILED text", reasoning="SPOILED thought", calls=[Call("pay", {"cents": 99})], size=8)
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(routing, "_FIRST_BACKOFF", 0.01)
 
 
 async def take_over(primary, second, on_payment=None):
@@ -46,6 +50,7 @@ async def take_over(primary, second, on_payment=None):
     return played
 
 
+@every_pair
 @pytest.mark.parametrize("channel", ["text", "reasoning", "arguments"])
 async def test_an_endless_loop_is_cut_and_the_run_ends_on_the_fallback(first, second, channel):
     calls = [Call("pay", '{"memo": "')] if channel == "arguments" else []
@@ -59,7 +64,9 @@ async def test_an_endless_loop_is_cut_and_the_run_ends_on_the_fallback(first, se
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-async def test_a_fault_at_any_position_in_mid_tool_loop(first, second, fault):
+@pytest.mark.parametrize("first", APIS)
+async def test_a_fault_at_any_position_in_mid_tool_loop(first, fault):
+    """The fallback's API changes from one position to the next."""
     expected = {"error": {"server"}, "stall": {"stall"}}.get(fault, {"truncated", "connection"})
 
     async def check(at):
@@ -67,7 +74,7 @@ async def test_a_fault_at_any_position_in_mid_tool_loop(first, second, fault):
             provider = server.provider(first)
             # The limit is tightened only after the healthy turn, which a busy machine could delay.
             tighten = (lambda: setattr(provider, "stall_seconds", 0.2)) if fault == "stall" else None
-            played = await take_over(provider, second, on_payment=tighten)
+            played = await take_over(provider, APIS[at % len(APIS)], on_payment=tighten)
         assert {event.kind for event in played.of("provider_failed")} <= expected
         assert played.of("provider_failed")
 
@@ -76,6 +83,7 @@ async def test_a_fault_at_any_position_in_mid_tool_loop(first, second, fault):
             tasks.start_soon(check, at)
 
 
+@every_pair
 @pytest.mark.parametrize(
     ("response", "kind", "requests"),
     [
@@ -94,6 +102,7 @@ async def test_an_error_response_in_mid_tool_loop(first, second, response, kind,
     )
 
 
+@every_pair
 async def test_a_refused_connection(first, second):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -106,6 +115,7 @@ async def test_a_refused_connection(first, second):
     assert (played.result.output, played.of("provider_failed")[0].kind) == (ANSWER, "connection")
 
 
+@every_pair
 async def test_signed_thinking_survives_notes_an_escalation_and_the_way_back(first, second):
     async def page(name: str) -> str:
         return f"All about {name}."

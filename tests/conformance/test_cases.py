@@ -28,7 +28,7 @@ from tests.conformance.front_ends import (
     SupervisedClient,
     scan,
 )
-from tests.gateway.kit import fetch, gateway
+from tests.gateway.kit import fetch, gateway, renumber
 from tests.runtime.kit import ANSWER, LOOP, sent
 
 pytestmark = pytest.mark.anyio
@@ -53,10 +53,6 @@ def news(at):
 async def seek(client, edit=None):
     client.say("Where is the dog?")
     await client.work(edit)
-
-
-def renumber(history):
-    history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = f"own_{len(history)}"
 
 
 @pytest.mark.parametrize("edit", [None, add_default_argument, renumber])

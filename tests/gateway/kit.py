@@ -218,6 +218,11 @@ def history_of(received):
     return received.body.get("messages") or received.body["input"]
 
 
+def renumber(history):
+    """Give the last call an id of the client's own."""
+    history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = f"own_{len(history)}"
+
+
 def assert_extends(requests):
     """Each request starts with the one before it, whose last message alone may have gained a note."""
     for before, after in itertools.pairwise(requests):

@@ -9,7 +9,7 @@ import pytest
 
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.errors import JournalError
-from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of
+from tests.gateway.kit import ANSWER, User, assert_extends, gateway, history_of, renumber
 from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
 from tests.servers import APIS, Call, Raw, Reply, serve
 from tests.servers.replies import data_line
@@ -64,10 +64,6 @@ def mask(history):
     for message in history[:-2]:
         if message["role"] == "tool":
             message["content"] = "(omitted)"
-
-
-def renumber(history):
-    history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = f"own_{len(history)}"
 
 
 @named_or_not

@@ -19,7 +19,7 @@ import pytest
 from supervisor import Policy
 from supervisor._journal.sqlite import SqliteStore
 from supervisor.errors import JournalError
-from tests.gateway.kit import ANSWER, KEY, User, assert_extends, fetch, gateway, history_of, page
+from tests.gateway.kit import ANSWER, KEY, User, assert_extends, fetch, gateway, history_of, page, renumber
 from tests.gateway.test_conversations import NAMED, STORY, STUCK, memory, named_or_not  # noqa: F401
 from tests.gateway.test_load import prose
 from tests.operations.kit import command
@@ -110,10 +110,6 @@ def summarise(history):
 
 def slide(history):
     del history[1:-4]
-
-
-def renumber(history):
-    history[-2]["tool_calls"][0]["id"] = history[-1]["tool_call_id"] = f"own_{len(history)}"
 
 
 @in_memory_or_not

@@ -147,7 +147,7 @@ async def test_an_agent_that_is_due_a_restart_during_a_shutdown_can_be_resumed(p
     async def slow() -> str:
         await asked.wait()
         restarted.set()
-        async with run.subscribe(["run_restarted", "run_finished", "run_suspended"]) as events:
+        async with run.subscribe(["run_restarted", "run_finished", "provider_failed"]) as events:
             await anext(events)
         return "Done."
 

@@ -30,6 +30,12 @@ def config(tmp_path):
     return load
 
 
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr(retention, "_START_SECONDS", 0)
+    monkeypatch.setattr(retention, "_LONGEST_INTERVAL", 0.02)
+
+
 async def until(condition):
     with anyio.fail_after(60):
         while not condition():
@@ -83,12 +89,11 @@ async def test_two_processes_prune_only_what_is_old_and_over(config, path, store
     assert capsys.readouterr().err == ""
 
 
-async def test_a_run_goes_once_it_is_old_but_its_mark_and_its_spend_stay(config, path, store, monkeypatch):
+@pytest.mark.usefixtures("eager")
+async def test_a_run_goes_once_it_is_old_but_its_mark_and_its_spend_stay(config, path, store):
     async def look() -> str:
         return "Nothing."
 
-    monkeypatch.setattr(retention, "_START_SECONDS", 0)
-    monkeypatch.setattr(retention, "_LONGEST_INTERVAL", 0.02)
     store.add_spend("p", int(time.time() // 3600) - 23, 1.0)
     async with hosting(config(f'journal = "{path}"\nretain = "1h"\n' + GATEWAY)) as hosted:
         hosted.supervisor.register_provider("p", Scripted([call("look")]))
@@ -103,6 +108,7 @@ async def test_a_run_goes_once_it_is_old_but_its_mark_and_its_spend_stay(config,
     assert (mark.run, bool(store.recording(mark)), count(store, "spend")) == (run.id, True, 1)
 
 
+@pytest.mark.usefixtures("eager")
 async def test_a_failure_is_one_warning_and_is_tried_again(config, path, store, monkeypatch, capsys):
     write(store, "old")
     age(store, 1)

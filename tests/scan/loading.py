@@ -32,3 +32,7 @@ def shape(recording):
         "/" * (0 < at == recording.copied) + "|" * (at in recording.compactions) + letter(at, message)
         for at, message in enumerate(recording.messages)
     )
+
+
+def outline(recordings):
+    return [(each.id, each.parent, shape(each)) for each in recordings]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from supervisor.messages import Usage
-from tests.scan.loading import load, load_log, shape, write
+from tests.scan.loading import load, load_log, outline, shape, write
 from tests.scan.log_samples import (
     CACHED,
     INPUT,
@@ -30,10 +30,6 @@ from tests.scan.log_samples import (
 from tests.scan.samples import ERROR, TASK, THOUGHT, TURNS, lines
 
 DONE = {"type": "text", "text": "Done."}
-
-
-def outline(recordings):
-    return [(each.id, each.parent, shape(each)) for each in recordings]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.scan import samples
-from tests.scan.loading import load, load_log, shape
+from tests.scan.loading import load, load_log, outline
 from tests.scan.log_samples import (
     atif,
     gen_ai,
@@ -30,10 +30,6 @@ WHOLE = "u" + "at" * (TURNS - 1) + "a"
 
 def exchange(*texts):
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
-
-
-def outline(recordings):
-    return [(each.id, each.parent, shape(each)) for each in recordings]
 
 
 def test_a_call_that_two_libraries_recorded_counts_once(tmp_path):

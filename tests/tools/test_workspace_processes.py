@@ -98,7 +98,7 @@ async def test_a_command_gives_its_code_and_output(space):
 @pytest.mark.parametrize(("usual", "asked"), [(0.05, None), (0.05, 900), (900, 0.05)])
 async def test_the_shorter_time_limit_applies(tmp_path, usual, asked):
     space = Space(tmp_path, timeout_seconds=usual)
-    text = await space.error("run_command", command="sleep 600", timeout_seconds=asked)
+    text = await space.error("run_command", command="exec sleep 600", timeout_seconds=asked)
     assert "timed out after 0.05 s" in text
 
 
