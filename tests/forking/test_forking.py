@@ -1,0 +1,21 @@
+"""A template hides the order in which a command imports its code, so each is also started from nothing."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "arguments", ["run no.toml", "serve no.toml", "runs no.db", "cancel r no.db", "report no.db", "scan nö"]
+)
+def test_a_command_ends_alike_whether_or_not_it_is_forked(tmp_path, monkeypatch, arguments):
+    def outcome():
+        command = [sys.executable, "-m", "supervisor", *arguments.split()]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60)
+        return done.returncode, done.stdout, done.stderr
+
+    forked = outcome()
+    monkeypatch.setenv("COLD_STARTS", "1")
+    assert outcome() == forked
+    assert (forked[0], forked[2].startswith(b"error: ")) == (2, True)
