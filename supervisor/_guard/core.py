@@ -346,7 +346,7 @@ class GuardCore:
         self.state.halt, self.state.aborted = (reason, detail), None
 
     def halt_for(self, intervention: Intervention) -> None:
-        self.halt("loop", f"{intervention.finding.evidence}, after {intervention.strikes} strikes")
+        self.halt("loop", intervention.halt_detail)
 
     def _intervene(self, finding: Finding, decision: Decision, turn: int, position: int) -> Intervention:
         assert decision.action

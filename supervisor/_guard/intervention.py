@@ -44,6 +44,11 @@ class Intervention(Struct, frozen=True, kw_only=True):
             and self.action != "halt"
         )
 
+    @property
+    def halt_detail(self) -> str:
+        """Why the run was halted, if this was its last strike."""
+        return f"{self.finding.evidence}, after {self.strikes} strike{'s' * (self.strikes != 1)}"
+
     def blocked_results(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """Return what the model is told of calls that will not run."""
         note, at_fault = self.note or "", self.finding.call_ids

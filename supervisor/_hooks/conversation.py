@@ -262,7 +262,7 @@ class Conversation:
         if call and finding.severity != "hint":
             saved.struck_at = float("inf") if saved.marks_replies else time.time()
         if made.action == "halt":
-            saved.halt, saved.is_stop_due = f"{finding.evidence}, after {made.strikes} strikes", True
+            saved.halt, saved.is_stop_due = made.halt_detail, True
         denied = None if made.effect == "stand" else call
         tool = call.name if call else None
         saved.transcript.add(

@@ -103,6 +103,7 @@ async def test_a_child_is_supervised_under_its_parents_policy_and_ends_with_it()
     played = await play(Scripted([LOOPING]), main=parent, policy=Policy(halt_after=1))
     looping, idle = [await watch(child) for child in played.result.output]
     assert (looping.actions, looping.events[0].parent) == (["halt"], played.run.id)
+    assert looping.result.detail.endswith(", after 1 strike")
     assert (idle.result.status, idle.result.reason) == ("cancelled", "parent_ended")
 
 
