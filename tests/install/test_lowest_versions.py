@@ -18,6 +18,7 @@ pytestmark = [
 # The `local` extra is left out, since its lowest PyTorch brings gigabytes of CUDA packages.
 MODULES = {
     "langchain": "supervisor.integrations.langchain",
+    "local-light": "supervisor.providers._local.onnx_model, onnx, onnxruntime, transformers",
     "mcp": "supervisor.tools._mcp_server",
     "openai-agents": "supervisor.integrations.openai_agents",
     "otel": "supervisor._telemetry.export",
