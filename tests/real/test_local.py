@@ -32,6 +32,22 @@ async def test_it_answers_and_counts_tokens(local):
     assert await text(local, QUESTION, stop="of Fr") == "The capital "
 
 
+async def test_a_reply_ends_in_time_though_transformers_stops_a_step_late(monkeypatch):
+    """It does so on Apple's GPUs, where it reads the stopping criteria without waiting for the device."""
+    from transformers import StoppingCriteriaList
+
+    on_time, verdicts = StoppingCriteriaList.__call__, []
+
+    def late(criteria, *arguments, **settings):
+        verdicts.append(on_time(criteria, *arguments, **settings))
+        return verdicts[-2:][0]
+
+    monkeypatch.setattr(StoppingCriteriaList, "__call__", late)
+    done = await ask(local_on("PyTorch"), QUESTION, max_tokens=12)
+    assert (done.message.text, done.finish) == ("The capital of France is Paris.", "stop")
+    assert (done.usage.output_tokens, len(verdicts)) == (8, 9)
+
+
 async def test_a_seed_fixes_the_sample(local):
     first, again, other = [await text(local, "Tell a story.", temperature=1.5, seed=s) for s in (1, 1, 2)]
     assert first == again != other

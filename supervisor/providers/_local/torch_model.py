@@ -39,7 +39,8 @@ class TorchModel:
 
         def force_choice(ids: Any, scores: Any) -> Any:
             nonlocal ended
-            token = step(scores[0].float().cpu().numpy())
+            # On some devices, transformers takes one more step after it is told to stop.
+            token = None if ended else step(scores[0].float().cpu().numpy())
             ended = token is None
             forced = self._torch.full_like(scores, float("-inf"))
             forced[0, token or 0] = 0.0
