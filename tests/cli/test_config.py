@@ -54,7 +54,7 @@ def load(tmp_path, monkeypatch):
 @pytest.fixture
 def local_extra(monkeypatch):
     """Says whether torch and transformers look installed. Loading a config imports neither."""
-    return lambda found: monkeypatch.setattr(_local.provider, "find_spec", lambda _: found or None)
+    return lambda found: monkeypatch.setattr(_local.provider, "is_installed", lambda _: found)
 
 
 BAD = [

@@ -3,6 +3,7 @@ import pytest
 from supervisor.errors import ConfigError
 from supervisor.providers import Local
 from supervisor.providers._local import provider
+from supervisor.providers._local.loading import is_installed
 from supervisor.providers._local.progress import DownloadProgress, report
 
 
@@ -44,7 +45,13 @@ def test_reports_can_be_turned_off(monkeypatch, capfd):
     ("key", "light", "heavy"), [("device", "cpu", "cuda"), ("dtype", "float32", "bfloat16")]
 )
 def test_a_setting_that_needs_pytorch_says_so(key, light, heavy, monkeypatch):
-    monkeypatch.setattr(provider, "find_spec", lambda name: name != "torch")
+    monkeypatch.setattr(provider, "is_installed", lambda name: name != "torch")
     Local(**{key: light})
     with pytest.raises(ConfigError, match=rf"{key}: '{heavy}' needs PyTorch; .*\[local\]"):
         Local(**{key: heavy})
+
+
+def test_a_plain_folder_is_not_an_installed_package(tmp_path, monkeypatch):
+    (tmp_path / "plain_folder").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [is_installed(name) for name in ("numpy", "plain_folder", "absent")] == [True, False, False]

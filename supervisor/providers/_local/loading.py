@@ -23,7 +23,7 @@ def load(name: str, build: Callable[[str], Model]) -> tuple[Any, Model]:
         enter_native_code()
         report(f"Loading {name}")
         began = time.monotonic()
-        if find_spec("torch"):
+        if is_installed("torch"):
             _import_torch()
         checkpoint()
         with _quiet_transformers() as transformers:
@@ -36,6 +36,12 @@ def load(name: str, build: Callable[[str], Model]) -> tuple[Any, Model]:
         checkpoint()
         report(f"Loaded {name} on {model.runtime} in {time.monotonic() - began:.0f} s")
     return tokenizer, model
+
+
+def is_installed(package: str) -> bool:
+    """A plain folder of that name on the import path is found too, but has no origin."""
+    spec = find_spec(package)
+    return spec is not None and spec.origin is not None
 
 
 def _import_torch() -> Any:

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 from supervisor._extras import install_hint
@@ -17,7 +16,7 @@ from supervisor.errors import ConfigError, ProviderError
 from supervisor.messages import Message, Reasoning, Text
 from supervisor.providers._base import Provider
 from supervisor.providers._local.engine import Engine, Model
-from supervisor.providers._local.loading import load
+from supervisor.providers._local.loading import is_installed, load
 from supervisor.providers._local.onnx_model import OnnxModel
 from supervisor.providers._local.options import parse_options
 from supervisor.providers._local.torch_model import TorchModel
@@ -147,13 +146,13 @@ class Local(Provider):
 
 def _choose_runtime(device: str | None, dtype: str | None) -> Callable[[str], Model]:
     """What builds a model from its name, given the packages that are installed."""
-    if all(map(find_spec, ("torch", "transformers"))):
+    if all(map(is_installed, ("torch", "transformers"))):
         return partial(TorchModel, device=device, dtype=dtype)
     if device not in (None, "cpu"):
         raise ConfigError(f"device: {device!r} needs PyTorch; {install_hint('local')}")
     if dtype not in (None, "float32"):
         raise ConfigError(f"dtype: {dtype!r} needs PyTorch; {install_hint('local')}")
-    if all(map(find_spec, ("onnxruntime", "onnx", "transformers"))):
+    if all(map(is_installed, ("onnxruntime", "onnx", "transformers"))):
         return OnnxModel
     raise ConfigError(
         f"model: a local model needs a runtime; {install_hint('local-light')}. "
