@@ -7,25 +7,18 @@ from typing import Any
 
 from scripts.reference import source
 from scripts.reference.markdown import listed, paragraph, table
+from scripts.reference.public import model_routes
 from supervisor import Supervisor
 from supervisor._config.tokens import Holder, Role
 from supervisor._server import gateway, permissions
 from supervisor._server.operations.asking import INTERVENTION, RUN, Route
 from supervisor._server.operations.routes import Operations
-from supervisor._wire.registry import APIS
 from supervisor._wire.served import Api
 from supervisor._wire.types import ApiError
 
 _ANYONE = "anyone, with no token"
 _TOKENS: dict[Role, str] = {"operator": "the operator's token", "reader": "the read-only token"}
 _TOKENS_AND_KEYS: dict[Role, str] = {**_TOKENS, "user": "a user's key"}
-_MODEL_ROUTES = {
-    "route": "POST",
-    "counting_route": "POST",
-    "compacting_route": "POST",
-    "listing_route": "GET",
-    "describing_route": "POST",
-}
 
 
 def blocks() -> Iterator[str]:
@@ -74,15 +67,11 @@ def _paths(pattern: str) -> list[str]:
 
 def _model_rows() -> Iterator[tuple[str, str, str, str]]:
     meanings = source.attributes(Api)
-    for attribute, method in _MODEL_ROUTES.items():
+    for method, path, api, attribute in model_routes():
         meaning = source.required(meanings.get(attribute), f"Api.{attribute}")
-        for api in APIS.values():
-            if (route := getattr(api, attribute)) and not (api.part_of and attribute != "route"):
-                path = api.root + api.write_route(route, {"model": "MODEL"})[0].removeprefix(api.root)
-                served = api.route_in(path) or route
-                check = partial(permissions.check_model_route, method=method, api=api, route=served)
-                callers = _callers(check, _TOKENS_AND_KEYS).capitalize()
-                yield f"`{method} {path}`", f"`{api.kind}`", callers, meaning
+        served = api.route_in(path) or getattr(api, attribute)
+        check = partial(permissions.check_model_route, method=method, api=api, route=served)
+        yield f"`{method} {path}`", f"`{api.kind}`", _callers(check, _TOKENS_AND_KEYS).capitalize(), meaning
 
 
 def _callers(check: Callable[[Holder], None], candidates: dict[Role, str]) -> str:

@@ -15,7 +15,13 @@ import msgspec
 import typer.main
 
 import supervisor.testing
-from scripts.reference.public import MADE_FOR_THE_USER, is_ours, public_modules, with_subcommands
+from scripts.reference.public import (
+    MADE_FOR_THE_USER,
+    is_ours,
+    model_routes,
+    public_modules,
+    with_subcommands,
+)
 from supervisor import Policy, Supervisor, events
 from supervisor._cli.app import app
 from supervisor._config import agents, checklist, gateway, loading, providers, stop, tokens, tools
@@ -26,7 +32,6 @@ from supervisor._server import gateway as server
 from supervisor._server.operations.routes import Operations
 from supervisor._telemetry.metrics import Metrics
 from supervisor._telemetry.webhook import WebhookTable
-from supervisor._wire.registry import APIS
 from supervisor.providers._kinds import KINDS
 from supervisor.tools import MCP, workspace
 
@@ -175,15 +180,7 @@ def _routes():
         path = re.sub(r"\(\[0-9[^)]*\)", "{number}", pattern.replace("([^/]+)", "{id}"))
         yield f"{method} {path}"
     yield f"GET {server._HEALTH}"
-    yield from sorted({f"GET {api.root}{api.listing_route}" for api in APIS.values() if api.listing_route})
-    yield from (_post(api, api.route) for api in APIS.values())
-    for kind in ("counting_route", "compacting_route"):
-        yield from sorted(_post(api, route) for api in APIS.values() if (route := getattr(api, kind)))
-
-
-def _post(api, route):
-    path, _ = api.write_route(route, {"model": "MODEL"})
-    return f"POST {api.root}{path.removeprefix(api.root)}"
+    yield from dict.fromkeys(f"{route.method} {route.path}" for route in model_routes())
 
 
 def _events():
