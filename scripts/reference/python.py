@@ -68,7 +68,7 @@ class _Page:
         home, alias = found
         assert alias.node.value
         yield f"### `{name}`"
-        yield fenced("py", f"{name} = {Writer(home, self._homes).annotation(alias.node.value)}")
+        yield fenced("py", Writer(home, self._homes).alias(name, alias.node.value))
         yield source.variable_doc(module, name)
 
     def _function(self, function: Any, body: list[ast.stmt]) -> Iterator[str]:

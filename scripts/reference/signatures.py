@@ -46,6 +46,15 @@ class Writer(ast.NodeTransformer):
         assert isinstance(field.node, ast.AnnAssign)
         return self._declaration(field.name, field.node.annotation, field.node.value)
 
+    def alias(self, name: str, node: ast.expr) -> str:
+        """Unlike a signature, this is valid Python, so `make lint` wants it as Ruff would write it."""
+        match self.visit(deepcopy(node)):
+            case ast.Subscript(value=kind, slice=ast.Tuple(elts=members)):
+                text = call(f"{name} = {ast.unparse(kind)}", list(map(ast.unparse, members)), brackets="[]")
+            case other:
+                text = f"{name} = {ast.unparse(other)}"
+        return text.replace("'", '"')
+
     def annotation(self, node: ast.expr) -> str:
         return ast.unparse(self.visit(deepcopy(node)))
 
@@ -97,11 +106,12 @@ class Writer(ast.NodeTransformer):
         return ast.parse(" | ".join(members), mode="eval").body
 
 
-def call(name: str, parameters: Sequence[str], ending: str = "") -> str:
-    line = f"{name}({', '.join(parameters)}){ending}"
+def call(name: str, parameters: Sequence[str], ending: str = "", brackets: str = "()") -> str:
+    start, end = name + brackets[0], brackets[1] + ending
+    line = f"{start}{', '.join(parameters)}{end}"
     if len(line) <= _WIDTH:
         return line
-    return "\n".join([f"{name}(", *(f"    {parameter}," for parameter in parameters), f"){ending}"])
+    return "\n".join([start, *(f"    {parameter}," for parameter in parameters), end])
 
 
 def _members(node: ast.AST) -> list[ast.AST]:
