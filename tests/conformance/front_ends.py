@@ -68,7 +68,6 @@ class Direct(FrontEnd):
     def __init__(self, world, folder):
         super().__init__(world, folder)
         self.guard, self.given = Guard(world.policy), []
-        self.first_struck = None
 
     @property
     def verdicts(self):

@@ -21,11 +21,12 @@ def test_every_import_is_declared():
     extras = [each for name, each in PROJECT["optional-dependencies"].items() if name != "dev"]
     declared = {Requirement(line).name for lines in (PROJECT["dependencies"], *extras) for line in lines}
     graph = grimp.build_graph("supervisor", include_external_packages=True, cache_dir=None)
-    imported = {name.partition(".")[0] for name in graph.modules}
-    outside = (
-        imported - sys.stdlib_module_names - {"supervisor", "compression"}
-    )  # Standard since Python 3.14.
-    assert "msgspec" in outside
+    source = "".join(file.read_text() for file in (ROOT / "supervisor").rglob("*.py"))
+    by_call = re.findall(r'import_module\("(\w+)', source)
+    imported = {name.partition(".")[0] for name in (*graph.modules, *by_call)}
+    standard = sys.stdlib_module_names | {"compression"}  # That one is new in Python 3.14.
+    outside = imported - standard - {"supervisor", "pydantic"}  # That reads only a user's Pydantic types.
+    assert {"msgspec", "onnxruntime"} <= outside
     assert {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside} - declared == set()
 
 
