@@ -26,7 +26,7 @@ _STATES = {
     "queued": "it waits for a worker",
     "running": "a live process has it",
     "waiting": "it waits for a message",
-    "idle": "it has gone quiet, and its client may go on with it",
+    "idle": "no request is open, and its client may go on with it",
     "paused": "it waits for a person",
 }
 

@@ -10,6 +10,7 @@ from supervisor.providers._local.progress import DownloadProgress
 from supervisor.providers._local.worker import outside_native_code
 
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_MISSING = "was not found, or the network failed before it was downloaded"
 
 
 def weight_files(name: str) -> list[Path]:
@@ -18,11 +19,11 @@ def weight_files(name: str) -> list[Path]:
         if whole := _find(name, _WHOLE):
             return [whole]
         if not (index := _find(name, _INDEX)):
-            raise FileNotFoundError(f"{_WHOLE} was not found")
+            raise FileNotFoundError(f"{_WHOLE} {_MISSING}")
         paths = []
         for file in sorted(set(loads(index.read_bytes())["weight_map"].values())):
             if not (path := _find(name, file)):
-                raise FileNotFoundError(f"{file}, which its index names, was not found")
+                raise FileNotFoundError(f"{file}, which its index names, {_MISSING}")
             paths.append(path)
         return paths
 
