@@ -10,6 +10,16 @@ from tests.fleet import postgres
 from tests.forking import forking
 
 _IN_MEMORY = "/dev/shm"
+_MOVED_FOLDERS = (
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "OPENCODE_CONFIG_DIR",
+    "QWEN_HOME",
+    "QWEN_RUNTIME_DIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+)
 
 
 def _is_quick(config):
@@ -48,9 +58,14 @@ def pytest_collection():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_hooks_journal(tmp_path_factory):
-    """`supervisor runs` would otherwise find the one of whoever runs the tests."""
+def fresh_home(tmp_path_factory):
+    """No test sees the coding CLIs, or the hooks' journal, of whoever runs it. Downloaded models are kept."""
     with pytest.MonkeyPatch.context() as patch:
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME") or f"{cache}/huggingface")
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        for name in _MOVED_FOLDERS:
+            patch.delenv(name, raising=False)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 

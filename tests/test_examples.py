@@ -17,6 +17,7 @@ PRINTS = {
     "crash_and_resume.py": [
         "paying invoice 7\nsecond process\ncompleted: I was told: The call was interrupted"
     ],
+    "stuck_cli.py": ["2. cat notes.txt: ran\n3. cat notes.txt: denied."],
     "team.py": ["dba wants to call drop_table", "completed: Report(dropped=[], "],
     "event_subscriber.py": ['"monitor":"gives_up"', '"agent":"second"'],
 }
@@ -31,7 +32,10 @@ def output_of(name, *arguments):
 
 
 @pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - HELPERS))
-def test_example(name):
+def test_example(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    if name == "stuck_cli.py":
+        subprocess.run([sys.executable, "-m", "supervisor", "hook", "install", "claude"], check=True)
     output = output_of(name)
     for expected in PRINTS[name]:
         assert expected in output

@@ -69,7 +69,6 @@ class Reader(ExitStack):
         # Models come from the same hub and cache as for whoever runs the tests.
         passed_on = re.compile(r"HF_.*|PYTHONPATH|SSL_CERT_.*|.*_CA_BUNDLE|(?i:.*_proxy)")
         self.env = {
-            "HF_HOME": str(Path.home() / ".cache/huggingface"),
             **{name: value for name, value in os.environ.items() if passed_on.fullmatch(name)},
             **KEYS,
             **NO_TELEMETRY,
