@@ -189,11 +189,14 @@ class Session:
             os.close(descriptor)
 
     def _start_recorder(self) -> None:
-        """It has none of our streams, or the CLI would wait for it."""
+        """It has none of our streams, or the CLI would wait for it, and a process group of its own.
+
+        A session of its own is not to be had: conda's Pythons are built without `setsid` for `posix_spawn`.
+        """
         command = [sys.executable, "-E", "-P", "-c", _RECORDER, self._options.state]
         streams = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
         try:
-            os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+            os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setpgroup=0)
         except OSError as error:
             self.faults.append(f"the journal's writer could not be started: {error}")
 
