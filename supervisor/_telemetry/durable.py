@@ -17,7 +17,6 @@ from typing import NamedTuple, TypeVar
 import anyio
 from msgspec import Struct
 
-from supervisor import events
 from supervisor._events.recorder import Recorder
 from supervisor._journal import outbox
 from supervisor._journal.codec import decode
@@ -31,7 +30,7 @@ from supervisor._telemetry.posting import Fault
 from supervisor._telemetry.webhook import Webhook
 from supervisor._views.wording import count
 from supervisor.errors import JournalError, describe
-from supervisor.events import Event
+from supervisor.events import _ANY, Event
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ _CLOSE_SECONDS = 1.0
 class _Stored(Struct, frozen=True):
     """Until `due`, the `writer` may add the rest of an intervention to it."""
 
-    events: Sequence[events._ANY]
+    events: Sequence[_ANY]
     due: float
     writer: str
 

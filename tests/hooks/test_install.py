@@ -120,7 +120,7 @@ def test_a_link_stays_a_link(settings, home):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b'{"a": 1,\n}', "line 2 is not valid JSON"),
+        (b'{"a":\n}', "line 2 is not valid JSON"),
         (b'{\n// mine\n"a": 1}', "line 2 has a comment"),
         (b'{"a": 1, "a": 2}', "the key 'a' twice"),
         (b'{"a": NaN}', "not valid JSON"),
