@@ -87,6 +87,8 @@ class Attempt:
                     self._fail(error)
                 finally:
                     self._timer.cancel()
+                    if self._connection:  # This cycle would keep the request until a rare full collection.
+                        self._connection.shortcut = None
         except BaseException as error:
             self._fail(error)
         await anyio.lowlevel.checkpoint_if_cancelled()
