@@ -256,8 +256,14 @@ async def sign_in(page, token):
 
 async def test_what_is_typed_outlasts_a_sign_in_and_a_reader_is_offered_nothing(page, journal, monkeypatch):
     async def spoil_token(pattern):
-        """As if the token had been changed."""
-        await page.route(pattern, lambda route: route.continue_(headers={"x-supervisor-token": "stale"}))
+        """As if the token were changed just before the next post. An earlier refresh would close the form."""
+        methods = set()
+
+        async def pass_on(route):
+            methods.add(route.request.method)
+            await route.continue_(headers={"x-supervisor-token": "stale"} if "POST" in methods else None)
+
+        await page.route(pattern, pass_on)
 
     monkeypatch.setenv("SUPERVISOR_TOKEN", TOKEN)
     monkeypatch.setenv("SUPERVISOR_READ_TOKEN", reading := TOKEN[::-1])
