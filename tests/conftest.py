@@ -72,7 +72,8 @@ def fresh_home(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_starts(pytestconfig):
-    with forking() if _is_quick(pytestconfig) else nullcontext():
+    with pytest.MonkeyPatch.context() as patch, forking() if _is_quick(pytestconfig) else nullcontext():
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # For the agents whose check is to run pytest.
         yield
 
 

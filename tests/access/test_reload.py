@@ -35,7 +35,7 @@ class Team:
     @contextmanager
     def started(self, *flags):
         self.path.write_text(tomli_w.dumps(self.config))
-        with serving(self.path, setup=f"sys.argv += {list(flags)}") as self.server:
+        with serving(self.path, *flags) as self.server:
             yield self.server
 
     def reload(self, text=None):

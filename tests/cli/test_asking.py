@@ -1,6 +1,5 @@
 """`supervisor run` and `resume` put requests for approval to a person, on a real terminal or without one."""
 
-import fcntl
 import json
 import os
 import pty
@@ -18,6 +17,7 @@ from supervisor._cli.requests import shown
 from supervisor.events import ApprovalRequested
 from tests.cli.harness import CONFIG, PATH, call, events, model_server, wait_for
 from tests.cli.test_live import left_on_screen
+from tests.forking import take_terminal
 from tests.servers import Call, Reply
 
 ASKING = CONFIG + 'tools = ["mine:drop"]\n[tools.drop]\napproval = true\n'
@@ -42,7 +42,7 @@ class Screen:
         self.raw, self._seen = b"", 0
         self.streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs) | {
             "start_new_session": True,
-            "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            "preexec_fn": take_terminal,
         }
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

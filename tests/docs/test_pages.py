@@ -20,6 +20,7 @@ SMALLEST = {
 }
 
 
+@pytest.mark.docs
 def test_the_framework_examples_are_short_and_stop_a_stuck_model(tmp_path):
     def stuck(request):
         call_id, function = (

@@ -6,8 +6,9 @@ run nothing. It is still a real child of the test's process, with its own argume
 streams and exit status, so signals, limits and waits work as they always do.
 
 Any other command starts from nothing, as does one that needs more than a template can give, such as a
-`preexec_fn` or another PYTHONPATH. So does every command on a system other than Linux, in a test that uses
-the `cold_starts` fixture, or when COLD_STARTS=1 is set.
+`preexec_fn` other than `take_terminal`, or a PYTHONPATH with more than the project's root. So does every
+command on a system other than Linux, in a test that uses the `cold_starts` fixture, or when COLD_STARTS=1 is
+set.
 """
 
 import ctypes
@@ -22,7 +23,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
+from tests.forking.template import take_terminal
+
 _TESTS = Path(__file__).parents[1]
+WITH_SETUP = str(_TESTS / "forking/with_setup.py")
 _COMMAND = (
     "anyio._backends._asyncio",
     "pydantic.fields",
@@ -38,6 +42,8 @@ _COMMAND = (
 _MCP = ("anyio._backends._asyncio", "mcp.server.mcpserver", "uvicorn")
 _PROGRAMS = {
     ("-m", "supervisor"): _COMMAND,
+    (WITH_SETUP,): _COMMAND,
+    (str(_TESTS / "supervise/program.py"),): ("openai.resources.chat",),
     (str(_TESTS / "tools/mcp_server.py"),): _MCP,
     (str(_TESTS / "tools/mcp_bank.py"),): _MCP,
 }
@@ -45,7 +51,8 @@ _PROGRAMS = {
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 """How the variables begin that an interpreter reads only as it starts."""
 _PR_SET_CHILD_SUBREAPER = 36
-_PYTHONPATH = os.environ.get("PYTHONPATH")
+_SAME_PATHS = {"", str(_TESTS.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+"""A template finds the same modules with or without these."""
 _execute_child = subprocess.Popen._execute_child
 _signature = inspect.signature(_execute_child)
 
@@ -80,7 +87,8 @@ class _Template:
 
 def _modules_for(arguments, folder, environment):
     """Return what the command's template imports, or None if it must start from nothing."""
-    if os.environ.get("COLD_STARTS") or environment.get("PYTHONPATH") not in (None, _PYTHONPATH):
+    paths = environment.get("PYTHONPATH", "").split(os.pathsep)
+    if os.environ.get("COLD_STARTS") or not _SAME_PATHS.issuperset(paths):
         return None
     if not folder.is_dir() or (folder != _TESTS.parent and (folder / "supervisor").exists()):
         return None
@@ -96,7 +104,8 @@ def forking():
 
     def execute_child(process, *positional):
         given = _signature.bind(process, *positional).arguments
-        special = any(given[name] for name in ("executable", "preexec_fn", "pass_fds", "shell"))
+        special = any(given[name] for name in ("executable", "pass_fds", "shell"))
+        special |= given["preexec_fn"] not in (None, take_terminal)
         if special or given["process_group"] != -1 or not isinstance(given["args"], list | tuple):
             return _execute_child(process, *positional)
         arguments, folder = list(map(os.fsdecode, given["args"])), Path(given["cwd"] or ".").absolute()
@@ -112,6 +121,7 @@ def forking():
             "folder": str(folder),
             "environment": environment,
             "new_session": given["start_new_session"],
+            "terminal": given["preexec_fn"] is take_terminal,
         }
         ends = [given[name] for name in ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")]
         theirs = given["p2cread"], given["c2pwrite"], given["errwrite"]

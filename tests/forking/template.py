@@ -1,5 +1,6 @@
 """`template.py MODULE...` imports those, and forks a process for each request on its input, a socket."""
 
+import fcntl
 import gc
 import importlib
 import io
@@ -8,6 +9,7 @@ import os
 import runpy
 import socket
 import sys
+import termios
 
 
 def fork_on_request(channel):
@@ -48,6 +50,11 @@ def take_streams(streams):
         setattr(sys, f"__{name}__", text)
 
 
+def take_terminal():
+    """A `preexec_fn` that makes the standard input the controlling terminal of a new session."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 def run(program, *arguments):
     if program == "-m":
         sys.argv[:] = arguments
@@ -74,6 +81,8 @@ def main():
             os.environ.clear()
             os.environ.update(request["environment"])
             take_streams(streams)
+            if request["terminal"]:
+                take_terminal()
         finally:
             channel.send(b"%d" % os.getpid())
     run(*request["arguments"])

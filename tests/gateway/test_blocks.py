@@ -128,9 +128,9 @@ async def test_memory_is_bounded_by_bytes(journal, monkeypatch):
         monkeypatch.setattr(kind, "__init__", lambda s, *a, real=kind.__init__: made.append(s) or real(s, *a))
     async with serve("Yes.") as server, gateway(journal, server.provider("openai")) as running:
         kept = []
-        for size in (10, 30_000):
+        for text in (prose("short", 10), prose("long", 30_000)):
             for number in range(20):
-                user = User("openai").say(prose(number, size))
+                user = User("openai").say(f"{prose(number, 5)} {text}")
                 user.history.append({"role": "assistant", "content": "I see."})
                 await user.say("Well?").ask(running)
             kept.append(len(made[0]._runs))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from tests.cli.harness import wait_for
+from tests.forking import WITH_SETUP
 from tests.gateway.kit import SCHEMA, history_of
 from tests.servers import Call, Reply
 
@@ -66,11 +67,11 @@ def configure(folder, upstream, journal, *, kind="openai", gateway=""):
 
 def command_line(*arguments, source=None, setup=""):
     """`source` is a folder with another release. `setup` is Python that runs first."""
-    if not source and not setup:
-        return [sys.executable, "-m", "supervisor", *map(str, arguments)]
-    path = f"sys.path.insert(0, {str(source)!r})" if source else ""
-    main = "runpy.run_module('supervisor', run_name='__main__')"
-    return [sys.executable, "-P", "-c", f"import runpy, sys\n{path}\n{setup}\n{main}", *map(str, arguments)]
+    if source:  # With -P it is not forked, since a template has imported today's release.
+        program = ["-P", WITH_SETUP, f"import sys; sys.path.insert(0, {str(source)!r})\n{setup}"]
+    else:
+        program = [WITH_SETUP, setup] if setup else ["-m", "supervisor"]
+    return [sys.executable, *program, *map(str, arguments)]
 
 
 def run_command(*arguments, source=None):
@@ -142,8 +143,8 @@ class Server:
 
 
 @contextmanager
-def serving(config, **how):
-    line = command_line("serve", config, "--json", **how)
+def serving(config, *flags, **how):
+    line = command_line("serve", config, "--json", *flags, **how)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     environment = {name: value for name, value in os.environ.items() if name != "SUPERVISOR_TOKEN"}
     with subprocess.Popen(line, text=True, env=environment, **pipes) as process:

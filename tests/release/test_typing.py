@@ -75,6 +75,17 @@ class Clerk(Agent):
 
 Clerk()
 """
+SETTINGS = """
+[mypy]
+strict = True
+follow_imports = silent
+cache_dir = .mypy_cache/program
+
+# These take most of the time to read, and none of the types above comes from them.
+[mypy-aiohttp.*,httpx2.*,mcp.*,opentelemetry.*,rich.*,temporalio.*]
+follow_imports = skip
+follow_imports_for_stubs = True
+"""
 
 
 def test_the_overloads_of_agent_have_all_its_arguments():
@@ -86,8 +97,9 @@ def test_the_overloads_of_agent_have_all_its_arguments():
 @pytest.mark.timeout(300)
 def test_the_output_has_its_type_and_bare_annotations_still_pass(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
+    (settings := tmp_path / "mypy.ini").write_text(SETTINGS)
     root = Path(__file__).parents[2]
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", program]
+    command = [sys.executable, "-m", "mypy", "--config-file", settings, program]
     checked = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
     subprocess.run([sys.executable, program], cwd=root, check=True)

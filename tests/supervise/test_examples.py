@@ -8,6 +8,7 @@ from tests.servers import serve_in_thread
 from tests.supervise.kit import STORY
 
 
+@pytest.mark.docs
 @pytest.mark.parametrize("block", blocks(ROOT / "docs/supervise.md", "python"), ids=["openai", "anthropic"])
 def test_an_example_cures_a_loop(block, tmp_path):
     with serve_in_thread(STORY, ANSWER) as server:

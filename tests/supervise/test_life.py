@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -19,17 +20,11 @@ from tests.servers import Reply, serve_in_thread
 from tests.supervise.kit import ASKED, READ, STORY, Awaited, Program, actions, new_client, text_of
 from tests.supervise.test_connections import until
 
-PROGRAM = """
-import os, sys, openai
-from supervisor.integrations import supervise
-client = supervise(openai.OpenAI(base_url=sys.argv[1], api_key="key"), journal=sys.argv[2] or None)
-def ask(**options):
-    return client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}], **options)
-"""
+PROGRAM = Path(__file__).with_name("program.py")
 
 
 def run(server, code, journal=""):
-    command = [sys.executable, "-c", PROGRAM + code, f"{server.url}/v1", str(journal)]
+    command = [sys.executable, PROGRAM, code, f"{server.url}/v1", str(journal)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()

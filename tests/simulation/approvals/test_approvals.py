@@ -17,6 +17,8 @@ from tests.simulation.approvals.driver import FamilySimulation
 USUAL = range(60)
 SPARE = range(len(USUAL), 400)
 """These are played only until the rare situations have been reached too."""
+LIKELY = (70, 71, 74, 83, 88, 94, 129, 130, 148, 161)
+"""The spare seeds that are played first, since each has reached a rare situation."""
 FIRST = int(os.environ.get("FIRST_SEED", SPARE.stop))
 MORE = range(FIRST, FIRST + int(os.environ.get("SIMULATED_FAMILIES", 1)))
 AT_LEAST = 2
@@ -37,7 +39,7 @@ def checked(seed):
 @pytest.mark.timeout(600)
 def test_the_guarantees_hold_in_each_situation():
     reached = Counter(name for seed in USUAL for name in coverage.situations(checked(seed)))
-    spare = iter(SPARE)
+    spare = iter(dict.fromkeys([*LIKELY, *SPARE]))
     while rare := [name for name in coverage.WANTED if reached[name] < AT_LEAST]:
         seed = next(spare, None)
         assert seed is not None, f"too few seeds reach {rare}"
