@@ -6,9 +6,8 @@ run nothing. It is still a real child of the test's process, with its own argume
 streams and exit status, so signals, limits and waits work as they always do.
 
 Any other command starts from nothing, as does one that needs more than a template can give, such as a
-`preexec_fn` other than `take_terminal`, or a PYTHONPATH with more than the project's root. So does every
-command on a system other than Linux, in a test that uses the `cold_starts` fixture, or when COLD_STARTS=1 is
-set.
+`preexec_fn` other than `take_terminal`, or another PYTHONPATH. So does every command on a system other than
+Linux, in a test that uses the `cold_starts` fixture, or when COLD_STARTS=1 is set.
 """
 
 import ctypes
@@ -51,8 +50,7 @@ _PROGRAMS = {
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 """How the variables begin that an interpreter reads only as it starts."""
 _PR_SET_CHILD_SUBREAPER = 36
-_SAME_PATHS = {"", str(_TESTS.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)}
-"""A template finds the same modules with or without these."""
+_PYTHONPATH = os.environ.get("PYTHONPATH")
 _execute_child = subprocess.Popen._execute_child
 _signature = inspect.signature(_execute_child)
 
@@ -87,8 +85,7 @@ class _Template:
 
 def _modules_for(arguments, folder, environment):
     """Return what the command's template imports, or None if it must start from nothing."""
-    paths = environment.get("PYTHONPATH", "").split(os.pathsep)
-    if os.environ.get("COLD_STARTS") or not _SAME_PATHS.issuperset(paths):
+    if os.environ.get("COLD_STARTS") or environment.get("PYTHONPATH") not in (None, _PYTHONPATH):
         return None
     if not folder.is_dir() or (folder != _TESTS.parent and (folder / "supervisor").exists()):
         return None
