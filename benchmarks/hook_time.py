@@ -43,8 +43,9 @@ def turn(command: str, text: str, number: int) -> dict[str, Json]:
 
 
 def work() -> Iterator[dict[str, Json]]:
+    """Private modules are left out, since conda's Pythons have two that are nearly the same."""
     number = 0
-    for path in sorted(Path(os.__file__).parent.glob("*.py")):
+    for path in sorted(Path(os.__file__).parent.glob("[!_]*.py")):
         text = path.read_text(encoding="utf-8")
         for start in range(0, len(text) - 2000, 3000):
             number += 1
@@ -81,6 +82,7 @@ def measure(home: str, turns: int, has_config: bool) -> dict[str, float]:
     send_here({"": prompt})
     for _ in range(turns):
         send_here(next(steps))
+    assert not (state / "outbox").exists(), "a monitor intervened in the healthy turns"
     [file] = state.glob("sessions/*/*")
     early, healthy = file.read_bytes(), next(steps)
     failing = [turn("cat dog.txt", "cat: dog.txt: No such file or directory", -n) for n in range(3)]
