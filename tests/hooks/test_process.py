@@ -1,12 +1,15 @@
 """The installed command, as a process: it fails open, and is safe beside copies of itself."""
 
 import json
+import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from supervisor._hooks.options import Options
+from supervisor._hooks.session import Session
 from tests.hooks.kit import InstalledHost, User, denial, until_recorded
 
 
@@ -26,6 +29,19 @@ def test_it_guards_and_its_interventions_reach_the_journal_with_no_server(user):
     assert "claude-s1  claude  halted" in user.run("runs")
     status = user.run("hook", "status")
     assert ("claude (user): installed, enforcing" in status, "s ago" in status) == (True, True)
+
+
+def test_the_recorder_starts_on_a_python_whose_spawn_has_no_setsid(user, monkeypatch):
+    def spawn_as_in_conda(*arguments, spawn=os.posix_spawn, setsid=False, **settings):
+        if setsid:
+            raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+        started.append(spawn(*arguments, **settings))
+
+    started, session = [], Session(Options(cli="claude", state=str(user.state)), "s1")
+    monkeypatch.setattr(os, "posix_spawn", spawn_as_in_conda)
+    session._start_recorder()
+    [recorder] = started
+    assert (os.getpgid(recorder), os.waitpid(recorder, 0)[1]) == (recorder, 0)
 
 
 def test_parallel_calls_lose_no_result(user):
