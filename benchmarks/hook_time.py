@@ -69,12 +69,12 @@ def measure(home: str, turns: int, has_config: bool) -> dict[str, float]:
     hooks = json.loads(Path(home, ".claude/settings.json").read_text())["hooks"]
     command = ["/bin/sh", "-c", hooks["PreToolUse"][0]["hooks"][0]["command"]]
     state = Path(home, ".local/state/loop-supervisor")
-    session, steps = Session(Options(cli="claude", state=str(state)), "benchmark"), work()
+    options, steps = Options(cli="claude", state=str(state)), work()
 
     def send_here(events: dict[str, Json]) -> None:
         for each in events.values():
             if read := read_event("claude", each, time.time()):
-                session.take(read)
+                Session(options, "benchmark").take(read)
 
     prompt = event(
         "UserPromptSubmit", prompt="Read the library, and list 3 modules that we could do without."
