@@ -31,8 +31,8 @@ _ENDING_CHARS = 60
 _LABEL_CHARS = 6
 _ID = "\x1a"
 _NUMBER = "\x1b"
-_PROCESS_GROUP = "PGID: "
-"""Gemini CLI and Qwen Code end each command's result with this and an id, which rises like a measure."""
+_COMMAND_STAMP = lazy_pattern(r"PGID: \d++|Chunk ID: [\da-f]++\nWall time: [\d.]++")
+"""What Gemini CLI, Qwen Code and Codex add to each command's result. It would pass for a measure."""
 _WITH_DIGITS = lazy_pattern(r"(\d[A-Za-z\d]*+(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)")
 _QUANTITY = lazy_pattern(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
 _UNIT_SECONDS = {"s": 1.0, "ms": 0.001}
@@ -174,6 +174,8 @@ def _unlabelled(listing: str) -> str:
 
 
 def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:
+    if "ID: " in text:
+        text = _COMMAND_STAMP.sub(_ID, text)
     pieces = _WITH_DIGITS.split(text)
     if len(pieces) == 1:
         return _Figures(text, text, [], [], echoes=False)
@@ -186,7 +188,7 @@ def _take_apart(text: str, asked: set[bytes], failed: bool) -> _Figures:
             pieces[at - 1], pieces[at] = before, token = kept, before[len(kept) :] + token
         if token.encode() in asked:
             pieces[at], echoes = _ID, True
-        elif before.endswith(_PROCESS_GROUP) or (number := _quantity(token, failed)) is None:
+        elif (number := _quantity(token, failed)) is None:
             pieces[at] = _ID
         else:
             numbers.append(number)

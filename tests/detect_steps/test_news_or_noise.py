@@ -337,3 +337,42 @@ def test_a_commands_process_group_is_no_news(first, output, blocked):
         result = f"Output: {output}\nProcess Group PGID: {first + 3 * n}"
         run.call("run_shell_command", {"command": "cat dog.txt"}, result)
     assert run.strikes == [(blocked, "repeated_call")]
+
+
+def from_codex(rng, output="", state="exited with code 0"):
+    """The id may be all digits, all letters, or like a number with a unit."""
+    chunk = "".join(rng.choices(rng.choice(["0123456789", "abcdef", "0123456789abcdef"]), k=6))
+    return f"Chunk ID: {chunk}\nWall time: {rng.random():.4f} seconds\nProcess {state}\nOutput:\n{output}"
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "blocked"),
+    [("cat: dog.txt: No such file or directory", 1, 2), ("Under the porch.", 0, 4)],
+)
+def test_the_id_and_the_time_that_codex_gives_a_command_are_no_news(output, code, blocked):
+    for seed in range(20):
+        run, rng = Run(), random.Random(seed)
+        for _ in range(blocked + 1):
+            run.call(
+                "exec_command", {"cmd": "cat dog.txt"}, from_codex(rng, output, f"exited with code {code}")
+            )
+        assert run.strikes == [(blocked, "repeated_call")], seed
+
+
+def test_codex_may_run_silent_commands_and_wait_for_one():
+    run, rng = Run(), random.Random(0)
+    for thing in GOODS:
+        for command in (f"mkdir -p shop/{thing}", f"git mv {thing}.md shop/{thing}"):
+            run.call("exec_command", {"cmd": command}, from_codex(rng))
+    for _ in range(40):
+        run.call(
+            "write_stdin", {"session_id": 7}, from_codex(rng, state="running with session ID 7"), seconds=7
+        )
+    assert run.strikes == []
+
+
+def test_another_tools_chunk_id_is_still_news():
+    run = Run()
+    for number in range(100, 400, 7):
+        run.call("index_next", {}, f"Indexed up to Chunk ID: {number}")
+    assert run.strikes == []
