@@ -13,6 +13,9 @@ async def page():
     """Fails a test whose page throws, breaks its content policy, or asks another host for anything."""
     faults = []
     async with new_page() as page:
+        # The first route makes Chromium intercept requests, but only some time after `route` has returned, so
+        # a key press can get a request past it. This one matches nothing, and makes a test's own act at once.
+        await page.context.route("**/no-such-path", lambda route: route.abort())
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on(
             "console",
