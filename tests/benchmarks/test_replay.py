@@ -49,10 +49,10 @@ FAULTS = {
 }
 
 
-def replay(folder):
+def replay(folder, exchanges=EXCHANGES):
     """Run it in a folder, on any copy of the product there. Return its exit status and its last line."""
     with lzma.open(recordings := folder / "recordings.jsonl.xz", "wt") as file:
-        for number, (api, path, request, body) in enumerate(EXCHANGES):
+        for number, (api, path, request, body) in enumerate(exchanges):
             record = {"source": "tests", "file": str(number), "n": 0, "api": api, "path": path}
             print(
                 json.dumps(record | {"request": request, "status": 200, "headers": {}, "body": body}),
@@ -84,6 +84,6 @@ def test_each_stage_finds_a_fault_in_the_product(tmp_path, stage):
     file = shutil.copytree(ROOT / "supervisor", tmp_path / "supervisor") / "_wire" / name
     assert right in file.read_text()
     file.write_text(file.read_text().replace(right, wrong))
-    status, score = replay(tmp_path)
+    status, score = replay(tmp_path, EXCHANGES[:1])  # It goes through every stage.
     passed, run = score[stage]
     assert (status, passed < run, score["wrong"] > 0) == (1, True, True)

@@ -1,5 +1,7 @@
 """`template.py MODULE...` imports those, and forks a process for each request on its input, a socket."""
 
+import atexit
+import ctypes
 import fcntl
 import gc
 import importlib
@@ -66,10 +68,18 @@ def run(program, *arguments):
         runpy.run_path(program, run_name="__main__")
 
 
+def abandon(modules):
+    """Keep these modules from being torn down at exit, which would copy nearly every page of the template."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([sys.modules.pop(name, None) for name in modules]))
+
+
 def main():
     gc.disable()
+    imported, before = set(), set(sys.modules)
+    atexit.register(abandon, imported)  # It is the first, so that it runs last.
     for module in sys.argv[1:]:
         importlib.import_module(module)
+    imported |= sys.modules.keys() - before
     gc.freeze()
     gc.enable()
     with socket.socket(fileno=os.dup(0)) as channel:
