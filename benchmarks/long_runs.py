@@ -16,9 +16,9 @@ import random
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
+import zipfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from itertools import pairwise
@@ -233,11 +233,12 @@ class Worker(subprocess.Popen[str]):
 
 
 def extract_package(revision: str, folder: Path) -> None:
-    archive = subprocess.run(["git", "archive", revision, "supervisor"], cwd=ROOT, stdout=subprocess.PIPE)
+    command = ["git", "archive", "--format=zip", revision, "supervisor"]
+    archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE)
     if archive.returncode:
         sys.exit(f"error: git cannot extract `supervisor` from the revision {revision!r}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
 
 
 def compare(revision: str = RELEASED) -> None:

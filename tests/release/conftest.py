@@ -1,6 +1,6 @@
 import io
 import subprocess
-import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ def released(tmp_path_factory):
     if subprocess.run([*git, "cat-file", "-e", FORMAT_1_COMMIT], capture_output=True).returncode:
         pytest.skip(f"this checkout's history lacks the released commit {FORMAT_1_COMMIT}; fetch all of it")
     folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.check_output([*git, "archive", FORMAT_1_COMMIT, "supervisor"])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    archive = subprocess.check_output([*git, "archive", "--format=zip", FORMAT_1_COMMIT, "supervisor"])
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder)
     return folder
