@@ -1,6 +1,6 @@
 """Before Python 3.11.5, a group with a possessive quantifier can match text that it should not.
 
-Debian 12 has 3.11.2. Write `(?>(?:...)*)`, which means the same. A possessive character or class is safe.
+Debian 12 has 3.11.2. An atomic group is safe, as in `(?>...)*+`, and so is a character or a class.
 """
 
 import ast
@@ -14,18 +14,30 @@ from supervisor.detect._results import read_result
 from supervisor.messages import ToolCall
 
 SOURCE = Path(__file__).parents[1] / "supervisor"
-POSSESSIVE_GROUP = re.compile(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+")
+TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\((?:\?>)?|\)(?:(?:[*+?]|\{[\d,]+\})\+)?")
+"""An escape, a class, a group's start, or its end with any possessive quantifier."""
 
 
-def possessive_groups(text):
+def has_unsafe_group(pattern):
+    starts = []
+    for token in TOKEN.findall(pattern):
+        if token.startswith("("):
+            starts.append(token)
+        elif token.startswith(")") and (starts.pop() if starts else "") != "(?>" and token != ")":
+            return True
+    return False
+
+
+def unsafe_patterns(text):
     constants = (node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
-    return [each for each in constants if isinstance(each, str) and POSSESSIVE_GROUP.search(each)]
+    return [each for each in constants if isinstance(each, str) and has_unsafe_group(each)]
 
 
-def test_no_group_is_possessive():
-    example = r"['(?:ab)*+', '(a|b){2,}+', '(?>(?:ab)*)', '[ab]++', r'\)++']"
-    assert possessive_groups(example) == ["(?:ab)*+", "(a|b){2,}+"]
-    assert [each for path in SOURCE.rglob("*.py") for each in possessive_groups(path.read_bytes())] == []
+def test_only_atomic_groups_are_possessive():
+    unsafe = ["(?:ab)*+", "(a|b){2,}+", "(?:(?>a)b)*+"]
+    safe = ["(?>a(?!b)[(])*+", "(?:ab)*", "[ab]++", r"\)++"]
+    assert unsafe_patterns(repr(unsafe + safe)) == unsafe
+    assert [each for path in SOURCE.rglob("*.py") for each in unsafe_patterns(path.read_bytes())] == []
 
 
 @pytest.mark.parametrize(

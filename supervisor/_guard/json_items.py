@@ -3,8 +3,8 @@
 from supervisor.detect._patterns import lazy_pattern
 
 _START = lazy_pattern(r"(?m)^[ \t]*(?:```(?:json)?\s*)?[{\[]")
-_STRING = lazy_pattern(r'"(?>(?:[^"\\]++|\\.?)*)(?:"|\Z)')
-_ONLY_JSON = lazy_pattern(r"(?>(?:[\s{}\[\],:\d.eE+`-]++|true|false|null)*)[a-z]{0,4}")
+_STRING = lazy_pattern(r'"(?>[^"\\]++|\\.?)*+(?:"|\Z)')
+_ONLY_JSON = lazy_pattern(r"(?>[\s{}\[\],:\d.eE+`-]++|true|false|null)*+[a-z]{0,4}")
 _LONGEST_VALUE = 200
 
 

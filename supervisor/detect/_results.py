@@ -33,7 +33,7 @@ _ID = "\x1a"
 _NUMBER = "\x1b"
 _COMMAND_STAMP = lazy_pattern(r"PGID: \d++|Chunk ID: [\da-f]++\nWall time: [\d.]++")
 """What Gemini CLI, Qwen Code and Codex add to each command's result. It would pass for a measure."""
-_WITH_DIGITS = lazy_pattern(r"(\d[A-Za-z\d]*+(?>(?:[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*))")
+_WITH_DIGITS = lazy_pattern(r"(\d[A-Za-z\d]*+(?>[.:-][A-Za-z]*+\d[A-Za-z\d]*+|,\d{3}(?!\d))*+)")
 _QUANTITY = lazy_pattern(r"[A-Za-z]{0,3}?(\d{1,18}(?:\.\d{1,18})?|\d[\d.,:-]{1,14})([A-Za-z]{0,5})")
 _UNIT_SECONDS = {"s": 1.0, "ms": 0.001}
 # The number of a line, and of a hit or a page's element. A pattern that starts with one literal is quick.
