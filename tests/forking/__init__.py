@@ -3,8 +3,8 @@
 A test starts `python -m supervisor ...` with `subprocess` or `asyncio` as usual. Under `forking()`, the new
 process is forked from a template, which is an interpreter that has imported the program's libraries and has
 run nothing. It is still a real child of the test's process, with its own arguments, environment, folder,
-streams and exit status, so signals, limits and waits work as they always do. At exit it leaves out one step,
-the tearing down of the modules that the template imported.
+streams and exit status, so signals, limits and waits work as they always do. At exit, the product's modules
+are torn down as usual, but the template's libraries are not, so what they still hold is never finalized.
 
 Any other command starts from nothing, as does one that needs more than a template can give, such as a
 `preexec_fn` other than `take_terminal`, or another PYTHONPATH. So does every command on a system other than

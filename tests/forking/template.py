@@ -75,11 +75,11 @@ def abandon(modules):
 
 def main():
     gc.disable()
-    imported, before = set(), set(sys.modules)
-    atexit.register(abandon, imported)  # It is the first, so that it runs last.
+    libraries, before = set(), set(sys.modules)
+    atexit.register(abandon, libraries)  # It is the first, so that it runs last.
     for module in sys.argv[1:]:
         importlib.import_module(module)
-    imported |= sys.modules.keys() - before
+    libraries |= {name for name in sys.modules.keys() - before if not name.startswith("supervisor")}
     gc.freeze()
     gc.enable()
     with socket.socket(fileno=os.dup(0)) as channel:
