@@ -14,7 +14,8 @@ async def page():
     faults = []
     async with new_page() as page:
         # The first route makes Chromium intercept requests, but only some time after `route` has returned, so
-        # a key press can get a request past it. This one matches nothing, and makes a test's own act at once.
+        # a key press can get a request past it. This route matches nothing. It is the first, so that a test's
+        # own routes take effect at once.
         await page.context.route("**/no-such-path", lambda route: route.abort())
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on(

@@ -48,7 +48,9 @@ async def working(page, journal):
         run = await served.supervisor.launch(agent, "Work")
         await stepper.began.get()
         await page.goto(f"{served.api.url}/#/runs/{run.id}")
-        yield RunPage(page), run, stepper
+        shown = RunPage(page)
+        await expect(shown.box).to_be_visible()  # A jump of the clock would time out the page's first reads.
+        yield shown, run, stepper
 
 
 async def held(page, pattern):

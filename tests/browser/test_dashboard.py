@@ -133,6 +133,7 @@ async def test_a_phone_needs_no_sideways_scrolling_in_either_theme(page, journal
             (f"runs/{run}", FAILURE),
             ("providers", "Its breaker is open"),
         ):
+            await page.goto("about:blank")  # Or the last view would stay until this one had loaded.
             await page.goto(f"{served.api.url}/#/{route}")
             await expect(page.get_by_text(shown).first).to_be_visible()
             assert await page.evaluate("document.documentElement.scrollWidth") <= 340, route
